@@ -1,0 +1,1 @@
+"""A symbolic expression compiler that emits readable Numba code."""

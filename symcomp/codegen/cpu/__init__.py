@@ -1,0 +1,1 @@
+"""Numba source for the CPU, and the intrinsics that it calls."""

@@ -1,0 +1,1 @@
+"""Immutable, interned expression nodes and the ways to walk them."""

@@ -1,0 +1,1 @@
+"""Graphs to fused loop nests, with no target's syntax."""

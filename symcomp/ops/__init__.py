@@ -1,0 +1,1 @@
+"""The primitives, each with its type rule, evaluation, derivative and batching rule."""

@@ -1,0 +1,1 @@
+"""The rewrite engine, its rules and the phases that apply them."""

@@ -1,0 +1,1 @@
+"""Derivatives, transposition and batching of whole graphs."""
