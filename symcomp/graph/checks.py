@@ -1,0 +1,71 @@
+"""Checks as nodes, so that no rewrite can hide the error that an expression raises."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from symcomp.graph.leaves import constant, value_of
+from symcomp.graph.node import Node, Op, Size, Type, unchecked
+from symcomp.graph.origin import Origin, current_origin
+from symcomp.graph.sizes import size_nodes
+
+ERRORS: dict[str, type[Exception]] = {
+    kind.__name__: kind
+    for kind in (ValueError, IndexError, TypeError, FloatingPointError, np.linalg.LinAlgError)
+}
+MOST_DETAILS = 4
+
+
+class Require(Op):
+    """Raises unless its first operand is true. The others are integers that fill the message.
+
+    A check starts `attached` to a value through `checked`. Lifting detaches it, after which it is
+    a root of the graph, or an operand of the loop or the branch that it belongs to.
+    """
+
+    error: str
+    message: str
+    attached: bool = True
+
+    cosmetic: ClassVar[tuple[str, ...]] = ("message",)
+
+    def infer(self, condition: Node, *details: Node) -> Type:
+        return Type("bool", ())
+
+    def simplify(self, condition: Node, *details: Node) -> Node | None:
+        return condition if is_true(condition) else None
+
+    def evaluate(self, condition: Any, *details: Any) -> Any:
+        return condition
+
+    def exception(self, details: Sequence[Any], origin: Origin | None) -> Exception:
+        text = self.message.format(*map(int, details))
+        return ERRORS[self.error](f"{text}\n  {origin.quote()}" if origin else text)
+
+
+def is_true(node: Node) -> bool:
+    value = value_of(node)
+    return value is not None and bool(value.all())
+
+
+def literal_text(text: str) -> str:
+    """Text made safe to stand inside a check's message."""
+    return text.replace("{", "{{").replace("}", "}}")
+
+
+def require(condition: Node | bool, error: type[Exception], message: str, *details: Size) -> Node:
+    """A check to attach with `checked`. One that is known to fail raises at once.
+
+    `message` refers to the details as ``{0}`` to ``{3}``.
+    """
+    assert len(details) <= MOST_DETAILS
+    if not isinstance(condition, Node):
+        condition = constant(condition, "bool")
+    op, operands = Require(error.__name__, message), size_nodes(details)
+    known = [value_of(unchecked(node)) for node in (condition, *operands)]
+    if all(value is not None for value in known) and not known[0] and error is not IndexError:
+        raise op.exception(known[1:], current_origin())
+    return op(condition, *operands)

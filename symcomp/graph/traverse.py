@@ -1,0 +1,121 @@
+"""Walks over graphs. None of them recurses, so depth is limited only by memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+
+from symcomp.graph.leaves import Input
+from symcomp.graph.node import Node
+from symcomp.graph.origin import inherited
+
+
+def operands(node: Node) -> Sequence[Node]:
+    return node.inputs
+
+
+def operands_and_sizes(node: Node) -> Sequence[Node]:
+    """What must be known to compute a node into a new array."""
+    if isinstance(node.op, Input):  # its sizes come from it
+        return ()
+    return (*node.inputs, *(size for size in node.shape if isinstance(size, Node)))
+
+
+def toposort(
+    roots: Iterable[Node],
+    stop: Container[Node] = (),
+    edges: Callable[[Node], Sequence[Node]] = operands,
+) -> list[Node]:
+    """The roots and their ancestors, operands first. Nodes in `stop` are not listed or entered."""
+    order: list[Node] = []
+    seen: set[Node] = set()
+    stack: list[tuple[Node | None, Iterable[Node]]] = [(None, iter(roots))]
+    while stack:
+        parent, remaining = stack[-1]
+        for node in remaining:
+            if node not in seen and node not in stop:
+                seen.add(node)
+                stack.append((node, iter(edges(node))))
+                break
+        else:
+            stack.pop()
+            if parent is not None:
+                order.append(parent)
+    return order
+
+
+def with_inputs(node: Node, inputs: Sequence[Node]) -> Node:
+    """The node's operation on other operands, keeping its name and origin."""
+    if all(new is old for new, old in zip(inputs, node.inputs)):
+        return node
+    token = inherited.set(node.origin)
+    try:
+        new = node.op(*inputs)
+    finally:
+        inherited.reset(token)
+    pass_name(node, new)
+    return new
+
+
+def pass_name(old: Node, new: Node) -> None:
+    if old.name and not new.name and new.inputs and new.serial > old.serial:
+        new.name = old.name
+
+
+def rebuild(
+    roots: Iterable[Node],
+    replacements: Mapping[Node, Node] | None = None,
+    visit: Callable[[Node, Node], Node] | None = None,
+    stop: Container[Node] = (),
+) -> dict[Node, Node]:
+    """Maps each node to its copy under the replacements, which are not themselves entered.
+
+    `visit(old, copy)` may put another node in the place of each copy.
+    """
+    new = dict(replacements or {})
+    for node in toposort(roots, _Either(new, stop) if stop else new):
+        copy = with_inputs(node, [new.get(operand, operand) for operand in node.inputs])
+        new[node] = visit(node, copy) if visit else copy
+    return new
+
+
+def substitute(
+    roots: Sequence[Node], replacements: Mapping[Node, Node], stop: Container[Node] = ()
+) -> list[Node]:
+    new = rebuild(roots, replacements, stop=stop)
+    return [new.get(root, root) for root in roots]
+
+
+def dependents(order: Iterable[Node], sources: Iterable[Node]) -> set[Node]:
+    """The sources, and the nodes of a topological order that are computed from them."""
+    found = set(sources)
+    for node in order:
+        if not found.isdisjoint(node.inputs):
+            found.add(node)
+    return found
+
+
+def consumers(order: Iterable[Node]) -> dict[Node, list[Node]]:
+    """For each operand in `order`, the distinct nodes that use it."""
+    users: dict[Node, list[Node]] = {}
+    for node in order:
+        for operand in dict.fromkeys(node.inputs):
+            users.setdefault(operand, []).append(node)
+    return users
+
+
+class Where:
+    """The nodes that satisfy a predicate, as a container for `stop`."""
+
+    def __init__(self, predicate: Callable[[Node], bool]) -> None:
+        self.predicate = predicate
+
+    def __contains__(self, node: object) -> bool:
+        return isinstance(node, Node) and self.predicate(node)
+
+
+class _Either:
+    def __init__(self, first: Container[Node], second: Container[Node]) -> None:
+        self.first, self.second = first, second
+
+    def __contains__(self, node: object) -> bool:
+        return node in self.first or node in self.second
