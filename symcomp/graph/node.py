@@ -43,11 +43,13 @@ class Op:
     # Parameters that only word a message, and so do not enter the digest.
     cosmetic: ClassVar[tuple[str, ...]] = ()
     classes: ClassVar[dict[str, type[Op]]] = {}
+    _label: ClassVar[str]
 
     def __init_subclass__(cls) -> None:
         own = inspect.get_annotations(cls)
         cls.fields += tuple(name for name, kind in own.items() if "ClassVar" not in str(kind))
         Op.classes[cls.__name__] = cls
+        cls._label = "".join(f"_{c.lower()}" if c.isupper() else c for c in cls.__name__)[1:]
 
     def __init__(self, *values: Any, **named: Any) -> None:
         state = vars(self)
@@ -75,7 +77,7 @@ class Op:
     @property
     def label(self) -> str:
         """The name that formulas and rule indexes know this operation by."""
-        return "".join(f"_{c.lower()}" if c.isupper() else c for c in type(self).__name__)[1:]
+        return self._label
 
     def __call__(self, *inputs: Node) -> Node:
         simpler = self.simplify(*inputs)

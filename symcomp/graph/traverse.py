@@ -72,7 +72,7 @@ def rebuild(
     `visit(old, copy)` may put another node in the place of each copy.
     """
     new = dict(replacements or {})
-    for node in toposort(roots, _Either(new, stop) if stop else new):
+    for node in toposort(roots, Either(new, stop) if stop else new):
         copy = with_inputs(node, [new.get(operand, operand) for operand in node.inputs])
         new[node] = visit(node, copy) if visit else copy
     return new
@@ -113,7 +113,9 @@ class Where:
         return isinstance(node, Node) and self.predicate(node)
 
 
-class _Either:
+class Either:
+    """The union of two containers, which may go on growing."""
+
     def __init__(self, first: Container[Node], second: Container[Node]) -> None:
         self.first, self.second = first, second
 

@@ -1,0 +1,208 @@
+"""Operations that act on each element alone. Their operands already have one shape."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from symcomp.graph import sizes
+from symcomp.graph.dtypes import is_float
+from symcomp.graph.leaves import Constant, constant, value_of
+from symcomp.graph.node import Node, Op, Size, Tangents, Type
+from symcomp.ops import formula, scalar_table, views
+
+_SIZE_ARITHMETIC: dict[str, Any] = {
+    "add": sizes.add,
+    "subtract": sizes.subtract,
+    "multiply": sizes.multiply,
+    "negative": lambda a: sizes.multiply(-1, a),
+    "maximum": sizes.maximum,
+    "minimum": sizes.minimum,
+    "floor_divide": sizes.quotient,
+}
+# Past these bounds an integer expression is one opaque size, which is right but less known.
+_DEEPEST_SIZE, _LONGEST_SIZE = 24, 16
+
+
+class Pointwise(Op):
+    """The base of the operations whose result has the shape of every operand."""
+
+    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], size: Size) -> Node:
+        return self(*views.all_batched(inputs, batched, size))
+
+
+class Elementwise(Pointwise):
+    """A row of the scalar table."""
+
+    name: str
+
+    @property
+    def label(self) -> str:
+        return self.name
+
+    @property
+    def row(self) -> scalar_table.Scalar:
+        return scalar_table.SCALARS[self.name]
+
+    def infer(self, *inputs: Node) -> Type:
+        dtype = inputs[-1].dtype
+        assert len(inputs) == self.row.arity, self.name
+        assert all(x.dtype == dtype for x in inputs[self.name == "where" :]), (self.name, inputs)
+        shape = sizes.common_shape(x.shape for x in inputs)
+        return Type("bool" if self.row.boolean else dtype, shape)
+
+    def simplify(self, *inputs: Node) -> Node | None:
+        if is_float(inputs[-1].dtype):
+            return None  # floats wait for the stabilizing rules: log(exp(800)) is 800
+        if all(isinstance(x.op, Constant) and not x.shape for x in inputs):
+            with np.errstate(all="ignore"):
+                return constant(self.evaluate(*map(value_of, inputs)))
+        if self.name in ("bitwise_and", "bitwise_or") and inputs[0].dtype == "bool":
+            for known, other in (inputs, inputs[::-1]):
+                if (value := literal(known)) is not None:
+                    return other if value == (self.name == "bitwise_and") else known
+        if self.name in ("equal", "not_equal", "less", "less_equal"):
+            return self._compare_sizes(*inputs)
+        return None
+
+    def _compare_sizes(self, a: Node, b: Node) -> Node | None:
+        if a.shape or a.dtype != "int64":
+            return None
+        x, y = sizes.as_size(a), sizes.as_size(b)
+        if x == y:
+            return constant(self.name in ("equal", "less_equal"))
+        if self.name.startswith("less") and _are_lengths(x, y):
+            slack = int(self.name == "less")
+            if sizes.at_least(y, sizes.add(x, slack)):
+                return constant(True)
+            if sizes.at_least(x, sizes.add(y, 1 - slack)):
+                return constant(False)
+        return None
+
+    def evaluate(self, *values: Any) -> Any:
+        dtype = "bool" if self.row.boolean else values[-1].dtype
+        return np.asarray(self.row.compute(*values), dtype)
+
+    def forward(self, node: Node, tangents: Tangents) -> Node | None:
+        terms = [formula.Term(x) for x in (node, *node.inputs)]
+        parts = [
+            _chain(tangent, partial(*terms))
+            for tangent, partial in zip(tangents, self.row.partials)
+            if tangent is not None and partial is not None
+        ]
+        return add_all(parts)
+
+    def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Tangents:
+        t, (*first, last) = formula.Term(cotangent), node.inputs
+        match self.name, list(linear):
+            case "add", _:
+                return [cotangent, cotangent]
+            case "subtract", _:
+                return [cotangent, (-t).node]
+            case "negative", _:
+                return [(-t).node]
+            case "where", _:
+                where = formula.fn.where
+                return [None, where(first[0], t, 0).node, where(first[0], 0, t).node]
+            case "scale" | "multiply" | "divide", [True, False]:
+                return [self(cotangent, last)]
+            case "multiply", [False, True]:
+                return [None, self(first[0], cotangent)]
+        raise NotImplementedError(f"{self.name} is not linear in its tangent")
+
+    def as_size(self, node: Node, depth: int) -> Size:
+        if self.name not in _SIZE_ARITHMETIC or depth > _DEEPEST_SIZE:
+            return node
+        size = _SIZE_ARITHMETIC[self.name](*(sizes.as_size(x, depth + 1) for x in node.inputs))
+        terms = sizes.terms_of(size)
+        small = all(len(atoms) <= 8 and abs(c) < 2**62 for atoms, c in terms.items())
+        return size if small and len(terms) <= _LONGEST_SIZE else node
+
+
+def _are_lengths(*values: Size) -> bool:
+    """Whether arithmetic on these cannot wrap around, so that the order of integers holds."""
+    return all(
+        abs(c) < 2**31 and len(atoms) <= 2 and all(map(sizes.is_nonnegative, atoms))
+        for value in values
+        for atoms, c in sizes.terms_of(value).items()
+    )
+
+
+def _chain(tangent: Node, partial: Any) -> Node | None:
+    """A tangent times a partial derivative from the table."""
+    if isinstance(partial, scalar_table.Unless):
+        # The selection is outermost, so that in reverse it is applied first.
+        return formula.fn.where(partial.unused, 0, _chain(tangent, partial.slope)).node
+    if partial is None:
+        return None
+    if isinstance(partial, int) and abs(partial) == 1:
+        return tangent if partial == 1 else Elementwise("negative")(tangent)
+    return formula.fn.scale(tangent, partial).node
+
+
+class Cast(Pointwise):
+    dtype: str
+
+    def infer(self, x: Node) -> Type:
+        return Type(self.dtype, x.shape)
+
+    def simplify(self, x: Node) -> Node | None:
+        if x.dtype == self.dtype:
+            return x
+        if (value := literal(x)) is not None:
+            return full(np.asarray(value, x.dtype), Type(self.dtype, x.shape))
+        return None
+
+    def evaluate(self, x: Any) -> Any:
+        return np.asarray(x).astype(self.dtype)
+
+    def forward(self, node: Node, tangents: Any) -> Node:
+        return self(tangents[0])
+
+    def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Tangents:
+        return [Cast(node.inputs[0].dtype)(cotangent)]
+
+
+class StopGradient(Pointwise):
+    """Its operand, with a derivative of zero. It is removed before code is generated."""
+
+    def infer(self, x: Node) -> Type:
+        return x.type
+
+    def evaluate(self, x: Any) -> Any:
+        return x
+
+    def forward(self, node: Node, tangents: Tangents) -> None:
+        return None
+
+
+def literal(node: Node) -> Any:
+    """The Python number that fills a node, if it is one broadcast constant; else None."""
+    if isinstance(node.op, views.Broadcast):
+        node = node.inputs[0]
+    if isinstance(node.op, Constant) and not node.shape:
+        return node.op.data.array.item()
+    return None
+
+
+def full(value: Any, kind: Type) -> Node:
+    return views.spread(constant(value, kind.dtype), kind.shape)
+
+
+def zeros_like(node: Node) -> Node:
+    return full(0, node.type)
+
+
+def or_zeros(tangents: Tangents, primals: Sequence[Node]) -> list[Node]:
+    return [zeros_like(x) if t is None else t for t, x in zip(tangents, primals)]
+
+
+def add_all(terms: Iterable[Node | None]) -> Node | None:
+    """The sum of the terms that are not None, or None."""
+    total = None
+    for term in terms:
+        if term is not None:
+            total = term if total is None else Elementwise("add")(total, term)
+    return total

@@ -1,0 +1,111 @@
+"""Evaluates a graph with NumPy: the reference that rewrites and compiled code are held to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from symcomp.graph.checks import Require
+from symcomp.graph.node import Node
+from symcomp.graph.traverse import Either, operands_and_sizes
+from symcomp.ops.control import Cond, Loop, LoopParts, branches
+from symcomp.ops.schedule import schedule
+
+Values = dict[Node, Any]
+Observer = Callable[[Node, Values], None]
+
+
+class Interpreter:
+    """Runs a graph whose checks are lifted and whose composites are expanded.
+
+    `observe`, if given, is called after each node with the values so far.
+    """
+
+    def __init__(
+        self, roots: Sequence[Node], given: Container[Node], observe: Observer | None = None
+    ) -> None:
+        self.roots = roots
+        self.block = _Block(roots, given, observe, frees=observe is None)
+
+    def __call__(self, arguments: Mapping[Node, Any]) -> list[Any]:
+        values = dict(arguments)
+        with np.errstate(all="ignore"):
+            self.block.run(values)
+        return [values[root] for root in self.roots]
+
+
+class _Block:
+    def __init__(
+        self,
+        roots: Sequence[Node],
+        done: Container[Node],
+        observe: Observer | None,
+        frees: bool = False,
+    ) -> None:
+        self.observe = observe
+        self.order = schedule(roots, done)
+        self.inner: dict[Node, list[_Block]] = {}
+        self.reads: set[Node] = set(roots)
+        earlier: dict[Node, None] = {}
+        known = Either(earlier, done)
+        last_use: dict[Node, Node] = {}
+        for node in self.order:
+            reads = set(operands_and_sizes(node))
+            if isinstance(node.op, Loop):
+                self.inner[node] = [_Block(LoopParts.of(node).body, known, observe)]
+            elif isinstance(node.op, Cond):
+                self.inner[node] = [_Block(b.roots, known, observe) for b in branches(node)[1:]]
+            if node in self.inner:
+                reads.update(_sizes_of_results(node), *(b.reads for b in self.inner[node]))
+            self.reads |= reads
+            last_use.update(dict.fromkeys(reads, node))
+            earlier[node] = None
+        self.dead_after: dict[Node, list[Node]] = {}
+        for value in earlier.keys() - set(roots) if frees else ():
+            if value in last_use:
+                self.dead_after.setdefault(last_use[value], []).append(value)
+
+    def run(self, values: Values) -> None:
+        for node in self.order:
+            op = node.op
+            if isinstance(op, Loop):
+                values[node] = self.loop(node, values)
+            elif isinstance(op, Cond):
+                condition, *sides = branches(node)
+                taken = 0 if values[condition] else 1
+                self.inner[node][taken].run(values)
+                values[node] = [values[value] for value in sides[taken].values]
+            else:
+                operands = [values[operand] for operand in node.inputs]
+                if isinstance(op, Require) and not operands[0]:
+                    raise op.exception(operands[1:], node.origin)
+                values[node] = op.evaluate(*operands)
+            if self.observe:
+                self.observe(node, values)
+            for dead in self.dead_after.get(node, ()):
+                del values[dead]
+
+    def loop(self, node: Node, values: Values) -> list[Any]:
+        parts, [body] = LoopParts.of(node), self.inner[node]
+        length, step = int(values[node.inputs[0]]), parts.step
+        traces = [
+            np.zeros([length, *(n if isinstance(n, int) else values[n] for n in y.shape)], y.dtype)
+            for y in parts.traced
+        ]
+        state, count = [values[init] for init in parts.inits], 0
+        for index in reversed(range(length)) if parts.reverse else range(length):
+            values[step] = np.int64(index)
+            values.update(zip(parts.carries, state))
+            body.run(values)
+            for trace, y in zip(traces, parts.traced):
+                trace[index] = values[y]
+            state, count = [values[value] for value in parts.nexts], count + 1
+            if parts.until is not None and values[parts.until]:
+                break
+        return [*state, *traces, np.int64(count)]
+
+
+def _sizes_of_results(node: Node) -> list[Node]:
+    return [n for result in node.results for n in result.shape if isinstance(n, Node)]

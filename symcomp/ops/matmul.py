@@ -1,0 +1,40 @@
+"""The product of two stacks of matrices."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from symcomp.graph import sizes
+from symcomp.graph.node import Node, Op, Size, Tangents, Type
+from symcomp.ops import elementwise, views
+
+
+class Matmul(Op):
+    """Both operands have the same dtype, the same leading axes, and two more."""
+
+    def infer(self, a: Node, b: Node) -> Type:
+        assert a.dtype == b.dtype and a.ndim >= 2
+        stack = sizes.common_shape([a.shape[:-2], b.shape[:-2]])
+        return Type(a.dtype, (*stack, a.shape[-2], b.shape[-1]))
+
+    def evaluate(self, a: Any, b: Any) -> Any:
+        return np.matmul(a, b)
+
+    def forward(self, node: Node, tangents: Tangents) -> Node | None:
+        (a, b), (da, db) = node.inputs, tangents
+        return elementwise.add_all([da and self(da, b), db and self(a, db)])
+
+    def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Tangents:
+        a, b = node.inputs
+        if linear[0]:
+            return [self(cotangent, views.swap_last(b))]
+        return [None, self(views.swap_last(a), cotangent)]
+
+    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], size: Size) -> Node:
+        return self(*views.all_batched(inputs, batched, size))
+
+
+matmul = Matmul()

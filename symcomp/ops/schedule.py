@@ -1,0 +1,61 @@
+"""Decides where each node runs: outside or inside a loop, before or within a branch."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Container, Sequence
+
+from symcomp.graph.checks import Require
+from symcomp.graph.node import Node
+from symcomp.graph.traverse import Where, operands_and_sizes, toposort
+from symcomp.ops.control import Carry, Cond, Loop, LoopParts, Step, branches
+
+# The values are ancestors of their keys, never the keys, so entries do expire.
+_needs: weakref.WeakKeyDictionary[Node, Sequence[Node]] = weakref.WeakKeyDictionary()
+
+
+def needs(node: Node) -> Sequence[Node]:
+    """The nodes that run before this one, whichever way its own control flow goes."""
+    if not isinstance(node.op, Loop | Cond):
+        return operands_and_sizes(node)
+    if node not in _needs:
+        # Innermost first, so that the calls below never nest.
+        for inner in toposort([node], Where(_needs.__contains__)):
+            if isinstance(inner.op, Loop | Cond):
+                _needs[inner] = (_loop_needs if isinstance(inner.op, Loop) else _cond_needs)(inner)
+    return _needs[node]
+
+
+def _loop_needs(node: Node) -> Sequence[Node]:
+    parts = LoopParts.of(node)
+
+    def inside(n: Node) -> bool:
+        # A check stays in the body even where it is invariant: no step, no error.
+        return parts.scope in n.free or isinstance(n.op, Require)
+
+    reached = toposort([*parts.carries, *parts.body], edges=lambda n: needs(n) if inside(n) else ())
+    return [node.inputs[0], *parts.inits, *(n for n in reached if not inside(n))]
+
+
+def _cond_needs(node: Node) -> Sequence[Node]:
+    condition, then, otherwise = branches(node)
+    shared = set(toposort(then.roots, edges=needs)).intersection(toposort(otherwise.roots, edges=needs))
+    reached = toposort(then.roots, edges=lambda n: () if n in shared else needs(n))
+    return [condition, *(n for n in reached if n in shared)]
+
+
+def schedule(roots: Sequence[Node], done: Container[Node] = ()) -> list[Node]:
+    """The nodes of one block, in an order to run them, leaving out those that are `done`.
+
+    Earlier roots run first, so checks are listed before the values that rely on them.
+    """
+    wanted = toposort(roots, done, needs)
+    if any(isinstance(node.op, Loop | Cond) for node in wanted):
+        # What this block computes anyway comes before any branch that could use it.
+        members = set(wanted)
+        wanted = [n for n in toposort(roots, done, _all_edges) if n in members]
+    return [node for node in wanted if not isinstance(node.op, Step | Carry)]
+
+
+def _all_edges(node: Node) -> Sequence[Node]:
+    return (*needs(node), *node.inputs) if isinstance(node.op, Loop | Cond) else needs(node)

@@ -1,0 +1,91 @@
+"""Takes checks off the values that they are attached to, before any rule can drop those values."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from symcomp.graph.checks import Require
+from symcomp.graph.node import Checked, Node
+from symcomp.graph.origin import derived_from
+from symcomp.graph.traverse import Where, toposort, with_inputs
+from symcomp.ops.control import Branch, Cond, Loop, LoopParts, branches, cond
+
+
+class Program(NamedTuple):
+    """Values, and the checks to run before them in order. A loop or branch can be a check."""
+
+    values: list[Node]
+    checks: list[Node]
+
+    @property
+    def roots(self) -> list[Node]:
+        return [*self.checks, *self.values]
+
+    def with_roots(self, roots: Sequence[Node]) -> Program:
+        """The same program on rewritten roots, less the checks that can no longer fail."""
+        checks = dict.fromkeys(filter(can_raise, roots[: len(self.checks)]))
+        return Program(list(roots[len(self.checks) :]), list(checks))
+
+
+def can_raise(node: Node) -> bool:
+    if isinstance(node.op, Loop):
+        return any(map(can_raise, LoopParts.of(node).checks))
+    if isinstance(node.op, Cond):
+        return any(can_raise(check) for side in branches(node)[1:] for check in side.checks)
+    return isinstance(node.op, Require)
+
+
+def lift_checks(values: Sequence[Node]) -> Program:
+    """The values without attached checks. A check inside a loop or a branch stays there."""
+    lifter = _Lifter()
+    for node in toposort(values, Where(lambda node: not node.guarded)):
+        with derived_from(node.origin):
+            lifter.visit(node)
+    return Program(lifter.plain_forms(values), lifter.checks_of(values))
+
+
+class _Lifter:
+    def __init__(self) -> None:
+        self.plain: dict[Node, Node] = {}
+        # Each node's checks as a bit mask, whose order is that of their dependence.
+        self.masks: dict[Node, int] = {}
+        self.bits: dict[Node, int] = {}
+
+    def plain_forms(self, nodes: Iterable[Node]) -> list[Node]:
+        return [self.plain.get(node, node) for node in nodes]
+
+    def mask(self, nodes: Iterable[Node]) -> int:
+        mask = 0
+        for node in nodes:
+            mask |= self.masks.get(node, 0)
+        return mask
+
+    def checks_of(self, nodes: Iterable[Node]) -> list[Node]:
+        mask = self.mask(nodes)
+        return [check for check, bit in self.bits.items() if mask >> bit & 1]
+
+    def visit(self, node: Node) -> None:
+        op, inputs, always = node.op, self.plain_forms(node.inputs), node.inputs
+        if isinstance(op, Checked):
+            plain = inputs[0]
+        elif isinstance(op, Require):
+            plain = op.replace(attached=False)(*inputs)
+            plain.origin = node.origin if isinstance(plain.op, Require) else plain.origin
+        elif isinstance(op, Loop):
+            parts, old = op.parts(inputs), LoopParts.of(node)
+            parts.checks += self.checks_of(old.body)
+            plain, always = parts.build().node, (node.inputs[0], *old.inits)
+        elif isinstance(op, Cond):
+            sides = (
+                Branch(new.values, new.checks + self.checks_of(old.roots))
+                for new, old in zip(op.parts(inputs)[1:], branches(node)[1:])
+            )
+            plain, always = cond(inputs[0], *sides), node.inputs[:1]
+        else:
+            plain = with_inputs(node, inputs)
+        if node.name and not plain.name and plain.inputs:
+            plain.name = node.name
+        self.plain[node], self.masks[node] = plain, self.mask(always)
+        if can_raise(plain):
+            self.masks[node] |= 1 << self.bits.setdefault(plain, len(self.bits))

@@ -1,0 +1,45 @@
+"""The one list of rewrite phases, in the order that they run."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from symcomp.graph.node import Node
+from symcomp.rewrite.engine import Firing, Rule, rewrite
+from symcomp.rewrite.exact_rules import SCALAR_RULES, drop_stop_gradient
+from symcomp.rewrite.lifting import Program
+from symcomp.rewrite.stabilizing_rules import STABILIZING_RULES
+from symcomp.rewrite.structure_rules import STRUCTURE_RULES, VIEW_RULES, expansion_rule
+
+
+class Phase(NamedTuple):
+    name: str
+    rules: Sequence[Rule]
+
+
+def stabilize_phase() -> Phase:
+    """Runs before constants are folded, and also before each differentiation."""
+    return Phase("stabilize", [*VIEW_RULES, *STABILIZING_RULES])
+
+
+def simplify_phase() -> Phase:
+    return Phase("simplify", [*SCALAR_RULES, *STRUCTURE_RULES, drop_stop_gradient])
+
+
+def expand_phase() -> Phase:
+    return Phase("expand", [expansion_rule(), *simplify_phase().rules])
+
+
+def phases(*, stabilize: bool, fastmath: bool) -> list[Phase]:
+    return [*([stabilize_phase()] if stabilize else []), simplify_phase(), expand_phase()]
+
+
+def run_phase(phase: Phase, roots: Sequence[Node], record: list[Firing] | None = None) -> list[Node]:
+    return rewrite(roots, phase.rules, phase.name, record)
+
+
+def run_phases(program: Program, chosen: Sequence[Phase], record: list[Firing] | None = None) -> Program:
+    for phase in chosen:
+        program = program.with_roots(run_phase(phase, program.roots, record))
+    return program

@@ -1,0 +1,158 @@
+"""Batching: the same computation along one more, leading axis."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Mapping, MutableMapping, Sequence
+from typing import Any, NamedTuple
+
+from symcomp.graph import sizes
+from symcomp.graph.checks import Require
+from symcomp.graph.leaves import AxisSize
+from symcomp.graph.node import Checked, Identity, Node, Output, Size, Type, checked, outputs_of
+from symcomp.graph.origin import derived_from
+from symcomp.graph.traverse import rebuild, toposort, with_inputs
+from symcomp.ops import views
+from symcomp.ops.control import Branch, Cond, Loop, LoopParts, branches, cond, new_carry
+from symcomp.ops.formula import fn
+from symcomp.ops.indexing import row
+from symcomp.ops.joining import Pad
+from symcomp.ops.reduction import ArgReduce, reduce_all
+from symcomp.transforms import bodies
+
+
+class Lifted(NamedTuple):
+    """What stands for a node: `value` has the batch axis if `batched`. A bundle has a list."""
+
+    value: Any
+    batched: bool = False
+
+
+def vectorize(roots: Sequence[Node], batches: Mapping[Node, Node], size: Size) -> list[Node]:
+    """The roots for each of `size` values of some nodes, which `batches` holds stacked.
+
+    What cannot run side by side, such as loops of different lengths, runs lane after lane.
+    """
+    try:
+        return Batcher(size).stacked(roots, {x: Lifted(xs, True) for x, xs in batches.items()})
+    except views.Ragged:
+        lanes = LoopParts(Identity(), size)
+        new = rebuild(roots, {x: row(xs, lanes.step) for x, xs in batches.items()})
+        lanes.traced = [new[root] for root in roots]
+        varying = (n for y in lanes.traced for n in y.shape if isinstance(n, Node))
+        if any(lanes.scope in n.free for n in varying):
+            raise ValueError("cannot vectorize: the shape of the result differs by lane") from None
+        return lanes.build().traces
+
+
+class Batcher:
+    """Applies batching rules. It raises `Ragged` where there is no side-by-side form."""
+
+    def __init__(self, size: Size) -> None:
+        self.size = size
+
+    def stacked(self, roots: Sequence[Node], known: MutableMapping[Node, Lifted]) -> list[Node]:
+        return [self.with_axis(lifted) for lifted in self.lift(roots, known)]
+
+    def with_axis(self, lifted: Lifted) -> Node:
+        return lifted.value if lifted.batched else views.spread(lifted.value, (self.size,))
+
+    def lift(self, roots: Sequence[Node], known: MutableMapping[Node, Lifted]) -> list[Lifted]:
+        for node in toposort(roots, known, bodies.outer_operands):
+            with derived_from(node.origin):
+                known[node] = self.visit(node, known)
+        return [known[root] for root in roots]
+
+    def visit(self, node: Node, known: MutableMapping[Node, Lifted]) -> Lifted:
+        op = node.op
+        if isinstance(op, Loop):
+            return self.loop(node, known)
+        operands = [known[operand] for operand in node.inputs]
+        if isinstance(op, Output) and isinstance(operands[0].value, list):
+            return operands[0].value[op.index]
+        if isinstance(op, Cond) and any(x.batched or isinstance(x.value, list) for x in operands):
+            return self.cond(node, known)
+        values, batched = [x.value for x in operands], [x.batched for x in operands]
+        if not any(batched):
+            return Lifted(with_inputs(node, values))
+        if isinstance(op, AxisSize):
+            return Lifted(sizes.size_node(values[0].shape[op.axis + 1]))
+        if isinstance(op, Checked):
+            return Lifted(checked(*values), batched[0])
+        if isinstance(op, Require):
+            return Lifted(self.require(op, operands))
+        result = op.batch(values, batched, self.size)
+        if hasattr(node, "results"):
+            results = result if isinstance(result, list) else outputs_of(result)
+            return Lifted([Lifted(x, True) for x in results], True)
+        return Lifted(result, True)
+
+    def require(self, op: Require, operands: Sequence[Lifted]) -> Node:
+        """The check of every lane, with the details of the first that fails."""
+        passed = self.with_axis(operands[0])
+        first = ArgReduce("min", 0)(passed)
+        details = (
+            row(_with_spare_lane(x.value), first) if x.batched else x.value for x in operands[1:]
+        )
+        return op(reduce_all("min", passed), *details)
+
+    def cond(self, node: Node, known: Mapping[Node, Lifted]) -> Lifted:
+        condition, then, otherwise = branches(node)
+        if then.checks or otherwise.checks:
+            raise views.Ragged("a branch has checks of its own")
+        pairs = [(known[a], known[b]) for a, b in zip(then.values, otherwise.values)]
+        chosen, per_lane = known[condition]
+        flags = [per_lane or a.batched or b.batched for a, b in pairs]
+        sides = [
+            [self.with_axis(pair[k]) if flag else pair[k].value for pair, flag in zip(pairs, flags)]
+            for k in (0, 1)
+        ]
+        if not per_lane:
+            results = outputs_of(cond(chosen, *(Branch(side, []) for side in sides)))
+            return Lifted([Lifted(*pair) for pair in zip(results, flags)], True)
+        # Running both sides is safe only if neither can raise, loop for ever, or differ in shape.
+        inside = toposort([*then.values, *otherwise.values], set(toposort([condition])))
+        if any(isinstance(n.op, Require | Loop) for n in inside) or any(
+            a.shape != b.shape for a, b in zip(*sides)
+        ):
+            raise views.Ragged("the lanes take different branches")
+        masks = (views.restore_axes(chosen, range(1, a.ndim), a.shape) for a in sides[0])
+        return Lifted([Lifted(fn.where(*x).node, True) for x in zip(masks, *sides)], True)
+
+    def loop(self, node: Node, known: MutableMapping[Node, Lifted]) -> Lifted:
+        old, outer = LoopParts.of(node), bodies.outer_operands(node)
+        if all(known[operand].value is operand for operand in outer):
+            return Lifted(node)
+        affected = bodies.reached(old, [x for x in outer if known[x].batched])
+        length, varies = known[node.inputs[0]]
+        if varies or old.checks:
+            raise views.Ragged("the lanes run for different numbers of steps, or have checks")
+        new = LoopParts(Identity(), sizes.as_size(length), reverse=old.reverse)
+        inner = ChainMap({old.step: Lifted(new.step)}, known)
+        flags = [carry in affected for carry in old.carries]
+        for carry, init, flag in zip(old.carries, old.inits, flags):
+            shape = sizes.as_shape(x.value for x in self.lift(carry.inputs, known))
+            kind = Type(carry.dtype, (self.size, *shape) if flag else shape)
+            new.carries.append(new_carry(new.scope, kind, carry.name))
+            new.inits.append(self.with_axis(known[init]) if flag else known[init].value)
+            inner[carry] = Lifted(new.carries[-1], flag)
+        nexts, traced = self.lift(old.nexts, inner), self.lift(old.traced, inner)
+        new.nexts = [self.with_axis(x) if flag else x.value for x, flag in zip(nexts, flags)]
+        new.traced = [y.value for y in traced]
+        if old.until is not None:
+            [(new.until, varies)] = self.lift([old.until], inner)
+            if varies:
+                raise views.Ragged("the lanes stop at different steps")
+        built = new.build()
+        traces = (
+            Lifted(views.move_axis(trace, 1, 0) if y.batched else trace, y.batched)
+            for trace, y in zip(built.traces, traced)
+        )
+        count = Lifted(checked(built.count, length))
+        finals = (Lifted(checked(x, length), flag) for x, flag in zip(built.finals, flags))
+        return Lifted([*finals, *(Lifted(checked(x, length), b) for x, b in traces), count], True)
+
+
+def _with_spare_lane(x: Node) -> Node:
+    """`x` and one more element, so that position 0 exists even in an empty batch."""
+    return Pad(0)(x, *sizes.size_nodes([0, sizes.add(x.shape[0], 1)]))

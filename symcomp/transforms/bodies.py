@@ -1,0 +1,63 @@
+"""What the transforms need to know about the inside of a loop."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from symcomp.graph.node import Identity, Node
+from symcomp.graph.traverse import Where, substitute, toposort
+from symcomp.ops.control import Loop, LoopParts
+from symcomp.ops.indexing import Gather
+
+
+def outside(scope: Identity) -> Where:
+    return Where(lambda node: scope not in node.free)
+
+
+def body_nodes(parts: LoopParts) -> list[Node]:
+    """All that depends on the step or the carries, inner loops and branches included."""
+    return toposort([*parts.carries, *parts.body], outside(parts.scope), outer_operands)
+
+
+def invariants(parts: LoopParts) -> list[Node]:
+    """The values from outside that the body reads."""
+    read = [*parts.body, *(x for node in body_nodes(parts) for x in outer_operands(node))]
+    return [node for node in dict.fromkeys(read) if parts.scope not in node.free]
+
+
+def outer_operands(node: Node) -> Sequence[Node]:
+    """A node's operands as seen from outside: for a loop, what it reads in place of its body."""
+    if not isinstance(node.op, Loop):
+        return node.inputs
+    parts = LoopParts.of(node)
+    return [node.inputs[0], *parts.inits, *invariants(parts)]
+
+
+def substitute_in_body(
+    roots: Sequence[Node], scope: Identity, replacements: Mapping[Node, Node]
+) -> list[Node]:
+    """Replaces variables of one loop, without entering what is invariant in it."""
+    # An inner loop's own variables depend on no outer scope, and are rightly left alone.
+    return substitute(roots, replacements, outside(scope))
+
+
+def reached(parts: LoopParts, sources: Iterable[Node]) -> set[Node]:
+    """The sources, with the carries and the body nodes that they affect at any step."""
+    order = toposort([*parts.carries, *parts.body], outside(parts.scope), outer_operands)
+    edges = {node: outer_operands(node) for node in order}
+    found = set(sources)
+    found.update(c for c, init in zip(parts.carries, parts.inits) if init in found)
+    while True:
+        for node in order:
+            if not found.isdisjoint(edges[node]):
+                found.add(node)
+        new = {c for c, value in zip(parts.carries, parts.nexts) if value in found} - found
+        if not new:
+            return found
+        found |= new
+
+
+def sequence_of(node: Node, parts: LoopParts) -> Node | None:
+    """The array from outside whose row at the current step `node` is, if it is one."""
+    is_row = node.op == Gather(in_range=True) and node.inputs[1:] == (parts.step,)
+    return node.inputs[0] if is_row and parts.scope not in node.inputs[0].free else None

@@ -1,0 +1,102 @@
+"""The forward derivative: tangents of results from tangents of operands."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import ChainMap
+from collections.abc import MutableMapping, Sequence
+from typing import Any
+
+from symcomp.graph import sizes
+from symcomp.graph.dtypes import is_float
+from symcomp.graph.node import BUNDLE, Identity, Node, Output, outputs_of
+from symcomp.graph.origin import derived_from
+from symcomp.graph.traverse import toposort
+from symcomp.ops.control import Branch, Cond, Loop, LoopParts, branches, cond, new_carry
+from symcomp.ops.elementwise import or_zeros
+from symcomp.ops.indexing import row
+from symcomp.ops.joining import Pad
+from symcomp.transforms import bodies
+
+# A tangent, None for zero, or a list of those for a bundle.
+Known = MutableMapping[Node, Any]
+
+
+class Forward:
+    """Pushes tangents through a graph without attached checks."""
+
+    def __init__(self) -> None:
+        # With the seeds, these are the sources of all that is linear in the result.
+        self.tangent_carries: list[Node] = []
+
+    def push(self, roots: Sequence[Node], known: Known) -> list[Any]:
+        """The tangents of the roots. `known` holds the seeds, and gains what is derived."""
+        for node in toposort(roots, known, _differentiable_operands):
+            known[node] = None
+            if _carries_tangents(node) and any(
+                known[x] is not None for x in _differentiable_operands(node)
+            ):
+                with derived_from(node.origin, in_gradient=True):
+                    known[node] = self.tangent(node, known)
+        return [known[root] for root in roots]
+
+    def tangent(self, node: Node, known: Known) -> Any:
+        if isinstance(node.op, Output):
+            return known[node.inputs[0]][node.op.index]
+        if isinstance(node.op, Loop):
+            return self.loop(LoopParts.of(node), known)
+        if isinstance(node.op, Cond):
+            return self.cond(node, known)
+        return node.op.forward(node, [known[operand] for operand in node.inputs])
+
+    def cond(self, node: Node, known: Known) -> list[Node | None]:
+        condition, then, otherwise = branches(node)
+        pairs = enumerate(zip(then.values, otherwise.values))
+        active = [k for k, (a, b) in pairs if known[a] is not None or known[b] is not None]
+        sides = ([side.values[k] for k in active] for side in (then, otherwise))
+        bundle = cond(condition, *(Branch(or_zeros([known[x] for x in xs], xs), []) for xs in sides))
+        found = dict(zip(active, outputs_of(bundle)))
+        return [found.get(k) for k in range(len(then.values))]
+
+    def loop(self, primal: LoopParts, known: Known) -> list[Node | None]:
+        """A second loop, linear in the tangents, that reads the carries from traces of the first."""
+        scope = Identity()
+        seeds = {c: new_carry(scope, c.type) for c in primal.carries if is_float(c.dtype)}
+        sources = [x for x in (*primal.inits, *bodies.invariants(primal)) if known[x] is not None]
+        affected = bodies.reached(primal, sources)
+        active = [k for k, c in enumerate(primal.carries) if c in seeds and c in affected]
+        inner: Known = ChainMap(dict.fromkeys(primal.carries), known)
+        inner.update({primal.carries[k]: seeds[primal.carries[k]] for k in active})
+        nexts = [primal.nexts[k] for k in active]
+        nexts = or_zeros(self.push(nexts, inner), nexts)
+        traced = {k: t for k, t in enumerate(self.push(primal.traced, inner)) if t is not None}
+
+        recorded = dataclasses.replace(primal, traced=primal.traced + primal.carries).build()
+        length = primal.length if primal.until is None else sizes.as_size(recorded.count)
+        linear = LoopParts(scope, length, reverse=primal.reverse)
+        history = zip(primal.carries, recorded.traces[len(primal.traced) :])
+        reread = {primal.step: linear.step} | {c: row(trace, linear.step) for c, trace in history}
+        body = bodies.substitute_in_body([*nexts, *traced.values()], primal.scope, reread)
+        inits = [primal.inits[k] for k in active]
+        linear.carries = [seeds[primal.carries[k]] for k in active]
+        linear.inits = or_zeros([known[init] for init in inits], inits)
+        linear.nexts, linear.traced = body[: len(active)], body[len(active) :]
+        self.tangent_carries += linear.carries
+
+        results = linear.build()
+        whole = sizes.size_nodes([0, primal.length])
+        finals = dict(zip(active, results.finals))
+        traces = {k: Pad(0)(trace, *whole) for k, trace in zip(traced, results.traces)}
+        return [
+            *map(finals.get, range(len(primal.carries))),
+            *map(traces.get, range(len(primal.traced))),
+            None,
+        ]
+
+
+def _carries_tangents(node: Node) -> bool:
+    return node.dtype == BUNDLE or is_float(node.dtype)
+
+
+def _differentiable_operands(node: Node) -> Sequence[Node]:
+    return bodies.outer_operands(node) if _carries_tangents(node) else ()

@@ -1,0 +1,122 @@
+"""Transposition: runs a linear graph backwards, from cotangents of results to those of seeds."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Sequence
+from typing import Any
+
+from symcomp.graph import sizes
+from symcomp.graph.node import Node, Output, outputs_of
+from symcomp.graph.origin import derived_from
+from symcomp.graph.traverse import Either, Where, dependents, toposort
+from symcomp.ops.control import Branch, Cond, Loop, LoopParts, branches, cond, new_carry
+from symcomp.ops.elementwise import add_all, or_zeros, zeros_like
+from symcomp.ops.indexing import row
+from symcomp.ops.joining import Pad
+from symcomp.ops.schedule import schedule
+from symcomp.transforms import bodies
+
+Pairs = Iterable[tuple[Node | None, Node | None]]  # (linear node, its cotangent)
+
+
+def transpose(
+    results: Sequence[Node | None],
+    cotangents: Sequence[Node | None],
+    seeds: Sequence[Node],
+    linear_carries: Sequence[Node] = (),
+) -> list[Node | None]:
+    """The cotangents of the seeds, None for zero, where `results` are linear in them."""
+    order = toposort(result for result in results if result is not None)
+    linear = dependents(order, [*seeds, *linear_carries])
+    found = _Transposer(linear).pull(zip(results, cotangents), set(seeds))
+    return [found.get(seed) for seed in seeds]
+
+
+class _Transposer:
+    def __init__(self, linear: set[Node]) -> None:
+        self.linear = linear
+        self.nonlinear = Where(lambda node: node not in linear)
+
+    def pull(self, pairs: Pairs, boundary: Container[Node]) -> dict[Node, Any]:
+        """Transposes one block, and gives the cotangents that reach its boundary."""
+        totals: dict[Node, Any] = {}
+        self.gather(totals, pairs)
+        order = schedule(list(totals), Either(boundary, self.nonlinear))
+        waiting = set(order)
+        before = Either(boundary, waiting)
+        for node in reversed(order):
+            waiting.remove(node)
+            if (cotangent := totals.pop(node, None)) is None:
+                continue
+            if isinstance(node.op, Output):
+                [bundle] = node.inputs
+                totals.setdefault(bundle, [None] * len(bundle.results))[node.op.index] = cotangent
+                continue
+            with derived_from(node.origin, in_gradient=True):
+                self.gather(totals, self.step(node, cotangent, before))
+        return totals
+
+    def gather(self, totals: dict[Node, Any], pairs: Pairs) -> None:
+        for node, cotangent in pairs:
+            if node in self.linear and cotangent is not None:
+                assert node is not None
+                if isinstance(cotangent, list):
+                    earlier = totals.get(node, [None] * len(cotangent))
+                    totals[node] = [add_all(pair) for pair in zip(earlier, cotangent)]
+                else:
+                    totals[node] = add_all([totals.get(node), cotangent])
+
+    def step(self, node: Node, cotangent: Any, before: Container[Node]) -> Pairs:
+        if isinstance(node.op, Loop):
+            return self.loop(LoopParts.of(node), cotangent, before)
+        if isinstance(node.op, Cond):
+            return self.cond(node, cotangent, before)
+        linear = [operand in self.linear for operand in node.inputs]
+        return zip(node.inputs, node.op.transpose(node, cotangent, linear))
+
+    def boundary(self, before: Container[Node]) -> Where:
+        """What runs before a loop or branch. A bundle there is met through its results."""
+        return Where(lambda n: n in before or (isinstance(n.op, Output) and n.inputs[0] in before))
+
+    def cond(self, node: Node, cotangents: list[Any], before: Container[Node]) -> Pairs:
+        condition, *sides = branches(node)
+        found = [self.pull(zip(side.values, cotangents), self.boundary(before)) for side in sides]
+        reached = list(found[0] | found[1])
+        values = (Branch(or_zeros([side.get(x) for x in reached], reached), []) for side in found)
+        return zip(reached, outputs_of(cond(condition, *values)))
+
+    def loop(self, ahead: LoopParts, cotangents: list[Any], before: Container[Node]) -> Pairs:
+        """The loop in the other direction. It stacks or sums the cotangents of what is outside."""
+        count, step, earlier = len(ahead.carries), ahead.step, self.boundary(before)
+        back = LoopParts(ahead.scope, ahead.length, reverse=not ahead.reverse)
+        back.carries = [new_carry(back.scope, carry.type) for carry in ahead.carries]
+        back.inits = or_zeros(cotangents[:count], ahead.carries)
+        rows = [trace and row(trace, step) for trace in cotangents[count:]]
+
+        def is_boundary(node: Node) -> bool:
+            # An invariant that only a branch of the body computes is transposed in that branch.
+            sequence = bodies.sequence_of(node, ahead)
+            return node in earlier or (sequence is not None and sequence in earlier)
+
+        found = self.pull(
+            zip([*ahead.nexts, *ahead.traced], [*back.carries, *rows]),
+            Either(set(ahead.carries), Where(is_boundary)),
+        )
+        back.nexts = or_zeros([found.pop(carry, None) for carry in ahead.carries], ahead.carries)
+        summed: list[Node] = []
+        stacked: list[Node] = []
+        for node, cotangent in found.items():
+            if (sequence := bodies.sequence_of(node, ahead)) is not None:
+                stacked.append(sequence)
+                back.traced.append(cotangent)
+            else:
+                summed.append(node)
+                back.carries.append(total := new_carry(back.scope, node.type))
+                back.inits.append(zeros_like(node))
+                back.nexts += or_zeros([add_all([total, cotangent])], [node])
+        results = back.build()
+        padded = [
+            Pad(0)(trace, *sizes.size_nodes([0, sequence.shape[0]]))
+            for sequence, trace in zip(stacked, results.traces)
+        ]
+        return zip([*ahead.inits, *summed, *stacked], [*results.finals, *padded])
