@@ -120,8 +120,11 @@ def elementary_tables():
     tail = of_square(lambda x: 2 * (mp.atanh(x) - x - x**3 / 3) / x**5)
     yield (
         "ARCTANH_TAIL",
-        "2 arctanh(x) = 2x + 2x**3/3 + x**5 P(x**2) up to 3 - sqrt(8), to 66 bits",
-        fit(tail, 0, largest_s**2, lambda z: z * z, tolerance=2.0**-66),
+        "2 arctanh(x) = 2x + 2x**3/3 + x**5 P(x**2) up to 3 - sqrt(8), with 11 extra bits",
+        {
+            width: fit(tail, 0, largest_s**2, lambda z: z * z, width, TOLERANCE[width] / 2**11)
+            for width in (32, 64)
+        },
     )
     yield "SIN", "sin(x) = x + x**3 P(x**2) to just past pi/4", odd_tail(mp.sin, eighth_turn)
     yield (

@@ -1,8 +1,9 @@
 """Special functions of float64, written once for every target.
 
-The code is straight-line Python over the functions in `PRIMITIVES`: both sides of each `where` are
-computed, and every loop has a fixed length. So it can be traced into vectorizable LLVM IR or
-compiled as CUDA device functions. `bind` supplies a target's primitives, none of which may raise.
+The code is straight-line Python over a few primitives: both sides of each `where` are computed,
+and every loop has a fixed length. So it can be traced into vectorizable LLVM IR or compiled as CUDA
+device functions. The primitives are the names imported from NumPy, `gamma` and `whole_power`;
+`bind` replaces them with a target's own, which must return NaN rather than raise.
 """
 
 import math
@@ -33,10 +34,6 @@ from symcomp.codegen.coefficients import (
 # A float64 in whichever form the target gives it.
 Real = Any
 
-PRIMITIVES = (
-    *("copysign", "exp", "floor", "log", "log1p", "rint", "sin", "sqrt", "tan", "where"),
-    *("gamma", "polynomial", "whole_power"),
-)
 gamma = np.vectorize(math.gamma)
 # whole_power(x, n) is x**n for a float n that holds a positive integer.
 whole_power = np.power
@@ -142,7 +139,9 @@ def gammaln(x: Real) -> Real:
 
 
 def betaln(a: Real, b: Real) -> Real:
-    low, high, total = where(a < b, a, b), where(a < b, b, a), a + b
+    low: Real = where(a < b, a, b)
+    high: Real = where(a < b, b, a)
+    total = a + b
     of_low = gammaln(low)
     direct = of_low + (gammaln(high) - gammaln(total))
     # Stirling's series lets the large terms cancel before they are rounded.

@@ -13,6 +13,7 @@ from symcomp.codegen.cpu.vector_math.tracing import (
     fma,
     multiply_add,
     polynomial,
+    rarely,
     where,
 )
 
@@ -43,7 +44,7 @@ def _scaled(excess: Value, k: Value) -> Value:
 
 
 def _saturation(x: Value) -> float:
-    """A power of two beyond which results are 0 or infinite."""
+    """An exponent of two beyond which results are 0 or infinite."""
     return sum(format_of(x)) + 2
 
 
@@ -66,7 +67,7 @@ def exp2(x: Value) -> Value:
 
 
 def exp_of_sum(x: Value, correction: Value) -> Value:
-    """exp(x + correction) in float64, where the correction is about an ulp of x."""
+    """exp(x + correction), where the correction is about an ulp of x."""
     limit = _saturation(x) * _LN2
     correction = where(abs(x) < limit, correction, 0)
     x = _clamp(x, limit)
@@ -75,7 +76,7 @@ def exp_of_sum(x: Value, correction: Value) -> Value:
     k = shifted - shifter
     high, low = split(x, coefficients.LN2)
     r, correction = fma(k, -high, x), fma(k, -low, correction)
-    curve = r * r * polynomial(r, coefficients.EXPM1[64])
+    curve = r * r * polynomial(r, coefficients.EXPM1[x.width])
     return _scaled(r + multiply_add(correction, 1 + r + curve, curve), shifted.bits)
 
 
@@ -94,7 +95,7 @@ def expm1(x: Value) -> Value:
     k, r = _reduce(at_most(at_least(x, -40), (bias + 1.25) * _LN2), bias - 1)
     half = from_exponent(k)
     result = 2 * multiply_add(_expm1_near_zero(r), half, half - 0.5)
-    return where(abs(x) < 2.0**-60, x, result)
+    return rarely(abs(x) < 2.0**-60, x, result)
 
 
 @defined_once
@@ -142,7 +143,7 @@ def _log1p_of_decay(magnitude: Value) -> Value:
 
 
 def softplus(x: Value) -> Value:
-    return at_least(x, 0) + _log1p_of_decay(abs(x))
+    return where(x < 0, 0, x) + _log1p_of_decay(abs(x))
 
 
 def logaddexp(x: Value, y: Value) -> Value:

@@ -4,17 +4,17 @@ import math
 
 from symcomp.codegen import coefficients
 from symcomp.codegen.cpu.vector_math import arithmetic
-from symcomp.codegen.cpu.vector_math.exponential import exp2, exp_of_sum
+from symcomp.codegen.cpu.vector_math.exponential import exp_of_sum
 from symcomp.codegen.cpu.vector_math.formats import format_of, from_exponent, split
 from symcomp.codegen.cpu.vector_math.tracing import (
     Value,
     copysign,
     defined_once,
     fma,
-    in_double,
     llvm,
     multiply_add,
     polynomial,
+    rarely,
     where,
 )
 
@@ -36,8 +36,8 @@ def _decompose_normal(x: Value) -> tuple[Value, Value, Value]:
 def _decompose(x: Value) -> tuple[Value, Value]:
     """Find k and f for any positive finite x."""
     subnormal = x < 2.0 ** (1 - format_of(x).bias)
-    k, f, _ = _decompose_normal(where(subnormal, x * 2.0**64, x))
-    return where(subnormal, k - 64, k), f
+    k, f, _ = _decompose_normal(rarely(subnormal, x * 2.0**64, x))
+    return rarely(subnormal, k - 64, k), f
 
 
 def _log1p_near_zero(f: Value) -> Value:
@@ -52,7 +52,7 @@ def _log1p_near_zero(f: Value) -> Value:
 def _with_edges(x: Value, pole: float, result: Value) -> Value:
     """Supply the results at and below the pole, at infinity and at NaN."""
     edge = where(x < pole, math.nan, where(x == pole, -math.inf, x))
-    return where((x > pole) & (x < math.inf), result, edge)
+    return rarely(~((x > pole) & (x < math.inf)), edge, result)
 
 
 @defined_once
@@ -81,7 +81,7 @@ def log1p(x: Value) -> Value:
     k, f, biased = _decompose_normal(1 + x)
     # Take f from x itself, because 1 + x has lost its low bits.
     inverse = from_exponent(2 * format_of(x).bias - biased)
-    f = where(x < 2.0**60, multiply_add(x, inverse, inverse - 1), f)
+    f = rarely(x > 2.0**60, f, multiply_add(x, inverse, inverse - 1))
     return _with_edges(x, -1, copysign(multiply_add(k, math.log(2), _log1p_near_zero(f)), x))
 
 
@@ -120,24 +120,27 @@ def _product(x: Value, y: Value | float) -> tuple[Value, Value]:
 
 
 def _extended_log(x: Value) -> tuple[Value, Value]:
-    """log(x) to about 64 bits, as k log(2) + 2s + 2s**3/3 + ... with s = f / (2 + f)."""
+    """log(x) with a dozen extra bits, as k log(2) + 2s + 2s**3/3 + ... with s = f / (2 + f)."""
     k, f = _decompose(x)
     inverse = 1 / (2 + f)
     s = f * inverse
     s_error = fma(-s, f, fma(s, -2, f)) * inverse
     square, square_error = _product(s, s)
     cube, cube_error = _product(square, s)
-    two_thirds, two_thirds_error = coefficients.TWO_THIRDS
+    two_thirds, two_thirds_error = split(x, coefficients.TWO_THIRDS)
     cubic, error = _product(cube, two_thirds)
     error += multiply_add(
         multiply_add(square_error, s, cube_error), two_thirds, cube * two_thirds_error
     )
     error = multiply_add(2 * s_error, multiply_add(square, square, 1 + square), error)
-    error = multiply_add(cube * square, polynomial(square, coefficients.ARCTANH_TAIL), error)
-    whole, whole_error = _product(k, coefficients.LN2[0])
+    error = multiply_add(
+        cube * square, polynomial(square, coefficients.ARCTANH_TAIL[x.width]), error
+    )
+    ln2, ln2_error = split(x, coefficients.LN2)
+    whole, whole_error = _product(k, ln2)
     total, first_error = _ordered_sum(whole, 2 * s)
     total, second_error = _ordered_sum(total, cubic)
-    whole_error = multiply_add(k, coefficients.LN2[1], whole_error)
+    whole_error = multiply_add(k, ln2_error, whole_error)
     return _ordered_sum(total, (whole_error + first_error) + (second_error + error))
 
 
@@ -146,12 +149,9 @@ def power(x: Value, y: Value) -> Value:
     if not x.is_float:
         return arithmetic.power_by_squaring(x, y)
     size = abs(x)
-    if x.width == 32:
-        result = in_double(lambda base, exponent: exp2(exponent * log2(base)))(size, y)
-    else:
-        logarithm, logarithm_error = _extended_log(size)
-        exponent, error = _product(y, _with_edges(size, 0, logarithm))
-        result = exp_of_sum(exponent, multiply_add(y, logarithm_error, error))
+    logarithm, logarithm_error = _extended_log(size)
+    exponent, error = _product(y, _with_edges(size, 0, logarithm))
+    result = exp_of_sum(exponent, multiply_add(y, logarithm_error, error))
     whole = llvm("trunc", y) == y
     odd = whole & (2 * llvm("trunc", 0.5 * y) != y)
     result = where(odd, copysign(result, x), result)

@@ -120,14 +120,22 @@ def where(condition: Value, chosen: Value | float, otherwise: Value | float) -> 
     return model.wrap(model.builder.select(condition.ir, *sides))
 
 
+def rarely(condition: Value, chosen: Value | float, otherwise: Value | float) -> Value:
+    """A `where` that scalar code turns into a branch, which takes it off the dependency chain."""
+    result = where(condition, chosen, otherwise)
+    weights = ["branch_weights", ir.IntType(32)(1), ir.IntType(32)(2000)]
+    result.ir.set_metadata("prof", result.builder.module.add_metadata(weights))
+    return result
+
+
 def at_most(x: Value, limit: float) -> Value:
-    """Clamp from above, keeping NaN."""
-    return where(x > limit, limit, x)
+    """Clamp to a limit that is seldom exceeded, keeping NaN."""
+    return rarely(x > limit, limit, x)
 
 
 def at_least(x: Value, limit: float) -> Value:
-    """Clamp from below, keeping NaN."""
-    return where(x < limit, limit, x)
+    """Clamp to a limit that is seldom undercut, keeping NaN."""
+    return rarely(x < limit, limit, x)
 
 
 def declare(module: ir.Module, name: str, result: ir.Type, arguments: list[ir.Type]) -> ir.Function:
