@@ -1,1 +1,10 @@
-"""A symbolic expression compiler that emits readable Numba code."""
+"""symcomp: a symbolic expression compiler that emits readable Numba code."""
+
+from symcomp import gradient, tensor
+from symcomp.gradient import grad
+from symcomp.graph.settings import config
+from symcomp.runtime.function import function
+from symcomp.tensor.control import ifelse, loop
+from symcomp.tensor.declare import shared
+
+__all__ = ["config", "function", "grad", "gradient", "ifelse", "loop", "shared", "tensor"]

@@ -272,5 +272,7 @@ def common_shape(shapes: Iterable[Shape]) -> Shape:
         if shape != first:
             if len(shape) != len(first):
                 raise AssertionError(f"operands of {len(first)} and {len(shape)} dimensions")
-            first = tuple(b if type(b) is int and type(a) is not int else a for a, b in zip(first, shape))
+            first = tuple(
+                b if type(b) is int and type(a) is not int else a for a, b in zip(first, shape)
+            )
     return first

@@ -153,7 +153,10 @@ class Cond(Op):
     def parts(self, inputs: Sequence[Node]) -> tuple[Node, Branch, Branch]:
         condition, *rest = inputs
         k, middle = self.values, 2 * self.values + self.then_checks
-        then, otherwise = Branch(rest[:k], rest[2 * k : middle]), Branch(rest[k : 2 * k], rest[middle:])
+        then, otherwise = (
+            Branch(rest[:k], rest[2 * k : middle]),
+            Branch(rest[k : 2 * k], rest[middle:]),
+        )
         return condition, then, otherwise
 
 

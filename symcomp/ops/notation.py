@@ -11,11 +11,11 @@ from symcomp.ops.indexing import Gather
 
 # The text and the binding strength of each operator, as in Python.
 INFIX = {
-    **{"less": (" < ", 1), "less_equal": (" <= ", 1), "equal": (" == ", 1)},
-    **{"not_equal": (" != ", 1), "bitwise_or": (" | ", 2), "bitwise_xor": (" ^ ", 3)},
-    **{"bitwise_and": (" & ", 4), "add": (" + ", 6), "subtract": (" - ", 6)},
-    **{"multiply": ("*", 7), "scale": ("*", 7), "divide": ("/", 7), "floor_divide": ("//", 7)},
-    **{"remainder": (" % ", 7), "matmul": (" @ ", 7), "power": ("**", 9)},
+    "less": (" < ", 1), "less_equal": (" <= ", 1), "equal": (" == ", 1),
+    "not_equal": (" != ", 1), "bitwise_or": (" | ", 2), "bitwise_xor": (" ^ ", 3),
+    "bitwise_and": (" & ", 4), "add": (" + ", 6), "subtract": (" - ", 6),
+    "multiply": ("*", 7), "scale": ("*", 7), "divide": ("/", 7), "floor_divide": ("//", 7),
+    "remainder": (" % ", 7), "matmul": (" @ ", 7), "power": ("**", 9),
 }
 PREFIX = {"negative": "-", "invert": "~"}
 UNARY, ATOM = 8, 10
@@ -46,7 +46,9 @@ def _text(node: Node, depth: int, use_name: bool = True) -> tuple[str, int]:
     if node.name and (use_name or not node.inputs):
         return printable(node.name), ATOM
     if (value := literal(node)) is not None:
-        return f"{value:.6g}" if isinstance(value, float) else str(value), UNARY if value < 0 else ATOM
+        return f"{value:.6g}" if isinstance(value, float) else str(
+            value
+        ), UNARY if value < 0 else ATOM
     if isinstance(op, Input | Placeholder | Constant):
         rank = _RANKS[node.ndim] if node.ndim < 3 else f"{node.ndim}-d array"
         return f"<{'constant ' * isinstance(op, Constant)}{rank}>", ATOM

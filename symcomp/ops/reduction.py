@@ -158,7 +158,8 @@ def _product_of_others(x: Node, axes: tuple[int, ...]) -> Node:
     moved, last = views.permute(x, kept + axes), len(kept)
     rows = views.reshape(moved, (*moved.shape[:last], sizes.product(moved.shape[last:])))
     before, after = (
-        shift(Cumulative("prod", last, reverse)(rows), last, reverse, 1) for reverse in (False, True)
+        shift(Cumulative("prod", last, reverse)(rows), last, reverse, 1)
+        for reverse in (False, True)
     )
     others = views.reshape(elementwise.Elementwise("multiply")(before, after), moved.shape)
     return views.permute(others, map((kept + axes).index, range(x.ndim)))

@@ -74,7 +74,9 @@ def _multiply_high(a: Any, b: Any) -> Any:
 
 def _power_by_base(out: Term, x: Term, y: Term) -> Any:
     if (known := y.literal) is not None:
-        return None if known == 0 else 1 if known == 1 else y * (x if known == 2 else x ** (known - 1))
+        return (
+            None if known == 0 else 1 if known == 1 else y * (x if known == 2 else x ** (known - 1))
+        )
     return y * x ** fn.where(fn.equal(y, 0) & fn.equal(x, 0), 1, y - 1)
 
 

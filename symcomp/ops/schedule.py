@@ -39,7 +39,9 @@ def _loop_needs(node: Node) -> Sequence[Node]:
 
 def _cond_needs(node: Node) -> Sequence[Node]:
     condition, then, otherwise = branches(node)
-    shared = set(toposort(then.roots, edges=needs)).intersection(toposort(otherwise.roots, edges=needs))
+    shared = set(toposort(then.roots, edges=needs)).intersection(
+        toposort(otherwise.roots, edges=needs)
+    )
     reached = toposort(then.roots, edges=lambda n: () if n in shared else needs(n))
     return [condition, *(n for n in reached if n in shared)]
 

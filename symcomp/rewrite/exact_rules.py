@@ -62,10 +62,9 @@ def drop_identity(node: Node) -> Node | None:
         if value is None or node.dtype == "bool":
             continue
         if name in ("add", "subtract"):
-            # -0.0 + 0.0 is 0.0, and a division can tell. Gradients hold only structural zeros.
+            # -0.0 + 0.0 is 0.0, and a division can tell.
             keeps_sign = (math.copysign(1, value) < 0) == (name == "add")
-            structural = node.origin is not None and node.origin.in_gradient
-            if value == 0 and (keeps_sign or structural or not is_float(node.dtype)):
+            if value == 0 and (keeps_sign or not is_float(node.dtype)):
                 return x
         elif abs(value) == 1:
             return x if value == 1 else (-Term(x)).node

@@ -23,7 +23,9 @@ def pattern_rule(kind: Kind, formulas: Formulas) -> Rule:
 
     The operands of a commutative function match in either order.
     """
-    holes = [placeholder(Type("float64", ()), name) for name in inspect.signature(formulas).parameters]
+    holes = [
+        placeholder(Type("float64", ()), name) for name in inspect.signature(formulas).parameters
+    ]
     pattern = formulas(*map(Term, holes))[0].node
 
     @functools.wraps(formulas)

@@ -35,11 +35,15 @@ def phases(*, stabilize: bool, fastmath: bool) -> list[Phase]:
     return [*([stabilize_phase()] if stabilize else []), simplify_phase(), expand_phase()]
 
 
-def run_phase(phase: Phase, roots: Sequence[Node], record: list[Firing] | None = None) -> list[Node]:
+def run_phase(
+    phase: Phase, roots: Sequence[Node], record: list[Firing] | None = None
+) -> list[Node]:
     return rewrite(roots, phase.rules, phase.name, record)
 
 
-def run_phases(program: Program, chosen: Sequence[Phase], record: list[Firing] | None = None) -> Program:
+def run_phases(
+    program: Program, chosen: Sequence[Phase], record: list[Firing] | None = None
+) -> Program:
     for phase in chosen:
         program = program.with_roots(run_phase(phase, program.roots, record))
     return program

@@ -54,7 +54,9 @@ class Forward:
         pairs = enumerate(zip(then.values, otherwise.values))
         active = [k for k, (a, b) in pairs if known[a] is not None or known[b] is not None]
         sides = ([side.values[k] for k in active] for side in (then, otherwise))
-        bundle = cond(condition, *(Branch(or_zeros([known[x] for x in xs], xs), []) for xs in sides))
+        bundle = cond(
+            condition, *(Branch(or_zeros([known[x] for x in xs], xs), []) for xs in sides)
+        )
         found = dict(zip(active, outputs_of(bundle)))
         return [found.get(k) for k in range(len(then.values))]
 

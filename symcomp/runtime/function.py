@@ -1,0 +1,163 @@
+"""`symcomp.function` and the callable that it returns."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from symcomp.graph.settings import config
+from symcomp.graph.traverse import toposort
+from symcomp.ops.notation import describe
+from symcomp.runtime.specification import Options, Specification, specify
+
+_EXECUTORS = {
+    "cpu": ("symcomp.runtime.cpu_target", "CpuExecutor"),
+    "cuda": ("symcomp.runtime.cuda_target", "CudaExecutor"),
+    "numpy": ("symcomp.runtime.numpy_target", "NumpyExecutor"),
+}
+# PyTensor's modes, and whether each asks for the interpreter.
+_MODES = {"FAST_RUN": False, "NUMBA": False, "C": False, "CVM": False, "JAX": False}
+_MODES |= {"Mode": False, "FAST_COMPILE": True, "DebugMode": True, "NanGuardMode": False}
+
+
+class Function(functools.partial):
+    """A compiled function. Call it with arrays, by position or by input name."""
+
+    # Deriving from `partial` lets a call reach the native entry without a Python frame.
+    _specification: Specification
+    _executor: Any
+
+    def __new__(cls, specification: Specification) -> Function:
+        module, name = _EXECUTORS[specification.options.target]
+        executor = getattr(importlib.import_module(module), name)(specification)
+        entry = getattr(executor, "direct", None) or _entry(specification, executor.run)
+        self = super().__new__(cls, entry)
+        self._specification, self._executor = specification, executor
+        return self
+
+    @property
+    def name(self) -> str | None:
+        return self._specification.options.name
+
+    @property
+    def source(self) -> str:
+        """The generated Numba module, with your names and lines."""
+        return self._generated("source")
+
+    @property
+    def llvm(self) -> str:
+        """The LLVM IR of the generated code."""
+        return self._generated("llvm")
+
+    @property
+    def asm(self) -> str:
+        """The assembly of the generated code; PTX on CUDA."""
+        return self._generated("asm")
+
+    def _generated(self, form: str) -> str:
+        if self._specification.options.target == "numpy":
+            raise AttributeError(f"the numpy target interprets the graph, so it has no {form}")
+        return getattr(self._executor, form)()
+
+    def __repr__(self) -> str:
+        return f"<symcomp {self._executor.binder.title} on {self._specification.options.target}>"
+
+
+def _entry(specification: Specification, run: Callable[..., list[Any]]) -> Callable[..., Any]:
+    """Wraps an executor's `run` to store the updates, and to arrange the outputs."""
+    layout, count = specification.layout, len(specification.outputs)
+    written = specification.written_states
+    involved = {*written, *specification.read_states}
+    # A reader also locks, or it could see only some of another call's simultaneous updates.
+    locked = sorted(involved, key=lambda state: state.rank)
+
+    def entry(*args: Any, **kwargs: Any) -> Any:
+        held = []
+        try:
+            for state in locked:
+                state.lock.acquire()
+                held.append(state.lock)
+            values = run(*args, **kwargs)
+            for state, value in zip(written, values[count:]):
+                state.value = value
+        finally:
+            for lock in held:
+                lock.release()
+        if layout == "one":
+            return values[0]
+        return values[:count] if isinstance(layout, str) else dict(zip(layout, values))
+
+    return entry
+
+
+def function(
+    inputs: Any,
+    outputs: Any = None,
+    *,
+    updates: Any = None,
+    givens: Any = None,
+    target: str = "cpu",
+    name: str | None = None,
+    fastmath: bool = False,
+    stabilize: bool = True,
+    check_nan: bool = False,
+    on_unused_input: str | None = "ignore",
+    allow_input_downcast: bool | None = False,
+    mode: str | None = None,
+    trust_input: bool = False,
+) -> Function:
+    """Compiles expressions into a function of arrays.
+
+    Parameters
+    ----------
+    inputs : list of variables
+        The function's parameters, in order.
+    outputs : variable, or a list or dict of them
+        What a call returns, in the same arrangement.
+    updates : dict or list of pairs
+        A new value for each shared variable. All are stored together, after a call succeeds.
+    givens : dict or list of pairs
+        Expressions to put in the place of variables.
+    target : {"cpu", "cuda", "numpy"}
+        Where it runs. "numpy" interprets the graph, and compiles nothing.
+    fastmath : bool
+        Allows rewrites that hold for real numbers but not for NaN, infinities or rounding.
+    stabilize : bool
+        Applies the rewrites that avoid overflow and cancellation.
+    check_nan : bool
+        Raises FloatingPointError, naming the operation, when a NaN reaches a result.
+    on_unused_input : {"ignore", "warn", "raise"}
+        What to do about an input that nothing depends on.
+    allow_input_downcast : bool
+        Casts arguments to the inputs' dtypes even where that loses information.
+    mode : str
+        One of PyTensor's mode names. "FAST_COMPILE" and "DebugMode" mean ``target="numpy"``.
+    trust_input : bool
+        Accepted for PyTensor's sake. Arguments are always checked.
+    """
+    if target not in _EXECUTORS:
+        raise ValueError(f"the target must be 'cpu', 'cuda' or 'numpy', not {target!r}")
+    if mode is not None and mode not in _MODES:
+        raise ValueError(f"the mode must be one of {', '.join(_MODES)}, not {mode!r}")
+    if on_unused_input not in (None, "ignore", "warn", "raise"):
+        raise ValueError(f"on_unused_input must be ignore, warn or raise, not {on_unused_input!r}")
+    options = Options(
+        target="numpy" if mode and _MODES[mode] and target == "cpu" else target,
+        name=name,
+        fastmath=bool(fastmath),
+        stabilize=bool(stabilize and config.stabilize),
+        check_nan=bool(check_nan or mode == "NanGuardMode"),
+        allow_input_downcast=bool(allow_input_downcast),
+    )
+    specification = specify(inputs, outputs, updates, givens, options)
+    if on_unused_input in ("warn", "raise"):
+        used = set(toposort(specification.program.roots))
+        if unused := [describe(node) for node in specification.inputs if node not in used]:
+            message = f"nothing depends on the input {', '.join(unused)}"
+            if on_unused_input == "raise":
+                raise ValueError(message)
+            warnings.warn(message, stacklevel=2)
+    return Function(specification)

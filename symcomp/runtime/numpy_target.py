@@ -1,0 +1,28 @@
+"""The "numpy" target: the rewritten graph, run by the interpreter."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from symcomp.ops.interpreter import Interpreter
+from symcomp.rewrite.phases import phases, run_phases
+from symcomp.runtime.binding import Binder
+from symcomp.runtime.specification import Specification
+
+
+class NumpyExecutor:
+    def __init__(self, specification: Specification) -> None:
+        options = specification.options
+        chosen = phases(stabilize=options.stabilize, fastmath=options.fastmath)
+        self.program = run_phases(specification.program, chosen)
+        self.binder, self.states = Binder(specification), specification.read_states
+        self.leaves = [*specification.inputs, *specification.shared]
+        self.interpreter = Interpreter(self.program.roots, set(self.leaves))
+
+    def run(self, /, *args: Any, **kwargs: Any) -> list[Any]:
+        """The outputs, then the new values of the shared variables."""
+        arrays = self.binder.arrays(args, kwargs) + [state.on_host() for state in self.states]
+        values = self.interpreter(dict(zip(self.leaves, arrays)))
+        return [np.array(value, order="C") for value in values[len(self.program.checks) :]]

@@ -1,0 +1,118 @@
+"""What a compiled function computes, gathered and checked once for every target."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from symcomp.graph.leaves import Constant
+from symcomp.graph.node import Node
+from symcomp.graph.state import State, state_of
+from symcomp.ops.notation import describe
+from symcomp.rewrite.lifting import Program, lift_checks
+from symcomp.tensor import substitution
+from symcomp.tensor.variable import SymbolicShape, Variable, as_tensor
+
+
+class Options(NamedTuple):
+    target: str = "cpu"
+    name: str | None = None
+    fastmath: bool = False
+    stabilize: bool = True
+    check_nan: bool = False
+    allow_input_downcast: bool = False
+
+
+class Specification:
+    """A function's graph: from `inputs` and `shared`, the `outputs` and then the `updates`.
+
+    `layout` is how the outputs are returned: "one", "list", "none", or the keys of a dict.
+    """
+
+    def __init__(
+        self,
+        inputs: Sequence[Node],
+        outputs: Sequence[Node],
+        updates: Mapping[Node, Node],
+        layout: str | tuple[Any, ...],
+        options: Options,
+    ) -> None:
+        self.inputs, self.outputs, self.layout, self.options = inputs, outputs, layout, options
+        self.updates = dict(updates)
+        self.program: Program = lift_checks([*outputs, *self.updates.values()])
+        self.shared = substitution.require_inputs(self.program.roots, inputs)
+        advancing = {
+            node: advance(node)
+            for node in self.shared
+            if node not in self.updates and (advance := _state(node).advance)
+        }
+        if advancing:
+            self.updates |= advancing
+            self.program = lift_checks([*outputs, *self.updates.values()])
+
+    @property
+    def read_states(self) -> list[State]:
+        return [_state(node) for node in self.shared]
+
+    @property
+    def written_states(self) -> list[State]:
+        return [_state(node) for node in self.updates]
+
+
+def _state(node: Node) -> State:
+    state = state_of(node)
+    assert state is not None
+    return state
+
+
+def specify(
+    inputs: Any, outputs: Any, updates: Any, givens: Any, options: Options
+) -> Specification:
+    """Checks the arguments of `symcomp.function`, and applies `givens`."""
+    wanted = _input_nodes(inputs)
+    layout, results = _output_nodes(outputs)
+    new_values: dict[Node, Node] = {}
+    for target, value in substitution.pairs_of(updates):
+        if not isinstance(target, Variable) or state_of(target._node) is None:
+            raise TypeError(f"only a shared variable can be updated, and {target} is not one")
+        if target._node in new_values:
+            raise ValueError(f"{target} is updated twice")
+        new_values[target._node] = substitution.stand_in(target._node, value, f"the update {value}")
+    roots = [*results, *new_values.values()]
+    replacements = {}
+    for old, value in substitution.pairs_of(givens):
+        if not isinstance(old, Variable):
+            raise TypeError(f"givens replace variables, and {old!r:.60} is not one")
+        replacements[old._node] = substitution.stand_in(old._node, value, f"the given {value}")
+    nodes, roots = substitution.as_inputs(wanted, substitution.replace(roots, replacements))
+    count = len(results)
+    return Specification(
+        nodes, roots[:count], dict(zip(new_values, roots[count:])), layout, options
+    )
+
+
+def _input_nodes(inputs: Any) -> list[Node]:
+    if not isinstance(inputs, list | tuple):
+        raise TypeError("the inputs must be a list of variables, even if there is only one")
+    nodes: dict[Node, None] = {}
+    for x in inputs:
+        if not isinstance(x, Variable) or isinstance(x._node.op, Constant):
+            raise TypeError(f"an input must be a symbolic variable, not the constant {x!r:.60}")
+        if state_of(x._node) is not None:
+            raise TypeError(f"the shared variable {x} cannot be an input; replace it with givens")
+        if x._node in nodes:
+            raise ValueError(f"{describe(x._node)} is listed twice among the inputs")
+        nodes[x._node] = None
+    return list(nodes)
+
+
+def _output_nodes(outputs: Any) -> tuple[str | tuple[Any, ...], list[Node]]:
+    if outputs is None:
+        return "none", []
+    if isinstance(outputs, Mapping):
+        return tuple(outputs), [as_tensor(x)._node for x in outputs.values()]
+    if isinstance(outputs, SymbolicShape):
+        return "one", [as_tensor(outputs, dtype="int64")._node]
+    if isinstance(outputs, list | tuple):
+        return "list", [as_tensor(x)._node for x in outputs]
+    return "one", [as_tensor(outputs)._node]

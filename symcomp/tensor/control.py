@@ -1,0 +1,222 @@
+"""The plain loop and the lazy branch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from symcomp.graph import sizes
+from symcomp.graph.checks import literal_text, require
+from symcomp.graph.dtypes import is_float
+from symcomp.graph.node import Identity, Node, Size, checked, outputs_of
+from symcomp.ops import control, views
+from symcomp.ops.elementwise import Cast
+from symcomp.ops.indexing import row
+from symcomp.tensor import promotion
+from symcomp.tensor.broadcasting import as_size, named, require_equal, term
+from symcomp.tensor.variable import SymbolicShape, Variable, as_tensor
+
+# The steps of the loops whose bodies are being written, outermost first. Random draws use them.
+open_steps: ContextVar[tuple[Node, ...]] = ContextVar("open_steps", default=())
+
+
+class LoopBuilder:
+    """Puts a loop together: declare carries and read rows, write the body, then `finish`."""
+
+    def __init__(self, length: Size, witnesses: Sequence[Node | None] = ()) -> None:
+        self.parts = control.LoopParts(Identity(), length)
+        self.witnesses = witnesses
+        self.labels: list[str] = []
+
+    def carry(self, init: Variable, label: str) -> Variable:
+        node = control.new_carry(self.parts.scope, init._node.type, init.name)
+        self.parts.carries.append(node)
+        self.parts.inits.append(init._node)
+        self.labels.append(label)
+        return Variable(node)
+
+    def row(self, sequence: Node) -> Variable:
+        """The current row of an array that has at least as many rows as there are steps."""
+        return Variable(row(sequence, self.parts.step))
+
+    @contextmanager
+    def body(self) -> Iterator[None]:
+        token = open_steps.set((*open_steps.get(), self.parts.step))
+        try:
+            yield
+        finally:
+            open_steps.reset(token)
+
+    def finish(
+        self, nexts: Sequence[Variable], traced: Sequence[Variable], until: Variable | None = None
+    ) -> tuple[list[Variable], list[Variable]]:
+        """The final carries, and the traced values stacked over the steps that ran."""
+        parts = self.parts
+        parts.nexts = list(map(_as_next, parts.carries, nexts, self.labels))
+        parts.traced = [y._node for y in traced]
+        parts.until = None if until is None else as_condition(until, "the condition of until")
+        for y in parts.traced:
+            if any(isinstance(n, Node) and parts.scope in n.free for n in y.shape):
+                raise ValueError(f"cannot stack {Variable(y)}: its shape changes with the step")
+        results = parts.build()
+        traces = results.traces
+        if until is not None:
+            traces = [views.cut(trace, 0, 0, results.count) for trace in traces]
+        finals, traces = (
+            [Variable(checked(x, *self.witnesses)) for x in group]
+            for group in (results.finals, traces)
+        )
+        return finals, traces
+
+
+def _as_next(carry: Node, value: Variable, label: str) -> Node:
+    node = value._node
+    if value._weak and promotion.result_type([value, Variable(carry)]) == carry.dtype:
+        node = promotion.promoted(value, carry.dtype)
+    if node.dtype != carry.dtype:
+        raise TypeError(
+            f"{label} starts as {carry.dtype}, but a step turns it into {node.dtype}; "
+            "give its first value that dtype, or cast the step's result"
+        )
+    if node.ndim != carry.ndim:
+        raise ValueError(
+            f"{label} starts with {carry.ndim} dimensions, but a step gives {node.ndim}"
+        )
+    checks = (
+        require_equal(
+            *pair,
+            f"{literal_text(label)} starts with length {{0}} along axis {axis}, but a step gives {{1}}",
+        )
+        for axis, pair in enumerate(zip(carry.shape, node.shape))
+    )
+    return checked(views.conform(node, carry.shape), *checks)
+
+
+def as_condition(value: Any, what: str) -> Node:
+    node = as_tensor(value)._node
+    if node.ndim:
+        raise TypeError(f"{what} must be a scalar, not {value}; use st.where, .any() or .all()")
+    return Cast("bool")(node)
+
+
+def flatten(tree: Any) -> tuple[list[Any], Callable[[Iterator[Any]], Any]]:
+    """The leaves of nested tuples, lists and dicts, and a function that puts others in place."""
+    if tree is None:
+        return [], lambda leaves: None
+    if not isinstance(tree, tuple | list | dict) or isinstance(tree, SymbolicShape):
+        return [tree], next
+    parts = [flatten(item) for item in (tree.values() if isinstance(tree, dict) else tree)]
+
+    def build(leaves: Iterator[Any]) -> Any:
+        items = [part(leaves) for _, part in parts]
+        if isinstance(tree, dict):
+            return dict(zip(tree, items))
+        return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)
+
+    return [leaf for leaves, _ in parts for leaf in leaves], build
+
+
+def aligned(tree: Any, like: Any, what: str) -> list[Any]:
+    """The leaves of `tree` in the order of those of `like`, whose structure it must have."""
+    if isinstance(like, dict) and isinstance(tree, dict) and like.keys() == tree.keys():
+        return [leaf for key in like for leaf in aligned(tree[key], like[key], what)]
+    if isinstance(like, tuple | list) and isinstance(tree, tuple | list) and len(like) == len(tree):
+        return [leaf for pair in zip(tree, like) for leaf in aligned(*pair, what)]
+    if any(isinstance(x, dict | tuple | list) for x in (tree, like)) or (tree is None) != (
+        like is None
+    ):
+        raise TypeError(f"{what} differ in structure: {like!r:.80} and {tree!r:.80}")
+    return [] if tree is None else [tree]
+
+
+def loop(
+    step: Callable[[Any, Any], tuple[Any, Any]], init: Any, xs: Any = None, length: Any = None
+) -> tuple[Any, Any]:
+    """Runs ``carry, y = step(carry, x)`` for each row `x` of `xs`, as a native loop.
+
+    Parameters
+    ----------
+    step : callable
+        Called with symbolic values to write the body. It may use variables from outside.
+    init, xs : variables, or tuples, lists and dicts of them
+        The first carry, and the sequences. A carry keeps its shape and its dtype; one that
+        starts as a Python number takes the dtype that the step gives it.
+    length : int or integer scalar, optional
+        The number of steps. It is needed without `xs`, and must otherwise be their length.
+
+    Returns
+    -------
+    carry, ys
+        The last carry, and each `y` stacked along a new first axis. `y` may be None.
+    """
+    (firsts, carry_like), (sequences, rows_like) = flatten(init), flatten(xs)
+    firsts, sequences = [as_tensor(x) for x in firsts], [as_tensor(x)._node for x in sequences]
+    steps, witnesses = _step_count(sequences, length)
+    while True:
+        builder = LoopBuilder(steps, witnesses)
+        carries = [builder.carry(x, f"the carry {x.name or k}") for k, x in enumerate(firsts)]
+        for carry, first in zip(carries, firsts):
+            carry._weak = first._weak
+        with builder.body():
+            result = step(carry_like(iter(carries)), rows_like(map(builder.row, sequences)))
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise TypeError("the step must return a pair (carry, y); y may be None")
+        nexts = [as_tensor(x) for x in aligned(result[0], init, "the first and the next carry")]
+        settled = [settle(first, value) for first, value in zip(firsts, nexts)]
+        if all(new is old for new, old in zip(settled, firsts)):
+            break
+        firsts = settled
+    ys, ys_like = flatten(result[1])
+    finals, traces = builder.finish(nexts, [as_tensor(y) for y in ys])
+    return carry_like(iter(finals)), ys_like(iter(traces))
+
+
+def settle(first: Variable, value: Variable) -> Variable:
+    """A weak first value in the dtype that a step gives it; any other as it is."""
+    if not first._weak or (value._weak and is_float(value.dtype) <= is_float(first.dtype)):
+        return first
+    dtype = promotion.result_type([first, value])
+    return Variable(promotion.promoted(first, dtype), value._weak)
+
+
+def _step_count(sequences: Sequence[Node], length: Any) -> tuple[Size, list[Node | None]]:
+    if any(not x.ndim for x in sequences):
+        raise TypeError("a sequence needs at least one dimension")
+    if length is None and not sequences:
+        raise ValueError("a loop needs sequences or a length")
+    steps, witness = (sequences[0].shape[0], None) if length is None else as_size(length, "length")
+    checks = [witness, *sequences]
+    if not sizes.is_nonnegative(steps):
+        checks.append(
+            require((term(steps) >= 0).node, ValueError, "a loop cannot have {0} steps", steps)
+        )
+    for x in sequences:
+        checks.append(
+            require_equal(
+                steps, x.shape[0], f"the loop has {{0}} steps, but {named(x)} has {{1}} rows"
+            )
+        )
+    return steps, checks
+
+
+def ifelse(condition: Any, then_branch: Any, else_branch: Any, name: str | None = None) -> Any:
+    """One of two values, chosen by a scalar. The branch not taken neither runs nor raises.
+
+    The branches may be lists of variables. They must agree in rank, but not in size.
+    """
+    test = as_condition(condition, "the condition of ifelse")
+    firsts, like = flatten(then_branch)
+    seconds = aligned(else_branch, then_branch, "the branches of ifelse")
+    then, otherwise = control.Branch([], []), control.Branch([], [])
+    for a, b in zip(map(as_tensor, firsts), map(as_tensor, seconds)):
+        if a.ndim != b.ndim:
+            raise TypeError(f"the branches {a} and {b} have {a.ndim} and {b.ndim} dimensions")
+        dtype = promotion.result_type([a, b])
+        then.values.append(promotion.promoted(a, dtype))
+        otherwise.values.append(promotion.promoted(b, dtype))
+    results = [Variable(x) for x in outputs_of(control.cond(test, then, otherwise))]
+    if name is not None and len(results) == 1:
+        results[0].name = name
+    return like(iter(results))

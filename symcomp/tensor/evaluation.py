@@ -1,0 +1,41 @@
+"""`Variable.eval`: a value at once, through the interpreter."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from symcomp.graph.leaves import Input
+from symcomp.graph.node import Node
+from symcomp.graph.settings import config
+from symcomp.graph.state import state_of
+from symcomp.graph.traverse import toposort
+from symcomp.ops.interpreter import Interpreter
+from symcomp.rewrite.lifting import lift_checks
+from symcomp.rewrite.phases import phases, run_phases
+from symcomp.tensor.arguments import as_argument
+from symcomp.tensor.substitution import as_inputs, require_inputs
+from symcomp.tensor.variable import Variable
+
+
+def evaluate(x: Variable, given: Mapping[Any, Any]) -> np.ndarray:
+    keys = [_by_name(x, key) if isinstance(key, str) else key._node for key in given]
+    inputs, [root] = as_inputs(keys, [x._node])
+    values = {
+        node: as_argument(value, node, f"the input {Variable(key)}")
+        for node, key, value in zip(inputs, keys, given.values())
+    }
+    program = lift_checks([root])
+    for node in require_inputs(program.roots, inputs):
+        values[node] = state_of(node).on_host()  # type: ignore[union-attr]
+    program = run_phases(program, phases(stabilize=config.stabilize, fastmath=False))
+    return np.array(Interpreter(program.roots, values)(values)[-1], order="C")
+
+
+def _by_name(x: Variable, name: str) -> Node:
+    found = [n for n in toposort([x._node]) if n.name == name and isinstance(n.op, Input)]
+    if len(found) != 1:
+        raise ValueError(f"{x} has {len(found)} inputs named {name!r}; give the variable itself")
+    return found[0]

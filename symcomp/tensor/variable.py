@@ -1,0 +1,322 @@
+"""The symbolic variable that users hold, and the conversion of other values to it."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NoReturn
+
+import numpy as np
+
+from symcomp.graph import leaves, sizes
+from symcomp.graph.dtypes import as_dtype
+from symcomp.graph.node import Node, checked, unchecked
+from symcomp.ops.notation import describe
+
+
+def _language(name: str, module: str = "symcomp.tensor") -> Any:
+    """A function of the language. It is looked up late, since they are all built on this class."""
+    return getattr(importlib.import_module(module), name)
+
+
+def _operator(name: str, swap: bool = False) -> Callable[..., Any]:
+    def method(self: Variable, other: Any) -> Any:
+        if other is None or isinstance(other, str | bytes):
+            return NotImplemented
+        return _language(name)(other, self) if swap else _language(name)(self, other)
+
+    return method
+
+
+def _method(name: str) -> Callable[..., Variable]:
+    def method(self: Variable, *args: Any, **kwargs: Any) -> Variable:
+        return _language(name)(self, *args, **kwargs)
+
+    method.__name__, method.__doc__ = name, f"See `symcomp.tensor.{name}`."
+    return method
+
+
+class Variable:
+    """A symbolic array. Make one with `symcomp.tensor.tensor`, or by computing with others.
+
+    Attributes
+    ----------
+    name, dtype, ndim
+        Known as the expression is built. The name appears in messages and generated code.
+    shape, size
+        Symbolic integers. ``type.shape`` has the sizes that are known already, and None.
+    """
+
+    __slots__ = ("_node", "_weak")
+    __array_priority__ = 1000
+    __pandas_priority__ = 5000
+
+    def __init__(self, node: Node, weak: bool = False) -> None:
+        self._node = node
+        # Like a Python number, a weak scalar takes the precision of the arrays that it meets.
+        self._weak = weak
+
+    @property
+    def name(self) -> str | None:
+        return self._node.name
+
+    @name.setter
+    def name(self, name: str | None) -> None:
+        self._node.name = name
+        if unchecked(self._node).inputs:
+            unchecked(self._node).name = name
+
+    @property
+    def dtype(self) -> str:
+        return self._node.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self._node.ndim
+
+    @property
+    def type(self) -> TensorType:
+        return TensorType(self.dtype, [n if isinstance(n, int) else None for n in self._node.shape])
+
+    @property
+    def shape(self) -> SymbolicShape:
+        nodes = sizes.size_nodes(self._node.shape)
+        return SymbolicShape(Variable(checked(n, self._node), weak=True) for n in nodes)
+
+    @property
+    def size(self) -> Variable:
+        count = sizes.size_node(sizes.product(self._node.shape))
+        return Variable(checked(count, self._node), weak=True)
+
+    @property
+    def T(self) -> Variable:
+        return _language("transpose")(self)
+
+    @property
+    def mT(self) -> Variable:
+        return _language("matrix_transpose")(self)
+
+    def eval(self, inputs_to_values: Mapping[Any, Any] | None = None) -> np.ndarray:
+        """The value for these inputs, given by variable or by name, without compiling."""
+        return _language("evaluate", "symcomp.tensor.evaluation")(self, inputs_to_values or {})
+
+    def reshape(self, *shape: Any, ndim: int | None = None) -> Variable:
+        """See `symcomp.tensor.reshape`."""
+        return _language("reshape")(self, shape[0] if len(shape) == 1 else shape, ndim=ndim)
+
+    def transpose(self, *axes: Any) -> Variable:
+        """See `symcomp.tensor.transpose`."""
+        packed = len(axes) == 1 and not isinstance(axes[0], int)
+        return _language("transpose")(self, axes[0] if packed else axes or None)
+
+    def copy(self, name: str | None = None) -> Variable:
+        """This variable, since variables never change; with a name, it takes that name."""
+        if name is not None:
+            self.name = name
+        return self
+
+    def __getitem__(self, index: Any) -> Variable:
+        return _language("getitem", "symcomp.tensor.indexing")(self, index)
+
+    def __setitem__(self, index: Any, value: Any) -> NoReturn:
+        raise TypeError("a symbolic variable cannot change; use y = x[index].set(value) or .inc")
+
+    def __len__(self) -> int:
+        length = self._node.shape[0] if self.ndim else None
+        if not isinstance(length, int):
+            raise TypeError(f"the length of {self} is not known yet; use .shape[0]")
+        return length
+
+    def __iter__(self) -> Iterator[Variable]:
+        if not self.ndim or not isinstance(self._node.shape[0], int):
+            raise TypeError(f"cannot iterate over {self}: its length is unknown; use symcomp.scan")
+        return (self[k] for k in range(len(self)))
+
+    def __bool__(self) -> bool:
+        raise TypeError(
+            f"{self} is symbolic, so it is neither true nor false yet. Use st.where(condition, a, b)"
+            " or sc.ifelse in place of `if`, and &, | and ~ in place of `and`, `or` and `not`"
+        )
+
+    def __index__(self) -> int:
+        known = leaves.value_of(unchecked(self._node))
+        if known is None or known.ndim or known.dtype.kind not in "iu":
+            raise TypeError(f"{self} is symbolic, not an integer; use .eval() to get a value")
+        return int(known)
+
+    def __float__(self) -> NoReturn:
+        raise TypeError(f"{self} is symbolic; use symcomp.tensor's functions on it, or .eval()")
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError(f"{self} is symbolic; use st.stack to join variables, or .eval()")
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+        return _language("call_ufunc", "symcomp.tensor.dispatch")(ufunc, method, args, kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return _language("call_function", "symcomp.tensor.dispatch")(function, args, kwargs)
+
+    def __hash__(self) -> int:
+        return hash(self._node)
+
+    def __eq__(self, other: Any) -> Any:
+        return _compare(self, other, equal=True)
+
+    def __ne__(self, other: Any) -> Any:
+        return _compare(self, other, equal=False)
+
+    def __repr__(self) -> str:
+        return describe(self._node, 100)
+
+    __add__, __radd__ = _operator("add"), _operator("add", swap=True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", swap=True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", swap=True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", swap=True)
+    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", swap=True)
+    __mod__, __rmod__ = _operator("remainder"), _operator("remainder", swap=True)
+    __divmod__, __rdivmod__ = _operator("divmod"), _operator("divmod", swap=True)
+    __pow__, __rpow__ = _operator("power"), _operator("power", swap=True)
+    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", swap=True)
+    __and__, __rand__ = _operator("bitwise_and"), _operator("bitwise_and", swap=True)
+    __or__, __ror__ = _operator("bitwise_or"), _operator("bitwise_or", swap=True)
+    __xor__, __rxor__ = _operator("bitwise_xor"), _operator("bitwise_xor", swap=True)
+    __lshift__, __rlshift__ = _operator("left_shift"), _operator("left_shift", swap=True)
+    __rshift__, __rrshift__ = _operator("right_shift"), _operator("right_shift", swap=True)
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __neg__, __pos__ = _method("negative"), _method("positive")
+    __abs__, __invert__, __round__ = _method("absolute"), _method("invert"), _method("round")
+
+    astype, clip, round, dot = _method("cast"), _method("clip"), _method("round"), _method("dot")
+    sum, prod, mean = _method("sum"), _method("prod"), _method("mean")
+    max, min, var, std = _method("max"), _method("min"), _method("var"), _method("std")
+    argmax, argmin, any, all = _method("argmax"), _method("argmin"), _method("any"), _method("all")
+    cumsum, cumprod, take = _method("cumsum"), _method("cumprod"), _method("take")
+    ravel, flatten, squeeze = _method("ravel"), _method("flatten"), _method("squeeze")
+    swapaxes, dimshuffle, repeat = _method("swapaxes"), _method("dimshuffle"), _method("repeat")
+    diagonal, trace, nonzero = _method("diagonal"), _method("trace"), _method("nonzero")
+    sort, argsort, searchsorted = _method("sort"), _method("argsort"), _method("searchsorted")
+    zeros_like, ones_like = _method("zeros_like"), _method("ones_like")
+
+
+class _Comparison(Variable):
+    """``x == y`` on two variables. As a truth value, it says whether they are the same one."""
+
+    __slots__ = ("_failure", "_verdict")
+    __hash__ = Variable.__hash__
+    _failure: Exception
+    _verdict: bool
+
+    def __bool__(self) -> bool:
+        return self._verdict
+
+    def __getattr__(self, name: str) -> Any:
+        # `x in params` must work whatever the shapes, so their error waits for a real use.
+        raise self._failure if name == "_node" else AttributeError(name)
+
+
+def _compare(x: Variable, other: Any, equal: bool) -> Any:
+    function = _language("equal" if equal else "not_equal")
+    if not isinstance(other, Variable):
+        numeric = isinstance(other, int | float | np.ndarray | np.generic | list | tuple)
+        return function(x, other) if numeric or hasattr(other, "__array__") else NotImplemented
+    result = _Comparison.__new__(_Comparison)
+    result._verdict, result._weak = (x._node is other._node) == equal, False
+    try:
+        result._node = function(x, other)._node
+    except ValueError as error:
+        result._failure = error
+    return result
+
+
+class SymbolicShape(tuple):
+    """A tuple of symbolic sizes, which also serves as a vector of them."""
+
+    __slots__ = ()
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return SymbolicShape(super().__getitem__(index))
+        if isinstance(index, int | np.integer):
+            return super().__getitem__(index)
+        return as_tensor(self)[index]
+
+    def eval(self, inputs_to_values: Mapping[Any, Any] | None = None) -> np.ndarray:
+        return as_tensor(self, dtype="int64").eval(inputs_to_values)
+
+    def prod(self) -> Variable:
+        return as_tensor(self, dtype="int64").prod()
+
+
+class TensorType:
+    """A dtype and a shape with None for each unknown size. Calling it declares a variable."""
+
+    def __init__(self, dtype: Any, shape: Any) -> None:
+        self.dtype, self.shape = as_dtype(dtype), tuple(map(_declared_size, shape))
+        self.ndim = len(self.shape)
+
+    def __call__(self, name: str | None = None) -> Variable:
+        if name is not None and not isinstance(name, str):
+            raise TypeError(f"a variable's name must be a string, not {name!r}")
+        return Variable(leaves.new_input(self.dtype, self.shape, name))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, TensorType) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash((self.dtype, self.shape))
+
+    def __repr__(self) -> str:
+        return f"TensorType({self.dtype}, shape={self.shape})"
+
+
+def _declared_size(size: Any) -> int | None:
+    if size is None:
+        return None
+    if isinstance(size, bool) or not isinstance(size, int | np.integer):
+        raise TypeError(f"a declared size must be an integer or None, not {size!r}")
+    if size < 0:
+        raise ValueError(f"a declared size cannot be negative, as {size} is; None means unknown")
+    return int(size)
+
+
+def as_tensor(
+    x: Any, name: str | None = None, ndim: int | None = None, dtype: Any = None
+) -> Variable:
+    """`x` as a variable: itself, a constant, or the stack of a list that holds variables."""
+    if isinstance(x, list | tuple) and _holds_variables(x):
+        x = _language("stack")(list(x))
+    if not isinstance(x, Variable):
+        x = constant(x, name, dtype=dtype)
+    elif dtype is not None:
+        x = _language("cast")(x, dtype)
+    if ndim is not None and x.ndim != ndim:
+        if x.ndim > ndim:
+            raise ValueError(f"{x} has {x.ndim} dimensions, more than the {ndim} asked for")
+        x = x[(None,) * (ndim - x.ndim)]
+    return x
+
+
+def _holds_variables(items: list | tuple) -> bool:
+    return any(
+        isinstance(x, Variable) or (isinstance(x, list | tuple) and _holds_variables(x))
+        for x in items
+    )
+
+
+def constant(x: Any, name: str | None = None, *, dtype: Any = None) -> Variable:
+    """A variable with a fixed value, a copy of `x`. A Python number with no dtype stays weak."""
+    weak = dtype is None and type(x) in (int, float)
+    if weak and not -(2**63) <= x < 2**64:
+        x = float(x)
+    array = np.asarray(x, None if dtype is None else as_dtype(dtype))
+    if array.dtype.kind in "OSU":
+        raise TypeError(f"cannot make a tensor of {type(x).__name__} {x!r:.60}")
+    node = leaves.constant(array)
+    if name is not None and array.ndim:  # equal scalars are one node throughout the process
+        node.name = name
+    return Variable(node, weak)
+
+
+def node_of(x: Any) -> Node:
+    return as_tensor(x)._node
