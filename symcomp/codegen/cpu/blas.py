@@ -1,0 +1,99 @@
+"""Intrinsics through which a generated CPU module calls SciPy's BLAS and LAPACK."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.errors import TypingError
+from numba.extending import intrinsic
+
+from symcomp.codegen.cpu.status import TOO_LARGE_FOR_BLAS
+from symcomp.codegen.cpu.support import CALL, VOID, WORD, call_native
+
+__all__ = ["fortran", "gemm"]
+
+_INTEGER = ir.IntType(32)
+_LETTERS = {types.float32: "s", types.float64: "d"}
+
+
+def _precision(kinds: Any) -> types.Float:
+    found = {kind.dtype for kind in kinds if isinstance(kind, types.CPointer)} & _LETTERS.keys()
+    if len(found) != 1:
+        raise TypingError("BLAS needs pointers that are all float32 or all float64")
+    return found.pop()
+
+
+def _narrow(builder: ir.IRBuilder, size: ir.Value) -> ir.Value:
+    """Convert to a Fortran integer, or abandon the call."""
+    narrow = builder.trunc(size, _INTEGER)
+    with builder.if_then(builder.icmp_signed("!=", builder.sext(narrow, WORD), size), likely=False):
+        builder.ret(_INTEGER(TOO_LARGE_FOR_BLAS))  # Numba's callers pass this code up
+    return narrow
+
+
+@intrinsic
+def gemm(
+    typing: Any,
+    call: Any,
+    transpose_a: Any,
+    transpose_b: Any,
+    m: Any,
+    n: Any,
+    k: Any,
+    alpha: Any,
+    a: Any,
+    lda: Any,
+    b: Any,
+    ldb: Any,
+    beta: Any,
+    c: Any,
+    ldc: Any,
+) -> Any:
+    """Set the row-major m-by-n `c` to ``alpha * a @ b + beta * c``; a zero `beta` ignores `c`."""
+    real, size, flag = _precision([a, b, c]), types.int64, types.boolean
+    if not a == b == c:
+        raise TypingError(f"cannot multiply {a} by {b} into {c}")
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
+        values = [
+            _narrow(builder, value) if kind == size else value
+            for value, kind in zip(args[1:], signature.args[1:])
+        ]
+        call_native(builder, f"symcomp_{_LETTERS[real]}gemm", VOID, values)
+
+    return types.void(CALL, flag, flag, *[size] * 3, real, a, size, b, size, real, c, size), emit
+
+
+@intrinsic(prefer_literal=True)
+def fortran(typing: Any, call: Any, name: Any, *arguments: Any) -> Any:
+    """Call a subroutine such as "dpotrf", or "?potrf" for the precision of the pointers.
+
+    Numbers and one-letter strings are passed by reference. Integer arrays, `info` among them, are
+    pointers to int32.
+    """
+    if not isinstance(name, types.StringLiteral) or types.unicode_type in arguments:
+        return None
+    real = _precision(arguments)
+    symbol = "symcomp_fortran_" + name.literal_value.replace("?", _LETTERS[real])
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
+        references, largest = [], WORD(0)
+        for value, kind in zip(cgutils.unpack_tuple(builder, args[2]), arguments):
+            if isinstance(kind, types.StringLiteral):
+                value = ir.IntType(8)(ord(kind.literal_value))
+            elif isinstance(kind, types.Integer):
+                size = context.cast(builder, value, kind, types.int64)
+                largest = builder.select(builder.icmp_signed(">", size, largest), size, largest)
+                value = _narrow(builder, size)
+            elif isinstance(kind, types.Float):
+                value = context.cast(builder, value, kind, real)
+            elif not isinstance(kind, types.CPointer):
+                raise TypingError(f"cannot pass {kind} to {name.literal_value}")
+            is_pointer = isinstance(kind, types.CPointer)
+            references.append(value if is_pointer else cgutils.alloca_once_value(builder, value))
+        serial = call_native(builder, "symcomp_blas_enter", WORD, [largest])
+        call_native(builder, symbol, VOID, references)
+        call_native(builder, "symcomp_blas_leave", VOID, [serial])
+
+    return types.void(CALL, name, types.StarArgTuple.from_types(arguments)), emit

@@ -1,0 +1,239 @@
+"""A Numba target that stops at unoptimized LLVM IR.
+
+Numba's own target optimizes each function and emits its machine code, then does both again for
+every caller. This one only collects IR, so that a whole module is optimized and emitted once.
+It also loads only the parts of Numba that scalar loops on pointers need.
+"""
+
+import operator
+from collections.abc import Callable
+from functools import cached_property
+from importlib import import_module
+from typing import Any
+
+import llvmlite.binding as llvm
+from llvmlite import ir
+from numba import types
+from numba.core import (
+    cgutils,
+    codegen,
+    compiler,
+    cpu,
+    dispatcher,
+    fastmathpass,
+    target_extension,
+    typed_passes,
+    typing,
+    untyped_passes,
+)
+from numba.core.compiler_machinery import PassManager
+from numba.core.descriptors import TargetDescriptor
+from numba.extending import lower_builtin, models, register_model
+
+NAME = "symcomp"
+
+
+class Pointer(types.CPointer):
+    """A pointer whose elements are stored as NumPy stores them; Numba's own mishandles bool."""
+
+    def __init__(self, dtype: types.Type) -> None:
+        super().__init__(dtype)
+        self.name = f"pointer({dtype})"
+
+
+register_model(Pointer)(models.PointerModel)
+
+
+@lower_builtin(operator.getitem, Pointer, types.Integer)
+def _read(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+    value = builder.load(builder.gep(args[0], [args[1]], inbounds=True))
+    if signature.return_type == types.boolean:
+        return builder.icmp_unsigned("!=", value, value.type(0))
+    return value
+
+
+@lower_builtin(operator.setitem, Pointer, types.Integer, types.Any)
+def _write(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
+    pointer, index, value = args
+    dtype = signature.args[0].dtype
+    value = context.cast(builder, value, signature.args[2], dtype)
+    context.pack_value(builder, dtype, value, builder.gep(pointer, [index], inbounds=True))
+
+
+class Library(codegen.CodeLibrary):
+    """The IR of one function, and the libraries of the functions that it calls."""
+
+    def __init__(self, owner: Any, name: str) -> None:
+        super().__init__(owner, name)
+        self.modules: list[str] = []
+        self.callees: list[Library] = []
+
+    def add_ir_module(self, module: ir.Module) -> None:
+        self.modules.append(cgutils.normalize_ir_text(str(module)))
+
+    def add_linking_library(self, library: "Library") -> None:
+        self.callees.append(library)
+
+    def finalize(self) -> None:
+        self._finalized = True
+
+    def get_llvm_str(self) -> str:
+        return "\n".join(self.modules)
+
+    def get_function(self, name: str) -> None:
+        raise NotImplementedError("a library of this target holds only text")
+
+    def get_asm_str(self) -> str:
+        raise NotImplementedError("a library of this target holds no machine code")
+
+    def all_modules(self) -> list[str]:
+        """The IR of this function and of all that it reaches, each module once."""
+        found, pending = {self: None}, [self]
+        while pending:
+            fresh = dict.fromkeys(each for each in pending.pop().callees if each not in found)
+            found.update(fresh)
+            pending.extend(fresh)
+        return [module for library in found for module in library.modules]
+
+
+class _Codegen(codegen.Codegen):
+    _library_class = Library
+
+    def __init__(self) -> None:
+        codegen.initialize_llvm()
+        self._triple = llvm.get_process_triple()
+        machine = llvm.Target.from_triple(self._triple).create_target_machine()
+        self._target_data = machine.target_data
+        self._data_layout = str(self._target_data)
+
+    def _create_empty_module(self, name: str) -> ir.Module:
+        module = ir.Module(cgutils.normalize_ir_text(name))
+        module.triple, module.data_layout = self._triple, self._data_layout
+        return module
+
+    def _add_module(self, module: Any) -> None:
+        raise NotImplementedError("this target runs nothing")
+
+
+class _TypingContext(typing.Context):
+    def load_additional_registries(self) -> None:
+        for name in ("mathdecl", "npydecl"):
+            self.install_registry(import_module(f"numba.core.typing.{name}").registry)
+
+
+class _Context(cpu.CPUContext):
+    allow_dynamic_globals = False  # an address in the code would be wrong in the next process
+
+    def init(self) -> None:
+        self.is32bit = False
+        self._internal_codegen = _Codegen()
+
+    def load_additional_registries(self) -> None:
+        for name in ("builtins", "iterators", "numbers", "rangeobj", "tupleobj"):
+            import_module(f"numba.cpython.{name}")
+        self.install_registry(import_module("numba.cpython.mathimpl").registry)
+
+    def post_lowering(self, module: ir.Module, library: Library) -> None:
+        if self.fastmath:
+            fastmathpass.rewrite_module(module, self.fastmath)
+
+    def get_executable(self, library: Library, description: Any, environment: Any) -> Callable:
+        def refuse(*args: Any) -> None:
+            raise TypeError(f"{description.qualname} can be called only from compiled code")
+
+        return refuse
+
+
+class _Descriptor(TargetDescriptor):
+    options = cpu.CPUTargetOptions
+
+    @cached_property
+    def typing_context(self) -> _TypingContext:
+        return _TypingContext()
+
+    @cached_property
+    def target_context(self) -> _Context:
+        return _Context(self.typing_context, NAME)
+
+
+class _ShortPipeline(compiler.CompilerBase):
+    """Numba's passes, less those for closures, arrays, exceptions and literal unrolling."""
+
+    PASSES = (
+        untyped_passes.TranslateByteCode,
+        untyped_passes.FixupArgs,
+        untyped_passes.IRProcessing,
+        untyped_passes.GenericRewrites,
+        untyped_passes.ReconstructSSA,
+        typed_passes.NopythonTypeInference,
+        typed_passes.PreLowerStripPhis,
+        typed_passes.IRLegalization,
+        typed_passes.NativeLowering,
+        typed_passes.NoPythonBackend,
+    )
+
+    def define_pipelines(self) -> list[PassManager]:
+        manager = PassManager(NAME)
+        for step in self.PASSES:
+            manager.add_pass(step, step.name())
+        manager.finalize()
+        return [manager]
+
+
+class _UnaliasedPipeline(_ShortPipeline):
+    def define_pipelines(self) -> list[PassManager]:
+        self.state.flags.noalias = True
+        return super().define_pipelines()
+
+
+class _Dispatcher(dispatcher.Dispatcher):
+    targetdescr = _Descriptor(NAME)
+
+    def add_overload(self, compiled: Any) -> None:
+        self.overloads[tuple(compiled.signature.args)] = compiled  # there is no entry from Python
+
+
+class Function(_Dispatcher):
+    """A function of a generated module, compiled once for each set of argument types."""
+
+    def get_call_template(self, args: Any, keywords: Any) -> Any:
+        # Numba would compile another copy for each constant argument.
+        return super().get_call_template(tuple(map(types.unliteral, args)), keywords)
+
+    def specialize(self, argument_types: tuple[types.Type, ...]) -> Any:
+        """Return Numba's compile result for these types."""
+        with target_extension.target_override(NAME):
+            self.compile(argument_types)
+        return self.overloads[argument_types]
+
+
+_OPTIONS = {
+    "nopython": True,
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+    "_nrt": False,
+    "error_model": "numpy",
+    "boundscheck": False,
+    "debug": False,
+}
+
+
+def jit(function: Callable, *, noalias: bool) -> Function:
+    """Wrap a function of a generated module."""
+    options = {**_OPTIONS, "fastmath": {"contract"}}
+    pipeline = _UnaliasedPipeline if noalias else _ShortPipeline
+    return Function(function, targetoptions=options, pipeline_class=pipeline)
+
+
+def _jit_overload(**options: Any) -> Callable:
+    """Numba compiles those of its builtins that are written in Python through this."""
+    return lambda function: _Dispatcher(function, targetoptions={**options, **_OPTIONS})
+
+
+class _Target(target_extension.CPU):
+    """Inherits everything that is registered for the CPU."""
+
+
+target_extension.target_registry[NAME] = _Target
+target_extension.dispatcher_registry[_Target] = _Dispatcher
+target_extension.jit_registry[_Target] = _jit_overload

@@ -1,0 +1,217 @@
+"""Compiled code, remembered in memory and on disk.
+
+An entry is one file: a checksum of the key and the contents, then the contents. Trouble with the
+disk only ever costs time.
+"""
+
+import os
+import sys
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from hashlib import sha256
+from importlib.machinery import PathFinder
+from pathlib import Path
+from typing import NamedTuple
+
+from symcomp.graph.settings import config
+
+_ENTRY, _PARTIAL, _LOCK = ".entry", ".partial", ".lock"
+_NAME_LENGTH = 40
+_CHECKSUM_LENGTH = sha256().digest_size
+_MEMORY_LIMIT = 64 << 20
+_PATIENCE = 30.0  # seconds to wait for another process that is making the same entry
+_ABANDONED = 3600.0  # seconds after which a partial file or a lock belongs to nobody
+
+_memory: OrderedDict[str, bytes] = OrderedDict()
+_memory_lock = threading.Lock()
+
+
+class CacheInfo(NamedTuple):
+    """Where the disk cache is, how many entries it has, and its size and limit in bytes."""
+
+    folder: Path
+    entries: int
+    size: int
+    limit: int
+
+
+def fetch(key: str, make: Callable[[], bytes]) -> bytes:
+    """Return the bytes stored under `key`, calling `make` and storing them if there are none."""
+    contents = _memory.get(key)
+    if contents is None:
+        contents = _read(key)
+    if contents is None:
+        with _turn(key):
+            contents = _read(key)
+            if contents is None:
+                contents = make()
+                _write(key, contents)
+    _remember(key, contents)
+    return contents
+
+
+def discard(key: str) -> None:
+    """Forget one entry."""
+    with _memory_lock:
+        _memory.pop(key, None)
+    _remove(_path(key, _ENTRY))
+
+
+def clear() -> None:
+    """Forget every entry. Other files in the folder are left alone."""
+    with _memory_lock:
+        _memory.clear()
+    for path, _ in _files(_ENTRY, _PARTIAL, _LOCK):
+        _remove(path)
+
+
+def info() -> CacheInfo:
+    """Describe the disk cache."""
+    sizes = [status.st_size for _, status in _files(_ENTRY)]
+    return CacheInfo(config.cache_dir, len(sizes), sum(sizes), config.cache_limit)
+
+
+@cache
+def environment_key() -> str:
+    """Digest all that compiled code depends on, apart from its graph and options."""
+    facts = [sys.version, sys.platform, getattr(sys, "abiflags", ""), _processor()]
+    facts += map(_release, ("numpy", "scipy", "numba", "llvmlite"))
+    digest = sha256(repr(facts).encode())
+    package = Path(__file__).parents[1]
+    for path in sorted(package.rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:32]
+
+
+def _processor() -> tuple[str, str, str]:
+    from symcomp.runtime.cpu.machine import processor
+
+    return processor()
+
+
+def _release(package: str) -> bytes:
+    """Identify an installed package by its version file, since importing it is slow."""
+    spec = getattr(sys.modules.get(package), "__spec__", None) or PathFinder.find_spec(package)
+    if spec and spec.origin:
+        for name in ("version.py", "_version.py"):
+            with suppress(OSError):
+                return Path(spec.origin).with_name(name).read_bytes()
+    return __import__(package).__version__.encode()
+
+
+def _remember(key: str, contents: bytes) -> None:
+    with _memory_lock:
+        _memory[key] = contents
+        _memory.move_to_end(key)
+        excess = sum(map(len, _memory.values())) - _MEMORY_LIMIT
+        while excess > 0:
+            excess -= len(_memory.popitem(last=False)[1])
+
+
+def _path(key: str, suffix: str) -> Path:
+    return config.cache_dir / (sha256(key.encode()).hexdigest()[:_NAME_LENGTH] + suffix)
+
+
+def _checksum(key: str, contents: bytes) -> bytes:
+    return sha256(key.encode() + b"\0" + contents).digest()
+
+
+def _read(key: str) -> bytes | None:
+    path = _path(key, _ENTRY)
+    try:
+        stored = path.read_bytes()
+    except OSError:
+        return None
+    contents = stored[_CHECKSUM_LENGTH:]
+    if stored[:_CHECKSUM_LENGTH] != _checksum(key, contents):
+        return None
+    with suppress(OSError):
+        os.utime(path)  # the time of modification serves as the time of last use
+    return contents
+
+
+def _write(key: str, contents: bytes) -> None:
+    partial = _path(key, f".{os.urandom(8).hex()}{_PARTIAL}")
+    try:
+        partial.write_bytes(_checksum(key, contents) + contents)
+        partial.replace(_path(key, _ENTRY))
+    except OSError:
+        _remove(partial)
+    _trim()
+
+
+def _trim() -> None:
+    entries = []
+    for path, status in _files(_ENTRY, _PARTIAL, _LOCK):
+        if path.endswith(_ENTRY):
+            entries.append((status.st_mtime_ns, status.st_size, path))
+        elif time.time() - status.st_mtime > _ABANDONED:
+            _remove(path)
+    excess = sum(size for _, size, _ in entries) - config.cache_limit
+    for _, size, path in sorted(entries):
+        if excess <= 0:
+            break
+        _remove(path)
+        excess -= size
+
+
+def _files(*suffixes: str) -> list[tuple[str, os.stat_result]]:
+    found = []
+    with suppress(OSError), os.scandir(config.cache_dir) as listing:
+        for file in listing:
+            if file.name.endswith(suffixes) and file.name.find(".") == _NAME_LENGTH:
+                with suppress(OSError):
+                    found.append((file.path, file.stat()))
+    return found
+
+
+def _remove(path: str | Path) -> None:
+    with suppress(OSError):
+        os.unlink(path)
+
+
+@contextmanager
+def _turn(key: str) -> Iterator[None]:
+    """Wait, though not for ever, until no other process is making this entry."""
+    path, descriptor = _path(key, _LOCK), None
+    try:
+        with suppress(OSError):
+            # Entries are machine code, so other users must not be able to plant them.
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+            deadline = time.monotonic() + _PATIENCE
+            while not _try_to_lock(descriptor) and time.monotonic() < deadline:
+                time.sleep(0.01)
+        yield
+    finally:
+        if descriptor is not None:
+            os.close(descriptor)
+            _remove(path)
+
+
+def _try_to_lock(descriptor: int) -> bool:
+    """Take a lock that the system drops if its owner dies, and that a fork does not inherit."""
+    try:
+        if sys.platform == "win32":
+            import msvcrt
+
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        else:
+            import fcntl
+
+            fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        return False
+    return True
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_memory_lock.acquire,
+        after_in_parent=_memory_lock.release,
+        after_in_child=_memory_lock.release,
+    )

@@ -1,0 +1,1 @@
+"""From generated Numba source to a native Python callable."""

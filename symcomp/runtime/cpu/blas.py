@@ -1,0 +1,281 @@
+"""SciPy's BLAS and LAPACK for compiled code, sharing the cores with the pool.
+
+OpenBLAS's own threads spin long after each call and starve the kernels that follow. So a product
+is split over the pool while OpenBLAS is held to one thread, and its count is put back at once.
+Only large factorizations use its threads. Any other BLAS is left to thread as it likes.
+"""
+
+import ctypes
+import os
+from collections.abc import Iterable
+from functools import cache
+from importlib import import_module
+from string import Template
+from types import ModuleType
+
+import llvmlite.binding as llvm
+
+from symcomp.runtime.cpu import native, pool
+
+_FORTRAN = "symcomp_fortran_"
+_SMALL_PRODUCT = 1 << 18  # multiplications up to which OpenBLAS never threads
+_SHARE = 1 << 18  # multiplications that are worth a thread
+_LARGE_DIMENSION = 512  # from which a routine is worth OpenBLAS's threads
+
+_THREADS = """
+@symcomp_threads = external global i64
+declare i32 @symcomp_get_blas_threads()
+declare void @symcomp_set_blas_threads(i32)
+
+@guard = internal global i64 0, align 128
+@holders = internal global i64 0
+@usual_threads = internal global i32 0
+
+; The first holder takes OpenBLAS down to one thread, and the last one brings it back.
+define internal void @count_holders(i64 %change) {
+entry:
+  br label %acquire
+acquire:
+  %taken = atomicrmw xchg ptr @guard, i64 1 acquire
+  %mine = icmp eq i64 %taken, 0
+  br i1 %mine, label %count, label %acquire
+count:
+  %before = load i64, ptr @holders
+  %after = add i64 %before, %change
+  %first = icmp eq i64 %before, 0
+  br i1 %first, label %lower, label %later
+lower:
+  %current = call i32 @symcomp_get_blas_threads()
+  store i32 %current, ptr @usual_threads
+  store i64 %after, ptr @holders
+  call void @symcomp_set_blas_threads(i32 1)
+  br label %release
+later:
+  %last = icmp eq i64 %after, 0
+  br i1 %last, label %restore, label %release
+restore:
+  %usual = load i32, ptr @usual_threads
+  call void @symcomp_set_blas_threads(i32 %usual)
+  br label %release
+release:
+  store i64 %after, ptr @holders
+  store atomic i64 0, ptr @guard release, align 8
+  ret void
+}
+
+; After a fork, the threads that were holders no longer exist.
+define void @symcomp_forget_holders() {
+  store i64 0, ptr @guard
+  %holders = load i64, ptr @holders
+  %change = sub i64 0, %holders
+  %any = icmp ne i64 %holders, 0
+  br i1 %any, label %forget, label %done
+forget:
+  call void @count_holders(i64 %change)
+  br label %done
+done:
+  ret void
+}
+
+define i64 @symcomp_blas_enter(i64 %largest) {
+  %threads = load atomic i64, ptr @symcomp_threads monotonic, align 8
+  %alone = icmp eq i64 %threads, 1
+  %modest = icmp slt i64 %largest, $large_dimension
+  %serial = or i1 %alone, %modest
+  %hold = and i1 %serial, $controllable
+  br i1 %hold, label %held, label %free
+held:
+  call void @count_holders(i64 1)
+  ret i64 1
+free:
+  ret i64 0
+}
+
+define void @symcomp_blas_leave(i64 %held) {
+  %was.held = icmp ne i64 %held, 0
+  br i1 %was.held, label %release, label %done
+release:
+  call void @count_holders(i64 -1)
+  br label %done
+done:
+  ret void
+}
+
+declare void @symcomp_launch(ptr, ptr, i64, i64)
+declare i32 @llvm.smax.i32(i32, i32)
+declare i64 @llvm.smin.i64(i64, i64)
+"""
+
+# Fortran is column-major, so it is asked for the transposed product, with a and b exchanged.
+_GEMM = """
+declare void @symcomp_fortran_${p}gemm(ptr,ptr,ptr,ptr,ptr,ptr,ptr,ptr,ptr,ptr,ptr,ptr,ptr)
+
+; transpose a, transpose b, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc
+%${p}product = type { i8, i8, i32, i32, i32, $real, ptr, i32, ptr, i32, $real, ptr, i32 }
+
+; Compute some rows of the product if it is tall, else some columns. Bounds count 16 at a time.
+define internal void @${p}part(ptr %product, i64 %chunk, i64 %start, i64 %stop) {
+  %rows.at = alloca i32
+  %columns.at = alloca i32
+$addresses
+  %all = load %${p}product, ptr %product
+  %ta = extractvalue %${p}product %all, 0
+  %tb = extractvalue %${p}product %all, 1
+  %m = extractvalue %${p}product %all, 2
+  %n = extractvalue %${p}product %all, 3
+  %a = extractvalue %${p}product %all, 6
+  %lda = extractvalue %${p}product %all, 7
+  %b = extractvalue %${p}product %all, 8
+  %ldb = extractvalue %${p}product %all, 9
+  %c = extractvalue %${p}product %all, 11
+  %ldc = extractvalue %${p}product %all, 12
+  %tall = icmp sge i32 %m, %n
+  %longer = select i1 %tall, i32 %m, i32 %n
+  %length = sext i32 %longer to i64
+  %first = shl i64 %start, 4
+  %bound = shl i64 %stop, 4
+  %end = call i64 @llvm.smin.i64(i64 %bound, i64 %length)
+  %span.64 = sub i64 %end, %first
+  %span = trunc i64 %span.64 to i32
+  %rows = select i1 %tall, i32 %span, i32 %m
+  %columns = select i1 %tall, i32 %n, i32 %span
+  store i32 %rows, ptr %rows.at
+  store i32 %columns, ptr %columns.at
+  %row = select i1 %tall, i64 %first, i64 0
+  %column = select i1 %tall, i64 0, i64 %first
+  %a.plain = icmp eq i8 %ta, 78
+  %a.step.32 = select i1 %a.plain, i32 %lda, i32 1
+  %a.step = sext i32 %a.step.32 to i64
+  %a.offset = mul i64 %row, %a.step
+  %a.part = getelementptr $real, ptr %a, i64 %a.offset
+  %b.plain = icmp eq i8 %tb, 78
+  %b.step.32 = select i1 %b.plain, i32 1, i32 %ldb
+  %b.step = sext i32 %b.step.32 to i64
+  %b.offset = mul i64 %column, %b.step
+  %b.part = getelementptr $real, ptr %b, i64 %b.offset
+  %c.step = sext i32 %ldc to i64
+  %c.row = mul i64 %row, %c.step
+  %c.offset = add i64 %c.row, %column
+  %c.part = getelementptr $real, ptr %c, i64 %c.offset
+  call void @symcomp_fortran_${p}gemm(ptr %tb.at, ptr %ta.at, ptr %columns.at, ptr %rows.at,
+    ptr %k.at, ptr %alpha.at, ptr %b.part, ptr %ldb.at, ptr %a.part, ptr %lda.at, ptr %beta.at,
+    ptr %c.part, ptr %ldc.at)
+  ret void
+}
+
+define void @symcomp_${p}gemm(i1 %flip.a, i1 %flip.b, i32 %m, i32 %n, i32 %k, $real %alpha,
+    ptr %a, i32 %given.lda, ptr %b, i32 %given.ldb, $real %beta, ptr %c, i32 %given.ldc) {
+  %product = alloca %${p}product
+  %no.rows = icmp sle i32 %m, 0
+  %no.columns = icmp sle i32 %n, 0
+  %empty = or i1 %no.rows, %no.columns
+  br i1 %empty, label %done, label %describe
+describe:
+  %ta = select i1 %flip.a, i8 84, i8 78  ; 'T' or 'N'
+  %tb = select i1 %flip.b, i8 84, i8 78
+  ; BLAS rejects a stride shorter than a row even when there is no second row.
+  %some.k = call i32 @llvm.smax.i32(i32 %k, i32 1)
+  %a.row = select i1 %flip.a, i32 %m, i32 %some.k
+  %b.row = select i1 %flip.b, i32 %some.k, i32 %n
+  %lda = call i32 @llvm.smax.i32(i32 %given.lda, i32 %a.row)
+  %ldb = call i32 @llvm.smax.i32(i32 %given.ldb, i32 %b.row)
+  %ldc = call i32 @llvm.smax.i32(i32 %given.ldc, i32 %n)
+$addresses
+$stores
+  %longer = call i32 @llvm.smax.i32(i32 %m, i32 %n)
+  %length = sext i32 %longer to i64
+  %padded = add i64 %length, 15
+  %groups = lshr i64 %padded, 4
+  %m.64 = sext i32 %m to i64
+  %n.64 = sext i32 %n to i64
+  %k.64 = sext i32 %k to i64
+  %area = mul i64 %m.64, %n.64
+  %work = mul i64 %area, %k.64
+  %large = icmp ugt i64 %work, $small_product
+  %split = and i1 %large, $controllable
+  br i1 %split, label %shared, label %whole
+whole:
+  call void @${p}part(ptr %product, i64 0, i64 0, i64 %groups)
+  br label %done
+shared:
+  %threads = load atomic i64, ptr @symcomp_threads monotonic, align 8
+  %shares = udiv i64 %work, $share
+  %useful = call i64 @llvm.smin.i64(i64 %shares, i64 %groups)
+  %chunks = call i64 @llvm.smin.i64(i64 %useful, i64 %threads)
+  call void @count_holders(i64 1)
+  call void @symcomp_launch(ptr @${p}part, ptr %product, i64 %chunks, i64 %groups)
+  call void @count_holders(i64 -1)
+  br label %done
+done:
+  ret void
+}
+"""
+
+
+def provide(symbols: Iterable[str]) -> None:
+    """Define those of `symbols` that come from BLAS or LAPACK."""
+    for symbol in symbols:
+        if symbol.startswith(_FORTRAN):
+            _publish(symbol.removeprefix(_FORTRAN))
+        elif symbol in ("symcomp_sgemm", "symcomp_dgemm", "symcomp_blas_enter"):
+            _install()
+
+
+@cache
+def _publish(routine: str) -> None:
+    for library in ("cython_blas", "cython_lapack"):
+        capsule = _extension(library).__pyx_capi__.get(routine)
+        if capsule is not None:
+            llvm.add_symbol(_FORTRAN + routine, native.capsule_pointer(capsule))
+            return
+    raise LookupError(f"SciPy has no BLAS or LAPACK routine called {routine!r}")
+
+
+@cache
+def _extension(name: str) -> ModuleType:
+    return import_module(f"scipy.linalg.{name}")
+
+
+def _publish_thread_controls() -> bool:
+    """Find OpenBLAS's functions for its thread count, if that is the library in use."""
+    library = ctypes.CDLL(_extension("cython_blas").__file__)  # searches its dependencies too
+    for prefix in ("scipy_openblas", "openblas"):
+        if hasattr(library, f"{prefix}_set_num_threads"):
+            for verb in ("get", "set"):
+                function = library[f"{prefix}_{verb}_num_threads"]
+                llvm.add_symbol(f"symcomp_{verb}_blas_threads", native.address_of(function))
+            return True
+    return False
+
+
+def _gemm(letter: str, real: str) -> str:
+    fields = {"ta": "i8", "tb": "i8", "m": "i32", "n": "i32", "k": "i32", "alpha": real}
+    fields |= {"a": "ptr", "lda": "i32", "b": "ptr", "ldb": "i32", "beta": real}
+    fields |= {"c": "ptr", "ldc": "i32"}
+    addresses = "\n".join(
+        f"  %{name}.at = getelementptr %{letter}product, ptr %product, i32 0, i32 {position}"
+        for position, name in enumerate(fields)
+    )
+    stores = "\n".join(f"  store {kind} %{name}, ptr %{name}.at" for name, kind in fields.items())
+    return Template(_GEMM).safe_substitute(p=letter, real=real, addresses=addresses, stores=stores)
+
+
+@cache
+def _install() -> None:
+    pool.install()
+    _publish("sgemm")
+    _publish("dgemm")
+    controllable = _publish_thread_controls()
+    text = Template(_THREADS + _gemm("s", "float") + _gemm("d", "double")).substitute(
+        controllable=str(controllable).lower(),
+        small_product=_SMALL_PRODUCT,
+        share=_SHARE,
+        large_dimension=_LARGE_DIMENSION,
+    )
+    if not controllable:  # never called, but they must link
+        for verb in ("get", "set"):
+            abort = native.address_of(ctypes.pythonapi.Py_FatalError)
+            llvm.add_symbol(f"symcomp_{verb}_blas_threads", abort)
+    forget = native.install(text)["symcomp_forget_holders"]
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=ctypes.PYFUNCTYPE(None)(forget))
