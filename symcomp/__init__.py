@@ -6,5 +6,7 @@ from symcomp.graph.settings import config
 from symcomp.runtime.function import function
 from symcomp.tensor.control import ifelse, loop
 from symcomp.tensor.declare import shared
+from symcomp.tensor.scan import foldl, foldr, map, reduce, scan, until
 
 __all__ = ["config", "function", "grad", "gradient", "ifelse", "loop", "shared", "tensor"]
+__all__ += ["foldl", "foldr", "map", "reduce", "scan", "until"]

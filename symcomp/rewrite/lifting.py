@@ -61,8 +61,9 @@ class _Lifter:
             mask |= self.masks.get(node, 0)
         return mask
 
-    def checks_of(self, nodes: Iterable[Node]) -> list[Node]:
-        mask = self.mask(nodes)
+    def checks_of(self, nodes: Iterable[Node], passed: Iterable[Node] = ()) -> list[Node]:
+        """The checks of the nodes, less those of others that are known to have `passed`."""
+        mask = self.mask(nodes) & ~self.mask(passed)
         return [check for check, bit in self.bits.items() if mask >> bit & 1]
 
     def visit(self, node: Node) -> None:
@@ -74,14 +75,16 @@ class _Lifter:
             plain.origin = node.origin if isinstance(plain.op, Require) else plain.origin
         elif isinstance(op, Loop):
             parts, old = op.parts(inputs), LoopParts.of(node)
-            parts.checks += self.checks_of(old.body)
-            plain, always = parts.build().node, (node.inputs[0], *old.inits)
+            always = (node.inputs[0], *old.inits)
+            parts.checks += self.checks_of(old.body, passed=always)
+            plain = parts.build().node
         elif isinstance(op, Cond):
+            always = node.inputs[:1]
             sides = (
-                Branch(new.values, new.checks + self.checks_of(old.roots))
+                Branch(new.values, new.checks + self.checks_of(old.roots, passed=always))
                 for new, old in zip(op.parts(inputs)[1:], branches(node)[1:])
             )
-            plain, always = cond(inputs[0], *sides), node.inputs[:1]
+            plain = cond(inputs[0], *sides)
         else:
             plain = with_inputs(node, inputs)
         if node.name and not plain.name and plain.inputs:

@@ -26,16 +26,20 @@ class LoopBuilder:
     """Puts a loop together: declare carries and read rows, write the body, then `finish`."""
 
     def __init__(self, length: Size, witnesses: Sequence[Node | None] = ()) -> None:
-        self.parts = control.LoopParts(Identity(), length)
-        self.witnesses = witnesses
-        self.labels: list[str] = []
+        # Checks on the length run before the loop does, which reads its rows on their word.
+        self.parts = control.LoopParts(Identity(), checked(sizes.size_node(length), *witnesses))
+        self.labels: dict[Node, str] = {}
 
     def carry(self, init: Variable, label: str) -> Variable:
         node = control.new_carry(self.parts.scope, init._node.type, init.name)
         self.parts.carries.append(node)
         self.parts.inits.append(init._node)
-        self.labels.append(label)
-        return Variable(node)
+        self.labels[node] = label
+        return Variable(node, init._weak)
+
+    def as_next(self, carry: Variable, value: Variable) -> Variable:
+        """`value` in the type of the carry that it replaces, checked to have that shape."""
+        return Variable(_as_next(carry._node, value, self.labels[carry._node]))
 
     def row(self, sequence: Node) -> Variable:
         """The current row of an array that has at least as many rows as there are steps."""
@@ -54,8 +58,10 @@ class LoopBuilder:
     ) -> tuple[list[Variable], list[Variable]]:
         """The final carries, and the traced values stacked over the steps that ran."""
         parts = self.parts
-        parts.nexts = list(map(_as_next, parts.carries, nexts, self.labels))
-        parts.traced = [y._node for y in traced]
+        parts.nexts = list(map(_as_next, parts.carries, nexts, self.labels.values()))
+        # A value that is both carried and traced stays one node, so that rules can see it.
+        carried = {x._node: n for x, n in zip(nexts, parts.nexts) if x.dtype == n.dtype}
+        parts.traced = [carried.get(y._node, y._node) for y in traced]
         parts.until = None if until is None else as_condition(until, "the condition of until")
         for y in parts.traced:
             if any(isinstance(n, Node) and parts.scope in n.free for n in y.shape):
@@ -64,11 +70,7 @@ class LoopBuilder:
         traces = results.traces
         if until is not None:
             traces = [views.cut(trace, 0, 0, results.count) for trace in traces]
-        finals, traces = (
-            [Variable(checked(x, *self.witnesses)) for x in group]
-            for group in (results.finals, traces)
-        )
-        return finals, traces
+        return list(map(Variable, results.finals)), list(map(Variable, traces))
 
 
 def _as_next(carry: Node, value: Variable, label: str) -> Node:
@@ -84,11 +86,9 @@ def _as_next(carry: Node, value: Variable, label: str) -> Node:
         raise ValueError(
             f"{label} starts with {carry.ndim} dimensions, but a step gives {node.ndim}"
         )
+    subject = f"{literal_text(label)} starts with length {{0}}"
     checks = (
-        require_equal(
-            *pair,
-            f"{literal_text(label)} starts with length {{0}} along axis {axis}, but a step gives {{1}}",
-        )
+        require_equal(*pair, f"{subject} along axis {axis}, but a step gives {{1}}")
         for axis, pair in enumerate(zip(carry.shape, node.shape))
     )
     return checked(views.conform(node, carry.shape), *checks)
@@ -153,12 +153,10 @@ def loop(
     """
     (firsts, carry_like), (sequences, rows_like) = flatten(init), flatten(xs)
     firsts, sequences = [as_tensor(x) for x in firsts], [as_tensor(x)._node for x in sequences]
-    steps, witnesses = _step_count(sequences, length)
+    steps, witnesses = _common_length(sequences, length)
     while True:
         builder = LoopBuilder(steps, witnesses)
         carries = [builder.carry(x, f"the carry {x.name or k}") for k, x in enumerate(firsts)]
-        for carry, first in zip(carries, firsts):
-            carry._weak = first._weak
         with builder.body():
             result = step(carry_like(iter(carries)), rows_like(map(builder.row, sequences)))
         if not isinstance(result, tuple | list) or len(result) != 2:
@@ -181,23 +179,22 @@ def settle(first: Variable, value: Variable) -> Variable:
     return Variable(promotion.promoted(first, dtype), value._weak)
 
 
-def _step_count(sequences: Sequence[Node], length: Any) -> tuple[Size, list[Node | None]]:
+def step_count(value: Any, what: str) -> tuple[Size, list[Node | None]]:
+    """A number of steps that the user gives, and its checks."""
+    steps, witness = as_size(value, what)
+    valid = require((term(steps) >= 0).node, ValueError, "a loop cannot have {0} steps", steps)
+    return steps, [witness, valid]
+
+
+def _common_length(sequences: Sequence[Node], length: Any) -> tuple[Size, list[Node | None]]:
     if any(not x.ndim for x in sequences):
         raise TypeError("a sequence needs at least one dimension")
     if length is None and not sequences:
         raise ValueError("a loop needs sequences or a length")
-    steps, witness = (sequences[0].shape[0], None) if length is None else as_size(length, "length")
-    checks = [witness, *sequences]
-    if not sizes.is_nonnegative(steps):
-        checks.append(
-            require((term(steps) >= 0).node, ValueError, "a loop cannot have {0} steps", steps)
-        )
+    steps, checks = (sequences[0].shape[0], []) if length is None else step_count(length, "length")
     for x in sequences:
-        checks.append(
-            require_equal(
-                steps, x.shape[0], f"the loop has {{0}} steps, but {named(x)} has {{1}} rows"
-            )
-        )
+        message = f"the loop has {{0}} steps, but {named(x)} has {{1}} rows"
+        checks += [x, require_equal(steps, x.shape[0], message)]
     return steps, checks
 
 
