@@ -17,8 +17,20 @@ from symcomp.codegen.cpu.status import CHECK_FAILED, OUT_OF_MEMORY
 from symcomp.codegen.cpu.target import Function, Pointer, jit
 
 __all__ = [
-    *("OUT_OF_MEMORY", "copy", "driver", "fail", "grow", "is_null", "kernel", "launch"),
-    *("offset", "result", "routine", "scratch", "stack", "unlock"),
+    "OUT_OF_MEMORY",
+    "copy",
+    "driver",
+    "fail",
+    "grow",
+    "is_null",
+    "kernel",
+    "launch",
+    "offset",
+    "result",
+    "routine",
+    "scratch",
+    "stack",
+    "unlock",
 ]
 
 CALL = types.voidptr  # the state of one call, which only the native runtime looks into

@@ -20,13 +20,13 @@ from numba.core import (
     compiler,
     cpu,
     dispatcher,
-    fastmathpass,
+    lowering,
     target_extension,
     typed_passes,
     typing,
     untyped_passes,
 )
-from numba.core.compiler_machinery import PassManager
+from numba.core.compiler_machinery import PassManager, register_pass
 from numba.core.descriptors import TargetDescriptor
 from numba.extending import lower_builtin, models, register_model
 
@@ -134,8 +134,12 @@ class _Context(cpu.CPUContext):
         self.install_registry(import_module("numba.cpython.mathimpl").registry)
 
     def post_lowering(self, module: ir.Module, library: Library) -> None:
-        if self.fastmath:
-            fastmathpass.rewrite_module(module, self.fastmath)
+        """Link nothing: generated code does not use Numba's runtime."""
+
+    def get_constant_generic(self, builder: ir.IRBuilder, kind: types.Type, value: Any) -> ir.Value:
+        if isinstance(kind, types.Dispatcher):  # its type says all; Numba would embed its address
+            return self.get_dummy_value()
+        return super().get_constant_generic(builder, kind, value)
 
     def get_executable(self, library: Library, description: Any, environment: Any) -> Callable:
         def refuse(*args: Any) -> None:
@@ -156,6 +160,25 @@ class _Descriptor(TargetDescriptor):
         return _Context(self.typing_context, NAME)
 
 
+class _ContractingLower(lowering.Lower):
+    """Lets the source's own ``a * b + c`` become one fused instruction.
+
+    Numba's option for this would also reach into intrinsics, which rely on each rounding.
+    """
+
+    def lower_binop(self, *args: Any) -> ir.Value:
+        value = super().lower_binop(*args)
+        if getattr(value, "opname", None) in ("fadd", "fsub", "fmul") and not value.flags:
+            value.flags.append("contract")
+        return value
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _Lowering(typed_passes.NativeLowering):
+    _name = "symcomp_lowering"
+    lowering_class = _ContractingLower
+
+
 class _ShortPipeline(compiler.CompilerBase):
     """Numba's passes, less those for closures, arrays, exceptions and literal unrolling."""
 
@@ -168,7 +191,7 @@ class _ShortPipeline(compiler.CompilerBase):
         typed_passes.NopythonTypeInference,
         typed_passes.PreLowerStripPhis,
         typed_passes.IRLegalization,
-        typed_passes.NativeLowering,
+        _Lowering,
         typed_passes.NoPythonBackend,
     )
 
@@ -220,9 +243,8 @@ _OPTIONS = {
 
 def jit(function: Callable, *, noalias: bool) -> Function:
     """Wrap a function of a generated module."""
-    options = {**_OPTIONS, "fastmath": {"contract"}}
     pipeline = _UnaliasedPipeline if noalias else _ShortPipeline
-    return Function(function, targetoptions=options, pipeline_class=pipeline)
+    return Function(function, targetoptions=dict(_OPTIONS), pipeline_class=pipeline)
 
 
 def _jit_overload(**options: Any) -> Callable:

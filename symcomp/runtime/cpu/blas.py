@@ -7,9 +7,12 @@ Only large factorizations use its threads. Any other BLAS is left to thread as i
 
 import ctypes
 import os
+import sys
 from collections.abc import Iterable
 from functools import cache
 from importlib import import_module
+from importlib.machinery import PathFinder
+from importlib.util import find_spec, module_from_spec
 from string import Template
 from types import ModuleType
 
@@ -233,7 +236,22 @@ def _publish(routine: str) -> None:
 
 @cache
 def _extension(name: str) -> ModuleType:
-    return import_module(f"scipy.linalg.{name}")
+    """Load one extension module, since the rest of scipy.linalg takes many times as long."""
+    full_name = f"scipy.linalg.{name}"
+    package = find_spec("scipy")
+    # Elsewhere, importing the package may be what makes its libraries findable.
+    if sys.platform == "linux" and "scipy.linalg" not in sys.modules and package and package.origin:
+        folder = os.path.join(os.path.dirname(package.origin), "linalg")
+        spec = PathFinder.find_spec(full_name, [folder])
+        if spec and spec.loader:
+            module = module_from_spec(spec)
+            spec.loader.exec_module(module)
+            if "scipy.linalg" not in sys.modules:
+                sys.modules.pop(
+                    full_name, None
+                )  # or a later import would not bind it to its parent
+            return module
+    return import_module(full_name)
 
 
 def _publish_thread_controls() -> bool:
