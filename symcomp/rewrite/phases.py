@@ -9,6 +9,7 @@ from symcomp.graph.node import Node
 from symcomp.rewrite.engine import Firing, Rule, rewrite
 from symcomp.rewrite.exact_rules import SCALAR_RULES, drop_stop_gradient
 from symcomp.rewrite.lifting import Program
+from symcomp.rewrite.linalg_rules import LINALG_RULES
 from symcomp.rewrite.stabilizing_rules import STABILIZING_RULES
 from symcomp.rewrite.structure_rules import STRUCTURE_RULES, VIEW_RULES, expansion_rule
 
@@ -20,7 +21,7 @@ class Phase(NamedTuple):
 
 def stabilize_phase() -> Phase:
     """Runs before constants are folded, and also before each differentiation."""
-    return Phase("stabilize", [*VIEW_RULES, *STABILIZING_RULES])
+    return Phase("stabilize", [*VIEW_RULES, *STABILIZING_RULES, *LINALG_RULES])
 
 
 def simplify_phase() -> Phase:

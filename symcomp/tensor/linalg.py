@@ -1,0 +1,302 @@
+"""Linear algebra with NumPy's and SciPy's arguments. Leading axes are stacks, which broadcast."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from numpy.linalg import LinAlgError
+
+from symcomp.graph import sizes
+from symcomp.graph.checks import require
+from symcomp.graph.dtypes import is_float
+from symcomp.graph.node import Node, checked, outputs_of
+from symcomp.ops import linalg_composites as composites
+from symcomp.ops import matrices, views
+from symcomp.ops.elementwise import Cast
+from symcomp.ops.formula import Term, fn
+from symcomp.ops.linalg import Cholesky, Solver, TriangularSolve
+from symcomp.ops.linalg_orthogonal import QR, SVD, Eigh
+from symcomp.ops.matmul import matmul
+from symcomp.ops.reduction import reduce_all
+from symcomp.tensor import promotion
+from symcomp.tensor.broadcasting import (
+    broadcast_shape,
+    broadcast_to,
+    expand,
+    named,
+    require_equal,
+    term,
+)
+from symcomp.tensor.norms import matrix_norm, norm, vector_norm
+from symcomp.tensor.variable import Variable, as_tensor
+
+__all__ = [
+    "LinAlgError", "cho_solve", "cholesky", "det", "eigh", "eigvalsh", "inv", "matrix_norm",
+    "matrix_power", "norm", "pinv", "qr", "slogdet", "solve", "solve_triangular", "svd", "svdvals",
+    "vector_norm",
+]  # fmt: skip
+
+_STRUCTURES = {"gen": "gen", "general": "gen", "pos": "pos", "positive definite": "pos"}
+_STRUCTURES |= dict.fromkeys(["sym", "symmetric", "her", "hermitian"], "sym")
+_STRUCTURES |= {"lower triangular": "lower", "upper triangular": "upper"}
+_TRANSPOSES = {0: False, "N": False, 1: True, "T": True, 2: True, "C": True}
+
+
+class SlogdetResult(NamedTuple):
+    sign: Variable
+    logabsdet: Variable
+
+
+class EighResult(NamedTuple):
+    eigenvalues: Variable
+    eigenvectors: Variable
+
+
+class QRResult(NamedTuple):
+    Q: Variable
+    R: Variable
+
+
+class SVDResult(NamedTuple):
+    U: Variable
+    S: Variable
+    Vh: Variable
+
+
+def cholesky(
+    a: Any, lower: bool = True, *, upper: bool = False, check_finite: bool = True
+) -> Variable:
+    """The lower factor `L` with ``L @ L.T == a``, or the upper one, ``L.T``.
+
+    Only that triangle of `a` is read, and only it gets a gradient. Raises `LinAlgError` unless
+    `a` is positive definite. `check_finite` is accepted for SciPy's sake, and changes nothing.
+    """
+    lower = lower and not upper
+    given = _square(*_floats(a), "cholesky")
+    matrix = _flipped(given, not lower)
+    factor = _flipped(Cholesky()(matrix), not lower)
+    return Variable(checked(factor, _require_positive(matrix, given)))
+
+
+def solve(
+    a: Any,
+    b: Any,
+    lower: bool = False,
+    *,
+    assume_a: str | None = "gen",
+    transposed: bool = False,
+    check_finite: bool = True,
+    b_ndim: int | None = None,
+) -> Variable:
+    """The `x` with ``a @ x == b``. Raises `LinAlgError` if `a` is singular.
+
+    Parameters
+    ----------
+    lower : bool
+        For a symmetric `a`, read its lower triangle and not its upper one.
+    assume_a : {"gen", "sym", "pos", "lower triangular", "upper triangular"}
+        What is known of `a`. "pos" takes half the time, and raises unless it holds.
+    transposed : bool
+        Solve ``a.T @ x == b``.
+    b_ndim : {1, 2}, optional
+        Whether `b` is a stack of vectors or of matrices. By default only a 1-d `b` is a vector.
+    """
+    structure = _option("assume_a", assume_a or "gen", _STRUCTURES)
+    if structure in ("lower", "upper"):
+        return solve_triangular(a, b, int(transposed), structure == "lower", b_ndim=b_ndim)
+    given, right = _floats(a, b)
+    matrix = given = _square(given, "solve")
+    if structure == "pos":
+        matrix = _flipped(given, not lower)
+        check = _require_positive(matrix, given)
+        return _solved(composites.PositiveSolve(), matrix, right, b_ndim, check)
+    if structure == "sym":
+        matrix = matrices.mirrored(_flipped(given, not lower))
+    check = _require_regular(composites.pivots(matrix), given)
+    return _solved(composites.Solve(bool(transposed)), matrix, right, b_ndim, check)
+
+
+def solve_triangular(
+    a: Any,
+    b: Any,
+    trans: int | str = 0,
+    lower: bool = False,
+    unit_diagonal: bool = False,
+    *,
+    check_finite: bool = True,
+    b_ndim: int | None = None,
+) -> Variable:
+    """`solve` for a triangular `a`, as ``scipy.linalg.solve_triangular``."""
+    transposed = _option("trans", trans, _TRANSPOSES)
+    given, right = _floats(a, b)
+    given = _square(given, "solve_triangular")
+    check = None if unit_diagonal else _require_regular(matrices.diagonal(given), given)
+    op = TriangularSolve(bool(lower) != transposed, bool(unit_diagonal))
+    return _solved(op, _flipped(given, transposed), right, b_ndim, check)
+
+
+def cho_solve(
+    c_and_lower: tuple[Any, bool], b: Any, *, check_finite: bool = True, b_ndim: int | None = None
+) -> Variable:
+    """`solve`, given the pair of a Cholesky factor and whether it is the lower one."""
+    if not isinstance(c_and_lower, tuple | list) or len(c_and_lower) != 2:
+        raise TypeError("cho_solve takes a pair: cho_solve((factor, lower), b)")
+    factor, lower = c_and_lower
+    b_ndim = b_ndim or min(as_tensor(b).ndim, 2)
+    half = solve_triangular(factor, b, int(not lower), lower, b_ndim=b_ndim)
+    return solve_triangular(factor, half, int(lower), lower, b_ndim=b_ndim)
+
+
+def inv(a: Any) -> Variable:
+    """The inverse. Raises `LinAlgError` if `a` is singular. ``inv(a) @ b`` becomes a solve."""
+    matrix = _square(*_floats(a), "inv")
+    check = _require_regular(composites.pivots(matrix), matrix)
+    return Variable(checked(composites.Inverse()(matrix), check))
+
+
+def det(a: Any) -> Variable:
+    """The determinant. Its first two derivatives are right for singular matrices too."""
+    return Variable(composites.Det()(_square(*_floats(a), "det")))
+
+
+def slogdet(a: Any) -> SlogdetResult:
+    """The sign of the determinant and the logarithm of its absolute value."""
+    matrix = _square(*_floats(a), "slogdet")
+    sign, logarithm = composites.DetSign()(matrix), composites.LogAbsDet()(matrix)
+    return SlogdetResult(Variable(sign), Variable(logarithm))
+
+
+def eigh(a: Any, UPLO: str = "L") -> EighResult:
+    """Increasing eigenvalues, and eigenvectors as columns, from one triangle of a symmetric `a`."""
+    return EighResult(*_eigen(a, UPLO, vectors=True))
+
+
+def eigvalsh(a: Any, UPLO: str = "L") -> Variable:
+    """The eigenvalues of `eigh` alone."""
+    return _eigen(a, UPLO, vectors=False)[0]
+
+
+def qr(a: Any, mode: str = "reduced") -> Any:
+    """Orthogonal `Q` and upper triangular `R`. `mode` is "reduced", "complete", or "r" for `R`."""
+    complete = _option("mode", mode, {"reduced": False, "complete": True, "r": False})
+    factors = QRResult(*map(Variable, outputs_of(QR(complete)(_matrices(*_floats(a), "qr")))))
+    return factors.R if mode == "r" else factors
+
+
+def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
+    """`U`, decreasing singular values `S`, and `Vh`; only `S` unless `compute_uv`."""
+    matrix = _matrices(*_floats(a), "svd")
+    op = SVD(bool(compute_uv), bool(compute_uv and full_matrices))
+    s, *vectors = _converged(op(matrix), "singular values", matrix)
+    return SVDResult(vectors[0], s, vectors[1]) if compute_uv else s
+
+
+def svdvals(x: Any, /) -> Variable:
+    """The singular values of `svd` alone."""
+    return svd(x, compute_uv=False)
+
+
+def pinv(a: Any, rcond: Any = None, *, rtol: Any = None) -> Variable:
+    """The pseudo-inverse. Singular values up to `rcond` (1e-15) times the largest count as 0."""
+    matrix = _matrices(*_floats(a), "pinv")
+    given = next(x for x in (rcond, rtol, 1e-15) if x is not None)
+    cutoff = broadcast_to(
+        Cast(matrix.dtype)(as_tensor(given)._node), matrix.shape[:-2], "the stack"
+    )
+    witness = svd(Variable(matrix), full_matrices=False).S._node
+    return Variable(checked(composites.PseudoInverse()(matrix, cutoff), witness))
+
+
+def matrix_power(a: Any, n: int) -> Variable:
+    """A square matrix to a fixed integer power, by repeated squaring."""
+    left = operator.index(n)
+    square = _square((inv(a) if left < 0 else as_tensor(a))._node, "matrix_power")
+    result, left = None, abs(left)
+    while left:
+        if left & 1:
+            result = square if result is None else matmul(result, square)
+        square, left = matmul(square, square), left >> 1
+    return Variable(result or checked(matrices.identity(square.type), square))
+
+
+def _option(name: str, value: Any, meanings: dict[Any, Any]) -> Any:
+    if value not in meanings:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, meanings))}, not {value!r}")
+    return meanings[value]
+
+
+def _floats(*values: Any) -> list[Node]:
+    """The operands in one float dtype. Integers count as float64, as in ``numpy.linalg``."""
+    operands: Sequence[Variable] = [as_tensor(value) for value in values]
+    floats = all(is_float(x.dtype) for x in operands)
+    dtype = promotion.result_type(operands) if floats else "float64"
+    return [Cast(dtype)(x._node) for x in operands]
+
+
+def _matrices(a: Node, function: str) -> Node:
+    if a.ndim < 2:
+        raise LinAlgError(f"{function} needs matrices, but {Variable(a)} is {a.ndim}-dimensional")
+    return a
+
+
+def _square(a: Node, function: str) -> Node:
+    *stack, m, n = _matrices(a, function).shape
+    if m == n:
+        return a
+    message = f"{function} needs square matrices, but {named(a)} has {{0}} rows and {{1}} columns"
+    check = require(fn.equal(term(m), term(n)).node, LinAlgError, message, m, n)
+    [size] = sizes.common_shape([(m,), (n,)])
+    return checked(views.conform(a, (*stack, size, size)), check)
+
+
+def _flipped(a: Node, flip: bool) -> Node:
+    return views.swap_last(a) if flip else a
+
+
+def _require_all(holds: Term, message: str) -> Node:
+    return require(reduce_all("min", holds.node), LinAlgError, message)
+
+
+def _require_positive(matrix: Node, given: Node) -> Node:
+    roots = Term(matrices.diagonal(Cholesky()(matrix)))
+    return _require_all(roots > 0, f"the matrix {named(given)} is not positive definite")
+
+
+def _require_regular(pivots: Node, given: Node) -> Node:
+    return _require_all(fn.not_equal(pivots, 0), f"the matrix {named(given)} is singular")
+
+
+def _converged(bundle: Node, what: str, given: Node) -> list[Variable]:
+    results = outputs_of(bundle)
+    message = f"the {what} of {named(given)} did not converge; does it hold NaN or infinity?"
+    check = _require_all(~fn.isnan(results[0]), message)
+    return [Variable(checked(result, check)) for result in results]
+
+
+def _eigen(a: Any, triangle: str, vectors: bool) -> list[Variable]:
+    upper = _option("UPLO", triangle.upper(), {"L": False, "U": True})
+    given = _square(*_floats(a), "eigh")
+    return _converged(Eigh(vectors)(_flipped(given, upper)), "eigenvalues", given)
+
+
+def _solved(op: Solver, a: Node, b: Node, b_ndim: int | None, check: Node | None) -> Variable:
+    """A solver applied with broadcasting. Matrices that `b` alone stacks up are factored once."""
+    core = min(b.ndim, 2) if b_ndim is None else b_ndim
+    if core not in (1, 2) or b.ndim < core:
+        raise ValueError(
+            f"cannot solve for {Variable(b)}, of {b.ndim} dimensions, with b_ndim={b_ndim}"
+        )
+    n, rows = a.shape[-1], b.shape[-core]
+    message = f"cannot solve {named(a)}, of {{0}} rows, for {named(b)}, of {{1}}"
+    fits = require_equal(n, rows, message)
+    columns = views.insert_axes(b, {b.ndim: 1}) if core == 1 else b
+    stack, checks = broadcast_shape([a, columns], "solve", "for", core=2)
+    columns = views.conform(columns, views.replaced(columns.shape, columns.ndim - 2, n))
+    columns = expand(columns, (*stack, *columns.shape[-2:]))
+    a = expand(a, (*stack[len(stack) - (a.ndim - 2) :], n, n))
+    x = op.for_many(a, columns)
+    return Variable(
+        checked(views.reshape(x, x.shape[:-1]) if core == 1 else x, fits, *checks, check)
+    )
