@@ -22,7 +22,7 @@ from symcomp.runtime.cpu import native, pool
 
 _FORTRAN = "symcomp_fortran_"
 _SMALL_PRODUCT = 1 << 18  # multiplications up to which OpenBLAS never threads
-_SHARE = 1 << 18  # multiplications that are worth a thread
+_SHARE = 1 << 17  # multiplications that are worth a thread
 _LARGE_DIMENSION = 512  # from which a routine is worth OpenBLAS's threads
 
 _THREADS = """
@@ -112,6 +112,7 @@ declare i64 @llvm.smin.i64(i64, i64)
 # Fortran is column-major, so it is asked for the transposed product, with a and b exchanged.
 _GEMM = """
 declare void @symcomp_fortran_${p}gemm(ptr,ptr,ptr,ptr,ptr,ptr,ptr,ptr,ptr,ptr,ptr,ptr,ptr)
+declare void @symcomp_fortran_${p}gemv(ptr,ptr,ptr,ptr,ptr,ptr,ptr,ptr,ptr,ptr,ptr)
 
 ; transpose a, transpose b, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc
 %${p}product = type { i8, i8, i32, i32, i32, $real, ptr, i32, ptr, i32, $real, ptr, i32 }
@@ -120,12 +121,16 @@ declare void @symcomp_fortran_${p}gemm(ptr,ptr,ptr,ptr,ptr,ptr,ptr,ptr,ptr,ptr,p
 define internal void @${p}part(ptr %product, i64 %chunk, i64 %start, i64 %stop) {
   %rows.at = alloca i32
   %columns.at = alloca i32
+  %flip.at = alloca i8
+  %x.step.at = alloca i32
+  %y.step.at = alloca i32
 $addresses
   %all = load %${p}product, ptr %product
   %ta = extractvalue %${p}product %all, 0
   %tb = extractvalue %${p}product %all, 1
   %m = extractvalue %${p}product %all, 2
   %n = extractvalue %${p}product %all, 3
+  %k = extractvalue %${p}product %all, 4
   %a = extractvalue %${p}product %all, 6
   %lda = extractvalue %${p}product %all, 7
   %b = extractvalue %${p}product %all, 8
@@ -160,6 +165,32 @@ $addresses
   %c.row = mul i64 %row, %c.step
   %c.offset = add i64 %c.row, %column
   %c.part = getelementptr $real, ptr %c, i64 %c.offset
+  %shorter = select i1 %tall, i32 %n, i32 %m
+  %thin = icmp eq i32 %shorter, 1
+  %summed = icmp sgt i32 %k, 0  ; gemv would not apply beta after an empty sum
+  %by.vector = and i1 %thin, %summed
+  br i1 %by.vector, label %vector, label %matrix
+vector:
+  %span.at = select i1 %tall, ptr %rows.at, ptr %columns.at
+  %w = select i1 %tall, ptr %a.part, ptr %b.part
+  %ldw.at = select i1 %tall, ptr %lda.at, ptr %ldb.at
+  %b.flipped = xor i1 %b.plain, true
+  %sums.along.rows = select i1 %tall, i1 %a.plain, i1 %b.flipped
+  %flip = select i1 %sums.along.rows, i8 84, i8 78
+  store i8 %flip, ptr %flip.at
+  %width.at = select i1 %sums.along.rows, ptr %k.at, ptr %span.at
+  %height.at = select i1 %sums.along.rows, ptr %span.at, ptr %k.at
+  %x = select i1 %tall, ptr %b, ptr %a
+  %along.a = select i1 %a.plain, i32 1, i32 %lda
+  %along.b = select i1 %b.plain, i32 %ldb, i32 1
+  %x.step = select i1 %tall, i32 %along.b, i32 %along.a
+  store i32 %x.step, ptr %x.step.at
+  %y.step = select i1 %tall, i32 %ldc, i32 1
+  store i32 %y.step, ptr %y.step.at
+  call void @symcomp_fortran_${p}gemv(ptr %flip.at, ptr %width.at, ptr %height.at, ptr %alpha.at,
+    ptr %w, ptr %ldw.at, ptr %x, ptr %x.step.at, ptr %beta.at, ptr %c.part, ptr %y.step.at)
+  ret void
+matrix:
   call void @symcomp_fortran_${p}gemm(ptr %tb.at, ptr %ta.at, ptr %columns.at, ptr %rows.at,
     ptr %k.at, ptr %alpha.at, ptr %b.part, ptr %ldb.at, ptr %a.part, ptr %lda.at, ptr %beta.at,
     ptr %c.part, ptr %ldc.at)
@@ -193,7 +224,10 @@ $stores
   %n.64 = sext i32 %n to i64
   %k.64 = sext i32 %k to i64
   %area = mul i64 %m.64, %n.64
-  %work = mul i64 %area, %k.64
+  %multiplications = mul i64 %area, %k.64
+  %thin = icmp eq i64 %area, %length
+  %cost = select i1 %thin, i64 4, i64 1  ; a product with a vector waits for memory
+  %work = mul i64 %multiplications, %cost
   %large = icmp ugt i64 %work, $small_product
   %split = and i1 %large, $controllable
   br i1 %split, label %shared, label %whole
@@ -281,8 +315,8 @@ def _gemm(letter: str, real: str) -> str:
 @cache
 def _install() -> None:
     pool.install()
-    _publish("sgemm")
-    _publish("dgemm")
+    for routine in ("sgemm", "dgemm", "sgemv", "dgemv"):
+        _publish(routine)
     controllable = _publish_thread_controls()
     text = Template(_THREADS + _gemm("s", "float") + _gemm("d", "double")).substitute(
         controllable=str(controllable).lower(),
