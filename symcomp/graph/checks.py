@@ -14,7 +14,10 @@ from symcomp.graph.sizes import size_nodes
 
 ERRORS: dict[str, type[Exception]] = {
     kind.__name__: kind
-    for kind in (ValueError, IndexError, TypeError, FloatingPointError, np.linalg.LinAlgError)
+    for kind in (
+        *(ValueError, IndexError, TypeError, FloatingPointError, ZeroDivisionError),
+        np.linalg.LinAlgError,
+    )
 }
 MOST_DETAILS = 4
 

@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from symcomp.graph.checks import require
-from symcomp.graph.dtypes import as_dtype, is_float
+from symcomp.graph.dtypes import is_float
 from symcomp.graph.node import Node, Type, checked
-from symcomp.graph.settings import config
 from symcomp.ops.elementwise import Cast, Elementwise, full, literal
 from symcomp.ops.formula import Term, fn
 from symcomp.ops.reduction import reduce_all
@@ -123,8 +122,7 @@ softplus = scalar_function("softplus", "``log(1 + exp(x))``, without overflow.")
 
 def cast(x: Any, dtype: Any) -> Variable:
     """`x` converted to a dtype, as by ``astype``."""
-    dtype = config.floatX if isinstance(dtype, str) and dtype == "floatX" else as_dtype(dtype)
-    return Variable(Cast(dtype)(as_tensor(x)._node))
+    return Variable(Cast(promotion.named_dtype(dtype))(as_tensor(x)._node))
 
 
 def where(condition: Any, x: Any, y: Any) -> Variable:

@@ -60,7 +60,11 @@ def broadcast(operands: Sequence[Node], verb: str = "broadcast", link: str = "wi
 
 
 def broadcast_shape(
-    operands: Sequence[Node], verb: str, link: str, core: int = 0
+    operands: Sequence[Node],
+    verb: str,
+    link: str,
+    core: int = 0,
+    error: type[Exception] = ValueError,
 ) -> tuple[Shape, list[Node]]:
     """The shape that the operands broadcast to, less their last `core` axes, and its checks."""
     rank = max(x.ndim for x in operands)
@@ -76,7 +80,7 @@ def broadcast_shape(
                 fits = fn.equal(a, b) | fn.equal(a, 1) | fn.equal(b, 1)
                 first, second = sized(holder, holder.ndim - back, 0), sized(x, x.ndim - back, 1)
                 message = f"cannot {verb} {first}, {link} {second}"
-                checks.append(require(fits.node, ValueError, message, size, own))
+                checks.append(require(fits.node, error, message, size, own))
             holder = x if size == 1 else holder
             size = sizes.meet(size, own)
         shape.append(size)

@@ -23,15 +23,20 @@ def tensor(name: str | None = None, *, dtype: Any = None, shape: Sequence[int | 
     return TensorType(config.floatX if dtype in (None, "floatX") else dtype, shape)(name)
 
 
-def _declarer(kind: str, rank: int, fixed: str | None) -> Callable[..., Variable]:
+def _declarer(kind: str, rank: int, prefix: str) -> Callable[..., Variable]:
     def declare(name: str | None = None, dtype: Any = None, shape: Any = None) -> Variable:
         sizes = (None,) * rank if shape is None else tuple(shape)
         if len(sizes) != rank:
             raise ValueError(f"a {kind} has {rank} dimensions, but the shape {sizes} was given")
-        return tensor(name, dtype=dtype or fixed, shape=sizes)
+        return tensor(name, dtype=_PREFIXES[prefix] if dtype is None else dtype, shape=sizes)
 
-    declare.__doc__ = f"A symbolic {fixed or '``config.floatX``'} input of {rank} dimensions."
+    declare.__name__ = declare.__qualname__ = prefix + kind
+    declare.__doc__ = f"A symbolic input of {rank} dimensions, by default of {_PREFIXES[prefix]}."
     return declare
+
+
+def _declarers(kind: str, rank: int) -> list[Callable[..., Variable]]:
+    return [_declarer(kind, rank, prefix) for prefix in _PREFIXES]
 
 
 def _plural(declare: Callable[..., Variable]) -> Callable[..., Any]:
@@ -42,24 +47,23 @@ def _plural(declare: Callable[..., Variable]) -> Callable[..., Any]:
         variables = [declare(name) for name in names]
         return variables[0] if len(variables) == 1 else variables
 
+    several.__name__ = several.__qualname__ = f"{declare.__name__}s".replace("ixs", "ices")
     several.__doc__ = "Several inputs at once, given their names or their number."
     return several
 
 
-def _declarers() -> dict[str, Callable[..., Any]]:
-    plurals = {"matrix": "matrices"}
-    prefixes = {"": None, "d": "float64", "f": "float32", "i": "int32", "l": "int64"}
-    found = {}
-    for rank, kind in enumerate(["scalar", "vector", "matrix", "tensor3", "tensor4"]):
-        for prefix, dtype in prefixes.items():
-            found[prefix + kind] = single = _declarer(kind, rank, dtype)
-            found[prefix + plurals.get(kind, kind + "s")] = _plural(single)
-    for name, function in found.items():
-        function.__name__ = function.__qualname__ = name
-    return found
+_PREFIXES = {"": "floatX", "d": "float64", "f": "float32", "i": "int32", "l": "int64"}
 
-
-DECLARERS = _declarers()
+scalar, dscalar, fscalar, iscalar, lscalar = _scalars = _declarers("scalar", 0)
+scalars, dscalars, fscalars, iscalars, lscalars = map(_plural, _scalars)
+vector, dvector, fvector, ivector, lvector = _vectors = _declarers("vector", 1)
+vectors, dvectors, fvectors, ivectors, lvectors = map(_plural, _vectors)
+matrix, dmatrix, fmatrix, imatrix, lmatrix = _matrices = _declarers("matrix", 2)
+matrices, dmatrices, fmatrices, imatrices, lmatrices = map(_plural, _matrices)
+tensor3, dtensor3, ftensor3, itensor3, ltensor3 = _tensor3s = _declarers("tensor3", 3)
+tensor3s, dtensor3s, ftensor3s, itensor3s, ltensor3s = map(_plural, _tensor3s)
+tensor4, dtensor4, ftensor4, itensor4, ltensor4 = _tensor4s = _declarers("tensor4", 4)
+tensor4s, dtensor4s, ftensor4s, itensor4s, ltensor4s = map(_plural, _tensor4s)
 
 
 class SharedVariable(Variable):

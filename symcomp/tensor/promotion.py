@@ -10,6 +10,7 @@ import numpy as np
 
 from symcomp.graph.dtypes import as_dtype, is_float, is_integer
 from symcomp.graph.node import Node, unchecked
+from symcomp.graph.settings import config
 from symcomp.ops.elementwise import Cast, literal
 from symcomp.tensor.variable import Variable
 
@@ -22,6 +23,11 @@ def _kind(x: Variable) -> Any:
 
 def _supported(dtype: np.dtype) -> str:
     return "float32" if dtype == "float16" else as_dtype(dtype)
+
+
+def named_dtype(dtype: Any) -> str:
+    """A `dtype` argument, which may be Theano's "floatX"."""
+    return config.floatX if isinstance(dtype, str) and dtype == "floatX" else as_dtype(dtype)
 
 
 def result_type(operands: Sequence[Variable]) -> str:

@@ -115,6 +115,14 @@ class Variable:
             self.name = name
         return self
 
+    def set(self, values: Any) -> Variable:
+        """``x[index].set(values)`` is `x` with that part replaced."""
+        raise TypeError(f"set needs the result of indexing, as in x[index].set(v), not {self}")
+
+    def inc(self, values: Any) -> Variable:
+        """``x[index].inc(values)`` is `x` with `values` added to that part."""
+        raise TypeError(f"inc needs the result of indexing, as in x[index].inc(v), not {self}")
+
     def __getitem__(self, index: Any) -> Variable:
         return _language("getitem", "symcomp.tensor.indexing")(self, index)
 
@@ -320,3 +328,6 @@ def constant(x: Any, name: str | None = None, *, dtype: Any = None) -> Variable:
 
 def node_of(x: Any) -> Node:
     return as_tensor(x)._node
+
+
+TensorVariable, as_tensor_variable = Variable, as_tensor  # Theano's names

@@ -1,0 +1,300 @@
+"""Sums, extremes, moments and running totals along axes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from symcomp.graph import sizes
+from symcomp.graph.checks import require
+from symcomp.graph.dtypes import as_dtype, is_float
+from symcomp.graph.node import Node, checked
+from symcomp.ops import views
+from symcomp.ops.composite import LogSoftmax, Logsumexp, Softmax
+from symcomp.ops.elementwise import Cast, full
+from symcomp.ops.formula import fn
+from symcomp.ops.reduction import ArgReduce, Cumulative, Reduce, identity_of
+from symcomp.tensor import arithmetic, promotion
+from symcomp.tensor.axes import along, as_axes, as_axis, flat, result
+from symcomp.tensor.broadcasting import broadcast_to, named, require_equal, term
+from symcomp.tensor.variable import Variable, as_tensor, node_of
+
+_ON_BOOL = {"sum": "max", "prod": "min"}
+_PAIRWISE = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
+
+
+def _sorted_axes(axis: Any, x: Node) -> tuple[int, ...]:
+    if not x.ndim and isinstance(axis, int) and axis in (0, -1):
+        return ()  # NumPy lets a scalar pass for a vector here
+    return tuple(sorted(as_axes(axis, x)))
+
+
+def _kept(reduced: Node, axes: Sequence[int], keepdims: bool) -> Variable:
+    return Variable(views.insert_axes(reduced, dict.fromkeys(axes, 1)) if keepdims else reduced)
+
+
+def _mask(where: Any, x: Node) -> Node:
+    return broadcast_to(Cast("bool")(node_of(where)), x.shape, f"the shape of {Variable(x)}")
+
+
+def _reduce(
+    kind: str, x: Node, axis: Any, keepdims: bool, initial: Any = None, where: Any = True
+) -> Variable:
+    axes = _sorted_axes(axis, x)
+    kind = _ON_BOOL.get(kind, kind) if x.dtype == "bool" else kind
+    if where is not True:
+        x = fn.where(_mask(where, x), x, full(identity_of(kind, x.dtype), x.type)).node
+    reduced = _kept(Reduce(kind, axes)(x), axes, keepdims)
+    if initial is None:
+        return reduced
+    return arithmetic.apply_scalar(_PAIRWISE[kind], reduced, as_tensor(initial, dtype=x.dtype))
+
+
+def _widened(a: Any, dtype: Any) -> Node:
+    """`a` in the dtype of its sum, which has 64 bits for all integers."""
+    x = node_of(a)
+    if dtype is None and not is_float(x.dtype):
+        dtype = "uint64" if x.dtype.startswith("u") else "int64"
+    return x if dtype is None else Cast(as_dtype(dtype))(x)
+
+
+def _nonempty(x: Node, axis: Any, function: str) -> Node:
+    checks = []
+    for k in _sorted_axes(axis, x):
+        message = f"cannot take the {function} of {named(x)}, which is empty along axis {k}"
+        checks.append(require((term(x.shape[k]) > 0).node, ValueError, message))
+    return checked(x, *checks)
+
+
+def sum(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Variable:
+    """The sum over some axes, or all. Integers and booleans are summed in 64 bits."""
+    return _reduce("sum", _widened(a, dtype), axis, keepdims, initial, where)
+
+
+def prod(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Variable:
+    """The product over some axes, or all. Its derivatives are right where factors are zero."""
+    return _reduce("prod", _widened(a, dtype), axis, keepdims, initial, where)
+
+
+def _extreme(kind: str, a: Any, axis: Any, keepdims: bool, initial: Any, where: Any) -> Variable:
+    if initial is None and where is not True:
+        raise ValueError(f"{kind} needs `initial` to go with `where`, which may select nothing")
+    x = node_of(a) if initial is not None else _nonempty(node_of(a), axis, kind)
+    return _reduce(kind, x, axis, keepdims, initial, where)
+
+
+def max(
+    a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> Variable:
+    """The largest element, or NaN if there is one. Tied elements share the gradient equally."""
+    return _extreme("max", a, axis, keepdims, initial, where)
+
+
+def min(
+    a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> Variable:
+    """The smallest element, or NaN if there is one. Tied elements share the gradient equally."""
+    return _extreme("min", a, axis, keepdims, initial, where)
+
+
+def ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Variable:
+    """The largest element less the smallest."""
+    return max(a, axis, keepdims=keepdims) - min(a, axis, keepdims=keepdims)
+
+
+def any(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Variable:
+    """Whether some element is not zero."""
+    return _reduce("max", Cast("bool")(node_of(a)), axis, keepdims, where=where)
+
+
+def all(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Variable:
+    """Whether no element is zero."""
+    return _reduce("min", Cast("bool")(node_of(a)), axis, keepdims, where=where)
+
+
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Variable:
+    """The number of elements that are not zero."""
+    return sum(arithmetic.cast(a, "bool"), axis, keepdims=keepdims)
+
+
+def allclose(
+    a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False
+) -> Variable:
+    """Whether `isclose` holds everywhere, as a symbolic boolean."""
+    return all(arithmetic.isclose(a, b, rtol, atol, equal_nan))
+
+
+def _position(kind: str, a: Any, axis: Any, keepdims: bool) -> Variable:
+    x = _nonempty(node_of(a), axis, "arg" + kind)
+    if axis is None or not x.ndim:
+        return _kept(ArgReduce(kind, 0)(flat(x)), range(x.ndim), keepdims)
+    axis = as_axis(axis, x)
+    return _kept(ArgReduce(kind, axis)(x), [axis], keepdims)
+
+
+def argmax(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Variable:
+    """The position of the first largest element, or of the first NaN."""
+    return _position("max", a, axis, keepdims)
+
+
+def argmin(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Variable:
+    """The position of the first smallest element, or of the first NaN."""
+    return _position("min", a, axis, keepdims)
+
+
+def _count(x: Variable, axis: Any, keepdims: bool, where: Any) -> Variable:
+    """The number of elements that each result of a reduction combines."""
+    if where is not True:
+        return sum(Variable(_mask(where, x._node)), axis, keepdims=keepdims)
+    count = sizes.product(x._node.shape[k] for k in _sorted_axes(axis, x._node))
+    return Variable(sizes.size_node(count), weak=True)
+
+
+def _divided(total: Variable, count: Variable) -> Variable:
+    exact = total.dtype if is_float(total.dtype) else "float64"
+    return (total / count.astype(exact)).astype(total.dtype)
+
+
+def _for_averaging(a: Any, dtype: Any) -> Variable:
+    x = as_tensor(a)
+    if dtype is None:
+        dtype = x.dtype if is_float(x.dtype) else "float64"
+    return x.astype(dtype)
+
+
+def mean(
+    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
+) -> Variable:
+    """The arithmetic mean: float64 for integers, and NaN for no elements."""
+    x = _for_averaging(a, dtype)
+    total = sum(x, axis, x.dtype, keepdims=keepdims, where=where)
+    return _divided(total, _count(x, axis, keepdims, where))
+
+
+def var(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: Any = 0,
+    keepdims: bool = False,
+    where: Any = True,
+    correction: Any = None,
+) -> Variable:
+    """The sum of squared deviations from the mean, over the count less `ddof` (or `correction`)."""
+    x = _for_averaging(a, dtype)
+    centre = mean(x, axis, x.dtype, where=where)._node
+    deviation = x - Variable(views.restore_axes(centre, _sorted_axes(axis, x._node), x._node.shape))
+    total = sum(deviation * deviation, axis, x.dtype, keepdims=keepdims, where=where)
+    freedom = _count(x, axis, keepdims, where) - (ddof if correction is None else correction)
+    return _divided(total, arithmetic.maximum(freedom, 0))
+
+
+def std(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: Any = 0,
+    keepdims: bool = False,
+    where: Any = True,
+    correction: Any = None,
+) -> Variable:
+    """The square root of `var`."""
+    return arithmetic.sqrt(
+        var(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=where, correction=correction)
+    )
+
+
+def average(
+    a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
+) -> Any:
+    """The weighted mean, and with `returned` the sum of the weights too.
+
+    `weights` has the shape of `a`, or that of the axes given.
+    """
+    x = as_tensor(a)
+    if weights is None:
+        value = mean(x, axis, keepdims=keepdims)
+        total = _count(x, axis, keepdims, True).astype(value.dtype)
+    else:
+        spread = _spread_weights(node_of(weights), x._node, axis)
+        at_least = x if is_float(x.dtype) else x.astype("float64")
+        spread = spread.astype(promotion.result_type([at_least, spread]))
+        total = sum(spread, axis, keepdims=keepdims)
+        message = f"the weights {named(node_of(weights))} sum to zero"
+        check = require(all(total)._node, ZeroDivisionError, message)
+        value = result((sum(x * spread, axis, keepdims=keepdims) / total)._node, check)
+    if not returned:
+        return value
+    return value, result(broadcast_to(total._node, value._node.shape), value._node)
+
+
+def _spread_weights(weights: Node, x: Node, axis: Any) -> Variable:
+    axes = as_axes(None if weights.ndim == x.ndim else axis, x)
+    if weights.ndim != len(axes):
+        raise TypeError(f"the weights of {Variable(x)} need its shape, or that of the axes given")
+    message = f"there are {{0}} weights for {{1}} elements of {named(x)}"
+    checks = [require_equal(n, x.shape[k], message) for n, k in zip(weights.shape, axes)]
+    weights = views.conform(weights, tuple(x.shape[k] for k in axes))
+    ordered = views.permute(weights, map(axes.index, sorted(axes)))
+    return result(views.restore_axes(ordered, views.removed(range(x.ndim), axes), x.shape), *checks)
+
+
+def _running(kind: str, a: Any, axis: Any, dtype: Any) -> Variable:
+    x, axis = along(_widened(a, dtype), axis)
+    counted = Cast("int64")(x) if x.dtype == "bool" else x
+    return Variable(Cast(x.dtype)(Cumulative(kind, axis)(counted)))
+
+
+def cumsum(a: Any, axis: int | None = None, dtype: Any = None) -> Variable:
+    """The running sum along an axis, or of the flattened array."""
+    return _running("sum", a, axis, dtype)
+
+
+def cumprod(a: Any, axis: int | None = None, dtype: Any = None) -> Variable:
+    """The running product along an axis, or of the flattened array."""
+    return _running("prod", a, axis, dtype)
+
+
+def _as_float(x: Any) -> Node:
+    x = as_tensor(x)
+    return Cast(promotion.float_type(x))(x._node)
+
+
+def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Variable:
+    """``log(sum(exp(x), axis))``, without overflow."""
+    node = _as_float(x)
+    axes = _sorted_axes(axis, node)
+    return _kept(Logsumexp(axes)(node), axes, keepdims)
+
+
+def softmax(x: Any, axis: Any = None) -> Variable:
+    """``exp(x)`` scaled to sum to 1 along `axis`; by default over the whole array, as in SciPy."""
+    node = _as_float(x)
+    return Variable(Softmax(_sorted_axes(axis, node))(node))
+
+
+def log_softmax(x: Any, axis: Any = None) -> Variable:
+    """The logarithm of `softmax`, without underflow."""
+    node = _as_float(x)
+    return Variable(LogSoftmax(_sorted_axes(axis, node))(node))
+
+
+amax, amin = max, min

@@ -1,0 +1,103 @@
+"""Python's slices as arithmetic on sizes, in a form that keeps equal lengths identical."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from symcomp.graph import sizes
+from symcomp.graph.checks import require
+from symcomp.graph.node import Node, Size
+from symcomp.ops import views
+from symcomp.ops.formula import Term, fn
+from symcomp.ops.joining import Iota
+from symcomp.tensor.axes import Witnesses
+from symcomp.tensor.broadcasting import as_size, term
+
+_FAR = 2**61  # beyond any axis, yet safe to add to
+
+
+class Span(NamedTuple):
+    """Evenly spaced positions inside an axis. `start` means nothing if there are none."""
+
+    start: Size
+    length: Size
+    step: Size = 1
+
+    def positions(self) -> Node:
+        counting = Term(Iota()(sizes.size_node(self.length)))
+        if self.step != 1:
+            counting *= views.spread(sizes.size_node(self.step), (self.length,))
+        if self.start != 0:
+            counting += views.spread(sizes.size_node(self.start), (self.length,))
+        return counting.node
+
+
+def read_slice(index: slice, n: Size) -> tuple[Span, Witnesses]:
+    """The positions that a slice selects on an axis of length `n`."""
+    (start, stop, step), witnesses = zip(*map(_bound, (index.start, index.stop, index.step)))
+    step = 1 if step is None else step
+    check = require(fn.not_equal(term(step), 0).node, ValueError, "a slice's step cannot be zero")
+    if isinstance(step, int):
+        first, width = (_ascending if step > 0 else _descending)(start, stop, n)
+        return Span(first, step_count(width, abs(step)), step), [*witnesses]
+    descends = _is_negative(step)
+    first, width = (
+        sizes.add(up, sizes.multiply(descends, sizes.subtract(down, up)))
+        for up, down in zip(_ascending(start, stop, n), _descending(start, stop, n))
+    )
+    stride = sizes.maximum(step, sizes.multiply(-1, step))
+    return Span(first, sizes.maximum(step_count(width, stride), 0), step), [*witnesses, check]
+
+
+def step_count(width: Size, stride: Size) -> Size:
+    """How many positions, `stride` apart, begin within `width`."""
+    return sizes.quotient(sizes.add(width, stride, -1), stride)
+
+
+def _bound(value: Any) -> tuple[Any, Node | None]:
+    if value is None:
+        return None, None
+    size, witness = as_size(value, "a slice's bound")
+    return max(-_FAR, min(size, _FAR)) if isinstance(size, int) else size, witness
+
+
+def _mirrored(position: Size) -> Size:
+    """The same place, counted from the other end."""
+    return sizes.subtract(-1, position)
+
+
+def _is_negative(size: Size) -> Size:
+    """1 or 0."""
+    if sizes.is_nonnegative(_mirrored(size)):
+        return 1
+    return sizes.multiply(-1, sizes.maximum(sizes.minimum(size, 0), -1))
+
+
+def _ascending(start: Size | None, stop: Size | None, n: Size) -> tuple[Size, Size]:
+    """The first position and the width of ``[start:stop]``.
+
+    A bound is clamped on one side only: past the other, the width is zero anyway.
+    """
+    if start is None or sizes.is_nonnegative(start):
+        first = start or 0
+    elif _is_negative(start) == 1:
+        first = sizes.subtract(n, sizes.minimum(sizes.multiply(-1, start), n))
+    else:
+        first = _clamped(start, n)
+    if stop is None or sizes.is_nonnegative(stop):
+        end = n if stop is None else sizes.minimum(stop, n)
+    else:
+        end = sizes.add(n, stop) if _is_negative(stop) == 1 else _clamped(stop, n)
+    return first, sizes.maximum(sizes.subtract(end, first), 0)
+
+
+def _descending(start: Size | None, stop: Size | None, n: Size) -> tuple[Size, Size]:
+    start, stop = (None if bound is None else _mirrored(bound) for bound in (start, stop))
+    first, width = _ascending(start, stop, n)
+    return sizes.add(n, _mirrored(first)), width
+
+
+def _clamped(bound: Size, n: Size) -> Size:
+    """A bound whose sign is not known, as a position from 0 to `n`."""
+    position = sizes.add(bound, sizes.multiply(n, _is_negative(bound)))
+    return sizes.maximum(sizes.minimum(position, n), 0)
