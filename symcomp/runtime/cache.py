@@ -209,9 +209,11 @@ def _try_to_lock(descriptor: int) -> bool:
     return True
 
 
+def _renew_lock() -> None:
+    """A thread that held the lock at a fork does not exist in the child."""
+    global _memory_lock
+    _memory_lock = threading.Lock()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_memory_lock.acquire,
-        after_in_parent=_memory_lock.release,
-        after_in_child=_memory_lock.release,
-    )
+    os.register_at_fork(after_in_child=_renew_lock)

@@ -9,6 +9,7 @@ import operator
 from collections.abc import Callable
 from functools import cached_property
 from importlib import import_module
+from types import BuiltinFunctionType
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -116,6 +117,19 @@ class _Codegen(codegen.Codegen):
 
 
 class _TypingContext(typing.Context):
+    def init(self) -> None:
+        self._operators: dict[tuple, Any] = {}
+
+    def resolve_function_type(self, function: Any, args: Any, keywords: Any) -> Any:
+        # Numba ranks every overload again at each use of an operator.
+        builtin = isinstance(getattr(function, "typing_key", None), BuiltinFunctionType)
+        if keywords or not builtin:
+            return super().resolve_function_type(function, args, keywords)
+        key = (function, *args)
+        if key not in self._operators:
+            self._operators[key] = super().resolve_function_type(function, args, keywords)
+        return self._operators[key]
+
     def load_additional_registries(self) -> None:
         for name in ("mathdecl", "npydecl"):
             self.install_registry(import_module(f"numba.core.typing.{name}").registry)
@@ -127,6 +141,12 @@ class _Context(cpu.CPUContext):
     def init(self) -> None:
         self.is32bit = False
         self._internal_codegen = _Codegen()
+        self._sizes: dict[ir.Type, int] = {}
+
+    def get_abi_sizeof(self, kind: ir.Type) -> int:
+        if kind not in self._sizes:  # llvmlite parses a whole module to answer
+            self._sizes[kind] = super().get_abi_sizeof(kind)
+        return self._sizes[kind]
 
     def load_additional_registries(self) -> None:
         for name in ("builtins", "iterators", "numbers", "rangeobj", "tupleobj"):

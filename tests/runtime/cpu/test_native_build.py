@@ -101,3 +101,36 @@ def test_the_users_own_numba_is_unaffected(modules, artifact):
     assert njit(lambda x: max(np.sort(x)[0], 0.5))(np.array([3.0, 2.0])) == 2
     function = modules.function(SAMPLE.replace("n // 2", "max(n // 2, 0)"), INPUTS)
     assert function(np.zeros(2)).tolist() == [1, 1]
+
+
+def test_plain_python_compiles_as_python_runs_it(modules):
+    body = """
+    def compute(n, x):
+        a, b = n // 3, -n % 5
+        pair = (a, b)
+        total = float(pair[0] + pair[n & 1])
+        for i in range(n, -1, -2):
+            if i == 3 or not (i < 9 and i != 6):
+                continue
+            total += min(x, i) + max(i, 2) ** 2 - abs(x) / 4
+        while total > 10:
+            total, a = total / 2, a + int(x)
+        return total + (a << 1) + (1 if bool(b) else 0)
+    """
+    driver = """
+    compiled = routine(compute)
+
+    @driver
+    def run(call, n, x):
+        result(call, 0, float64, ())[0] = compiled(n[0], x[0])
+        return 0
+    """
+    function = modules.function(body + driver, [("int64", ()), ("float64", ())])
+    python = {}
+    exec(modules.source(body), python)
+    for n, x in [(0, 1.0), (11, -2.5), (10, 7.25)]:
+        assert function(n, x) == pytest.approx(python["compute"](n, x))
+
+
+def test_a_function_of_nothing(modules):
+    assert modules.function("@driver\ndef run(call):\n    return 0", [], results=0)() == []
