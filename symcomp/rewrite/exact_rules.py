@@ -158,7 +158,9 @@ def drop_stop_gradient(node: Node) -> Node:
     return node.inputs[0]
 
 
+# These also bring the spellings of a formula to the one that the stabilizing rules know.
+SIGN_RULES = [drop_identity, absorb_negation]
 SCALAR_RULES = [
-    *(fold_constants, drop_identity, absorb_negation, divide_by_power_of_two),
+    *(fold_constants, *SIGN_RULES, divide_by_power_of_two),
     *(small_power, known_scale, known_selection, merge_casts),
 ]

@@ -4,24 +4,25 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from symcomp.graph.dtypes import is_float
-from symcomp.graph.leaves import Placeholder, placeholder
+from symcomp.graph.leaves import placeholder
 from symcomp.graph.node import Node, Type
-from symcomp.ops.elementwise import Elementwise, literal
+from symcomp.ops.elementwise import full, literal
 from symcomp.ops.formula import Term
 from symcomp.rewrite.engine import Kind, Rule
+from symcomp.rewrite.matching import match, peel
 
 Formulas: TypeAlias = Callable[..., tuple[Term, Any]]
-Bindings: TypeAlias = dict[Node, Node]
 
 
 def pattern_rule(kind: Kind, formulas: Formulas) -> Rule:
     """A rule on floats from a function of terms that returns (pattern, replacement).
 
-    The operands of a commutative function match in either order.
+    The operands of a commutative function match in either order, and views between the steps of
+    the pattern do not hide it. A replacement of None declines.
     """
     holes = [
         placeholder(Type("float64", ()), name) for name in inspect.signature(formulas).parameters
@@ -30,38 +31,45 @@ def pattern_rule(kind: Kind, formulas: Formulas) -> Rule:
 
     @functools.wraps(formulas)
     def apply(node: Node) -> Node | None:
-        if is_float(node.dtype):
-            for bound in match(pattern, node, {}):
-                new = formulas(*(Term(bound[hole]) for hole in holes))[1]
-                return (new if isinstance(new, Term) else Term(node).like(new)).node
+        if not is_float(node.dtype):
+            return None
+        for bound in match(pattern, node, {}):
+            new = formulas(*(Term(bound[hole]) for hole in holes))[1]
+            if new is not None:
+                new = (new if isinstance(new, Term) else Term(node).like(new)).node
+                return _beneath_views(node, apply) or new
         return None
 
     reason = (formulas.__doc__ or "").strip()
     return Rule(formulas.__name__, kind, (pattern.op.label,), apply, reason)
 
 
+def _beneath_views(node: Node, apply: Callable[[Node], Node | None]) -> Node | None:
+    """Rewrites ``1 - p[index]`` as ``(1 - p)[index]``: a table can be far smaller than its reads."""
+    varying = [x for x in node.inputs if literal(x) is None]
+    if len(varying) != 1:
+        return None
+    core, wrap = peel(varying[0])
+    if core is varying[0] or core.dtype != node.dtype:
+        return None
+    moved = node.op(*(core if x in varying else full(literal(x), core.type) for x in node.inputs))
+    new = apply(moved)
+    return new and wrap(new)
+
+
+def term_rule(kind: Kind, *roots: str) -> Callable[[Callable[..., Term | None]], Rule]:
+    """Makes a rule on floats of a function from the operands of a root to its replacement."""
+
+    def decorate(function: Callable[..., Term | None]) -> Rule:
+        def apply(node: Node) -> Node | None:
+            new = function(*map(Term, node.inputs)) if is_float(node.dtype) else None
+            return None if new is None else new.node
+
+        return Rule(function.__name__, kind, roots, apply, (function.__doc__ or "").strip())
+
+    return decorate
+
+
 exact = functools.partial(pattern_rule, "exact")
 stabilizing = functools.partial(pattern_rule, "stabilizing")
 algebraic = functools.partial(pattern_rule, "algebraic")
-
-
-def match(pattern: Node, node: Node, bound: Bindings) -> Iterator[Bindings]:
-    """Each way to extend the bindings of the pattern's holes so that it equals `node`."""
-    if isinstance(pattern.op, Placeholder):
-        if bound.get(pattern, node) is node:
-            yield bound | {pattern: node}
-    elif (value := literal(pattern)) is not None:
-        if literal(node) == value:
-            yield bound
-    elif pattern.op == node.op:
-        yield from _match_all(pattern.inputs, node.inputs, bound)
-        if isinstance(node.op, Elementwise) and node.op.row.commutative:
-            yield from _match_all(pattern.inputs, node.inputs[::-1], bound)
-
-
-def _match_all(patterns: tuple, nodes: tuple, bound: Bindings) -> Iterator[Bindings]:
-    if not patterns:
-        yield bound
-        return
-    for extended in match(patterns[0], nodes[0], bound):
-        yield from _match_all(patterns[1:], nodes[1:], extended)

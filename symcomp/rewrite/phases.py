@@ -7,11 +7,15 @@ from typing import NamedTuple
 
 from symcomp.graph.node import Node
 from symcomp.rewrite.engine import Firing, Rule, rewrite
-from symcomp.rewrite.exact_rules import SCALAR_RULES, drop_stop_gradient
+from symcomp.rewrite.exact_rules import SCALAR_RULES, SIGN_RULES, drop_stop_gradient
 from symcomp.rewrite.lifting import Program
 from symcomp.rewrite.linalg_rules import LINALG_RULES
-from symcomp.rewrite.stabilizing_rules import STABILIZING_RULES
+from symcomp.rewrite.stabilizing import STABILIZING_RULES
 from symcomp.rewrite.structure_rules import STRUCTURE_RULES, VIEW_RULES, expansion_rule
+from symcomp.rewrite.user_rules import rules_key as rules_key
+from symcomp.rewrite.user_rules import user_rules
+
+_SIMPLIFYING = [*SCALAR_RULES, *STRUCTURE_RULES, drop_stop_gradient]
 
 
 class Phase(NamedTuple):
@@ -21,15 +25,17 @@ class Phase(NamedTuple):
 
 def stabilize_phase() -> Phase:
     """Runs before constants are folded, and also before each differentiation."""
-    return Phase("stabilize", [*VIEW_RULES, *STABILIZING_RULES, *LINALG_RULES])
+    own = user_rules("exact", "stabilizing")
+    return Phase("stabilize", [*own, *VIEW_RULES, *SIGN_RULES, *STABILIZING_RULES, *LINALG_RULES])
 
 
 def simplify_phase() -> Phase:
-    return Phase("simplify", [*SCALAR_RULES, *STRUCTURE_RULES, drop_stop_gradient])
+    return Phase("simplify", [*user_rules("exact"), *_SIMPLIFYING])
 
 
 def expand_phase() -> Phase:
-    return Phase("expand", [expansion_rule(), *simplify_phase().rules])
+    # Users' rules are left out, since expansion uncovers the forms that they chose to keep.
+    return Phase("expand", [expansion_rule(), *_SIMPLIFYING])
 
 
 def phases(*, stabilize: bool, fastmath: bool) -> list[Phase]:

@@ -1,0 +1,47 @@
+"""Operations that let a rule keep a form which rules would otherwise rewrite again."""
+
+from __future__ import annotations
+
+from symcomp.graph.node import Node, Tangents, Type
+from symcomp.ops.composite import Composite
+from symcomp.ops.elementwise import Pointwise, StopGradient
+from symcomp.ops.formula import Term
+
+
+class Opaque(Composite, Pointwise):
+    """Its operand, where no pattern sees it."""
+
+    def infer(self, x: Node) -> Type:
+        return x.type
+
+    def expand(self, x: Node) -> Node:
+        return x
+
+    def forward(self, node: Node, tangents: Tangents) -> Node | None:
+        return tangents[0]
+
+
+class Refined(Composite, Pointwise):
+    """The value of its first operand with the derivative of its second, the same real function."""
+
+    def infer(self, value: Node, model: Node) -> Type:
+        return value.type
+
+    def expand(self, value: Node, model: Node) -> Node:
+        return value
+
+    def forward(self, node: Node, tangents: Tangents) -> Node | None:
+        return tangents[1]
+
+
+def opaque(x: Term) -> Term:
+    return Term(Opaque()(x.node))
+
+
+def refined(value: Term, *, slope_of: Term) -> Term:
+    """`value`, whose guards and corrections are kept out of the derivative."""
+    return Term(Refined()(value.node, slope_of.node))
+
+
+def frozen(x: Term) -> Term:
+    return Term(StopGradient()(x.node))

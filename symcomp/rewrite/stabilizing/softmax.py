@@ -1,0 +1,101 @@
+"""Softmax, its logarithm and logsumexp, from their spellings with `exp`, `sum` and `max`."""
+
+from __future__ import annotations
+
+from symcomp.graph.node import Node
+from symcomp.ops.composite import LogSoftmax, Logsumexp, Softmax
+from symcomp.ops.formula import Term
+from symcomp.ops.views import Broadcast, Transpose, permute
+from symcomp.rewrite.engine import node_rule
+from symcomp.rewrite.matching import label_of, operands_of, peel
+from symcomp.rewrite.patterns import term_rule
+from symcomp.rewrite.structure_rules import merge_views
+
+
+def _axes(node: Node) -> tuple[int, ...]:
+    return vars(node.op)["axes"]
+
+
+def _restored(x: Term, label: str) -> Node | None:
+    """The reduction of that name, if `x` repeats its result along the axes that it removed."""
+    node = x.node
+    if isinstance(node.op, Broadcast):
+        reduced = node.inputs[0]
+        if reduced.op.label == label and _axes(reduced) == node.op.axes:
+            return reduced
+    return None
+
+
+def _before_peak_shift(node: Node) -> Node | None:
+    """x, if the operand of a function over some axes is x less its maximum over those axes."""
+    if parts := operands_of(Term(node.inputs[0]), "subtract"):
+        peak = _restored(parts[1], "max")
+        if peak and peak.inputs[0] is parts[0].node and _axes(peak) == _axes(node):
+            return parts[0].node
+    return None
+
+
+@term_rule("stabilizing", "divide")
+def normalized_exp(weights: Term, totals: Term) -> Term | None:
+    """exp(x) / sum(exp(x)) is inf / inf or 0 / 0 for large x."""
+    if label_of(weights) != "exp":
+        return None
+    order = tuple(range(weights.node.ndim))
+    if isinstance(weights.node.op, Transpose):  # as in (e.T / e.sum(1)).T
+        order = weights.node.op.order
+        undone = permute(totals.node, map(order.index, range(len(order))))
+        weights, totals = Term(weights.node.inputs[0]), Term(merge_views.apply(undone) or undone)
+    total = _restored(totals, "sum")
+    if total is None or total.inputs[0] is not weights.node:
+        return None
+    [exponent] = operands_of(weights, "exp")
+    return Term(permute(Softmax(_axes(total))(exponent.node), order))
+
+
+@term_rule("stabilizing", "log")
+def log_of_softmax(x: Term) -> Term | None:
+    """A small probability underflows long before its logarithm does."""
+    core, wrap = peel(x.node)
+    if isinstance(core.op, Softmax):
+        return Term(wrap(LogSoftmax(core.op.axes)(*core.inputs)))
+    return None
+
+
+@term_rule("stabilizing", "subtract")
+def minus_logsumexp(x: Term, normalizer: Term) -> Term | None:
+    """x - logsumexp(x) cancels for large x."""
+    total = _restored(normalizer, "logsumexp")
+    if total and total.inputs[0] is x.node:
+        return Term(LogSoftmax(_axes(total))(x.node))
+    return None
+
+
+@term_rule("stabilizing", "exp")
+def exp_of_log_softmax(x: Term) -> Term | None:
+    """The exponential magnifies the rounding of a log-probability."""
+    op = x.node.op
+    return Term(Softmax(op.axes)(*x.node.inputs)) if isinstance(op, LogSoftmax) else None
+
+
+@node_rule("stabilizing", "softmax", "log_softmax")
+def softmax_of_shifted(node: Node) -> Node | None:
+    """Softmax subtracts the maximum itself, and keeps it out of the derivative."""
+    x = _before_peak_shift(node)
+    return x and node.op(x)
+
+
+@term_rule("stabilizing", "add")
+def logsumexp_of_shifted(a: Term, b: Term) -> Term | None:
+    """logsumexp subtracts the maximum itself, and keeps it out of the derivative."""
+    for peak, other in ((a.node, b.node), (b.node, a.node)):
+        if peak.op.label == "max" and isinstance(other.op, Logsumexp):
+            x = _before_peak_shift(other)
+            if x is peak.inputs[0] and _axes(peak) == other.op.axes:
+                return Term(other.op(x))
+    return None
+
+
+RULES = [
+    *(normalized_exp, log_of_softmax, minus_logsumexp, exp_of_log_softmax),
+    *(softmax_of_shifted, logsumexp_of_shifted),
+]
