@@ -30,6 +30,8 @@ from symcomp.tensor.declare import (
     ltensor4, ltensor4s, lvector, lvectors, matrices, matrix, scalar, scalars, tensor, tensor3,
     tensor3s, tensor4, tensor4s, vector, vectors,
 )
+from symcomp.tensor.diagonals import diag, diagonal, eye, identity, trace, tri, tril, triu
+from symcomp.tensor.einstein import einsum
 from symcomp.tensor.indexing import (
     flatnonzero, inc_subtensor, nonzero, set_subtensor, take, take_along_axis, where,
 )
@@ -37,16 +39,19 @@ from symcomp.tensor.joining import (
     append, array_split, column_stack, concat, concatenate, dstack, hstack, join, split, stack,
     unstack, vstack,
 )
+from symcomp.tensor.ordering import argsort, bincount, interp, searchsorted, sort
 from symcomp.tensor.products import cross, dot, inner, kron, matmul, outer, tensordot, vdot, vecdot
+from symcomp.tensor.rearranging import diff, flip, pad, repeat, roll, tile
 from symcomp.tensor.reductions import (
     all, allclose, amax, amin, any, argmax, argmin, average, count_nonzero, cumprod, cumsum,
     log_softmax, logsumexp, max, mean, min, prod, ptp, softmax, std, sum, var,
 )
 from symcomp.tensor.shapes import (
     atleast_1d, atleast_2d, atleast_3d, broadcast_arrays, broadcast_to, dimshuffle, expand_dims,
-    flatten, matrix_transpose, moveaxis, ndim, permute_dims, ravel, reshape, shape, shape_padaxis,
-    shape_padleft, shape_padright, size, specify_shape, squeeze, swapaxes, transpose,
+    flatten, matrix_transpose, moveaxis, ndim, permute_dims, ravel, reshape, shape, shape_padleft,
+    shape_padright, size, specify_shape, squeeze, swapaxes, transpose,
 )
+from symcomp.tensor.theano_names import missing_name as __getattr__  # noqa: F401
 from symcomp.tensor.variable import (
     TensorType, TensorVariable, as_tensor, as_tensor_variable, constant,
 )
@@ -56,33 +61,36 @@ newaxis = None
 __all__ = [
     "TensorType", "TensorVariable", "abs", "absolute", "acos", "acosh", "add", "all", "allclose",
     "alloc", "amax", "amin", "any", "append", "arange", "arccos", "arccosh", "arcsin", "arcsinh",
-    "arctan", "arctan2", "arctanh", "argmax", "argmin", "around", "array_split", "as_tensor",
-    "as_tensor_variable", "asin", "asinh", "astype", "atan", "atan2", "atanh", "atleast_1d",
-    "atleast_2d", "atleast_3d", "average", "bitwise_and", "bitwise_invert", "bitwise_not",
-    "bitwise_or", "bitwise_xor", "broadcast_arrays", "broadcast_to", "cast", "cbrt", "ceil", "clip",
-    "column_stack", "concat", "concatenate", "constant", "copysign", "cos", "cosh", "count_nonzero",
-    "cross", "cumprod", "cumsum", "deg2rad", "degrees", "dimshuffle", "divide", "divmod",
-    "dmatrices", "dmatrix", "dot", "dscalar", "dscalars", "dstack", "dtensor3", "dtensor3s",
-    "dtensor4", "dtensor4s", "dvector", "dvectors", "e", "empty", "empty_like", "eq", "equal",
-    "exp", "exp2", "expand_dims", "expit", "expm1", "fabs", "fix", "flatnonzero", "flatten",
+    "arctan", "arctan2", "arctanh", "argmax", "argmin", "argsort", "around", "array_split",
+    "as_tensor", "as_tensor_variable", "asin", "asinh", "astype", "atan", "atan2", "atanh",
+    "atleast_1d", "atleast_2d", "atleast_3d", "average", "bincount", "bitwise_and",
+    "bitwise_invert", "bitwise_not", "bitwise_or", "bitwise_xor", "broadcast_arrays",
+    "broadcast_to", "cast", "cbrt", "ceil", "clip", "column_stack", "concat", "concatenate",
+    "constant", "copysign", "cos", "cosh", "count_nonzero", "cross", "cumprod", "cumsum", "deg2rad",
+    "degrees", "diag", "diagonal", "diff", "dimshuffle", "divide", "divmod", "dmatrices", "dmatrix",
+    "dot", "dscalar", "dscalars", "dstack", "dtensor3", "dtensor3s", "dtensor4", "dtensor4s",
+    "dvector", "dvectors", "e", "einsum", "empty", "empty_like", "eq", "equal", "exp", "exp2",
+    "expand_dims", "expit", "expm1", "eye", "fabs", "fix", "flatnonzero", "flatten", "flip",
     "float_power", "floor", "floor_divide", "fmatrices", "fmatrix", "fmax", "fmin", "fmod",
     "fscalar", "fscalars", "ftensor3", "ftensor3s", "ftensor4", "ftensor4s", "full", "full_like",
     "fvector", "fvectors", "ge", "greater", "greater_equal", "gt", "heaviside", "hstack", "hypot",
-    "imatrices", "imatrix", "inc_subtensor", "inf", "inner", "invert", "iscalar", "iscalars",
-    "isclose", "isfinite", "isinf", "isnan", "itensor3", "itensor3s", "itensor4", "itensor4s",
-    "ivector", "ivectors", "join", "kron", "le", "left_shift", "less", "less_equal", "linalg",
-    "linspace", "lmatrices", "lmatrix", "log", "log10", "log1p", "log2", "log_softmax", "logaddexp",
-    "logaddexp2", "logical_and", "logical_not", "logical_or", "logical_xor", "logspace",
-    "logsumexp", "lscalar", "lscalars", "lt", "ltensor3", "ltensor3s", "ltensor4", "ltensor4s",
-    "lvector", "lvectors", "matmul", "matrices", "matrix", "matrix_transpose", "max", "maximum",
-    "mean", "meshgrid", "min", "minimum", "mod", "moveaxis", "multiply", "nan", "nan_to_num",
-    "ndim", "negative", "neq", "newaxis", "nextafter", "nonzero", "not_equal", "ones", "ones_like",
-    "outer", "permute_dims", "pi", "positive", "pow", "power", "prod", "ptp", "rad2deg", "radians",
-    "ravel", "reciprocal", "remainder", "reshape", "right_shift", "rint", "round", "scalar",
-    "scalars", "set_subtensor", "shape", "shape_padaxis", "shape_padleft", "shape_padright",
-    "sigmoid", "sign", "signbit", "sin", "sinc", "sinh", "size", "softmax", "softplus",
-    "specify_shape", "split", "sqr", "sqrt", "square", "squeeze", "stack", "std", "subtract", "sum",
-    "swapaxes", "switch", "take", "take_along_axis", "tan", "tanh", "tensor", "tensor3", "tensor3s",
-    "tensor4", "tensor4s", "tensordot", "transpose", "true_divide", "trunc", "unstack", "var",
-    "vdot", "vecdot", "vector", "vectors", "vstack", "where", "zeros", "zeros_like",
+    "identity", "imatrices", "imatrix", "inc_subtensor", "inf", "inner", "interp", "invert",
+    "iscalar", "iscalars", "isclose", "isfinite", "isinf", "isnan", "itensor3", "itensor3s",
+    "itensor4", "itensor4s", "ivector", "ivectors", "join", "kron", "le", "left_shift", "less",
+    "less_equal", "linalg", "linspace", "lmatrices", "lmatrix", "log", "log10", "log1p", "log2",
+    "log_softmax", "logaddexp", "logaddexp2", "logical_and", "logical_not", "logical_or",
+    "logical_xor", "logspace", "logsumexp", "lscalar", "lscalars", "lt", "ltensor3", "ltensor3s",
+    "ltensor4", "ltensor4s", "lvector", "lvectors", "matmul", "matrices", "matrix",
+    "matrix_transpose", "max", "maximum", "mean", "meshgrid", "min", "minimum", "mod", "moveaxis",
+    "multiply", "nan", "nan_to_num", "ndim", "negative", "neq", "newaxis", "nextafter", "nonzero",
+    "not_equal", "ones", "ones_like", "outer", "pad", "permute_dims", "pi", "positive", "pow",
+    "power", "prod", "ptp", "rad2deg", "radians", "ravel", "reciprocal", "remainder", "repeat",
+    "reshape", "right_shift", "rint", "roll", "round", "scalar", "scalars", "searchsorted",
+    "set_subtensor", "shape", "shape_padleft", "shape_padright", "sigmoid", "sign", "signbit",
+    "sin", "sinc", "sinh", "size", "softmax", "softplus", "sort", "specify_shape", "split", "sqr",
+    "sqrt", "square", "squeeze", "stack", "std", "subtract", "sum", "swapaxes", "switch", "take",
+    "take_along_axis", "tan", "tanh", "tensor", "tensor3", "tensor3s", "tensor4", "tensor4s",
+    "tensordot", "tile", "trace", "transpose", "tri", "tril", "triu", "true_divide", "trunc",
+    "unstack", "var", "vdot", "vecdot", "vector", "vectors", "vstack", "where", "zeros",
+    "zeros_like",
 ]

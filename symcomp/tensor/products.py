@@ -35,7 +35,7 @@ def _matrix_product(a: Node, b: Node) -> Node:
 
 
 def contract(a: Node, b: Node, stacked: int, summed: int) -> Node:
-    """One matrix product, of `a` with the axes (stacked, own, summed) and `b` (stacked, summed, own)."""
+    """One matrix product, of axes (stacked, rows, summed) by (stacked, summed, columns)."""
     stack, rows = a.shape[:stacked], a.shape[stacked : a.ndim - summed]
     inner_a, inner_b = a.shape[a.ndim - summed :], b.shape[stacked : stacked + summed]
     columns = b.shape[stacked + summed :]
@@ -59,7 +59,7 @@ def matmul(x1: Any, x2: Any, /) -> Variable:
 
 
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Variable:
-    """Sums products over pairs of axes: two lists of them, or a count of `a`'s last, `b`'s first."""
+    """Sums products over pairs of axes: two lists, or a count of `a`'s last and `b`'s first."""
     x, y = in_one_dtype(a, b)
     if not isinstance(axes, Sequence) and not getattr(axes, "ndim", 0):
         axes = range(-operator.index(axes), 0), range(operator.index(axes))

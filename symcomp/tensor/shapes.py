@@ -174,7 +174,7 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Variable:
 
 
 def dimshuffle(x: Any, *pattern: Any) -> Variable:
-    """Theano's reordering of axes, where ``"x"`` is a new one. Those left out must have length 1."""
+    """Theano's reordering of axes, where ``"x"`` is a new one. Those left out need length 1."""
     if len(pattern) == 1 and isinstance(pattern[0], list | tuple):
         pattern = tuple(pattern[0])
     node = node_of(x)
@@ -220,4 +220,4 @@ def atleast_3d(*arys: Any) -> Any:
     return _at_least(arys, [[0, 1, 2], [0, 2], [2]])
 
 
-permute_dims, shape_padaxis = transpose, expand_dims
+permute_dims = transpose

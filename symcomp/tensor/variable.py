@@ -142,7 +142,7 @@ class Variable:
 
     def __bool__(self) -> bool:
         raise TypeError(
-            f"{self} is symbolic, so it is neither true nor false yet. Use st.where(condition, a, b)"
+            f"{self} is symbolic, so neither true nor false yet. Use st.where(condition, a, b)"
             " or sc.ifelse in place of `if`, and &, | and ~ in place of `and`, `or` and `not`"
         )
 

@@ -1,0 +1,24 @@
+"""The permutation that sorts an array."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from symcomp.graph.node import Node, Op, Size, Type
+
+
+class Argsort(Op):
+    """The positions that sort the last axis upwards. Ties keep their order, and NaN comes last."""
+
+    def infer(self, x: Node) -> Type:
+        assert x.ndim
+        return Type("int64", x.shape)
+
+    def evaluate(self, x: Any) -> Any:
+        return np.argsort(x, axis=-1, kind="stable").astype("int64", copy=False)
+
+    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], size: Size) -> Node:
+        return self(*inputs)

@@ -1,0 +1,68 @@
+"""Answers NumPy's and SciPy's functions, when they are called on variables, with our own."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from symcomp.tensor import arithmetic, reductions, shapes
+from symcomp.tensor.variable import as_tensor
+
+_TENSOR = "symcomp.tensor"
+# Where a function of each of NumPy's modules may have its counterpart.
+_HOMES = {"numpy": (_TENSOR, f"{_TENSOR}.special"), "numpy.linalg": (f"{_TENSOR}.linalg",)}
+_SAME_IN_LINALG = ("cross", "matmul", "matrix_transpose", "outer", "tensordot", "vecdot")
+_UFUNC_NAMES = {"psi": "digamma", "conjugate": "positive"}
+_METHODS: dict[tuple[str, str], Callable[..., Any]] = {
+    ("add", "reduce"): reductions.sum,
+    ("multiply", "reduce"): reductions.prod,
+    ("maximum", "reduce"): reductions.max,
+    ("minimum", "reduce"): reductions.min,
+    ("logical_or", "reduce"): reductions.any,
+    ("logical_and", "reduce"): reductions.all,
+    ("logaddexp", "reduce"): reductions.logsumexp,
+    ("add", "accumulate"): reductions.cumsum,
+    ("multiply", "accumulate"): reductions.cumprod,
+}
+
+
+def _counterpart(name: str, homes: Sequence[str], called: str) -> Callable[..., Any]:
+    for module in map(importlib.import_module, homes):
+        if name in module.__all__:
+            return getattr(module, name)
+    raise TypeError(
+        f"{called} does not work on symbolic variables; write it with the functions of "
+        "symcomp.tensor, or call it on the result of a compiled function"
+    )
+
+
+def _without_out(kwargs: Mapping[str, Any], called: str) -> dict[str, Any]:
+    if kwargs.get("out") is not None:
+        raise TypeError(
+            f"{called} cannot write a symbolic result into an array; write a = a + x, not a += x"
+        )
+    return {key: value for key, value in kwargs.items() if key != "out"}
+
+
+def call_ufunc(ufunc: Any, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    name = _UFUNC_NAMES.get(ufunc.__name__, ufunc.__name__)
+    options = _without_out(kwargs, name)
+    if (name, method) in _METHODS:
+        return _METHODS[name, method](*args, **{"axis": 0, **options})
+    homes = _HOMES["numpy"] if method in ("__call__", "outer") else ()
+    function = _counterpart(name, homes, name if homes else f"{name}.{method}")
+    if method == "outer":
+        args = shapes.shape_padright(args[0], as_tensor(args[1]).ndim), args[1]
+    if (dtype := options.pop("dtype", None)) is not None:
+        args = [arithmetic.cast(x, dtype) for x in args]
+    return function(*args, **options)
+
+
+def call_function(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    module, name = function.__module__, function.__name__
+    homes = _HOMES.get(module, ())
+    if module == "numpy.linalg" and name in _SAME_IN_LINALG:
+        homes = _HOMES["numpy"]
+    called = f"{module}.{name}"
+    return _counterpart(name, homes, called)(*args, **_without_out(kwargs, called))
