@@ -1,8 +1,8 @@
 """Two-dimensional convolution and its two transposes.
 
-They are the three partial derivatives of one sum over n, o, c, i, j, p and q::
+With strides (s, t) and dilations (d, e), they are the partial derivatives of the sum of all::
 
-    y[n, o, i, j] * k[o, c, p, q] * x[n, c, i*stride[0] + p*dilation[0], j*stride[1] + q*dilation[1]]
+    y[n, o, i, j] * k[o, c, p, q] * x[n, c, i*s + p*d, j*t + q*e]
 
 All arrays have four axes and one float dtype. Every window lies inside `x`, and `y` has as many
 rows and columns as there are whole windows.

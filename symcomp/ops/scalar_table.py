@@ -12,7 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from symcomp.ops import special_slopes
 from symcomp.ops.formula import Term, fn
+from symcomp.ops.special_slopes import TWO_OVER_ROOT_PI
 
 # Rough costs of one element, in additions.
 CHEAP, DIVISION, ELEMENTARY, SPECIAL = 1, 6, 16, 60
@@ -89,18 +91,6 @@ def _inverse_length(x: Term, y: Term) -> Term:
     return 1 / fn.where(fn.equal(length, 0), 1, length)
 
 
-def _log_ndtr_slope(out: Term, x: Term) -> Term:
-    upper = fn.exp(-0.5 * x * x - out) * (1 / math.sqrt(2 * math.pi))
-    return fn.where(x > 0, upper, math.sqrt(2 / math.pi) / fn.erfcx(x * -math.sqrt(0.5)))
-
-
-def _i1_over_x(i1: Term, x: Term, scaled: bool) -> Term:
-    series = 0.5 + x * x * (1 / 16 + x * x * (1 / 384 + x * x / 18432))
-    return fn.where(abs(x) < 0.02, series * fn.exp(-abs(x)) if scaled else series, i1 / x)
-
-
-_TWO_OVER_ROOT_PI = 2 / math.sqrt(math.pi)
-
 # fmt: off
 row("add", CHEAP, lambda z, x, y: 1, lambda z, x, y: 1, commutative=True)
 row("subtract", CHEAP, lambda z, x, y: 1, lambda z, x, y: -1)
@@ -160,19 +150,19 @@ row("gamma", SPECIAL, lambda z, x: z * fn.digamma(x))
 row("gammaln", SPECIAL, lambda z, x: fn.digamma(x))
 row("digamma", SPECIAL, lambda z, x: fn.polygamma(1, x))
 row("polygamma", SPECIAL, None, lambda z, n, x: fn.polygamma(n + 1, x))
-row("betaln", SPECIAL, lambda z, a, b: fn.digamma(a) - fn.digamma(a + b),
-    lambda z, a, b: fn.digamma(b) - fn.digamma(a + b), commutative=True)
-row("erf", ELEMENTARY, lambda z, x: _TWO_OVER_ROOT_PI * fn.exp(-x * x))
-row("erfc", SPECIAL, lambda z, x: -_TWO_OVER_ROOT_PI * fn.exp(-x * x))
-row("erfcx", SPECIAL, lambda z, x: 2 * x * z - _TWO_OVER_ROOT_PI)
-row("erfinv", SPECIAL, lambda z, x: fn.exp(z * z) * (1 / _TWO_OVER_ROOT_PI))
+row("betaln", SPECIAL, lambda z, a, b: special_slopes.betaln(a, b),
+    lambda z, a, b: special_slopes.betaln(b, a), commutative=True)
+row("erf", ELEMENTARY, lambda z, x: TWO_OVER_ROOT_PI * fn.exp(-x * x))
+row("erfc", SPECIAL, lambda z, x: -TWO_OVER_ROOT_PI * fn.exp(-x * x))
+row("erfcx", SPECIAL, special_slopes.erfcx)
+row("erfinv", SPECIAL, lambda z, x: fn.exp(z * z) * (1 / TWO_OVER_ROOT_PI))
 row("ndtr", SPECIAL, lambda z, x: fn.exp(-0.5 * x * x) * (1 / math.sqrt(2 * math.pi)))
 row("ndtri", SPECIAL, lambda z, x: fn.exp(0.5 * z * z) * math.sqrt(2 * math.pi))
-row("log_ndtr", SPECIAL, _log_ndtr_slope)
+row("log_ndtr", SPECIAL, special_slopes.log_ndtr)
 row("i0", SPECIAL, lambda z, x: fn.i1(x), compute=_from_scipy("i0"))
-row("i1", SPECIAL, lambda z, x: fn.i0(x) - _i1_over_x(z, x, scaled=False))
-row("i0e", SPECIAL, lambda z, x: fn.i1e(x) - fn.sign(x) * z)
-row("i1e", SPECIAL, lambda z, x: fn.i0e(x) - fn.sign(x) * z - _i1_over_x(z, x, scaled=True))
+row("i1", SPECIAL, special_slopes.i1)
+row("i0e", SPECIAL, special_slopes.i0e)
+row("i1e", SPECIAL, special_slopes.i1e)
 # fmt: on
 
 for _name in ("sign", "floor", "ceil", "trunc", "rint", "invert"):

@@ -5,7 +5,7 @@
 # fmt: off
 from math import e, inf, nan, pi
 
-from symcomp.tensor import linalg
+from symcomp.tensor import linalg, random, special
 from symcomp.tensor.arithmetic import (
     abs, absolute, acos, acosh, add, arccos, arccosh, arcsin, arcsinh, arctan, arctan2, arctanh,
     around, asin, asinh, astype, atan, atan2, atanh, bitwise_and, bitwise_invert, bitwise_not,
@@ -52,6 +52,7 @@ from symcomp.tensor.shapes import (
     shape_padright, size, specify_shape, squeeze, swapaxes, transpose,
 )
 from symcomp.tensor.theano_names import missing_name as __getattr__  # noqa: F401
+from symcomp.tensor.special import digamma, erf, erfc, erfcx, erfinv, gamma, gammaln, i0, i1
 from symcomp.tensor.variable import (
     TensorType, TensorVariable, as_tensor, as_tensor_variable, constant,
 )
@@ -67,30 +68,30 @@ __all__ = [
     "bitwise_invert", "bitwise_not", "bitwise_or", "bitwise_xor", "broadcast_arrays",
     "broadcast_to", "cast", "cbrt", "ceil", "clip", "column_stack", "concat", "concatenate",
     "constant", "copysign", "cos", "cosh", "count_nonzero", "cross", "cumprod", "cumsum", "deg2rad",
-    "degrees", "diag", "diagonal", "diff", "dimshuffle", "divide", "divmod", "dmatrices", "dmatrix",
-    "dot", "dscalar", "dscalars", "dstack", "dtensor3", "dtensor3s", "dtensor4", "dtensor4s",
-    "dvector", "dvectors", "e", "einsum", "empty", "empty_like", "eq", "equal", "exp", "exp2",
-    "expand_dims", "expit", "expm1", "eye", "fabs", "fix", "flatnonzero", "flatten", "flip",
-    "float_power", "floor", "floor_divide", "fmatrices", "fmatrix", "fmax", "fmin", "fmod",
-    "fscalar", "fscalars", "ftensor3", "ftensor3s", "ftensor4", "ftensor4s", "full", "full_like",
-    "fvector", "fvectors", "ge", "greater", "greater_equal", "gt", "heaviside", "hstack", "hypot",
-    "identity", "imatrices", "imatrix", "inc_subtensor", "inf", "inner", "interp", "invert",
-    "iscalar", "iscalars", "isclose", "isfinite", "isinf", "isnan", "itensor3", "itensor3s",
-    "itensor4", "itensor4s", "ivector", "ivectors", "join", "kron", "le", "left_shift", "less",
-    "less_equal", "linalg", "linspace", "lmatrices", "lmatrix", "log", "log10", "log1p", "log2",
-    "log_softmax", "logaddexp", "logaddexp2", "logical_and", "logical_not", "logical_or",
-    "logical_xor", "logspace", "logsumexp", "lscalar", "lscalars", "lt", "ltensor3", "ltensor3s",
-    "ltensor4", "ltensor4s", "lvector", "lvectors", "matmul", "matrices", "matrix",
-    "matrix_transpose", "max", "maximum", "mean", "meshgrid", "min", "minimum", "mod", "moveaxis",
-    "multiply", "nan", "nan_to_num", "ndim", "negative", "neq", "newaxis", "nextafter", "nonzero",
-    "not_equal", "ones", "ones_like", "outer", "pad", "permute_dims", "pi", "positive", "pow",
-    "power", "prod", "ptp", "rad2deg", "radians", "ravel", "reciprocal", "remainder", "repeat",
-    "reshape", "right_shift", "rint", "roll", "round", "scalar", "scalars", "searchsorted",
-    "set_subtensor", "shape", "shape_padleft", "shape_padright", "sigmoid", "sign", "signbit",
-    "sin", "sinc", "sinh", "size", "softmax", "softplus", "sort", "specify_shape", "split", "sqr",
-    "sqrt", "square", "squeeze", "stack", "std", "subtract", "sum", "swapaxes", "switch", "take",
-    "take_along_axis", "tan", "tanh", "tensor", "tensor3", "tensor3s", "tensor4", "tensor4s",
-    "tensordot", "tile", "trace", "transpose", "tri", "tril", "triu", "true_divide", "trunc",
-    "unstack", "var", "vdot", "vecdot", "vector", "vectors", "vstack", "where", "zeros",
-    "zeros_like",
+    "degrees", "diag", "diagonal", "diff", "digamma", "dimshuffle", "divide", "divmod", "dmatrices",
+    "dmatrix", "dot", "dscalar", "dscalars", "dstack", "dtensor3", "dtensor3s", "dtensor4",
+    "dtensor4s", "dvector", "dvectors", "e", "einsum", "empty", "empty_like", "eq", "equal", "erf",
+    "erfc", "erfcx", "erfinv", "exp", "exp2", "expand_dims", "expit", "expm1", "eye", "fabs", "fix",
+    "flatnonzero", "flatten", "flip", "float_power", "floor", "floor_divide", "fmatrices",
+    "fmatrix", "fmax", "fmin", "fmod", "fscalar", "fscalars", "ftensor3", "ftensor3s", "ftensor4",
+    "ftensor4s", "full", "full_like", "fvector", "fvectors", "gamma", "gammaln", "ge", "greater",
+    "greater_equal", "gt", "heaviside", "hstack", "hypot", "i0", "i1", "identity", "imatrices",
+    "imatrix", "inc_subtensor", "inf", "inner", "interp", "invert", "iscalar", "iscalars",
+    "isclose", "isfinite", "isinf", "isnan", "itensor3", "itensor3s", "itensor4", "itensor4s",
+    "ivector", "ivectors", "join", "kron", "le", "left_shift", "less", "less_equal", "linalg",
+    "linspace", "lmatrices", "lmatrix", "log", "log10", "log1p", "log2", "log_softmax", "logaddexp",
+    "logaddexp2", "logical_and", "logical_not", "logical_or", "logical_xor", "logspace",
+    "logsumexp", "lscalar", "lscalars", "lt", "ltensor3", "ltensor3s", "ltensor4", "ltensor4s",
+    "lvector", "lvectors", "matmul", "matrices", "matrix", "matrix_transpose", "max", "maximum",
+    "mean", "meshgrid", "min", "minimum", "mod", "moveaxis", "multiply", "nan", "nan_to_num",
+    "ndim", "negative", "neq", "newaxis", "nextafter", "nonzero", "not_equal", "ones", "ones_like",
+    "outer", "pad", "permute_dims", "pi", "positive", "pow", "power", "prod", "ptp", "rad2deg",
+    "radians", "random", "ravel", "reciprocal", "remainder", "repeat", "reshape", "right_shift",
+    "rint", "roll", "round", "scalar", "scalars", "searchsorted", "set_subtensor", "shape",
+    "shape_padleft", "shape_padright", "sigmoid", "sign", "signbit", "sin", "sinc", "sinh", "size",
+    "softmax", "softplus", "sort", "special", "specify_shape", "split", "sqr", "sqrt", "square",
+    "squeeze", "stack", "std", "subtract", "sum", "swapaxes", "switch", "take", "take_along_axis",
+    "tan", "tanh", "tensor", "tensor3", "tensor3s", "tensor4", "tensor4s", "tensordot", "tile",
+    "trace", "transpose", "tri", "tril", "triu", "true_divide", "trunc", "unstack", "var", "vdot",
+    "vecdot", "vector", "vectors", "vstack", "where", "zeros", "zeros_like",
 ]

@@ -1,0 +1,79 @@
+"""Derivatives of special functions, in forms that do not cancel where the textbook's do."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from symcomp.ops.formula import Term, fn
+
+TWO_OVER_ROOT_PI = 2 / math.sqrt(math.pi)
+_ASYMPTOTIC_TERMS = 15
+# B(2k) / 2k, for the Bernoulli numbers B.
+_DIGAMMA_SERIES = (1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132)
+
+
+def _polynomial(x: Term, coefficients: Sequence[float]) -> Term:
+    total: Any = coefficients[-1]
+    for coefficient in coefficients[-2::-1]:
+        total = total * x + coefficient
+    return total
+
+
+def _beyond(x: Term, double: float, single: float) -> Term:
+    """Where an asymptotic series has reached the precision of the dtype."""
+    return x > (double if x.node.dtype == "float64" else single)
+
+
+def erfcx(out: Term, x: Term) -> Term:
+    u = 0.5 / (x * x)
+    series = [float(math.prod(range(-3, -2 * k - 2, -2))) for k in range(_ASYMPTOTIC_TERMS)]
+    far = -TWO_OVER_ROOT_PI * u * _polynomial(u, series)
+    return fn.where(_beyond(x, 8, 4), far, 2 * x * out - TWO_OVER_ROOT_PI)
+
+
+def log_ndtr(out: Term, x: Term) -> Term:
+    upper = fn.exp(-0.5 * x * x - out) * (1 / math.sqrt(2 * math.pi))
+    return fn.where(x > 0, upper, math.sqrt(2 / math.pi) / fn.erfcx(x * -math.sqrt(0.5)))
+
+
+def betaln(a: Term, b: Term) -> Term:
+    """``digamma(a) - digamma(a + b)``. For large `a` the two series are subtracted term by term."""
+    p, q = 1 / a, 1 / (a + b)
+    quotient: Any = 1  # (p**2k - q**2k) / (p**2 - q**2)
+    power, total = q * q, a.like(_DIGAMMA_SERIES[0])
+    for coefficient in _DIGAMMA_SERIES[1:]:
+        quotient, power = p * p * quotient + power, power * q * q
+        total = total + coefficient * quotient
+    far = -fn.log1p(b * p) - b * q * p * (0.5 + (p + q) * total)
+    return fn.where(_beyond(a, 20, 4) & (b >= 0), far, fn.digamma(a) - fn.digamma(a + b))
+
+
+def i1(out: Term, x: Term) -> Term:
+    return fn.i0(x) - _i1_over_x(out, x, 1)
+
+
+def i0e(out: Term, x: Term) -> Term:
+    far = fn.sign(x) * _scaled_bessel_tail(0, abs(x))
+    return fn.where(_beyond(abs(x), 30, 10), far, fn.i1e(x) - fn.sign(x) * out)
+
+
+def i1e(out: Term, x: Term) -> Term:
+    near = fn.i0e(x) - fn.sign(x) * out - _i1_over_x(out, x, fn.exp(-abs(x)))
+    return fn.where(_beyond(abs(x), 30, 10), _scaled_bessel_tail(1, abs(x)), near)
+
+
+def _i1_over_x(out: Term, x: Term, scale: Any) -> Term:
+    series = [0.5 / (4**k * math.factorial(k) * math.factorial(k + 1)) for k in range(7)]
+    return fn.where(abs(x) < 0.5, _polynomial(x * x, series) * scale, out / x)
+
+
+def _scaled_bessel_tail(order: int, x: Term) -> Term:
+    """The derivative of Hankel's expansion of ``exp(-x) * I(order, x)``."""
+    series, term = [], 1 / math.sqrt(2 * math.pi)
+    for k in range(_ASYMPTOTIC_TERMS):
+        series.append(-(k + 0.5) * term)
+        term *= ((2 * k + 1) ** 2 - 4 * order**2) / (8 * (k + 1))
+    inverse = 1 / x
+    return _polynomial(inverse, series) * inverse * fn.sqrt(inverse)
