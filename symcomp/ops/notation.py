@@ -86,4 +86,8 @@ def _is_silent(node: Node) -> bool:
     """Whether users would leave this step out when they write the formula."""
     if isinstance(node.op, views.Reshape):
         return [n for n in node.shape if n != 1] == [n for n in node.inputs[0].shape if n != 1]
+    if isinstance(node.op, views.Slice):  # an unknown size renamed, as in a square matrix
+        shape, axis = node.inputs[0].shape, node.op.axis
+        renamed = isinstance(shape[axis], Node) and node.shape[axis] in shape
+        return renamed and node.op.step == 1 and literal(node.inputs[1]) == 0
     return isinstance(node.op, _SILENT)

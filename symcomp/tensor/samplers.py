@@ -67,7 +67,7 @@ def _large_gamma(source: Source, shape: Term) -> Term:
     t = x / fn.sqrt(9 * d)
     growth = t * (3 + t * (3 + t))
     margin = 0.5 * x * x + d * (3 * fn.log1p(t) - growth) + test.exponential("float64")
-    accepted = (t > -1) & ~(margin < 0)
+    accepted = ~((t <= -1) | (margin < 0))  # a shape of NaN gives NaN at once
     kept = fn.where(fn.equal(kept, 0) & accepted, d * (1 + t) * (1 + t) * (1 + t), kept)
     return _finish(loop, fn.not_equal(kept, 0), kept)
 
