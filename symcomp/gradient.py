@@ -3,18 +3,38 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from symcomp.graph import sizes
 from symcomp.graph.dtypes import is_float
-from symcomp.graph.node import checked
-from symcomp.ops.elementwise import full, zeros_like
-from symcomp.tensor.variable import Variable, as_tensor
+from symcomp.graph.leaves import placeholder
+from symcomp.graph.node import Node, Type, checked
+from symcomp.ops import views
+from symcomp.ops.elementwise import StopGradient, full, zeros_like
+from symcomp.ops.formula import fn
+from symcomp.ops.joining import positions
+from symcomp.runtime.function import function
+from symcomp.tensor.substitution import conforming, variable_pairs
+from symcomp.tensor.variable import TensorType, Variable, as_tensor
 from symcomp.transforms import gradient as transform
+from symcomp.transforms.batching import vectorize
+
+__all__ = [
+    *("DisconnectedInputError", "GradientError", "Lop", "Rop", "disconnected_grad", "grad"),
+    *("hessian", "hessian_vector_product", "jacobian", "pullback", "pushforward"),
+    *("stop_gradient", "verify_grad", "zero_grad"),
+]
 
 
 class DisconnectedInputError(ValueError):
     """The cost does not depend on a variable that it is differentiated by."""
+
+
+class GradientError(AssertionError):
+    """`verify_grad` found a gradient that disagrees with finite differences."""
 
 
 def grad(
@@ -22,22 +42,301 @@ def grad(
     wrt: Any,
     consider_constant: Sequence[Variable] | None = None,
     disconnected_inputs: str = "raise",
+    add_names: bool = True,
+    known_grads: Mapping[Variable, Any] | None = None,
+    return_disconnected: str = "zero",
+    null_gradients: str = "raise",
 ) -> Any:
-    """The gradient of a scalar cost, for one variable or for each of a list."""
+    """The gradient of a scalar cost, for one variable or for each of a list.
+
+    Parameters
+    ----------
+    cost : scalar variable
+        It may be None if `known_grads` is given.
+    wrt : variable or list of variables
+        Inputs, shared variables or intermediate expressions, of a float dtype.
+    consider_constant : list of variables
+        Expressions that this gradient does not pass through.
+    disconnected_inputs : {"raise", "warn", "ignore"}
+        What to do about a variable that the cost does not depend on.
+    known_grads : dict
+        Gradients that are already known for some expressions, to carry back from there.
+    return_disconnected : {"zero", "none"}
+        What stands for the gradient of a variable that the cost does not depend on.
+    add_names, null_gradients
+        Accepted for PyTensor's sake.
+    """
+    known = dict(variable_pairs(known_grads))
+    if cost is None and not known:
+        raise ValueError("grad needs a cost or known_grads")
+    outputs = list(known)
+    cotangents = [conforming(g, y, f"the known gradient {g}") for y, g in known.items()]
+    if cost is not None:
+        outputs.append(total := _scalar(cost))
+        cotangents.append(full(1, total.type))
+    options = consider_constant, disconnected_inputs, return_disconnected
+    return _pull(outputs, wrt, cotangents, *options)
+
+
+def pullback(
+    f: Any,
+    wrt: Any,
+    cotangents: Any,
+    consider_constant: Sequence[Variable] | None = None,
+    disconnected_inputs: str = "raise",
+    return_disconnected: str = "zero",
+) -> Any:
+    """The product ``cotangents @ J`` for each of `wrt`, where J is the Jacobian of `f`.
+
+    `f` and `cotangents` are two variables of one shape, or two lists. The rest is as in `grad`.
+    """
+    outputs = [as_tensor(y)._node for y in _listed(f)]
+    given = _directions(cotangents, outputs, f, "cotangent")
+    return _pull(outputs, wrt, given, consider_constant, disconnected_inputs, return_disconnected)
+
+
+def pushforward(
+    f: Any,
+    wrt: Any,
+    tangents: Any,
+    disconnected_outputs: str = "raise",
+    return_disconnected: str = "zero",
+) -> Any:
+    """The product ``J @ tangents`` for each of `f`, where J is its Jacobian by `wrt`.
+
+    `wrt` and `tangents` are two variables of one shape, or two lists. The rest is as in `grad`.
+    """
+    outputs, points = [as_tensor(y)._node for y in _listed(f)], _points(wrt)
+    given = _directions(tangents, points, wrt, "tangent")
+    found = transform.pushforward(outputs, points, given)
+    # An output with a tangent is connected, which saves a walk of the graph for each.
+    connected = [bool(t) or any(transform.depends_on([y], points)) for t, y in zip(found, outputs)]
+    for y, linked in zip(outputs, connected):
+        _report(linked, y, wrt, disconnected_outputs)
+    results = _or_zeros(found, outputs, [*outputs, *given], connected, return_disconnected)
+    return _arranged(results, f)
+
+
+def Lop(f: Any, wrt: Any, eval_points: Any, *args: Any, **options: Any) -> Any:
+    """Theano's name for `pullback`."""
+    return pullback(f, wrt, eval_points, *args, **options)
+
+
+def Rop(f: Any, wrt: Any, eval_points: Any, *args: Any, **options: Any) -> Any:
+    """Theano's name for `pushforward`."""
+    return pushforward(f, wrt, eval_points, *args, **options)
+
+
+def jacobian(
+    expression: Any,
+    wrt: Any,
+    consider_constant: Sequence[Variable] | None = None,
+    disconnected_inputs: str = "raise",
+    vectorize: bool = True,
+) -> Any:
+    """The derivative of each element by each, of shape ``expression.shape + wrt.shape``.
+
+    All rows are computed together, by reverse mode; or all columns, by forward mode, where `wrt`
+    has a declared shape that is not known to be the larger. `vectorize` changes nothing. The rest
+    is as in `grad`.
+    """
+    y, points = as_tensor(expression)._node, _points(wrt)
+    for x, linked in zip(points, transform.depends_on([y], points)):
+        _report(linked, y, Variable(x), disconnected_inputs)
+    constants = _constants(consider_constant)
+    return _arranged([Variable(_jacobian(y, x, constants)) for x in points], wrt)
+
+
+def hessian(
+    cost: Any,
+    wrt: Any,
+    consider_constant: Sequence[Variable] | None = None,
+    disconnected_inputs: str = "raise",
+) -> Any:
+    """The second derivatives of a scalar, of shape ``wrt.shape + wrt.shape``.
+
+    A list of variables gives the block of each with itself. The rest is as in `grad`.
+    """
+    slopes = grad(cost, _listed(wrt), consider_constant, disconnected_inputs)
+    blocks = [jacobian(g, x, consider_constant, "ignore") for g, x in zip(slopes, _listed(wrt))]
+    return _arranged(blocks, wrt)
+
+
+def hessian_vector_product(cost: Any, wrt: Any, p: Any, **options: Any) -> Any:
+    """The Hessian of a scalar times `p`, without forming it. It takes `grad`'s options.
+
+    With lists of variables and vectors, the Hessian is that of all the variables together.
+    """
+    points = _points(wrt)
+    slopes = [g._node for g in grad(cost, _listed(wrt), **options)]
+    given = _directions(p, points, wrt, "vector")
+    constants = _constants(options.get("consider_constant"))
+    found = transform.pushforward(slopes, points, given, constants)
+    return _arranged(_or_zeros(found, points, [*slopes, *given]), wrt)
+
+
+def stop_gradient(x: Any) -> Variable:
+    """The value of `x`, with a derivative of zero."""
+    x = as_tensor(x)
+    return Variable(StopGradient()(x._node), x._weak)
+
+
+disconnected_grad = zero_grad = stop_gradient
+
+
+def verify_grad(
+    fun: Callable[..., Any],
+    pt: Sequence[Any],
+    n_tests: int = 2,
+    rng: Any = None,
+    eps: float | None = None,
+    *,
+    abs_tol: float | None = None,
+    rel_tol: float | None = None,
+    mode: Any = None,
+) -> None:
+    """Raises `GradientError` unless a function's gradient agrees with central differences.
+
+    Parameters
+    ----------
+    fun : callable
+        Takes a variable for each of `pt`, and returns one variable.
+    pt : list of float arrays
+        Where to compare.
+    n_tests, rng
+        The number of random weightings of the result to try, and their generator or seed.
+    eps, abs_tol, rel_tol : float, optional
+        The step, and the errors allowed: an element fails if it exceeds both. The defaults suit
+        the least precise dtype.
+    mode
+        Accepted for PyTensor's sake. The comparison runs in the interpreter.
+    """
+    arrays = [np.array(value) for value in pt]
+    points = [TensorType(a.dtype, a.shape)(f"argument {k}") for k, a in enumerate(arrays)]
+    y = fun(*points)
+    if not isinstance(y, Variable):
+        raise TypeError(f"verify_grad needs a function that returns one variable, not {y!r:.60}")
+    single = any(x.dtype == "float32" for x in (y, *points))
+    step, usual = (eps or 3e-3, 1e-2) if single else (eps or 1e-6, 1e-5)
+    absolute, relative = (usual if limit is None else limit for limit in (abs_tol, rel_tol))
+    weights = y.type("weights")
+    value = function(points, y, target="numpy")
+    slopes = pullback(y, points, weights, disconnected_inputs="ignore")
+    gradient = function([*points, weights], slopes, target="numpy")
+    generator = np.random.default_rng(0 if rng is None else rng)
+    for _ in range(n_tests):
+        weighting = generator.uniform(0.5, 1.5, value(*arrays).shape).astype(y.dtype)
+        for k, (array, slope) in enumerate(zip(arrays, gradient(*arrays, weighting))):
+            for index in np.ndindex(array.shape):
+                middle, sums = array[index], []
+                for offset in (step, -step):
+                    array[index] = middle + offset
+                    sums.append(np.sum(value(*arrays) * weighting, dtype="float64"))
+                array[index], numeric = middle, (sums[0] - sums[1]) / (2 * step)
+                if not abs(numeric - slope[index]) <= max(absolute, relative * abs(numeric)):
+                    raise GradientError(
+                        f"at {list(index)} of argument {k}, the gradient is {slope[index]:.8g}, "
+                        f"but finite differences give {numeric:.8g}"
+                    )
+
+
+def _pull(
+    outputs: Sequence[Node],
+    wrt: Any,
+    cotangents: Sequence[Node],
+    consider_constant: Any,
+    disconnected_inputs: str,
+    return_disconnected: str,
+) -> Any:
+    points = _points(wrt)
+    found = transform.pullback(outputs, points, cotangents, _constants(consider_constant))
+    connected = [True] * len(points) if all(found) else transform.depends_on(outputs, points)
+    for x, linked in zip(points, connected):
+        _report(linked, outputs[-1], Variable(x), disconnected_inputs)
+    results = _or_zeros(found, points, [*outputs, *cotangents], connected, return_disconnected)
+    return _arranged(results, wrt)
+
+
+def _jacobian(y: Node, x: Node, constants: Sequence[Node]) -> Node:
+    rows, columns = sizes.static_count(y.shape), sizes.static_count(x.shape)
+    by_columns = columns is not None and (rows is None or columns <= rows)
+    seed = placeholder((x if by_columns else y).type)
+    mode = transform.pushforward if by_columns else transform.pullback
+    [product] = mode([y], [x], [seed], constants)
+    if product is None:
+        return checked(full(0, Type(x.dtype, y.shape + x.shape)), y)
+    count = sizes.product(seed.shape)
+    identity = fn.equal(*(positions((count, count), axis) for axis in (0, 1))).astype(seed.dtype)
+    basis = views.reshape(identity.node, (count, *seed.shape))
+    [stacked] = vectorize([product], {seed: basis}, count)
+    stacked = views.move_axis(stacked, 0, y.ndim) if by_columns else stacked
+    return Variable(views.reshape(stacked, y.shape + x.shape)).astype(x.dtype)._node
+
+
+def _listed(items: Any) -> list[Any]:
+    return list(items) if isinstance(items, list | tuple) else [items]
+
+
+def _arranged(results: list[Any], like: Any) -> Any:
+    """One result for one variable, else a list or a tuple as `like` is."""
+    if isinstance(like, list | tuple):
+        return tuple(results) if isinstance(like, tuple) else results
+    return results[0]
+
+
+def _scalar(cost: Any) -> Node:
     cost = as_tensor(cost)
     if cost.ndim:
         raise TypeError(f"the cost {cost} must be a scalar; sum it, or use gradient.jacobian")
-    several = isinstance(wrt, list | tuple)
-    points = [x._node for x in (wrt if several else [wrt])]
-    for x, connected in zip(points, transform.depends_on([cost._node], points)):
+    return cost._node
+
+
+def _points(wrt: Any) -> list[Node]:
+    for x in _listed(wrt):
+        if not isinstance(x, Variable):
+            raise TypeError(f"cannot differentiate by {x!r:.60}, which is not a variable")
         if not is_float(x.dtype):
-            raise TypeError(f"cannot differentiate by {Variable(x)}, which is {x.dtype}")
-        if not connected and disconnected_inputs != "ignore":
-            message = f"{cost} does not depend on {Variable(x)}"
-            if disconnected_inputs == "raise":
-                raise DisconnectedInputError(message)
-            warnings.warn(message, stacklevel=2)
-    constants = [x._node for x in consider_constant or ()]
-    found = transform.pullback([cost._node], points, [full(1, cost._node.type)], constants)
-    slopes = [Variable(g or checked(zeros_like(x), cost._node)) for g, x in zip(found, points)]
-    return slopes if several else slopes[0]
+            raise TypeError(f"cannot differentiate by {x}, which is {x.dtype}")
+    return [x._node for x in _listed(wrt)]
+
+
+def _constants(consider_constant: Any) -> list[Node]:
+    return (
+        []
+        if consider_constant is None
+        else [as_tensor(x)._node for x in _listed(consider_constant)]
+    )
+
+
+def _directions(given: Any, nodes: Sequence[Node], like: Any, what: str) -> list[Node]:
+    """Tangents or cotangents, in the types of the nodes that they belong to."""
+    wrapped = isinstance(given, list | tuple) and len(given) == 1 and isinstance(given[0], Variable)
+    values = _listed(given) if wrapped or isinstance(like, list | tuple) else [given]
+    if len(values) != len(nodes):
+        raise ValueError(f"{len(nodes)} variables need a {what} each, but {len(values)} were given")
+    return [conforming(value, x, f"the {what} {value!r:.60}") for value, x in zip(values, nodes)]
+
+
+def _report(connected: bool, y: Node, wrt: Any, policy: str) -> None:
+    if policy not in ("raise", "warn", "ignore"):
+        raise ValueError(f"a disconnected variable can 'raise', 'warn' or 'ignore', not {policy!r}")
+    if not connected and policy != "ignore":
+        message = f"{Variable(y)} does not depend on {wrt}"
+        if policy == "raise":
+            raise DisconnectedInputError(message)
+        warnings.warn(message, stacklevel=4)
+
+
+def _or_zeros(
+    found: Sequence[Node | None],
+    like: Sequence[Node],
+    witnesses: Sequence[Node],
+    connected: Sequence[bool] = (),
+    return_disconnected: str = "zero",
+) -> list[Variable | None]:
+    if return_disconnected.lower() not in ("zero", "none"):
+        raise ValueError(f"return_disconnected is 'zero' or 'none', not {return_disconnected!r}")
+    results = [Variable(d or checked(zeros_like(x), *witnesses)) for d, x in zip(found, like)]
+    if return_disconnected.lower() == "none":
+        return [result if linked else None for result, linked in zip(results, connected)]
+    return list(results)

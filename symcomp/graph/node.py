@@ -160,6 +160,9 @@ class Node:
 class Checked(Op):
     """Its first operand, valid only if the checks within the other operands pass."""
 
+    def __call__(self, *inputs: Node) -> Node:
+        return checked(*inputs)  # a substitution may have left a witness without checks
+
     def infer(self, value: Node, *witnesses: Node) -> Type:
         return value.type
 

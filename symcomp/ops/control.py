@@ -80,7 +80,7 @@ class LoopResults(NamedTuple):
     node: Node
     finals: list[Node]
     traces: list[Node]
-    count: Node  # of the steps that ran
+    count: Node  # type: ignore[assignment]  # of the steps that ran
 
 
 @dataclass

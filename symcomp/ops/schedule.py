@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 import weakref
 from collections.abc import Container, Sequence
 
@@ -38,12 +39,32 @@ def _loop_needs(node: Node) -> Sequence[Node]:
 
 
 def _cond_needs(node: Node) -> Sequence[Node]:
-    condition, then, otherwise = branches(node)
-    shared = set(toposort(then.roots, edges=needs)).intersection(
-        toposort(otherwise.roots, edges=needs)
-    )
-    reached = toposort(then.roots, edges=lambda n: () if n in shared else needs(n))
-    return [condition, *(n for n in reached if n in shared)]
+    """The condition, and the latest nodes that both branches need."""
+    condition, *sides = branches(node)
+    # Newest first, so a node's users are all seen before it. The walk ends with either branch's
+    # own nodes, which keeps a chain of branches linear.
+    needed_by: dict[Node, set[int]] = {}
+    waiting: list[tuple[int, Node]] = []
+    open_ends: list[set[Node]] = [set(), set()]
+
+    def reach(nodes: Sequence[Node], side: int) -> None:
+        for n in nodes:
+            needed_by.setdefault(n, set()).add(side)
+            if len(needed_by[n]) == 2:
+                open_ends[1 - side].discard(n)
+            elif n.inputs and n not in open_ends[side]:
+                open_ends[side].add(n)
+                heapq.heappush(waiting, (-n.serial, n))
+
+    for side, branch in enumerate(sides):
+        reach(branch.roots, side)
+    while all(open_ends):
+        _, newest = heapq.heappop(waiting)
+        if len(needed_by[newest]) == 1:
+            [side] = needed_by[newest]
+            open_ends[side].remove(newest)
+            reach(needs(newest), side)
+    return [condition, *(n for n, users in needed_by.items() if len(users) == 2)]
 
 
 def schedule(roots: Sequence[Node], done: Container[Node] = ()) -> list[Node]:

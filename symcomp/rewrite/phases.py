@@ -10,6 +10,7 @@ from symcomp.rewrite.engine import Firing, Rule, rewrite
 from symcomp.rewrite.exact_rules import SCALAR_RULES, SIGN_RULES, drop_stop_gradient
 from symcomp.rewrite.lifting import Program
 from symcomp.rewrite.linalg_rules import LINALG_RULES
+from symcomp.rewrite.loop_guard import guard_invariants
 from symcomp.rewrite.stabilizing import STABILIZING_RULES
 from symcomp.rewrite.structure_rules import STRUCTURE_RULES, VIEW_RULES, expansion_rule
 from symcomp.rewrite.user_rules import rules_key as rules_key
@@ -38,8 +39,17 @@ def expand_phase() -> Phase:
     return Phase("expand", [expansion_rule(), *_SIMPLIFYING])
 
 
+def guard_phase() -> Phase:
+    return Phase("guard", [guard_invariants])
+
+
 def phases(*, stabilize: bool, fastmath: bool) -> list[Phase]:
-    return [*([stabilize_phase()] if stabilize else []), simplify_phase(), expand_phase()]
+    return [
+        *([stabilize_phase()] if stabilize else []),
+        simplify_phase(),
+        expand_phase(),
+        guard_phase(),
+    ]
 
 
 def run_phase(

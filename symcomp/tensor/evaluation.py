@@ -21,7 +21,7 @@ from symcomp.tensor.variable import Variable
 
 
 def evaluate(x: Variable, given: Mapping[Any, Any]) -> np.ndarray:
-    keys = [_by_name(x, key) if isinstance(key, str) else key._node for key in given]
+    keys = [key._node if isinstance(key, Variable) else _by_name(x, key) for key in given]
     inputs, [root] = as_inputs(keys, [x._node])
     values = {
         node: as_argument(value, node, f"the input {Variable(key)}")
@@ -34,7 +34,9 @@ def evaluate(x: Variable, given: Mapping[Any, Any]) -> np.ndarray:
     return np.array(Interpreter(program.roots, values)(values)[-1], order="C")
 
 
-def _by_name(x: Variable, name: str) -> Node:
+def _by_name(x: Variable, name: Any) -> Node:
+    if not isinstance(name, str):
+        raise TypeError(f"eval takes its values by variable or by name, not by {name!r:.60}")
     found = [n for n in toposort([x._node]) if n.name == name and isinstance(n.op, Input)]
     if len(found) != 1:
         raise ValueError(f"{x} has {len(found)} inputs named {name!r}; give the variable itself")

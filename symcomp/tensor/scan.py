@@ -10,13 +10,13 @@ from symcomp.graph import sizes
 from symcomp.graph.checks import require
 from symcomp.graph.node import Node, Size, checked
 from symcomp.graph.state import state_of
-from symcomp.graph.traverse import substitute
 from symcomp.ops import views
 from symcomp.ops.indexing import row
 from symcomp.tensor.broadcasting import named, term
 from symcomp.tensor.control import LoopBuilder, as_condition, settle, step_count
 from symcomp.tensor.substitution import pairs_of, stand_in
 from symcomp.tensor.variable import SymbolicShape, Variable, as_tensor
+from symcomp.transforms.bodies import substitute_apart
 
 
 class until:
@@ -260,7 +260,7 @@ def _carry_shared(builder: LoopBuilder, body: _Returned, given: Sequence[Variabl
         carries[shared._node] = builder.carry(shared, f"the shared variable {shared}")._node
         roots.append(stand_in(shared._node, value, f"the update {value}"))
     before = {*builder.parts.carries, *(x._node for x in given)}
-    new = iter(substitute(roots, carries, before))
+    new = iter(substitute_apart(roots, carries, before))
     outputs = [Variable(next(new), x._weak) for x in body.outputs]
     condition = None if body.condition is None else Variable(next(new))
     return _Returned(outputs, [(x, Variable(next(new))) for x, _ in body.updates], condition)

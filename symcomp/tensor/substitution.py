@@ -6,16 +6,20 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from symcomp.graph import sizes
-from symcomp.graph.leaves import Input, new_input
-from symcomp.graph.node import Node, checked, unchecked
+from symcomp.graph.checks import Require, literal_text
+from symcomp.graph.leaves import AxisSize, Input, constant, new_input
+from symcomp.graph.node import Node, checked
 from symcomp.graph.state import state_of
-from symcomp.graph.traverse import substitute, toposort
+from symcomp.graph.traverse import Where, substitute, toposort
 from symcomp.ops import views
 from symcomp.ops.elementwise import Cast
 from symcomp.ops.notation import describe
 from symcomp.tensor import promotion
 from symcomp.tensor.broadcasting import named, require_equal
+from symcomp.tensor.control import flatten
 from symcomp.tensor.variable import Variable, as_tensor
+from symcomp.transforms.bodies import substitute_apart
+from symcomp.transforms.gradient import depends_on, guises
 
 
 class MissingInputError(ValueError):
@@ -25,6 +29,28 @@ class MissingInputError(ValueError):
 def pairs_of(mapping: Any) -> list[tuple[Any, Any]]:
     """A dict, a list of pairs or None, as a list of pairs."""
     return list(mapping.items() if isinstance(mapping, Mapping) else mapping or ())
+
+
+def variable_pairs(mapping: Any) -> list[tuple[Node, Any]]:
+    """`pairs_of` a mapping whose keys must be variables, with their nodes in their place."""
+    pairs = pairs_of(mapping)
+    for key, _ in pairs:
+        if not isinstance(key, Variable):
+            raise TypeError(f"the keys must be variables, and {key!r:.60} is not one")
+    return [(key._node, value) for key, value in pairs]
+
+
+def conforming(value: Any, like: Node, what: str) -> Node:
+    """`value` cast to the dtype of `like`, and checked to have its very shape."""
+    node = Cast(like.dtype)(as_tensor(value)._node)
+    if node.ndim != like.ndim:
+        raise TypeError(f"{what} has {node.ndim} dimensions, but {describe(like)} has {like.ndim}")
+    subject = f"{literal_text(what)} has length {{0}}"
+    checks = (
+        require_equal(*pair, f"{subject} along axis {axis}, but {named(like)} has {{1}}")
+        for axis, pair in enumerate(zip(node.shape, like.shape))
+    )
+    return checked(views.conform(node, like.shape), *checks)
 
 
 def stand_in(old: Node, value: Any, what: str) -> Node:
@@ -47,30 +73,71 @@ def stand_in(old: Node, value: Any, what: str) -> Node:
 
 def replace(roots: Sequence[Node], replacements: Mapping[Node, Node]) -> list[Node]:
     """The roots with all the replacements made at once. The new expressions are not entered."""
-    direct = {**{unchecked(old): new for old, new in replacements.items()}, **replacements}
+    forms = dict(zip(replacements, guises(list(replacements))))
+    direct = {form: new for old, new in replacements.items() for form in forms[old]}
+    direct |= replacements
     inner = {old: new for old, new in replacements.items() if not isinstance(old.op, Input)}
     if not inner:
-        return substitute(roots, direct)
+        return substitute_apart(roots, direct)
     # The sizes of an inner expression are written in terms of the inputs beneath it. Where such
     # an input is needed for nothing else, they follow the new value. Otherwise they must agree.
     below = set(toposort(roots, direct, _value_operands))
+    for check in toposort(inner, Where(lambda node: not node.guarded)):
+        # A gradient repeats some checks outside of their expression, and they go with it.
+        if isinstance(check.op, Require) and not below.issuperset(_inputs_of(check)):
+            direct[check] = constant(True)
     for old, new in inner.items():
         checks = []
         for axis, (a, b) in enumerate(zip(old.shape, new.shape)):
             if isinstance(a, Node) and a != b:
-                if not any(isinstance(n.op, Input) and n in below for n in toposort([a])):
+                if below.isdisjoint(_inputs_of(a)):
                     direct.setdefault(a, sizes.size_node(b))
                 [size] = substitute([a], direct)
                 message = (
                     f"{named(old)} has length {{0}} along axis {axis}, but its new value has {{1}}"
                 )
                 checks.append(require_equal(sizes.as_size(size), b, message))
-        direct[old] = direct[unchecked(old)] = checked(new, *checks)
-    return substitute(roots, direct)
+        direct |= dict.fromkeys(forms[old], checked(new, *checks))
+    return substitute_apart(roots, direct)
+
+
+def graph_replace(outputs: Any, replace: Any = None, *, strict: bool = True) -> Any:
+    """The outputs, with other expressions in the place of some variables.
+
+    Parameters
+    ----------
+    outputs : variable, or a list or dict of them
+    replace : dict or list of pairs
+        A new expression for each variable, of its rank and dtype. All are put in at once, so
+        the new expressions stay as they are.
+    strict : bool
+        Whether a variable that the outputs do not depend on is an error.
+    """
+    return _graph_replace(outputs, variable_pairs(replace), strict)
+
+
+def clone_replace(output: Any, replace: Any = None) -> Any:
+    """`graph_replace`, where a variable that does not appear is no error."""
+    return graph_replace(output, replace, strict=False)
+
+
+def _graph_replace(outputs: Any, pairs: Sequence[tuple[Node, Any]], strict: bool) -> Any:
+    leaves, like = flatten(outputs)
+    roots = [as_tensor(y)._node for y in leaves]
+    new = {old: stand_in(old, value, f"the replacement {value}") for old, value in pairs}
+    if strict:
+        for old, present in zip(new, depends_on(roots, list(new))):
+            if not present:
+                raise ValueError(f"the outputs do not depend on {describe(old)}; pass strict=False")
+    return like(map(Variable, replace(roots, new)))
+
+
+def _inputs_of(node: Node) -> list[Node]:
+    return [n for n in toposort([node]) if isinstance(n.op, Input)]
 
 
 def _value_operands(node: Node) -> Sequence[Node]:
-    return () if node.op.label == "axis_size" else node.inputs
+    return () if isinstance(node.op, AxisSize) else node.inputs
 
 
 def as_inputs(wanted: Sequence[Node], roots: Sequence[Node]) -> tuple[list[Node], list[Node]]:

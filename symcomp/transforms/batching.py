@@ -8,16 +8,27 @@ from typing import Any, NamedTuple
 
 from symcomp.graph import sizes
 from symcomp.graph.checks import Require
-from symcomp.graph.leaves import AxisSize
-from symcomp.graph.node import Checked, Identity, Node, Output, Size, Type, checked, outputs_of
+from symcomp.graph.leaves import AxisSize, placeholder
+from symcomp.graph.node import (
+    Checked,
+    Identity,
+    Node,
+    Output,
+    Shape,
+    Size,
+    Type,
+    checked,
+    outputs_of,
+)
 from symcomp.graph.origin import derived_from
-from symcomp.graph.traverse import rebuild, toposort, with_inputs
+from symcomp.graph.traverse import toposort, with_inputs
 from symcomp.ops import views
 from symcomp.ops.control import Branch, Cond, Loop, LoopParts, branches, cond, new_carry
 from symcomp.ops.formula import fn
 from symcomp.ops.indexing import row
 from symcomp.ops.joining import Pad
 from symcomp.ops.reduction import ArgReduce, reduce_all
+from symcomp.ops.schedule import needs
 from symcomp.transforms import bodies
 
 
@@ -37,12 +48,29 @@ def vectorize(roots: Sequence[Node], batches: Mapping[Node, Node], size: Size) -
         return Batcher(size).stacked(roots, {x: Lifted(xs, True) for x, xs in batches.items()})
     except views.Ragged:
         lanes = LoopParts(Identity(), size)
-        new = rebuild(roots, {x: row(xs, lanes.step) for x, xs in batches.items()})
-        lanes.traced = [new[root] for root in roots]
+        rows = {x: row(xs, lanes.step) for x, xs in batches.items()}
+        lanes.length = checked(sizes.size_node(size), *batches.values())
+        lanes.traced = bodies.substitute_apart(roots, rows)
         varying = (n for y in lanes.traced for n in y.shape if isinstance(n, Node))
         if any(lanes.scope in n.free for n in varying):
             raise ValueError("cannot vectorize: the shape of the result differs by lane") from None
         return lanes.build().traces
+
+
+def vectorize_over(roots: Sequence[Node], batches: Mapping[Node, Node], shape: Shape) -> list[Node]:
+    """`vectorize` over several axes. A batch that has fewer has the last ones of `shape`."""
+    current = {x: x for x in batches}
+    roots = bodies.substitute_apart(
+        roots, {x: xs for x, xs in batches.items() if x.ndim == xs.ndim}
+    )
+    for depth, size in enumerate(reversed(shape), 1):
+        level = {}
+        for x, xs in batches.items():
+            if (later := xs.ndim - x.ndim - depth) >= 0:
+                stack = placeholder(Type(xs.dtype, xs.shape[later:])) if later else xs
+                level[current[x]], current[x] = stack, stack
+        roots = vectorize(roots, level, size)
+    return list(roots)
 
 
 class Batcher:
@@ -81,6 +109,8 @@ class Batcher:
             return Lifted(checked(*values), batched[0])
         if isinstance(op, Require):
             return Lifted(self.require(op, operands))
+        if isinstance(op, sizes.SizeOp):
+            raise views.Ragged("a size differs along the batch")
         result = op.batch(values, batched, self.size)
         if hasattr(node, "results"):
             results = result if isinstance(result, list) else outputs_of(result)
@@ -111,7 +141,7 @@ class Batcher:
             results = outputs_of(cond(chosen, *(Branch(side, []) for side in sides)))
             return Lifted([Lifted(*pair) for pair in zip(results, flags)], True)
         # Running both sides is safe only if neither can raise, loop for ever, or differ in shape.
-        inside = toposort([*then.values, *otherwise.values], set(toposort([condition])))
+        inside = toposort([*then.values, *otherwise.values], set(needs(node)))
         if any(isinstance(n.op, Require | Loop) for n in inside) or any(
             a.shape != b.shape for a, b in zip(*sides)
         ):
@@ -125,9 +155,9 @@ class Batcher:
             return Lifted(node)
         affected = bodies.reached(old, [x for x in outer if known[x].batched])
         length, varies = known[node.inputs[0]]
-        if varies or old.checks:
-            raise views.Ragged("the lanes run for different numbers of steps, or have checks")
-        new = LoopParts(Identity(), sizes.as_size(length), reverse=old.reverse)
+        if varies or not all(isinstance(check.op, Require) for check in old.checks):
+            raise views.Ragged("the lanes run for different numbers of steps, or may fail within")
+        new = LoopParts(Identity(), length, reverse=old.reverse)
         inner = ChainMap({old.step: Lifted(new.step)}, known)
         flags = [carry in affected for carry in old.carries]
         for carry, init, flag in zip(old.carries, old.inits, flags):
@@ -139,6 +169,7 @@ class Batcher:
         nexts, traced = self.lift(old.nexts, inner), self.lift(old.traced, inner)
         new.nexts = [self.with_axis(x) if flag else x.value for x, flag in zip(nexts, flags)]
         new.traced = [y.value for y in traced]
+        new.checks = [check.value for check in self.lift(old.checks, inner)]
         if old.until is not None:
             [(new.until, varies)] = self.lift([old.until], inner)
             if varies:
@@ -148,9 +179,7 @@ class Batcher:
             Lifted(views.move_axis(trace, 1, 0) if y.batched else trace, y.batched)
             for trace, y in zip(built.traces, traced)
         )
-        count = Lifted(checked(built.count, length))
-        finals = (Lifted(checked(x, length), flag) for x, flag in zip(built.finals, flags))
-        return Lifted([*finals, *(Lifted(checked(x, length), b) for x, b in traces), count], True)
+        return Lifted([*map(Lifted, built.finals, flags), *traces, Lifted(built.count)], True)
 
 
 def _with_spare_lane(x: Node) -> Node:

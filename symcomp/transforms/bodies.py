@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import weakref
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 from symcomp.graph.node import Identity, Node
-from symcomp.graph.traverse import Where, substitute, toposort
-from symcomp.ops.control import Loop, LoopParts
+from symcomp.graph.origin import derived_from
+from symcomp.graph.traverse import Either, Where, dependents, rebuild, substitute, toposort
+from symcomp.ops.control import Carry, Loop, LoopParts, Step
 from symcomp.ops.indexing import Gather
+
+# Without it, the cost of looking into nested loops doubles with each level.
+_outer_operands: weakref.WeakKeyDictionary[Node, Sequence[Node]] = weakref.WeakKeyDictionary()
 
 
 def outside(scope: Identity) -> Where:
@@ -29,8 +34,10 @@ def outer_operands(node: Node) -> Sequence[Node]:
     """A node's operands as seen from outside: for a loop, what it reads in place of its body."""
     if not isinstance(node.op, Loop):
         return node.inputs
-    parts = LoopParts.of(node)
-    return [node.inputs[0], *parts.inits, *invariants(parts)]
+    if node not in _outer_operands:
+        parts = LoopParts.of(node)
+        _outer_operands[node] = (node.inputs[0], *parts.inits, *invariants(parts))
+    return _outer_operands[node]
 
 
 def substitute_in_body(
@@ -41,9 +48,32 @@ def substitute_in_body(
     return substitute(roots, replacements, outside(scope))
 
 
+def substitute_apart(
+    roots: Sequence[Node], replacements: Mapping[Node, Node], stop: Container[Node] = ()
+) -> list[Node]:
+    """`substitute`, where a loop that changes gets variables of its own.
+
+    Otherwise the copy would share them with the original, which may even run inside it.
+    """
+    order = toposort(roots, Either(replacements, stop))
+    changed = dependents(order, replacements).intersection(order)
+    scopes = {node.op.scope: Identity() for node in changed if isinstance(node.op, Loop)}
+
+    def rename(old: Node, node: Node) -> Node:
+        if not isinstance(old.op, Step | Carry | Loop) or old.op.scope not in scopes:
+            return node
+        with derived_from(old.origin):
+            renamed = old.op.replace(scope=scopes[old.op.scope])(*node.inputs)
+        renamed.name = old.name
+        return renamed
+
+    new = rebuild(roots, replacements, rename if scopes else None, stop)
+    return [new.get(root, root) for root in roots]
+
+
 def reached(parts: LoopParts, sources: Iterable[Node]) -> set[Node]:
     """The sources, with the carries and the body nodes that they affect at any step."""
-    order = toposort([*parts.carries, *parts.body], outside(parts.scope), outer_operands)
+    order = body_nodes(parts)
     edges = {node: outer_operands(node) for node in order}
     found = set(sources)
     found.update(c for c, init in zip(parts.carries, parts.inits) if init in found)

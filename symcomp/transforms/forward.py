@@ -9,7 +9,7 @@ from typing import Any
 
 from symcomp.graph import sizes
 from symcomp.graph.dtypes import is_float
-from symcomp.graph.node import BUNDLE, Identity, Node, Output, outputs_of
+from symcomp.graph.node import BUNDLE, Identity, Node, Op, Output, outputs_of
 from symcomp.graph.origin import derived_from
 from symcomp.graph.traverse import toposort
 from symcomp.ops.control import Branch, Cond, Loop, LoopParts, branches, cond, new_carry
@@ -26,8 +26,9 @@ class Forward:
     """Pushes tangents through a graph without attached checks."""
 
     def __init__(self) -> None:
-        # With the seeds, these are the sources of all that is linear in the result.
-        self.tangent_carries: list[Node] = []
+        # With the seeds, these are the sources of all that is linear in the result. They are
+        # known by their operations, since an outer loop may rewrite their sizes.
+        self.tangent_carries: set[Op] = set()
 
     def push(self, roots: Sequence[Node], known: Known) -> list[Any]:
         """The tangents of the roots. `known` holds the seeds, and gains what is derived."""
@@ -61,7 +62,7 @@ class Forward:
         return [found.get(k) for k in range(len(then.values))]
 
     def loop(self, primal: LoopParts, known: Known) -> list[Node | None]:
-        """A second loop, linear in the tangents, that reads the carries from traces of the first."""
+        """A second loop, linear in the tangents, that reads the first one's carries from traces."""
         scope = Identity()
         seeds = {c: new_carry(scope, c.type) for c in primal.carries if is_float(c.dtype)}
         sources = [x for x in (*primal.inits, *bodies.invariants(primal)) if known[x] is not None]
@@ -83,7 +84,7 @@ class Forward:
         linear.carries = [seeds[primal.carries[k]] for k in active]
         linear.inits = or_zeros([known[init] for init in inits], inits)
         linear.nexts, linear.traced = body[: len(active)], body[len(active) :]
-        self.tangent_carries += linear.carries
+        self.tangent_carries.update(carry.op for carry in linear.carries)
 
         results = linear.build()
         whole = sizes.size_nodes([0, primal.length])

@@ -6,9 +6,10 @@ from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 from symcomp.graph import sizes
-from symcomp.graph.node import Node, Output, outputs_of
+from symcomp.graph.node import Node, Op, Output, outputs_of
 from symcomp.graph.origin import derived_from
 from symcomp.graph.traverse import Either, Where, dependents, toposort
+from symcomp.ops import views
 from symcomp.ops.control import Branch, Cond, Loop, LoopParts, branches, cond, new_carry
 from symcomp.ops.elementwise import add_all, or_zeros, zeros_like
 from symcomp.ops.indexing import row
@@ -23,13 +24,17 @@ def transpose(
     results: Sequence[Node | None],
     cotangents: Sequence[Node | None],
     seeds: Sequence[Node],
-    linear_carries: Sequence[Node] = (),
+    linear_carries: Container[Op] = (),
 ) -> list[Node | None]:
     """The cotangents of the seeds, None for zero, where `results` are linear in them."""
     order = toposort(result for result in results if result is not None)
-    linear = dependents(order, [*seeds, *linear_carries])
+    linear = dependents(order, [*seeds, *(node for node in order if node.op in linear_carries)])
     found = _Transposer(linear).pull(zip(results, cotangents), set(seeds))
     return [found.get(seed) for seed in seeds]
+
+
+def _shaped(cotangent: Node | None, like: Node) -> Node | None:
+    return cotangent and views.conform(cotangent, like.shape)
 
 
 class _Transposer:
@@ -80,7 +85,9 @@ class _Transposer:
 
     def cond(self, node: Node, cotangents: list[Any], before: Container[Node]) -> Pairs:
         condition, *sides = branches(node)
-        found = [self.pull(zip(side.values, cotangents), self.boundary(before)) for side in sides]
+        # Within a branch, a size that depends on the condition is that branch's own.
+        pairs = (zip(side.values, map(_shaped, cotangents, side.values)) for side in sides)
+        found = [self.pull(side, self.boundary(before)) for side in pairs]
         reached = list(found[0] | found[1])
         values = (Branch(or_zeros([side.get(x) for x in reached], reached), []) for side in found)
         return zip(reached, outputs_of(cond(condition, *values)))
@@ -108,7 +115,7 @@ class _Transposer:
         for node, cotangent in found.items():
             if (sequence := bodies.sequence_of(node, ahead)) is not None:
                 stacked.append(sequence)
-                back.traced.append(cotangent)
+                back.traced.append(views.conform(cotangent, node.shape))
             else:
                 summed.append(node)
                 back.carries.append(total := new_carry(back.scope, node.type))

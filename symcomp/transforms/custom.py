@@ -1,0 +1,92 @@
+"""Values that carry a derivative of the user's own, in the place of the one that they imply."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from symcomp.graph.leaves import placeholder
+from symcomp.graph.node import Identity, Node, Op, Size, Tangents, Type, outputs_of
+from symcomp.ops import views
+from symcomp.ops.composite import Composite
+from symcomp.ops.elementwise import or_zeros
+from symcomp.transforms import bodies
+from symcomp.transforms.batching import vectorize_over
+
+
+class Derivative(Identity):
+    """Both modes of a derivative, as graphs over stand-ins for a call's values.
+
+    `pushed` has a tangent for each of `outputs`, given `tangents`. `pulled` has a cotangent for
+    each of `tangents`, given `cotangents`. Those `inputs` that have no tangent come last: they are
+    the shared variables that the call reads without being handed them.
+    """
+
+    __slots__ = ("cotangents", "inputs", "outputs", "pulled", "pushed", "tangents")
+
+    def __init__(self, *graphs: Sequence[Node]) -> None:
+        self.inputs, self.outputs, self.tangents, self.cotangents, self.pushed, self.pulled = graphs
+
+    @property
+    def graphs(self) -> tuple[Sequence[Node], ...]:
+        return self.inputs, self.outputs, self.tangents, self.cotangents, self.pushed, self.pulled
+
+    def at(self, roots: Sequence[Node], seeds: Sequence[Node], *values: Node) -> list[Node]:
+        """`roots` for values of the outputs, inputs and seeds, which may have batch axes."""
+        given = dict(zip([*self.outputs, *self.inputs, *seeds], values))
+        batch = values[0].shape[: values[0].ndim - self.outputs[0].ndim]
+        if not batch:
+            return bodies.substitute_apart(roots, given)
+        lanes = {x: placeholder(Type(x.dtype, xs.shape[len(batch) :])) for x, xs in given.items()}
+        stacks = {lanes[x]: xs for x, xs in given.items()}
+        return vectorize_over(bodies.substitute_apart(roots, lanes), stacks, batch)
+
+
+class Custom(Composite):
+    """The results of a call. Its operands are those results, and then the call's inputs."""
+
+    derivative: Derivative
+
+    def infer(self, *operands: Node) -> list[Type]:
+        return [x.type for x in self.expand(*operands)]
+
+    def expand(self, *operands: Node) -> list[Node]:
+        return list(operands[: len(self.derivative.outputs)])
+
+    def forward(self, node: Node, tangents: Tangents) -> list[Node] | None:
+        first, count = len(self.derivative.outputs), len(self.derivative.tangents)
+        inputs, tangents = node.inputs[first:], tangents[first:]
+        if any(tangents[count:]):
+            raise TypeError(
+                "an OpFromGraph with a derivative of its own cannot be differentiated by a shared "
+                "variable that it reads; make that variable one of its inputs"
+            )
+        if not any(tangents):
+            return None
+        operands = *outputs_of(node), *inputs, *or_zeros(tangents[:count], inputs)
+        return outputs_of(CustomTangent(self.derivative)(*operands))
+
+    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], size: Size) -> Node:
+        return self(*views.all_batched(inputs, batched, size))
+
+
+class CustomTangent(Op):
+    """The tangents of a `Custom`, from its results, its inputs and their tangents.
+
+    It lasts for one differentiation, which either transposes it or expands it.
+    """
+
+    derivative: Derivative
+
+    def infer(self, *operands: Node) -> list[Type]:
+        return [x.type for x in operands[: len(self.derivative.outputs)]]
+
+    def expand(self, *operands: Node) -> list[Node]:
+        rule = self.derivative
+        return rule.at(rule.pushed, rule.tangents, *operands)
+
+    def transpose(self, node: Node, cotangent: Any, linear: Sequence[bool]) -> Tangents:
+        rule = self.derivative
+        primals = node.inputs[: len(rule.outputs) + len(rule.inputs)]
+        pulled = rule.at(rule.pulled, rule.cotangents, *primals, *or_zeros(cotangent, primals))
+        return [*[None] * len(primals), *pulled]
