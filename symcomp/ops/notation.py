@@ -58,7 +58,8 @@ def _text(node: Node, depth: int, use_name: bool = True) -> tuple[str, int]:
         return "...", ATOM
 
     def operand(k: int, strength: int = 0) -> str:
-        text, own = _text(node.inputs[k], depth - 1)
+        x = node.inputs[k]
+        text, own = _text(_as_written(x) if k and isinstance(op, Gather) else x, depth - 1)
         return f"({text})" if own < strength else text
 
     if op.label in INFIX:
@@ -80,6 +81,18 @@ def _text(node: Node, depth: int, use_name: bool = True) -> tuple[str, int]:
     count = 1 if isinstance(op, views.Linear) or op.label == "pad" else len(node.inputs)
     shown = [*map(operand, range(min(count, 3))), *["..."] * (count > 3)]
     return f"{op.label}({', '.join(shown)})", ATOM
+
+
+def _as_written(index: Node) -> Node:
+    """An index without the step that counts negative values from the end."""
+    wrap = index
+    while not wrap.name and _is_silent(wrap):
+        wrap = wrap.inputs[0]
+    if wrap.op.label != "where":
+        return index
+    test, shifted, raw = wrap.inputs
+    wraps = (test.op.label, shifted.op.label) == ("less", "add") and literal(test.inputs[1]) == 0
+    return raw if wraps and test.inputs[0] is raw and raw in shifted.inputs else index
 
 
 def _is_silent(node: Node) -> bool:

@@ -29,6 +29,11 @@ def as_argument(value: Any, node: Node, label: str, allow_downcast: bool = False
         array = as_array(value)
     except (ValueError, TypeError) as error:
         raise type(error)(f"{label} cannot be read as an array: {error}") from None
+    if node.dtype == "uint64" and array.dtype.kind == "f" and isinstance(value, list | tuple):
+        # NumPy reads integers on both sides of 2**63 as floats.
+        exact = np.array(value, object)
+        if all(type(x) is int and x >= 0 for x in exact.flat):
+            array = exact.astype("uint64")
     if array.dtype.kind == "O" and all(type(x) in (int, float) for x in array.flat):
         array = array.astype("float64")  # such as integers too long for int64
     if array.dtype.kind not in "biuf":
@@ -38,7 +43,7 @@ def as_argument(value: Any, node: Node, label: str, allow_downcast: bool = False
     if not (allow_downcast or _is_lossless(value, array, node.dtype)):
         raise lossy_cast(array.dtype.name, node, label)
     with np.errstate(all="ignore"):
-        return np.require(array, node.dtype, "CAE")
+        return np.require(array, node.dtype, ("C", "A", "E"))
 
 
 def lossy_cast(dtype: str, node: Node, label: str) -> TypeError:

@@ -11,7 +11,7 @@ import numpy as np
 
 from symcomp.graph.checks import require
 from symcomp.graph.dtypes import is_float
-from symcomp.graph.node import Node, Type, checked
+from symcomp.graph.node import Node, Type, checked, unchecked
 from symcomp.ops.elementwise import Cast, Elementwise, full, literal
 from symcomp.ops.formula import Term, fn
 from symcomp.ops.reduction import reduce_all
@@ -143,8 +143,13 @@ def clip(
         (min if a_min is None else a_min, less),
         (max if a_max is None else a_max, greater),
     ):
-        if bound is not None and promotion.fits(bound := as_tensor(bound), x.dtype):
+        if bound is None:
+            continue
+        bound = as_tensor(bound)
+        if promotion.fits(bound, x.dtype):
             x = where(outside(x, bound) | isnan(bound), bound, x)
+        elif literal(unchecked(outside(0, bound)._node)):  # no element could stay
+            raise OverflowError(f"the Python integer {bound} is out of bounds for {x.dtype}")
     return x
 
 
@@ -180,7 +185,9 @@ def logical_not(x: Any, /) -> Variable:
 
 def positive(x: Any, /) -> Variable:
     """`x` itself."""
-    return as_tensor(x)
+    x = as_tensor(x)
+    promotion.loop_types(np.positive, [x])  # refuses booleans
+    return x
 
 
 def square(x: Any, /) -> Variable:
@@ -226,9 +233,8 @@ def fmin(x1: Any, x2: Any, /) -> Variable:
 
 def heaviside(x1: Any, x2: Any, /) -> Variable:
     """0 below zero, 1 above, and `x2` at zero."""
-    x, at_zero = map(as_tensor, (x1, x2))
-    x = cast(x, promotion.loop_types(np.heaviside, [x, at_zero])[0])
-    return where(equal(x, 0), cast(at_zero, x.dtype), maximum(sign(x), 0))
+    x, at_zero = _in_loop_types(np.heaviside, x1, x2)
+    return where(equal(x, 0), at_zero, maximum(sign(x), 0))
 
 
 def round(a: Any, decimals: int = 0) -> Variable:
@@ -252,7 +258,8 @@ def rad2deg(x: Any, /) -> Variable:
 
 def logaddexp2(x1: Any, x2: Any, /) -> Variable:
     """``log2(2**x1 + 2**x2)``, without overflow."""
-    return logaddexp(_as_float(x1) * math.log(2), _as_float(x2) * math.log(2)) / math.log(2)
+    x, y = _in_loop_types(np.logaddexp2, x1, x2)
+    return logaddexp(x * math.log(2), y * math.log(2)) / math.log(2)
 
 
 def sinc(x: Any) -> Variable:
@@ -284,9 +291,15 @@ def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
     )
 
 
+def _in_loop_types(ufunc: np.ufunc, *values: Any) -> list[Variable]:
+    """The operands in the dtypes that NumPy would compute this function in."""
+    operands = [as_tensor(value) for value in values]
+    weak, dtypes = all(x._weak for x in operands), promotion.loop_types(ufunc, operands)
+    return [Variable(promotion.promoted(x, dtype), weak) for x, dtype in zip(operands, dtypes)]
+
+
 def _as_float(x: Any) -> Variable:
-    x = as_tensor(x)
-    return Variable(Cast(promotion.float_type(x))(x._node), x._weak)
+    return _in_loop_types(np.exp, x)[0]
 
 
 # Other spellings, from NumPy and from Theano.

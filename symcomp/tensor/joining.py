@@ -101,7 +101,7 @@ def unstack(x: Any, /, *, axis: int = 0) -> tuple[Variable, ...]:
 
 
 def _pieces(x: Node, axis: int, lengths: Sequence[Size]) -> list[Variable]:
-    starts = itertools.accumulate(lengths, sizes.add, initial=0)
+    starts = itertools.accumulate([0, *lengths], sizes.add)
     return [Variable(views.cut(x, axis, start, n)) for start, n in zip(starts, lengths)]
 
 

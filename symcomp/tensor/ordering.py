@@ -115,7 +115,9 @@ def interp(
     x, xp = as_tensor(x, dtype="float64"), result(knots, *checks)
     fp = result(views.conform(heights, knots.shape), *checks)
     if period is not None:
-        period, left, right = abs(as_tensor(period)), None, None
+        period, left, right = abs(as_tensor(period, dtype="float64")), None, None
+        check = require((period != 0)._node, ValueError, "the period of interp cannot be zero")
+        period = result(period._node, check)
         x, (xp, fp) = x % period, _one_period(xp % period, fp, period)
     after = arithmetic.clip(searchsorted(xp, x, "right"), 1, xp.shape[0] - 1)
     x0, x1, f0, f1 = (

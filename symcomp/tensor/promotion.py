@@ -32,8 +32,8 @@ def named_dtype(dtype: Any) -> str:
 
 def result_type(operands: Sequence[Variable]) -> str:
     """The dtype that holds them all, as in ``np.where`` or ``np.concatenate``."""
-    kinds = (_kind(x) for x in operands)
-    return _supported(np.result_type(*{k if isinstance(k, str) else k(0): 0 for k in kinds}))
+    kinds = {_kind(x) for x in operands}
+    return _supported(np.result_type(*(k if isinstance(k, str) else k(0) for k in kinds)))
 
 
 def loop_types(ufunc: np.ufunc, operands: Sequence[Variable]) -> tuple[str, ...]:

@@ -78,6 +78,7 @@ def _ascending(start: Size | None, stop: Size | None, n: Size) -> tuple[Size, Si
 
     A bound is clamped on one side only: past the other, the width is zero anyway.
     """
+    start, stop = _from_the_end(start, n), _from_the_end(stop, n)
     if start is None or sizes.is_nonnegative(start):
         first = start or 0
     elif _is_negative(start) == 1:
@@ -89,6 +90,13 @@ def _ascending(start: Size | None, stop: Size | None, n: Size) -> tuple[Size, Si
     else:
         end = sizes.add(n, stop) if _is_negative(stop) == 1 else _clamped(stop, n)
     return first, sizes.maximum(sizes.subtract(end, first), 0)
+
+
+def _from_the_end(bound: Size | None, n: Size) -> Size | None:
+    """``x[:n - 1]`` is ``x[:-1]``. From ``n - 3`` on, the two differ on a short axis."""
+    if isinstance(bound, Node) and (offset := sizes.subtract(bound, n)) in (-1, -2):
+        return offset
+    return bound
 
 
 def _descending(start: Size | None, stop: Size | None, n: Size) -> tuple[Size, Size]:

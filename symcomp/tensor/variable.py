@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
@@ -100,9 +101,9 @@ class Variable:
         """The value for these inputs, given by variable or by name, without compiling."""
         return _language("evaluate", "symcomp.tensor.evaluation")(self, inputs_to_values or {})
 
-    def reshape(self, *shape: Any, ndim: int | None = None) -> Variable:
+    def reshape(self, *shape: Any, order: str = "C", ndim: int | None = None) -> Variable:
         """See `symcomp.tensor.reshape`."""
-        return _language("reshape")(self, shape[0] if len(shape) == 1 else shape, ndim=ndim)
+        return _language("reshape")(self, shape[0] if len(shape) == 1 else shape, order, ndim=ndim)
 
     def transpose(self, *axes: Any) -> Variable:
         """See `symcomp.tensor.transpose`."""
@@ -252,8 +253,9 @@ class SymbolicShape(tuple):
     def eval(self, inputs_to_values: Mapping[Any, Any] | None = None) -> np.ndarray:
         return as_tensor(self, dtype="int64").eval(inputs_to_values)
 
-    def prod(self) -> Variable:
-        return as_tensor(self, dtype="int64").prod()
+    def prod(self, axis: None = None, out: None = None) -> Variable:
+        """The number of elements. The arguments are those that ``np.prod(x.shape)`` passes."""
+        return math.prod(self, start=constant(1))
 
 
 class TensorType:
