@@ -8,7 +8,7 @@ import pytest
 _cache = tempfile.TemporaryDirectory(prefix="symcomp-tests-")
 os.environ["SYMCOMP_CACHE_DIR"] = _cache.name
 
-TARGETS = ["numpy"]
+TARGETS = ["numpy", "cpu"]
 
 
 @pytest.fixture(params=TARGETS)

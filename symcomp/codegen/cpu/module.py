@@ -1,0 +1,291 @@
+"""Writes a procedure as a Numba module for the CPU: one function per kernel, and a driver."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from symcomp.codegen.cpu import calls
+from symcomp.codegen.names import Names, noun
+from symcomp.codegen.writer import INDEX_NAMES, ROLES, Writer, comment, type_name
+from symcomp.graph import sizes
+from symcomp.graph.dtypes import NAMES as DTYPE_NAMES
+from symcomp.graph.dtypes import is_float
+from symcomp.graph.leaves import Extent
+from symcomp.graph.node import Node, Size
+from symcomp.graph.traverse import toposort
+from symcomp.lowering.elements import Buffer, indices, loads_in
+from symcomp.lowering.kernels import INLINE_WORK, For, Kernel, Store, to_kernels, work_of
+from symcomp.lowering.memory import plan_memory
+from symcomp.lowering.statements import (
+    Call,
+    Check,
+    Choice,
+    Matrix,
+    Procedure,
+    Product,
+    Repeat,
+    Stage,
+    Statement,
+    walk,
+)
+from symcomp.ops.control import Step
+from symcomp.ops.scalar_table import SCALARS
+
+_COMBINERS = {
+    "sum": "accumulate", "prod": "accumulate_product",
+    "max": "accumulate_max", "min": "accumulate_min",
+}
+# Where each name that generated code may use is imported from.
+HOMES = {
+    "math": ("inf", "nan"),
+    "numba": tuple(map(type_name, DTYPE_NAMES)),
+    "symcomp.codegen.cpu.blas": ("gemm",),
+    "symcomp.codegen.cpu.scalars": (*SCALARS, *_COMBINERS.values(), "convert", "select"),
+    "symcomp.codegen.cpu.support": (
+        *("OUT_OF_MEMORY", "driver", "fail", "is_null", "kernel", "launch", "offset"),
+        *("result", "scratch", "stack", "unlock"),
+    ),
+    **calls.HOMES,
+}
+_LARGEST_ON_STACK, _STACK_TOTAL = 256, 8192
+_MOST_COMMENTS = 6
+
+
+class Module(NamedTuple):
+    source: str
+    checks: list[Check]  # by the number that a failure reports
+    body: list[Statement]
+
+
+def write_module(procedure: Procedure) -> Module:
+    names = Names(
+        [*INDEX_NAMES, *ROLES, "call", "status", *(n for ns in HOMES.values() for n in ns)]
+    )
+    body = to_kernels(procedure.body)
+    writer = _DriverWriter(names, body)
+    driver = writer.function(procedure, body)
+    imports = [
+        textwrap.fill(f"from {home} import ({', '.join(used)})", 100, subsequent_indent="    ")
+        if len(", ".join(used)) + len(home) > 86
+        else f"from {home} import {', '.join(used)}"
+        for home, offered in HOMES.items()
+        if (used := sorted(writer.imports.intersection(offered)))
+    ]
+    return Module(
+        "\n\n\n".join(["\n".join(imports), *writer.kernels, driver]) + "\n", writer.checks, body
+    )
+
+
+def _definition(decorator: str, name: str, parameters: Sequence[str], lines: Iterable[str]) -> str:
+    header = textwrap.fill(f"def {name}({', '.join(parameters)}):", 100, subsequent_indent=" " * 8)
+    return "\n".join([f"@{decorator}", header, *lines])
+
+
+class _LoopWriter(Writer):
+    """Writes the statements that kernels and the driver have in common."""
+
+    def block(self, block: Iterable[Statement]) -> None:
+        for statement in block:
+            self.statement(statement)
+
+    def statement(self, statement: Statement) -> None:
+        if isinstance(statement, For):
+            bounds = [statement.start, statement.stop, statement.step]
+            bounds = bounds if statement.step != 1 else bounds[statement.start == 0 : 2]
+            span = ", ".join(map(self.text, bounds))
+            with self.indented(
+                f"for {self.leaf(statement.index)} in range({span}):", statement.writes
+            ):
+                self.block(statement.body)
+        else:
+            assert isinstance(statement, Store)
+            self.store(statement)
+
+    def store(self, store: Store) -> None:
+        target, value = store.target, self.text(store.value)
+        place = self.element(target, self.text(store.address))
+        if store.combine is None:
+            self.line(f"{place} = {value}")
+        elif store.ordered and store.combine == "sum" and is_float(target.dtype):
+            self.line(f"{place} += {value}")
+        else:
+            self.line(f"{place} = {self.call(_COMBINERS[store.combine], place, value)}")
+        self.forget([target.storage])
+
+    def declare(self, buffers: Iterable[Buffer]) -> None:
+        for buffer in buffers:
+            if buffer.shape:
+                room = self.call("stack", self.type(buffer.dtype), buffer.count)
+                self.line(f"{self.names.buffer(buffer)} = {room}")
+
+
+class _DriverWriter(_LoopWriter):
+    def __init__(self, names: Names, body: list[Statement]) -> None:
+        super().__init__(names, {"driver"}, body)
+        self.kernels: list[str] = []
+        self.checks: list[Check] = []
+        private = {b for s in walk(body) if isinstance(s, Kernel) for b in s.private}
+        self.plan = plan_memory(body, private, _LARGEST_ON_STACK, _STACK_TOTAL)
+        # Routines may use the slots from this one on, while they run.
+        self.spare_slot = max(self.plan.slots.values(), default=-1) + 1
+        self.last_comment = ""
+        self.allocated: set[Buffer] = set()
+
+    def function(self, procedure: Procedure, body: list[Statement]) -> str:
+        parameters = ["call", *map(self.names.buffer, procedure.arguments)]
+        parameters += [self.names.of(extent, extent.name or "n") for extent in procedure.extents]
+        self.declare(self.plan.on_stack)
+        leading = next((k for k, s in enumerate(body) if not isinstance(s, Check)), len(body))
+        self.block(body[:leading])
+        # Making a result takes the interpreter lock, so that comes before giving it up.
+        early = [result for result in procedure.results if not loads_in(result.shape)]
+        self.allocate(early)
+        self.allocated = set(early)
+        if isinstance(work := _work(procedure.body), Node) or work > INLINE_WORK:
+            self.line(self.call("unlock", "call", self.text(work)))
+        self.block(body[leading:])
+        self.line("return 0")
+        return _definition("driver", "run", parameters, self.lines)
+
+    def allocate(self, buffers: Sequence[Buffer]) -> None:
+        for buffer in buffers:
+            dtype = self.type(buffer.dtype)
+            if buffer.result is not None:
+                shape = ", ".join(map(self.text, buffer.shape)) + "," * (len(buffer.shape) == 1)
+                room = self.call("result", "call", buffer.result, dtype, f"({shape})")
+            else:
+                room = self.call(
+                    "scratch", "call", self.plan.slots[buffer], dtype, self.count(buffer)
+                )
+            self.line(f"{self.names.buffer(buffer)} = {room}")
+        if buffers:
+            self.imports.add("OUT_OF_MEMORY")
+            failed = " | ".join(self.call("is_null", self.names.buffer(b)) for b in buffers)
+            self.line(f"if {failed}: return OUT_OF_MEMORY")
+
+    def count(self, buffer: Buffer) -> str:
+        return self.text(buffer.count)
+
+    def statement(self, statement: Statement) -> None:
+        if needed := self.plan.first_needed.get(statement):
+            self.allocate([buffer for buffer in needed if buffer not in self.allocated])
+        if isinstance(statement, Kernel):
+            self.kernel(statement)
+        elif isinstance(statement, Check):
+            self.check(statement)
+        elif isinstance(statement, Repeat):
+            self.repeat(statement)
+        elif isinstance(statement, Choice):
+            with self.indented(f"if {self.text(statement.condition)}:"):
+                self.block(statement.then)
+            with self.indented("else:"):
+                self.block(statement.otherwise)
+        elif isinstance(statement, Product):
+            self.remark(statement.source)
+            self.product(statement, 0)
+        elif isinstance(statement, Call):
+            self.remark(statement.source)
+            calls.write_call(self, statement, self.spare_slot)
+        else:
+            sources = [s.source for s in walk([statement]) if s.source is not None]
+            if sources and isinstance(statement, For) and self.depth <= 2:
+                self.remark(sources[-1])
+            super().statement(statement)
+        self.forget(statement.writes)
+
+    def remark(self, source: Node | None) -> None:
+        if (text := comment(source)) and text != self.last_comment:
+            self.line(text)
+            self.last_comment = text
+
+    def check(self, check: Check) -> None:
+        with self.indented(f"if not {self.text(check.condition, 1)}:"):
+            if check.source is None:
+                self.line("# Another variant of this function takes such sizes.")
+            details = [self.text(detail) for detail in check.details]
+            self.line(f"return {self.call('fail', 'call', len(self.checks), *details)}")
+        self.checks.append(check)
+
+    def repeat(self, loop: Repeat) -> None:
+        self.remark(loop.source)
+        steps = (
+            f"{self.text(sizes.add(loop.length, -1))}, -1, -1"
+            if loop.reverse
+            else self.text(loop.length)
+        )
+        with self.indented(f"for {self.leaf(loop.step)} in range({steps}):", loop.writes):
+            self.block(loop.body)
+            if loop.stop is not None:
+                self.line(f"if {self.text(loop.stop)}: break")
+
+    def kernel(self, kernel: Kernel) -> None:
+        writer = _LoopWriter(self.names, self.imports, kernel.body)
+        self.imports.add("kernel")
+        # The stages whose results leave the kernel say what it is for.
+        leaving = [s for s in kernel.stages if s.target.storage in kernel.writes or s.reduces(0)]
+        for text in list(dict.fromkeys(comment(s.source) for s in leaving if s.source))[
+            -_MOST_COMMENTS:
+        ]:
+            writer.line(text)
+        writer.declare(kernel.private)
+        writer.block(kernel.body)
+        inside = list(walk(kernel.body))
+        touched = dict.fromkeys(b for s in kernel.body for b in (*s.reads, *s.writes))
+        roots = (x for s in inside for x in s.expressions() if isinstance(x, Node))
+        lengths = (
+            x for s in inside for n in s.loads if not n.op.flat for x in n.op.buffer.shape[1:]
+        )  # type: ignore[attr-defined]
+        leaves = toposort([*roots, *(x for x in lengths if isinstance(x, Node))])
+        given = [self.names.buffer(buffer) for buffer in touched if buffer not in kernel.private]
+        given += [self.leaf(node) for node in leaves if isinstance(node.op, Extent | Step)]
+        name = self.names.fresh(f"compute_{noun((leaving or kernel.stages)[-1].source)}")
+        self.kernels.append(
+            _definition("kernel", name, ["chunk", "start", "stop", *given], writer.lines)
+        )
+        extent = self.text(kernel.extent)
+        if kernel.chunks == 1:
+            self.line(f"{name}(0, 0, {extent}, {', '.join(given)})")
+        else:
+            packed = f"({', '.join(given)}{',' * (len(given) == 1)})"
+            self.line(self.call("launch", "call", name, self.text(kernel.chunks), extent, packed))
+
+    def product(self, product: Product, axis: int) -> None:
+        target, own = product.target, indices(len(product.stack))
+        if axis < len(own):
+            with self.indented(
+                f"for {self.leaf(own[axis])} in range({self.text(target.shape[axis])}):"
+            ):
+                self.product(product, axis + 1)
+            return
+        rows, columns = target.shape[-2:]
+        output = Matrix(target, target.address([*own, 0, 0]), columns, False)
+        a, b, c = (
+            f"{self.pointer(x.buffer, x.offset)}, {self.text(x.stride)}"
+            for x in (product.a, product.b, output)
+        )
+        flags = product.a.transposed, product.b.transposed
+        lengths = map(self.text, (rows, columns, product.inner))
+        self.line(self.call("gemm", "call", *flags, *lengths, "1.0", a, b, "0.0", c))
+
+    def pointer(self, buffer: Buffer, offset: Size = 0) -> str:
+        name = self.names.buffer(buffer)
+        return name if offset == 0 else self.call("offset", name, self.text(offset))
+
+
+def _work(block: Sequence[Statement]) -> Size:
+    """A rough count of operations, from what is known on entry."""
+    parts: list[Size] = []
+    for statement in block:
+        if isinstance(statement, Stage):
+            work = work_of([statement])
+        elif isinstance(statement, Product):
+            work = sizes.multiply(statement.target.count, statement.inner)
+        elif isinstance(statement, Call):
+            work = sizes.multiply(32, statement.operands[0].count)
+        else:
+            steps = statement.length if isinstance(statement, Repeat) else 1
+            work = sizes.multiply(steps, sizes.total(map(_work, statement.blocks())))
+        parts.append(1 << 20 if loads_in([work]) or getattr(work, "free", None) else work)
+    return sizes.total(parts)

@@ -1,0 +1,209 @@
+"""Writes the body of one generated function: its lines, scopes and scalar expressions."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from symcomp.codegen.names import Names, noun
+from symcomp.graph import sizes
+from symcomp.graph.dtypes import is_float
+from symcomp.graph.leaves import Constant
+from symcomp.graph.node import Node, Size
+from symcomp.graph.traverse import dependents, toposort
+from symcomp.lowering.elements import Buffer, Index, Load
+from symcomp.lowering.statements import Statement, walk
+from symcomp.ops.control import Choose
+from symcomp.ops.elementwise import Cast, Elementwise
+from symcomp.ops.notation import ATOM, INFIX, UNARY, describe, printable
+
+Text = tuple[str, int]  # source code, and how tightly it binds
+
+INDEX_NAMES = "ijklpqrs"
+ROLES = ("chunk", "start", "stop", "tile", "block")
+_OPERATORS = {
+    name: (f" {INFIX[name][0].strip()} ", INFIX[name][1])
+    for name in INFIX.keys() - {"scale", "floor_divide", "remainder", "matmul", "power"}
+}
+_SUM, _PRODUCT = INFIX["add"][1], INFIX["multiply"][1]
+_LONGEST_PART = 56
+
+
+def type_name(dtype: str) -> str:
+    return "boolean" if dtype == "bool" else dtype
+
+
+def comment(source: Node | None) -> str:
+    """The user's line and the formula of a value, on one line."""
+    if source is None:
+        return ""
+    formula = describe(source, 70, use_name=False)
+    if source.name and source.inputs and source.op.label not in ("placeholder", "carry"):
+        formula = f"{printable(source.name)} = {formula}"
+    if source.origin is None:
+        return f"# {formula}"
+    return (
+        f"# {printable(str(source.origin))}{' (gradient)' * source.origin.in_gradient}  {formula}"
+    )
+
+
+class Writer:
+    """An expression that is used twice gets a name, which lasts while its value is sure to."""
+
+    def __init__(self, names: Names, imports: set[str], block: Iterable[Statement]) -> None:
+        self.names, self.imports = names, imports
+        self.lines: list[str] = []
+        self.depth = 1
+        self.named: dict[Node, Text] = {}
+        self.loaded: set[Buffer] = set()
+        roots = [x for s in walk(block) for x in s.expressions() if isinstance(x, Node)]
+        self.use_counts = Counter(roots)
+        self.use_counts.update(x for node in toposort(roots) for x in node.inputs)
+
+    def line(self, text: str) -> None:
+        self.lines.append("    " * self.depth + text)
+
+    @contextmanager
+    def indented(self, header: str, writes: Iterable[Buffer] = ()) -> Iterator[None]:
+        """A nested block. For a loop, `writes` is what may change from one step to the next."""
+        self.line(header)
+        self.forget(writes)
+        outer, length = set(self.named), len(self.lines)
+        self.depth += 1
+        yield
+        if all(line.lstrip().startswith("#") for line in self.lines[length:]):
+            self.line("pass")
+        self.depth -= 1
+        self.named = {node: text for node, text in self.named.items() if node in outer}
+
+    def forget(self, written: Iterable[Buffer]) -> None:
+        """Drops the names of expressions that read storages which have been written since."""
+        if stale := self.loaded.intersection(written):
+            order = toposort(self.named)
+            loads = (n for n in order if isinstance(n.op, Load) and n.op.buffer.storage in stale)
+            for node in dependents(order, loads):
+                self.named.pop(node, None)
+            self.loaded -= stale
+
+    def call(self, function: str, *arguments: Any) -> str:
+        self.imports.add(function)
+        return f"{function}({', '.join(map(str, arguments))})"
+
+    def type(self, dtype: str) -> str:
+        self.imports.add(type_name(dtype))
+        return type_name(dtype)
+
+    def text(self, root: Size, strength: int = 0) -> str:
+        """Code for an expression, after any lines that name its parts."""
+        if isinstance(root, int):
+            return str(root)
+        texts: dict[Node, Text] = {}
+        for node in toposort([root], self.named):
+            code, own = self.operation(node, [texts.get(x) or self.named[x] for x in node.inputs])
+            trivial = not node.inputs or (isinstance(node.op, Load) and len(code) < 24)
+            long = len(code) > _LONGEST_PART and node is not root
+            if not trivial and (
+                self.use_counts[node] > 1 or long or (node.name and node is not root)
+            ):
+                name = self.names.fresh(noun(node))
+                self.line(f"{name} = {code}")
+                self.named[node] = name, ATOM
+            else:
+                texts[node] = code, own
+        return _bound(texts.get(root) or self.named[root], strength)
+
+    def leaf(self, node: Node) -> str:
+        if not isinstance(node.op, Index):
+            return self.names.of(node, "step" if node.op.label == "step" else "n")
+        name = node.op.name
+        if isinstance(name, str):
+            return name
+        return INDEX_NAMES[name] if name < len(INDEX_NAMES) else self.names.of(node, f"i{name}")
+
+    def element(self, buffer: Buffer, address: str) -> str:
+        name = self.names.buffer(buffer)
+        return name if buffer.is_variable else f"{name}[{address}]"
+
+    def operation(self, node: Node, operands: Sequence[Text]) -> Text:
+        op, plain = node.op, [code for code, _ in operands]
+        if isinstance(op, Constant):
+            return self.number(op.data.array.item(), node.dtype)
+        if isinstance(op, Load):
+            self.loaded.add(op.buffer.storage)
+            if not op.flat and len(plain) > 1:
+                plain = [self.text(op.buffer.address(sizes.as_shape(node.inputs)))]
+            return self.element(op.buffer, plain[0] if plain else "0"), ATOM
+        if isinstance(op, Elementwise):
+            return self.scalar(op.name, node.inputs[-1].dtype, operands)
+        if isinstance(op, Cast):
+            return self.cast(plain[0], node.inputs[0].dtype, op.dtype), ATOM
+        if isinstance(op, sizes.SizeOp):
+            return self.size(node, operands)
+        return self.leaf(node), ATOM
+
+    def number(self, value: Any, dtype: str) -> Text:
+        if dtype == "float32" and math.isfinite(value):
+            value = float(str(np.float32(value)))  # the shortest digits that round to it
+        code = repr(value)
+        self.imports.update({"inf", "nan"} & {code.lstrip("-")})
+        if dtype in ("float64", "bool") or (dtype == "int64" and value > -(2**63)):
+            return code, UNARY if code.startswith("-") else ATOM
+        return self.call(dtype, code), ATOM
+
+    def cast(self, code: str, source: str, target: str) -> str:
+        if is_float(target) and source != "bool":
+            return self.call(target, code)
+        return self.call("convert", code, self.type(target))
+
+    def scalar(self, name: str, dtype: str, operands: Sequence[Text]) -> Text:
+        if name in _OPERATORS:
+            sign, strength = _OPERATORS[name]
+            left = _bound(operands[0], strength + (strength == 1))
+            text = left + sign + _bound(operands[1], strength + 1), strength
+            if strength == 1:
+                return text
+        elif name == "invert" and dtype == "bool":
+            return f"not {_bound(operands[0], ATOM)}", 0
+        elif name in ("negative", "invert"):
+            text = ("-" if name == "negative" else "~") + _bound(operands[0], ATOM), UNARY
+        else:
+            function = "select" if name == "where" else name
+            return self.call(function, *(code for code, _ in operands)), ATOM
+        # Numba widens short integers at any operation.
+        exact = is_float(dtype) or dtype in ("bool", "int64")
+        return text if exact else (self.call(dtype, text[0]), ATOM)
+
+    def size(self, node: Node, operands: Sequence[Text]) -> Text:
+        op, plain = node.op, [code for code, _ in operands]
+        if isinstance(op, sizes.Polynomial):
+            return _polynomial(op.terms, operands)
+        if isinstance(op, sizes.Quotient):
+            divisor = sizes.as_size(node.inputs[1])
+            if isinstance(divisor, int) and divisor > 0:
+                return f"{_bound(operands[0], _PRODUCT)} // {divisor}", _PRODUCT
+            return self.call("floor_divide", *plain), ATOM
+        if isinstance(op, sizes.Meet):
+            code = plain[-1]
+            for operand in reversed(operands[:-1]):
+                code = self.call("select", f"{_bound(operand, _SUM)} != 1", operand[0], code)
+            return code, ATOM
+        function = {sizes.Larger: "maximum", sizes.Smaller: "minimum", Choose: "select"}[type(op)]
+        return self.call(function, *plain), ATOM
+
+
+def _bound(text: Text, strength: int) -> str:
+    return f"({text[0]})" if text[1] < strength else text[0]
+
+
+def _polynomial(terms: Sequence[tuple[int, tuple[int, ...]]], operands: Sequence[Text]) -> Text:
+    code = ""
+    for c, factors in sorted(terms, key=lambda term: (term[0] < 0, -len(term[1]))):
+        parts = [str(abs(c))] * (abs(c) != 1 or not factors)
+        product = " * ".join(parts + [_bound(operands[k], _PRODUCT + 1) for k in factors])
+        code += (" - " if c < 0 else " + ") + product if code else "-" * (c < 0) + product
+    return code, _SUM if len(terms) > 1 else _PRODUCT

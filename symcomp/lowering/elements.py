@@ -1,0 +1,164 @@
+"""Expressions for one element: scalar nodes over loop indices and loads from buffers.
+
+They reuse the graph's interned nodes, which gives common subexpressions and index algebra.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+import numpy as np
+
+from symcomp.graph import sizes
+from symcomp.graph.leaves import constant, value_of
+from symcomp.graph.node import Identity, Node, Op, Shape, Size, Type
+from symcomp.graph.traverse import Where, substitute, toposort
+from symcomp.ops.elementwise import Elementwise
+
+# An axis of a known length up to this is left for the compiler to unroll.
+SMALL = 8
+
+
+@dataclass(eq=False)
+class Buffer:
+    """A C-ordered array in memory, or a scalar variable.
+
+    Each value has its own buffer, so equal loads are equal values. One that reshapes another, or
+    updates it in place, has that one as its `base`.
+    """
+
+    dtype: str
+    shape: Shape
+    source: Node | None = None  # the value of the graph that it holds
+    hint: str | None = None  # for its name, where the source has none
+    base: Buffer | None = None
+    argument: int | None = None
+    result: int | None = None
+    data: np.ndarray | None = field(default=None, repr=False)
+
+    @property
+    def storage(self) -> Buffer:
+        return self.base or self
+
+    @property
+    def count(self) -> Size:
+        return sizes.product(self.shape)
+
+    @property
+    def is_temporary(self) -> bool:
+        return self.argument is None and self.result is None
+
+    @property
+    def is_variable(self) -> bool:
+        return not self.shape and self.base is None and self.is_temporary
+
+    def alias(self, shape: Shape) -> Buffer:
+        return Buffer(self.dtype, shape, self.source, self.hint, self.storage)
+
+    def address(self, index: Sequence[Size]) -> Size:
+        address: Size = 0
+        for size, position in zip(self.shape, index):
+            address = sizes.add(sizes.multiply(address, size), position)
+        return address
+
+
+@functools.cache
+def _scope(name: int | str) -> Identity:
+    return Identity()
+
+
+class Index(Op):
+    """A loop index. A number is the position of an axis; a word is a role, such as "chunk"."""
+
+    name: int | str
+
+    counts: ClassVar[bool] = True
+
+    def infer(self) -> Type:
+        return Type("int64", ())
+
+    def scopes(self, *inputs: Node) -> frozenset[Identity]:
+        return frozenset([_scope(self.name)])
+
+
+@functools.cache
+def index(name: int | str) -> Node:
+    return Index(name)()
+
+
+def indices(count: int, first: int = 0) -> tuple[Node, ...]:
+    return tuple(index(position) for position in range(first, first + count))
+
+
+def uses(expression: Size, name: int | str) -> bool:
+    return isinstance(expression, Node) and _scope(name) in expression.free
+
+
+class Load(Op):
+    """An element of a buffer: by one index for each axis or, once `flat`, by its address."""
+
+    buffer: Buffer
+    flat: bool = False
+
+    def infer(self, *position: Node) -> Type:
+        return Type(self.buffer.dtype, ())
+
+    def __call__(self, *position: Node) -> Node:
+        data, known = self.buffer.data, [value_of(x) for x in position]
+        if data is not None and data.size and all(x is not None for x in known):
+            where = self.buffer.address([int(x) for x in known])  # type: ignore[arg-type]
+            return constant(data.take(known[0] if self.flat else where, mode="clip"))  # type: ignore[arg-type]
+        return super().__call__(*sizes.size_nodes(sizes.as_shape(position)))
+
+
+def load(buffer: Buffer, position: Iterable[Size] = ()) -> Node:
+    return Load(buffer)(*sizes.size_nodes(position))
+
+
+def whole(buffer: Buffer) -> Node:
+    """The element of a buffer at the indices of its own axes."""
+    return load(buffer, own_indices(buffer.shape))
+
+
+def own_indices(shape: Shape) -> tuple[Size, ...]:
+    return tuple(0 if size == 1 else index(axis) for axis, size in enumerate(shape))
+
+
+def reindex(expressions: Sequence[Node], new: Mapping[int, Size]) -> list[Node]:
+    """The expressions with the indices of some axes replaced, all at once."""
+    changes = {
+        index(axis): sizes.size_node(to) for axis, to in new.items() if to is not index(axis)
+    }
+    scopes = frozenset().union(*(node.free for node in changes))
+    return substitute(expressions, changes, Where(lambda node: scopes.isdisjoint(node.free)))
+
+
+def loads_in(expressions: Iterable[Size | None]) -> list[Node]:
+    nodes = toposort(x for x in expressions if isinstance(x, Node))
+    return [node for node in nodes if isinstance(node.op, Load)]
+
+
+def buffer_of(node: Node) -> Buffer:
+    assert isinstance(node.op, Load)
+    return node.op.buffer
+
+
+def cost_of(expression: Node) -> int:
+    """The work of one evaluation, in additions."""
+    return sum(
+        node.op.row.cost if isinstance(node.op, Elementwise) else isinstance(node.op, Load)
+        for node in toposort([expression])
+    )
+
+
+def is_small(extents: Iterable[Size], most: int = SMALL * SMALL) -> bool:
+    """Whether loops of these lengths unroll completely."""
+    count = 1
+    for extent in extents:
+        if not isinstance(extent, int) or extent > SMALL:
+            return False
+        count *= extent
+    return count <= most

@@ -1,0 +1,395 @@
+"""Turns fused nests into explicit loops, accumulators and chunks, for processors with threads."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from symcomp.graph import sizes
+from symcomp.graph.leaves import constant
+from symcomp.graph.node import Node, Size
+from symcomp.graph.traverse import rebuild
+from symcomp.lowering.contraction import TILE_START, contract, count_users
+from symcomp.lowering.elements import Buffer, Load, index, is_small, load, reindex, uses
+from symcomp.lowering.fusion import Nest, fuse
+from symcomp.lowering.statements import Choice, Repeat, Stage, Statement
+from symcomp.ops.elementwise import Cast, Elementwise
+from symcomp.ops.formula import Term, fn
+from symcomp.ops.reduction import identity_of
+
+CHUNK, START, STOP = index("chunk"), index("start"), index("stop")
+
+# Work is counted in additions. A chunk is some ten microseconds of vector code.
+CHUNK_WORK = 1 << 17
+# Less work than this, if it is known, stays in the driver.
+INLINE_WORK = 1 << 13
+# Each chunk has its own rows and partial results, so their number is limited where there are any.
+MOST_CHUNKS, MOST_CHUNKS_WITH_ARRAYS = 1 << 14, 64
+MOST_ON_STACK = 1024
+LONGEST_TILE = 128
+# A float64 sum starts afresh this often, which keeps it about as accurate as a pairwise one.
+SUM_BLOCK = 1 << 13
+_CACHE_LINE = 16
+
+
+@dataclass(eq=False)
+class Store(Statement):
+    """Writes one element, or combines a value into it. `ordered` forbids reassociation."""
+
+    target: Buffer
+    address: Size
+    value: Node
+    combine: str | None = None
+    ordered: bool = False
+    source: Node | None = None
+
+    def expressions(self) -> Iterable[Size | None]:
+        return (self.value, self.address)
+
+    def outputs(self) -> Iterable[Buffer]:
+        return (self.target,)
+
+
+@dataclass(eq=False)
+class For(Statement):
+    index: Node
+    start: Size
+    stop: Size
+    body: list[Statement]
+    step: Size = 1
+
+    def expressions(self) -> Iterable[Size | None]:
+        return (self.start, self.stop, self.step)
+
+    def blocks(self) -> Sequence[list[Statement]]:
+        return (self.body,)
+
+
+@dataclass(eq=False)
+class Kernel(Statement):
+    """A body that runs once for each chunk of ``range(extent)``, given CHUNK, START and STOP."""
+
+    extent: Size
+    chunks: Size
+    body: list[Statement]
+    private: list[Buffer]  # the variables and small arrays that exist only inside
+    stages: list[Stage]
+
+    def expressions(self) -> Iterable[Size | None]:
+        return (self.extent, self.chunks)
+
+    def blocks(self) -> Sequence[list[Statement]]:
+        return (self.body,)
+
+
+def work_of(stages: Iterable[Stage]) -> Size:
+    return sizes.total(sizes.multiply(stage.cost, *stage.extents) for stage in stages)
+
+
+def to_kernels(block: Sequence[Statement], users: Counter[Buffer] | None = None) -> list[Statement]:
+    """The block with every stage replaced by stores, loops and kernels."""
+    users = count_users(block) if users is None else users
+    done: list[Statement] = []
+    for statement in fuse(block):
+        if isinstance(statement, Nest):
+            done += _NestWriter(statement, users).statements()
+        elif isinstance(statement, Stage):
+            address = statement.target.address(statement.position)
+            done.append(
+                Store(
+                    statement.target,
+                    address,
+                    statement.value,
+                    statement.combine,
+                    True,
+                    statement.source,
+                )
+            )
+        elif isinstance(statement, Repeat):
+            done.append(dataclasses.replace(statement, body=to_kernels(statement.body, users)))
+        elif isinstance(statement, Choice):
+            then, otherwise = (to_kernels(side, users) for side in statement.blocks())
+            done.append(dataclasses.replace(statement, then=then, otherwise=otherwise))
+        else:
+            done.append(statement)
+    return done
+
+
+@dataclass(eq=False)
+class _Write:
+    """A stage on its way to being a store: its loops are written one by one, from the outside."""
+
+    target: Buffer
+    address: Size
+    value: Node
+    factor: Node | None
+    extents: dict[int, Size]  # of the loops that remain
+    fresh: bool
+    stage: Stage
+
+
+def _flat(buffer: Buffer, address: Size) -> Node:
+    return load(buffer) if buffer.is_variable else Load(buffer, flat=True)(sizes.size_node(address))
+
+
+def _loops(extents: dict[int, Size], statement: Statement) -> Statement:
+    for axis, extent in reversed(extents.items()):
+        statement = For(index(axis), 0, extent, [statement])
+    return statement
+
+
+class _NestWriter:
+    def __init__(self, nest: Nest, users: Counter[Buffer]) -> None:
+        self.nest, self.stages = nest, nest.stages
+        self.work = work_of(self.stages)
+        self.inline = isinstance(self.work, int) and self.work <= INLINE_WORK
+        self.serial = self.inline or self.stages[0].is_serial(0)
+        self.private: list[Buffer] = []
+        self.running: dict[_Write, Buffer] = {}
+        self.footprint: Size = 0  # the elements that each chunk has to itself
+        self.chunk_variable = Buffer("int64", (), hint="chunks")
+        self.chunks: Size = 1 if self.serial else load(self.chunk_variable)
+        self.tile = self.tile_length()
+        self.contracted = contract(nest, users)
+        self.homes = {
+            buffer: self.own_array(
+                buffer, left.shape(buffer, self.tile), left.shape(buffer, LONGEST_TILE)
+            )
+            for buffer, left in self.contracted.items()
+        }
+        self.writes = self.flattened()
+
+    def tile_length(self) -> Size:
+        row: Size = 1
+        for stage in self.stages if self.nest.tiled else ():
+            row = sizes.maximum(row, sizes.product(stage.extents[1:]))
+        rows = sizes.multiply(8, sizes.quotient(8 * LONGEST_TILE, row))
+        return sizes.maximum(sizes.minimum(rows, LONGEST_TILE), 1)
+
+    def own_array(
+        self, like: Buffer, shape: Sequence[Size], bound: Sequence[Size]
+    ) -> tuple[Buffer, Size]:
+        """Room for each chunk to have an array of this shape: a buffer, and the offset in it."""
+        most = sizes.static_count(bound)
+        if most is not None and most <= MOST_ON_STACK:
+            buffer = Buffer(like.dtype, (most,) if most != 1 else (), like.source, like.hint)
+            self.private.append(buffer)
+            return buffer, 0
+        return self.per_chunk(like, sizes.product(shape), like.hint)
+
+    def per_chunk(self, like: Buffer, count: Size, hint: str | None) -> tuple[Buffer, Size]:
+        if self.serial:
+            return Buffer(like.dtype, (1, count), like.source, hint), 0
+        if count != 1:
+            self.footprint = sizes.add(self.footprint, count)
+            count = sizes.add(count, _CACHE_LINE)  # so that two threads never share a line
+        return Buffer(like.dtype, (self.chunks, count), like.source, hint), sizes.multiply(
+            CHUNK, count
+        )
+
+    def locate(self, buffer: Buffer, position: Sequence[Size]) -> tuple[Buffer, Size]:
+        left = self.contracted.get(buffer.storage)
+        if left is None:
+            return buffer, buffer.address(position)
+        home, offset = self.homes[buffer.storage]
+        inside = Buffer(buffer.dtype, left.shape(buffer, self.tile)).address(
+            left.position(position)
+        )
+        return home, sizes.add(offset, inside)
+
+    def flattened(self) -> dict[Statement, _Write]:
+        def visit(old: Node, new: Node) -> Node:
+            if isinstance(new.op, Load) and new.inputs:
+                return _flat(*self.locate(new.op.buffer, sizes.as_shape(new.inputs)))
+            return new
+
+        roots = (
+            x for s in self.stages for x in (s.value, s.factor, *s.position) if isinstance(x, Node)
+        )
+        new = rebuild(roots, visit=visit)
+        writes: dict[Statement, _Write] = {}
+        for stage in self.stages:
+            position = [x if isinstance(x, int) else sizes.as_size(new[x]) for x in stage.position]
+            writes[stage] = _Write(
+                *self.locate(stage.target, position),
+                new[stage.value],
+                stage.factor and new[stage.factor],
+                dict(enumerate(stage.extents)),
+                stage.fresh and stage.combine is not None,
+                stage,
+            )
+        return writes
+
+    def statements(self) -> list[Statement]:
+        nest = self.collapsed(self.nest)
+        if self.inline:
+            return self.loop(nest, 0, nest.extent)
+        folds = [
+            statement
+            for write in self.writes.values()
+            if write.fresh and not write.stage.running and not uses(write.address, nest.axis)
+            if write.stage.target.storage not in self.contracted
+            for statement in self.split_by_chunk(write)
+        ]
+        kernel = Kernel(
+            nest.extent, self.chunks, self.loop(nest, START, STOP), self.private, self.stages
+        )
+        if self.serial:
+            return [kernel, *folds]
+        return [Store(self.chunk_variable, 0, self.chunk_count(nest.extent)), kernel, *folds]
+
+    def chunk_count(self, extent: Size) -> Node:
+        """It depends on sizes alone, so that results do not depend on the number of threads."""
+        count = sizes.minimum(sizes.quotient(self.work, CHUNK_WORK), extent)
+        if self.footprint != 0:
+            worthwhile = sizes.quotient(self.work, sizes.add(sizes.multiply(64, self.footprint), 1))
+            count = sizes.minimum(count, worthwhile)
+        most = (
+            MOST_CHUNKS
+            if isinstance(self.footprint, int) and self.footprint <= 64
+            else MOST_CHUNKS_WITH_ARRAYS
+        )
+        return sizes.size_node(sizes.maximum(sizes.minimum(count, most), 1))
+
+    def split_by_chunk(self, write: _Write) -> list[Statement]:
+        """Gives a reduction over the chunked axis a result per chunk; returns what joins them."""
+        target, how = write.target, write.stage.combine
+        if self.serial and not target.is_variable:
+            return []
+        write.target, offset = self.per_chunk(target, target.count, "partial")
+        write.address = sizes.add(write.address, offset)
+        element: Size = 0 if target.count == 1 else index(0)
+        part = _flat(write.target, sizes.add(offset, element))
+        if self.serial:
+            return [Store(target, 0, part)]
+        total = target if target.is_variable else Buffer(target.dtype, (), hint="total")
+        body: list[Statement] = [
+            Store(total, 0, self.identity(write)),
+            For(CHUNK, 0, self.chunks, [Store(total, 0, part, how)]),
+        ]
+        if total is not target:
+            body.append(Store(target, element, load(total)))
+        return body if target.count == 1 else [For(index(0), 0, target.count, body)]
+
+    def collapsed(self, nest: Nest) -> Nest:
+        """The nest with each pair of loops that walks memory without a gap made into one."""
+        parts = [self.collapsed(part) if isinstance(part, Nest) else part for part in nest.parts]
+        nest, inner = dataclasses.replace(nest, parts=parts), parts[0]
+        if len(parts) > 1 or not isinstance(inner, Nest):
+            return nest
+        writes = [self.writes[stage] for stage in inner.stages]
+        if any(
+            w.stage.running or w.stage.is_serial(nest.axis) or w.stage.is_serial(inner.axis)
+            for w in writes
+        ):
+            return nest
+        merged = sizes.subtract(index(inner.axis), sizes.multiply(index(nest.axis), inner.extent))
+        old = [x for w in writes for x in (w.value, sizes.size_node(w.address))]
+        new = reindex(old, {inner.axis: merged})
+        if any(uses(x, nest.axis) for x in new):
+            return nest
+        extent = sizes.multiply(nest.extent, inner.extent)
+        for write, value, address in zip(writes, new[::2], new[1::2]):
+            write.value, write.address = value, sizes.as_size(address)
+            del write.extents[nest.axis]
+            write.extents[inner.axis] = extent
+        return dataclasses.replace(inner, extent=extent)
+
+    def identity(self, write: _Write) -> Node:
+        return constant(
+            identity_of(write.stage.combine or "", write.target.dtype), write.target.dtype
+        )
+
+    def variable(self, dtype: str, count: int, hint: str) -> Buffer:
+        self.private.append(Buffer(dtype, () if count == 1 else (count,), hint=hint))
+        return self.private[-1]
+
+    def loop(self, nest: Nest, start: Size, stop: Size) -> list[Statement]:
+        """One loop, between the statements that start and finish what accumulates along it."""
+        before: list[Statement] = []
+        after: list[Statement] = []
+        writes = [self.writes[stage] for stage in nest.stages]
+        for write in writes:
+            self.enter(write, nest, before, after)
+        if nest.tiled:
+            end = sizes.minimum(sizes.add(TILE_START, self.tile), stop)
+            turns = [s for part in nest.parts for s in self.loop(part, TILE_START, end)]  # type: ignore[arg-type]
+            return [*before, For(TILE_START, start, stop, turns, self.tile), *after]
+        body: list[Statement] = []
+        for part in nest.parts:
+            body += (
+                self.loop(part, 0, part.extent)
+                if isinstance(part, Nest)
+                else self.stores(self.writes[part])
+            )
+        return [*before, For(index(nest.axis), start, stop, body), *after]
+
+    def enter(
+        self, write: _Write, nest: Nest, before: list[Statement], after: list[Statement]
+    ) -> None:
+        stage, inner = write.stage, {a: n for a, n in write.extents.items() if a > nest.axis}
+        if stage.running:
+            if not inner and not nest.tiled:
+                wide = (
+                    stage.combine == "sum"
+                    and write.factor is None
+                    and write.target.dtype == "float32"
+                )
+                total = self.variable("float64" if wide else write.target.dtype, 1, "running")
+                before.append(Store(total, 0, Cast(total.dtype)(self.identity(write))))
+                self.running[write] = total
+            return
+        if stage.combine is None or not stage.reduces(nest.axis):
+            return
+        kept = {axis: extent for axis, extent in inner.items() if not stage.reduces(axis)}
+        in_registers = write.target.is_variable or (
+            write.target in self.private and is_small(write.target.shape)
+        )
+        worth_own = (
+            stage.fresh
+            and not nest.tiled
+            and is_small(kept.values(), 16)
+            and not is_small([nest.extent])
+        )
+        if worth_own and not (write.fresh and in_registers):
+            shape = Buffer(write.target.dtype, tuple(kept.values()))
+            total = self.variable(shape.dtype, sizes.static_count(shape.shape) or 0, "total")
+            address = shape.address([index(axis) for axis in kept])
+            how = None if write.fresh else stage.combine
+            after.append(
+                _loops(kept, Store(write.target, write.address, _flat(total, address), how))
+            )
+            write.target, write.address, write.fresh = total, address, True
+        if write.fresh:
+            before.append(_loops(kept, Store(write.target, write.address, self.identity(write))))
+            write.fresh = False
+
+    def stores(self, write: _Write) -> list[Statement]:
+        stage = write.stage
+        if not stage.running:
+            # Only a loop that is long enough to be vectorized needs its terms reordered.
+            reduced = [n for axis, n in write.extents.items() if stage.reduces(axis)]
+            return [
+                Store(
+                    write.target,
+                    write.address,
+                    write.value,
+                    stage.combine,
+                    is_small(reduced),
+                    stage.source,
+                )
+            ]
+        total = self.running[write]
+        so_far = Term(load(total)) if write.factor is None else fn.scale(load(total), write.factor)
+        step = Elementwise("add" if stage.combine == "sum" else "multiply")
+        return [
+            Store(total, 0, step(so_far.node, Cast(total.dtype)(write.value))),
+            Store(
+                write.target,
+                write.address,
+                Cast(write.target.dtype)(load(total)),
+                source=stage.source,
+            ),
+        ]

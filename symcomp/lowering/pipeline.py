@@ -1,0 +1,52 @@
+"""Takes a function's graph through rewriting to the loop form that every compiled target reads."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from symcomp.graph.node import Node
+from symcomp.graph.traverse import toposort
+from symcomp.lowering import late_rules
+from symcomp.lowering.hoisting import guard_loops, hoist
+from symcomp.lowering.staging import stage_program
+from symcomp.lowering.statements import Procedure
+from symcomp.lowering.variants import Assumptions, specialize
+from symcomp.ops.control import Cond, Loop
+from symcomp.rewrite.engine import Firing, Rule
+from symcomp.rewrite.lifting import Program
+from symcomp.rewrite.linalg_rules import inline_small_factorizations
+from symcomp.rewrite.phases import Phase, expand_phase, phases, run_phases
+from symcomp.transforms.loop_pruning import prune_loops
+
+
+class Lowered(NamedTuple):
+    procedure: Procedure
+    program: Program  # the graph that it was staged from
+    firings: list[Firing]
+
+
+def lower(
+    program: Program,
+    leaves: Sequence[Node],
+    assumed: Assumptions,
+    *,
+    stabilize: bool,
+    fastmath: bool,
+    target_rules: Sequence[Rule] = (),
+) -> Lowered:
+    """`leaves` become the arguments. `target_rules` expand what the target has no routine for."""
+    variant = specialize(program, leaves, assumed)
+    firings: list[Firing] = []
+    program = run_phases(variant.program, phases(stabilize=stabilize, fastmath=fastmath), firings)
+    tidying = expand_phase().rules
+    has_control = any(isinstance(node.op, Loop | Cond) for node in toposort(program.roots))
+    if has_control:
+        program = prune_loops(hoist(guard_loops(prune_loops(program))))
+    stacks = Phase("products", [*tidying, *late_rules.STACK_RULES, *target_rules])
+    loops = Phase("loops", [*tidying, *late_rules.LOOP_FORM_RULES, inline_small_factorizations])
+    program = run_phases(program, [stacks, loops], firings)
+    if has_control:
+        program = prune_loops(program)
+    return Lowered(stage_program(dataclasses.replace(variant, program=program)), program, firings)

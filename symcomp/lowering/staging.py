@@ -1,0 +1,156 @@
+"""Lowers a graph to statements, block by block."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from symcomp.graph import sizes
+from symcomp.graph.checks import Require
+from symcomp.graph.leaves import constant
+from symcomp.graph.node import Node, Output
+from symcomp.graph.origin import derived_from
+from symcomp.lowering.array_staging import is_deferred, lower_operation
+from symcomp.lowering.elements import Buffer, loads_in, own_indices, whole
+from symcomp.lowering.statements import Check, Choice, Procedure, Repeat, Stage, Statement, walk
+from symcomp.lowering.values import Value, Values
+from symcomp.lowering.variants import Variant, is_size_check
+from symcomp.ops.control import Cond, Loop, LoopParts, branches
+from symcomp.ops.formula import Term
+from symcomp.ops.schedule import needs, schedule
+
+
+def stage_program(variant: Variant) -> Procedure:
+    """The statements of a variant whose graph has been through all rewriting."""
+    program = variant.program
+    values = Values([*variant.guards, *program.roots])
+    _lower_block(values, variant.guards)
+    for guard in variant.guards:
+        values.statements.append(Check(values[guard].element, [], on_sizes=True))
+    arguments = []
+    for position, node in enumerate(variant.arguments):
+        _lower_block(values, node.inputs)
+        arguments.append(Buffer(node.dtype, values.shape(node), node, argument=position))
+        values.bind(node, arguments[-1])
+    _lower_block(values, program.roots)
+    results = [_result(values, node, position) for position, node in enumerate(program.values)]
+    return Procedure(arguments, variant.extents, results, _without_unused(values.statements))
+
+
+def _result(values: Values, node: Node, position: int) -> Buffer:
+    buffer = values.buffer_holding(node)
+    storage = buffer and buffer.storage
+    usable = storage in values.owned and storage.is_temporary and storage.shape == buffer.shape  # type: ignore[union-attr]
+    # A scalar stays a variable for its other readers.
+    result = storage if storage and usable and node.shape else values.copy(node)
+    result.result = position
+    return result
+
+
+def _lower_block(values: Values, roots: Sequence[Node]) -> None:
+    order = schedule(roots, values.known)
+    members = set(order)
+    for node in order:
+        op = node.op
+        with derived_from(node.origin):
+            if isinstance(op, Output):
+                values.known[node] = value = values.known[node.inputs[0]][op.index]
+                if value.stored and (buffer := values.buffer_holding(node)):
+                    values.bind(node, buffer)
+            elif isinstance(op, Require):
+                condition, *details = (values[operand].element for operand in node.inputs)
+                values.statements.append(Check(condition, details, is_size_check(node), node))
+                values.known[node] = Value(constant(True))
+            elif isinstance(op, Loop):
+                _lower_loop(values, node)
+            elif isinstance(op, Cond):
+                _lower_cond(values, node)
+            elif not is_deferred(values, node, members):
+                lower_operation(values, node)
+
+
+def _result_buffers(values: Values, node: Node, count: int) -> list[Buffer]:
+    kinds = node.results[:count]
+    _lower_block(values, [n for kind in kinds for n in kind.shape if isinstance(n, Node)])
+    return [values.own(Buffer(k.dtype, tuple(map(values.size, k.shape)), node)) for k in kinds]
+
+
+def _stored(buffers: Sequence[Buffer]) -> list[Value]:
+    return [Value(whole(buffer), 1, stored=True) for buffer in buffers]
+
+
+def _lower_cond(values: Values, node: Node) -> None:
+    condition, *sides = branches(node)
+    targets, blocks = _result_buffers(values, node, len(node.results)), []
+    for side in sides:
+        with values.block() as statements:
+            _lower_block(values, side.roots)
+            for target, value in zip(targets, side.values):
+                shape = values.shape(value)
+                values.stage(target, own_indices(shape), shape, values[value].element, source=value)
+        blocks.append(statements)
+    values.statements.append(Choice(values[condition].element, blocks[0], blocks[1], node))
+    values.known[node] = _stored(targets)
+
+
+def _lower_loop(values: Values, node: Node) -> None:
+    parts = LoopParts.of(node)
+    length = values.size(node.inputs[0])
+    buffers = _result_buffers(values, node, len(node.results) - 1)
+    states, traces = buffers[: len(parts.carries)], buffers[len(parts.carries) :]
+    for state, carry, init in zip(states, parts.carries, parts.inits):
+        state.source = carry
+        values.assign(state, values[init].element)
+    for trace, y in zip(traces, parts.traced):
+        trace.source, trace.hint = None, f"{y.name}_trace" if y.name else "trace"
+    for invariant in needs(node)[1 + len(states) :]:
+        if isinstance(values.known[invariant], Value):
+            values.cheap(invariant, 1)
+    count = Value(sizes.size_node(length))
+    repeat = Repeat(parts.step, length, parts.reverse, source=node)
+    if parts.until is not None:
+        counter = Buffer("int64", (), hint="steps_run")
+        values.assign(counter, constant(0, "int64"))
+        count = Value(whole(counter), 1)
+    with values.block() as repeat.body:
+        values.known[parts.step] = Value(parts.step)
+        for carry, state in zip(parts.carries, states):
+            values.bind(carry, values.own(state).alias(state.shape) if state.shape else state)
+        _lower_block(values, parts.body)
+        if parts.until is not None:
+            repeat.stop = whole(values.copy(parts.until))
+            values.assign(counter, (Term(count.element) + 1).node)
+        _finish_step(values, parts, states, traces)
+    values.statements.append(repeat)
+    values.known[node] = [*_stored(buffers), count]
+
+
+def _finish_step(
+    values: Values, parts: LoopParts, states: list[Buffer], traces: list[Buffer]
+) -> None:
+    """Writes the traces, and then replaces all the carries at once."""
+    moves = []
+    for state, value in zip(states, parts.nexts):
+        held = values.buffer_holding(value)
+        if held is not None and held.storage is state:
+            continue  # unchanged, or updated in place
+        if any(load.op.buffer.storage in states for load in loads_in([values[value].element])):  # type: ignore[attr-defined]
+            values.store_anew(value)
+        moves.append((state, values.cheap(value, 1).element))
+    for trace, y in zip(traces, parts.traced):
+        shape = trace.shape[1:]
+        values.stage(trace, (parts.step, *own_indices(shape)), shape, values[y].element, source=y)
+    for state, element in moves:
+        values.assign(state, element)
+
+
+def _without_unused(block: list[Statement]) -> list[Statement]:
+    """Drops the stages that fill a table of constants which was only read at known places."""
+    read = {buffer for statement in block for buffer in statement.reads}
+
+    def is_unused(statement: Statement) -> bool:
+        table = isinstance(statement, Stage) and statement.target.data is not None
+        return table and read.isdisjoint(statement.writes)
+
+    for inner in (block, *(b for statement in walk(block) for b in statement.blocks())):
+        inner[:] = [statement for statement in inner if not is_unused(statement)]
+    return block

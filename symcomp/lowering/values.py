@@ -1,0 +1,153 @@
+"""Keeps track of each graph value while it is lowered: still a formula, or already in a buffer."""
+
+from __future__ import annotations
+
+from collections import ChainMap, Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from symcomp.graph import sizes
+from symcomp.graph.node import Node, Shape, Size
+from symcomp.graph.traverse import consumers, operands_and_sizes, toposort
+from symcomp.lowering.axis_order import in_memory_order
+from symcomp.lowering.elements import Buffer, Load, loads_in, own_indices, whole
+from symcomp.lowering.statements import Stage, Statement
+from symcomp.ops.control import Cond, Loop
+
+# The most that a formula may cost, in additions, and still be computed again at each use.
+RECOMPUTED = 6
+
+
+class Value(NamedTuple):
+    """The element at the indices of a value's own axes, and what it costs to compute."""
+
+    element: Node
+    cost: int = 0
+    stored: bool = False  # whether the value has a buffer that was made for it
+
+
+class Values:
+    """The values of the block being lowered and of those around it, and the statements so far."""
+
+    def __init__(self, roots: Sequence[Node]) -> None:
+        order = toposort(roots, edges=operands_and_sizes)
+        self.consumers = consumers(order)
+        self.roots = set(roots)
+        self.use_counts = Counter(roots)
+        for node in order:
+            again = isinstance(node.op, Loop | Cond)
+            self.use_counts.update(node.inputs if again else set(node.inputs))
+        self.known: ChainMap[Node, Any] = ChainMap()  # a Value, or a list of them for a bundle
+        self.statements: list[Statement] = []
+        self.owned: dict[Buffer, Node | None] = {}  # this block's storages, and the value in each
+
+    @contextmanager
+    def block(self) -> Iterator[list[Statement]]:
+        outer = self.known, self.statements, self.owned
+        self.known, self.statements, self.owned = self.known.new_child(), [], {}
+        yield self.statements
+        self.known, self.statements, self.owned = outer
+
+    def __getitem__(self, node: Node) -> Value:
+        return self.known[node]
+
+    def define(self, node: Node, element: Node, cost: int) -> None:
+        """Leaves a value as a formula, unless it would be costly to compute it at each use."""
+        if node.name and element.inputs and not element.name and not isinstance(element.op, Load):
+            element.name = node.name
+        self.known[node] = Value(element, cost)
+        if self.use_counts[node] > 1 and cost > (RECOMPUTED if node.shape else 1):
+            self.store(node)
+
+    def bind(self, node: Node, buffer: Buffer) -> None:
+        self.known[node] = Value(whole(buffer), 1, stored=True)
+        if buffer.storage in self.owned:
+            self.owned[buffer.storage] = node
+
+    def size(self, size: Size) -> Size:
+        """A size or an integer scalar, in terms of extents and scalar variables."""
+        if isinstance(size, int):
+            return size
+        element = self[size].element
+        if not isinstance(size.op, sizes.SizeOp) and self[size].cost > 1 and loads_in([element]):
+            element = whole(self.store(size))
+        return sizes.as_size(element)
+
+    def shape(self, node: Node) -> Shape:
+        return tuple(map(self.size, node.shape))
+
+    def new_buffer(self, node: Node, dtype: str | None = None) -> Buffer:
+        return self.own(Buffer(dtype or node.dtype, self.shape(node), node))
+
+    def own(self, buffer: Buffer) -> Buffer:
+        self.owned[buffer] = None
+        return buffer
+
+    def stage(self, target: Buffer, position: Any, extents: Shape, value: Node, **how: Any) -> None:
+        how.setdefault("source", target.source)
+        self.statements.append(
+            in_memory_order(Stage(target, tuple(position), extents, value, **how))
+        )
+
+    def assign(self, target: Buffer, element: Node) -> None:
+        self.stage(target, own_indices(target.shape), target.shape, element)
+
+    def buffer_holding(self, node: Node) -> Buffer | None:
+        """The buffer that is exactly this value, if there is one."""
+        element = self[node].element
+        if isinstance(element.op, Load):
+            buffer = element.op.buffer
+            if buffer.shape == self.shape(node) and element is whole(buffer):
+                return buffer
+        return None
+
+    def store(self, node: Node) -> Buffer:
+        """A buffer that holds the value, made now if need be."""
+        return self.buffer_holding(node) or self.store_anew(node)
+
+    def store_anew(self, node: Node) -> Buffer:
+        buffer = self.copy(node)
+        self.bind(node, buffer)
+        return buffer
+
+    def copy(self, node: Node) -> Buffer:
+        buffer = self.new_buffer(node)
+        self.assign(buffer, self[node].element)
+        return buffer
+
+    def cheap(self, node: Node, most: int) -> Value:
+        """The value, stored first if it costs more than `most`, since it will be read often."""
+        if self[node].cost > most:
+            self.store(node)
+        return self[node]
+
+    def writable(self, node: Node, writer: Node) -> Buffer:
+        """A buffer that starts as this value: its own, if `writer` is the last to need it."""
+        buffer = self.buffer_holding(node)
+        holder = buffer and self.owned.get(buffer.storage)
+        if buffer is None or holder is None or writer.inputs.count(node) > 1:
+            return self.copy(node)
+        waiting = [
+            reader
+            for reader in self._formulas_on(holder)
+            if reader in self.roots
+            or any(
+                user not in self.known and (reader, user) != (node, writer)
+                for user in self.consumers.get(reader, ())
+            )
+        ]
+        if any(reader.ndim >= node.ndim for reader in waiting):
+            return self.copy(node)
+        for reader in waiting:
+            self.store_anew(reader)
+        return buffer.alias(buffer.shape)
+
+    def _formulas_on(self, holder: Node) -> list[Node]:
+        """A stored value, and the values that are still formulas which read it."""
+
+        def formulas(node: Node) -> list[Node]:
+            users = ((user, self.known.get(user)) for user in self.consumers.get(node, ()))
+            return [user for user, value in users if isinstance(value, Value) and not value.stored]
+
+        return toposort([holder], edges=formulas)

@@ -1,0 +1,139 @@
+"""Specializes a graph to what is assumed of its arguments' sizes, and lists those assumptions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from symcomp.graph import sizes
+from symcomp.graph.checks import Require, is_true
+from symcomp.graph.leaves import AxisSize, Constant, Extent, constant, placeholder
+from symcomp.graph.node import Identity, Node, Size, Type
+from symcomp.graph.traverse import rebuild, substitute, toposort
+from symcomp.ops import views
+from symcomp.ops.elementwise import Cast, Elementwise
+from symcomp.ops.formula import fn
+from symcomp.rewrite.lifting import Program
+
+
+class Assumptions(NamedTuple):
+    """`ones` are the (argument, axis) pairs of size 1. With `equal`, other sizes that meet agree."""
+
+    ones: tuple[tuple[int, int], ...] = ()
+    equal: bool = True
+
+
+@dataclass
+class Variant:
+    """A program that is right for all arguments whose `extents` pass the `guards`."""
+
+    program: Program
+    arguments: list[Node]
+    extents: list[Node]  # each unknown size of each argument
+    guards: list[Node]
+
+
+def from_sizes(order: Sequence[Node]) -> set[Node]:
+    """The nodes of a topological order that follow from the arguments' sizes alone."""
+    found: set[Node] = set()
+    for node in order:
+        scalar = not node.shape and isinstance(
+            node.op, Constant | sizes.SizeOp | Elementwise | Cast
+        )
+        if isinstance(node.op, Extent | AxisSize) or (scalar and found.issuperset(node.inputs)):
+            found.add(node)
+    return found
+
+
+def is_size_check(check: Node) -> bool:
+    """Whether other operations may rely on this check to stay inside their arrays."""
+    assert isinstance(check.op, Require)
+    if check.op.error == "ValueError":
+        return True
+    scalars = toposort(check.inputs[:1], edges=_scalar_operands)
+    return not any(node.shape for node in scalars)
+
+
+def _scalar_operands(node: Node) -> Sequence[Node]:
+    opaque = node.shape or isinstance(node.op, sizes.SizeOp) or getattr(node.op, "counts", False)
+    return () if opaque else node.inputs
+
+
+def specialize(program: Program, leaves: Sequence[Node], assumed: Assumptions) -> Variant:
+    """The program on placeholders of its own, so that compiling it changes no user's node."""
+    extents, guards, arguments = [], [], []
+    for position, leaf in enumerate(leaves):
+        shape = list(leaf.shape)
+        for axis, size in enumerate(leaf.shape):
+            if isinstance(size, Node):
+                shape[axis] = extent = Extent(Identity())()
+                extent.name = f"{leaf.name or 'argument'}_{_size_word(axis, leaf.ndim)}"
+                extents.append(extent)
+                if (position, axis) in assumed.ones:
+                    shape[axis] = 1
+                    guards.append(fn.equal(extent, 1).node)
+        arguments.append(placeholder(Type(leaf.dtype, tuple(shape)), leaf.name))
+        arguments[-1].origin = leaf.origin
+    roots = [*arguments, *substitute(program.roots, dict(zip(leaves, arguments)))]
+    count = len(arguments)
+    if assumed.equal:
+        while equal := _equal_sizes(roots):
+            guards += [fn.equal(old, new).node for old, new in equal.items()]
+            roots = substitute(roots, equal)
+        # A check on sizes inside a loop or a branch would stand in the way of moving work out.
+        order, top = toposort(roots), set(roots)
+        known = from_sizes(order)
+        inner = [
+            n for n in order if isinstance(n.op, Require) and n.inputs[0] in known and n not in top
+        ]
+        guards += [check.inputs[0] for check in inner]
+        roots = substitute(roots, dict.fromkeys(inner, constant(True)))
+    for old, new in zip(arguments, roots):
+        new.name = old.name
+    guards = [guard for guard in dict.fromkeys(guards) if not is_true(guard)]
+    return Variant(program.with_roots(roots[count:]), roots[:count], extents, guards)
+
+
+def _size_word(axis: int, rank: int) -> str:
+    return {1: ["size"], 2: ["rows", "columns"]}[rank][axis] if rank <= 2 else f"size{axis}"
+
+
+def _meeting_sizes(order: Sequence[Node]) -> Iterator[Sequence[Size]]:
+    for node in order:
+        if isinstance(node.op, views.Stretch | views.Shrink):
+            pair = node.shape[node.op.axis], node.inputs[0].shape[node.op.axis]
+            yield [member for size in pair for member in sizes.members(size)]
+        elif isinstance(node.op, sizes.Meet):
+            yield node.inputs
+        elif isinstance(node.op, Require) and node.inputs[0].op.label == "equal":
+            operands = node.inputs[0].inputs
+            if operands[0].dtype == "int64":
+                yield [member for x in operands for member in sizes.members(sizes.as_size(x))]
+
+
+def _equal_sizes(roots: Sequence[Node]) -> dict[Node, Node]:
+    """A replacement for each size that is taken to equal a better known one."""
+    order = toposort(roots)
+    position = {node: k for k, node in enumerate(order)}
+    known = from_sizes(order)
+    leader: dict[Size, Size] = {}
+
+    def find(size: Size) -> Size:
+        while size in leader:
+            size = leader[size]
+        return size
+
+    def rank(size: Size) -> tuple[int, int]:
+        return (0, 0) if isinstance(size, int) else (1, position[size])
+
+    for group in _meeting_sizes(order):
+        usable = {find(size): None for size in group if isinstance(size, int) or size in known}
+        best, *others = sorted(usable, key=rank) or [0]
+        for other in others:
+            if isinstance(other, Node):
+                leader[other] = best
+    # Earlier sizes replace later ones, so no replacement can hold what it replaces.
+    direct = {old: sizes.size_node(find(old)) for old in leader if isinstance(old, Node)}
+    settled = rebuild(direct.values(), visit=lambda old, new: direct.get(old, new))
+    return {old: settled[new] for old, new in direct.items() if settled[new] is not old}

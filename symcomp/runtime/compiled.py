@@ -1,0 +1,118 @@
+"""What the compiled targets share: arguments, cache keys, variants and the wording of failures."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from symcomp.graph.checks import Require
+from symcomp.graph.digest import digest
+from symcomp.graph.leaves import AxisSize, value_of
+from symcomp.graph.node import Node
+from symcomp.graph.traverse import toposort
+from symcomp.ops.interpreter import Interpreter
+from symcomp.rewrite.phases import rules_key
+from symcomp.runtime import cache
+from symcomp.runtime.binding import Binder
+from symcomp.runtime.specification import Specification
+
+# A constant with more elements is passed as an argument, so that code does not depend on data.
+_LARGEST_INLINED = 64
+
+
+class CompiledExecutor:
+    """Compiles variants of one function as its arguments call for them.
+
+    A variant takes the large constants, then the inputs, then the shared values. It is known by
+    its assumptions, a pair: the (argument, axis) places of size 1, and whether other sizes that
+    meet are equal.
+    """
+
+    USUAL: tuple = ((), True)
+    GENERAL: tuple = ((), False)
+
+    def __init__(self, specification: Specification) -> None:
+        self.specification, self.binder = specification, Binder(specification)
+        self.states = specification.read_states
+        order = toposort(specification.program.roots)
+        arrays = {node: value_of(node) for node in order}
+        large = {n: a for n, a in arrays.items() if a is not None and a.size > _LARGEST_INLINED}
+        self.constants = tuple(large.values())
+        self.leaves = [*large, *specification.inputs, *specification.shared]
+        self.requirements = [node for node in order if isinstance(node.op, Require)]
+        self.variants: dict[tuple, Any] = {}
+
+    def key(self, assumed: tuple, *extra: object) -> str:
+        """Covers all that the code depends on: not names, lines or the values of data."""
+        options, program = self.specification.options, self.specification.program
+        wordings: dict[tuple, int] = {}
+        alike = [wordings.setdefault((n.op, n.origin), len(wordings)) for n in self.requirements]
+        settings = options.target, options.stabilize, options.fastmath, len(program.checks), alike
+        context = cache.environment_key(), rules_key(), tuple(assumed), settings, extra
+        return digest(program.roots, self.leaves, context)
+
+    def lowered(self, assumed: tuple, target_rules: Sequence[Any] = ()) -> Any:
+        # Imported here, because a warm cache needs none of it.
+        from symcomp.lowering.pipeline import lower
+        from symcomp.lowering.variants import Assumptions
+
+        options = self.specification.options
+        return lower(
+            *(self.specification.program, self.leaves, Assumptions(*assumed)),
+            stabilize=options.stabilize,
+            fastmath=options.fastmath,
+            target_rules=target_rules,
+        )
+
+    def variant(self, assumed: tuple) -> Any:
+        if assumed not in self.variants:
+            self.variants[assumed] = self.compile(assumed)
+        return self.variants[assumed]
+
+    def compile(self, assumed: tuple) -> Any:
+        raise NotImplementedError
+
+    def next_variant(self, failed: tuple, arguments: Sequence[Any]) -> Any:
+        """The variant to try after the guards of another have refused these arguments."""
+        shapes = [getattr(argument, "shape", ()) for argument in arguments]
+        ones = tuple(
+            (position, axis)
+            for position, (leaf, shape) in enumerate(zip(self.leaves, shapes))
+            for axis, size in enumerate(shape)
+            if size == 1 and isinstance(leaf.shape[axis], Node)
+        )
+        assumed = (ones, True) if ones and failed == self.USUAL else self.GENERAL
+        if assumed not in self.variants:
+            self.check_sizes(shapes)  # an error needs no compiling
+        return self.variant(assumed)
+
+    def check_sizes(self, shapes: Sequence[tuple[int, ...]]) -> None:
+        from symcomp.lowering.variants import from_sizes
+
+        checks = self.specification.program.checks
+        known = from_sizes(toposort(checks))
+        early = [c for c in checks if isinstance(c.op, Require) and known.issuperset(c.inputs)]
+        values = {
+            size: np.int64(length)
+            for leaf, shape in zip(self.leaves, shapes)
+            for size, length in zip(leaf.shape, shape)
+            if isinstance(size, Node) and isinstance(size.op, AxisSize)
+        }
+        Interpreter(early, values)(values)
+
+    def note_for(self, check: Node | None) -> Any:
+        """What is cached for one check: where its words are in the live graph, if they are."""
+        if check is None:
+            return None
+        same = [k for k, node in enumerate(self.requirements) if node.op == check.op]
+        exact = [k for k in same if self.requirements[k].origin == check.origin]
+        return (exact or same)[0] if same else list(check.op.parameters)
+
+    def error_for(self, note: Any, details: Sequence[int]) -> Exception:
+        if isinstance(note, list):
+            return Require(*note).exception(details, None)
+        node = self.requirements[note]
+        assert isinstance(node.op, Require)
+        return node.op.exception(details, node.origin)

@@ -1,0 +1,98 @@
+"""The "cpu" target: generated Numba code, cached as machine code and called natively."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from symcomp.runtime import cache
+from symcomp.runtime.compiled import CompiledExecutor
+from symcomp.runtime.cpu.artifact import Artifact
+from symcomp.runtime.cpu.load import load
+from symcomp.runtime.cpu.signature import Signature
+from symcomp.runtime.specification import Specification
+from symcomp.tensor.variable import Variable
+
+
+class CpuExecutor(CompiledExecutor):
+    def __init__(self, specification: Specification) -> None:
+        super().__init__(specification)
+        stateless = not self.states and not specification.updates
+        is_direct = stateless and specification.layout in ("one", "list")
+        self.signature = Signature(
+            tuple((leaf.dtype, Variable(leaf).type.shape) for leaf in self.leaves),
+            len(specification.program.values),
+            single=is_direct and specification.layout == "one",
+        )
+        self.entry = self.variant(self.USUAL)
+        # Where nothing has to happen around a call, it goes straight to native code.
+        self.direct = None
+        if is_direct:
+            self.direct = (
+                functools.partial(self.entry, *self.constants) if self.constants else self.entry
+            )
+
+    def run(self, /, *args: Any, **kwargs: Any) -> list[Any]:
+        """The outputs, then the new values of the shared variables."""
+        shared = [state.on_host() for state in self.states]
+        return self.entry(*self.constants, *self.binder.ordered(args, kwargs), *shared)
+
+    def generate(self, assumed: tuple) -> tuple[Any, Any]:
+        """The lowered program of a variant, and its module."""
+        from symcomp.codegen.cpu.calls import TARGET_RULES
+        from symcomp.codegen.cpu.module import write_module
+
+        lowered = self.lowered(assumed, TARGET_RULES)
+        return lowered, write_module(lowered.procedure)
+
+    def compile(self, assumed: tuple) -> Any:
+        key = self.key(assumed, self.signature.single)
+
+        def make() -> bytes:
+            module = self.generate(assumed)[1]
+            from symcomp.runtime.cpu.build import build
+
+            artifact = build(module.source, self.signature, key)
+            artifact.notes["checks"] = [self.note_for(check.source) for check in module.checks]
+            return artifact.to_bytes()
+
+        def fetch() -> Any:
+            artifact = Artifact.from_bytes(cache.fetch(key, make))
+            return load(artifact, _SlowPath(self, assumed, artifact.notes["checks"]))
+
+        try:
+            return fetch()
+        except LookupError:  # an entry that does not load here is a miss
+            cache.discard(key)
+            return fetch()
+
+    def source(self) -> str:
+        return self.generate(self.USUAL)[1].source
+
+    def llvm(self) -> str:
+        from symcomp.runtime.cpu.build import llvm_ir
+
+        return llvm_ir(self.source(), self.signature)
+
+    def asm(self) -> str:
+        from symcomp.runtime.cpu.build import assembly
+
+        return assembly(self.source(), self.signature)
+
+
+class _SlowPath:
+    """What the native entry leaves to Python: unusual arguments, other variants and errors."""
+
+    def __init__(self, executor: CpuExecutor, assumed: tuple, notes: list[Any]) -> None:
+        self.executor, self.assumed, self.notes = executor, assumed, notes
+
+    def convert(self, /, *args: Any, **kwargs: Any) -> Any:
+        executor = self.executor
+        end = len(args) - len(executor.states)
+        arrays = executor.binder.arrays(args[len(executor.constants) : end], kwargs)
+        return executor.entry(*executor.constants, *arrays, *args[end:])
+
+    def failed(self, check: int, details: tuple[int, ...], args: tuple[Any, ...]) -> Any:
+        if self.notes[check] is None:
+            return self.executor.next_variant(self.assumed, args)(*args)
+        raise self.executor.error_for(self.notes[check], details)
