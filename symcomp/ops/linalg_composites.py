@@ -11,7 +11,7 @@ from symcomp.graph.node import Node, Size, Tangents, Type, outputs_of
 from symcomp.ops import joining, matrices, views
 from symcomp.ops.composite import Composite
 from symcomp.ops.formula import Term, fn
-from symcomp.ops.linalg import LU, Cholesky, Solver, TriangularSolve
+from symcomp.ops.linalg import LU, Solver, TriangularSolve
 from symcomp.ops.linalg_orthogonal import SVD
 from symcomp.ops.matmul import matmul
 from symcomp.ops.matrices import per_column, per_matrix, per_row, product
@@ -40,22 +40,9 @@ class Solve(Solver, Composite):
         return matrices.take_rows(shuffled, ArgReduce("max", a.ndim - 1)(found.node))
 
 
-class PositiveSolve(Solver, Composite):
-    """The solve for positive definite matrices, which are given by their lower triangles."""
+class OfMatrices(Composite):
+    """The base of the functions from square matrices to matrices of their size."""
 
-    def system(self, tangent: Node) -> Node:
-        return matrices.mirrored(tangent)
-
-    def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Tangents:
-        return [None, self(node.inputs[0], cotangent)]
-
-    def expand(self, a: Node, b: Node) -> Node:
-        factor = Cholesky()(a)
-        half = TriangularSolve(lower=True)(factor, b)
-        return TriangularSolve(lower=False)(swap_last(factor), half)
-
-
-class _OfMatrices(Composite):
     def infer(self, a: Node) -> Type:
         return a.type
 
@@ -63,7 +50,7 @@ class _OfMatrices(Composite):
         return self(*views.all_batched(inputs, batched, size))
 
 
-class Inverse(_OfMatrices):
+class Inverse(OfMatrices):
     def expand(self, a: Node) -> Node:
         return Solve()(a, matrices.identity(a.type))
 
@@ -71,12 +58,14 @@ class Inverse(_OfMatrices):
         return (-Term(product(node, tangents[0], node))).node
 
 
-class _NumberOfMatrices(_OfMatrices):
+class NumberOfMatrices(OfMatrices):
+    """The base of the functions that give one number for each matrix."""
+
     def infer(self, a: Node) -> Type:
         return Type(a.dtype, a.shape[:-2])
 
 
-class Det(_NumberOfMatrices):
+class Det(NumberOfMatrices):
     def expand(self, a: Node) -> Node:
         return _signed_product(pivots(a), a)
 
@@ -84,7 +73,7 @@ class Det(_NumberOfMatrices):
         return _trace_of_product(tangents[0], Adjugate()(*node.inputs))
 
 
-class DetSign(_NumberOfMatrices):
+class DetSign(NumberOfMatrices):
     def expand(self, a: Node) -> Node:
         return _signed_product(fn.sign(pivots(a)).node, a)
 
@@ -92,7 +81,7 @@ class DetSign(_NumberOfMatrices):
         return None
 
 
-class LogAbsDet(_NumberOfMatrices):
+class LogAbsDet(NumberOfMatrices):
     def expand(self, a: Node) -> Node:
         return _over_last("sum", fn.log(abs(Term(pivots(a)))).node)
 
@@ -100,7 +89,7 @@ class LogAbsDet(_NumberOfMatrices):
         return _trace_of_product(tangents[0], Inverse()(*node.inputs))
 
 
-class Adjugate(_OfMatrices):
+class Adjugate(OfMatrices):
     """``det(a) * inv(a)``, which is finite for singular matrices too."""
 
     def expand(self, a: Node) -> Node:

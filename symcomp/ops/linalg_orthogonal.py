@@ -109,8 +109,10 @@ class SVD(LibraryOp):
 
     def evaluate(self, a: Any) -> Any:
         def factor(matrix: np.ndarray) -> Any:
-            found = np.linalg.svd(_finite(matrix), self.complete, self.vectors)
-            return [found[1], found[0], found[2]] if self.vectors else [found]
+            if not self.vectors:
+                return [np.linalg.svdvals(_finite(matrix))]
+            u, s, vh = np.linalg.svd(_finite(matrix), self.complete)
+            return s, u, vh
 
         s, *vectors = (np.full(shape, np.nan, a.dtype) for shape in self.shapes(a.shape))
         for basis in vectors:

@@ -8,6 +8,7 @@ from symcomp.ops.formula import fn
 from symcomp.ops.linalg import LU, Cholesky, TriangularSolve
 from symcomp.ops.linalg_composites import Det, DetSign, Inverse, LogAbsDet, Solve
 from symcomp.ops.views import swap_last
+from symcomp.rewrite.cholesky_rules import CHOLESKY_RULES
 from symcomp.rewrite.engine import node_rule
 
 LARGEST_INLINED = 6
@@ -61,4 +62,4 @@ def inline_small_factorizations(node: Node) -> Node | None:
     return call.op.unrolled(*call.inputs)
 
 
-LINALG_RULES = [inverse_to_solve, log_of_determinant]
+LINALG_RULES = [inverse_to_solve, log_of_determinant, *CHOLESKY_RULES]

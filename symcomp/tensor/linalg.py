@@ -18,6 +18,7 @@ from symcomp.ops.elementwise import Cast
 from symcomp.ops.formula import Term, fn
 from symcomp.ops.linalg import Cholesky, Solver, TriangularSolve
 from symcomp.ops.linalg_orthogonal import QR, SVD, Eigh
+from symcomp.ops.linalg_positive import PositiveSolve
 from symcomp.ops.matmul import matmul
 from symcomp.ops.reduction import reduce_all
 from symcomp.tensor import promotion
@@ -74,7 +75,7 @@ def cholesky(
     `a` is positive definite. `check_finite` is accepted for SciPy's sake, and changes nothing.
     """
     lower = lower and not upper
-    given = _square(*_floats(a), "cholesky")
+    given = _square(_floats(a)[0], "cholesky")
     matrix = _flipped(given, not lower)
     factor = _flipped(Cholesky()(matrix), not lower)
     return Variable(checked(factor, _require_positive(matrix, given)))
@@ -111,7 +112,7 @@ def solve(
     if structure == "pos":
         matrix = _flipped(given, not lower)
         check = _require_positive(matrix, given)
-        return _solved(composites.PositiveSolve(), matrix, right, b_ndim, check)
+        return _solved(PositiveSolve(), matrix, right, b_ndim, check)
     if structure == "sym":
         matrix = matrices.mirrored(_flipped(given, not lower))
     check = _require_regular(composites.pivots(matrix), given)
@@ -151,19 +152,19 @@ def cho_solve(
 
 def inv(a: Any) -> Variable:
     """The inverse. Raises `LinAlgError` if `a` is singular. ``inv(a) @ b`` becomes a solve."""
-    matrix = _square(*_floats(a), "inv")
+    matrix = _square(_floats(a)[0], "inv")
     check = _require_regular(composites.pivots(matrix), matrix)
     return Variable(checked(composites.Inverse()(matrix), check))
 
 
 def det(a: Any) -> Variable:
     """The determinant. Its first two derivatives are right for singular matrices too."""
-    return Variable(composites.Det()(_square(*_floats(a), "det")))
+    return Variable(composites.Det()(_square(_floats(a)[0], "det")))
 
 
 def slogdet(a: Any) -> SlogdetResult:
     """The sign of the determinant and the logarithm of its absolute value."""
-    matrix = _square(*_floats(a), "slogdet")
+    matrix = _square(_floats(a)[0], "slogdet")
     sign, logarithm = composites.DetSign()(matrix), composites.LogAbsDet()(matrix)
     return SlogdetResult(Variable(sign), Variable(logarithm))
 
@@ -181,13 +182,13 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Variable:
 def qr(a: Any, mode: str = "reduced") -> Any:
     """Orthogonal `Q` and upper triangular `R`. `mode` is "reduced", "complete", or "r" for `R`."""
     complete = _option("mode", mode, {"reduced": False, "complete": True, "r": False})
-    factors = QRResult(*map(Variable, outputs_of(QR(complete)(_matrices(*_floats(a), "qr")))))
+    factors = QRResult(*map(Variable, outputs_of(QR(complete)(_matrices(_floats(a)[0], "qr")))))
     return factors.R if mode == "r" else factors
 
 
 def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
     """`U`, decreasing singular values `S`, and `Vh`; only `S` unless `compute_uv`."""
-    matrix = _matrices(*_floats(a), "svd")
+    matrix = _matrices(_floats(a)[0], "svd")
     op = SVD(bool(compute_uv), bool(compute_uv and full_matrices))
     s, *vectors = _converged(op(matrix), "singular values", matrix)
     return SVDResult(vectors[0], s, vectors[1]) if compute_uv else s
@@ -200,7 +201,7 @@ def svdvals(x: Any, /) -> Variable:
 
 def pinv(a: Any, rcond: Any = None, *, rtol: Any = None) -> Variable:
     """The pseudo-inverse. Singular values up to `rcond` (1e-15) times the largest count as 0."""
-    matrix = _matrices(*_floats(a), "pinv")
+    matrix = _matrices(_floats(a)[0], "pinv")
     given = next(x for x in (rcond, rtol, 1e-15) if x is not None)
     cutoff = broadcast_to(
         Cast(matrix.dtype)(as_tensor(given)._node), matrix.shape[:-2], "the stack"
@@ -277,7 +278,7 @@ def _converged(bundle: Node, what: str, given: Node) -> list[Variable]:
 
 def _eigen(a: Any, triangle: str, vectors: bool) -> list[Variable]:
     upper = _option("UPLO", triangle.upper(), {"L": False, "U": True})
-    given = _square(*_floats(a), "eigh")
+    given = _square(_floats(a)[0], "eigh")
     return _converged(Eigh(vectors)(_flipped(given, upper)), "eigenvalues", given)
 
 

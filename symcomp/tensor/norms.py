@@ -49,7 +49,7 @@ def _floats(x: Any) -> Node:
 
 
 def _axes(axis: Any, x: Node) -> tuple[int, ...]:
-    return normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)  # type: ignore[arg-type]
+    return normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
 
 
 def _result(x: Node, axes: tuple[int, ...], keepdims: bool) -> Variable:
