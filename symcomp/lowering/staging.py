@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from symcomp.graph import sizes
 from symcomp.graph.checks import Require
 from symcomp.graph.leaves import constant
-from symcomp.graph.node import Node, Output
+from symcomp.graph.node import Node, Output, Type
 from symcomp.graph.origin import derived_from
 from symcomp.lowering.array_staging import is_deferred, lower_operation
 from symcomp.lowering.elements import Buffer, loads_in, own_indices, whole
@@ -65,12 +65,18 @@ def _lower_block(values: Values, roots: Sequence[Node]) -> None:
             elif isinstance(op, Cond):
                 _lower_cond(values, node)
             elif not is_deferred(values, node, members):
+                _lower_result_sizes(values, getattr(node, "results", ()))
                 lower_operation(values, node)
+
+
+def _lower_result_sizes(values: Values, kinds: Sequence[Type]) -> None:
+    if unknown := [n for kind in kinds for n in kind.shape if isinstance(n, Node)]:
+        _lower_block(values, unknown)
 
 
 def _result_buffers(values: Values, node: Node, count: int) -> list[Buffer]:
     kinds = node.results[:count]
-    _lower_block(values, [n for kind in kinds for n in kind.shape if isinstance(n, Node)])
+    _lower_result_sizes(values, kinds)
     return [values.own(Buffer(k.dtype, tuple(map(values.size, k.shape)), node)) for k in kinds]
 
 

@@ -11,7 +11,7 @@ from numba.extending import intrinsic
 from symcomp.codegen.cpu.status import TOO_LARGE_FOR_BLAS
 from symcomp.codegen.cpu.support import CALL, VOID, WORD, call_native
 
-__all__ = ["fortran", "gemm"]
+__all__ = ["fortran", "gemm", "letter"]
 
 _INTEGER = ir.IntType(32)
 _LETTERS = {types.float32: "s", types.float64: "d"}
@@ -66,6 +66,18 @@ def gemm(
 
 
 @intrinsic(prefer_literal=True)
+def letter(typing: Any, pair: Any, condition: Any) -> Any:
+    """Choose an option for `fortran`: the first of two letters if `condition`, else the second."""
+    if not isinstance(pair, types.StringLiteral):
+        return None
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        return builder.select(args[1], *(ir.IntType(8)(ord(x)) for x in pair.literal_value))
+
+    return types.uint8(pair, types.boolean), emit
+
+
+@intrinsic(prefer_literal=True)
 def fortran(typing: Any, call: Any, name: Any, *arguments: Any) -> Any:
     """Call a subroutine such as "dpotrf", or "?potrf" for the precision of the pointers.
 
@@ -78,20 +90,23 @@ def fortran(typing: Any, call: Any, name: Any, *arguments: Any) -> Any:
     symbol = "symcomp_fortran_" + name.literal_value.replace("?", _LETTERS[real])
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
-        references, largest = [], WORD(0)
+        references, integers = [], []
         for value, kind in zip(cgutils.unpack_tuple(builder, args[2]), arguments):
             if isinstance(kind, types.StringLiteral):
                 value = ir.IntType(8)(ord(kind.literal_value))
+            elif kind == types.uint8:
+                pass  # from `letter`
             elif isinstance(kind, types.Integer):
-                size = context.cast(builder, value, kind, types.int64)
-                largest = builder.select(builder.icmp_signed(">", size, largest), size, largest)
-                value = _narrow(builder, size)
+                integers.append(context.cast(builder, value, kind, types.int64))
+                value = _narrow(builder, integers[-1])
             elif isinstance(kind, types.Float):
                 value = context.cast(builder, value, kind, real)
             elif not isinstance(kind, types.CPointer):
                 raise TypingError(f"cannot pass {kind} to {name.literal_value}")
             is_pointer = isinstance(kind, types.CPointer)
             references.append(value if is_pointer else cgutils.alloca_once_value(builder, value))
+        m, n = integers[:2]  # the dimensions; later ones may be sizes of workspaces
+        largest = builder.select(builder.icmp_signed(">", m, n), m, n)
         serial = call_native(builder, "symcomp_blas_enter", WORD, [largest])
         call_native(builder, symbol, VOID, references)
         call_native(builder, "symcomp_blas_leave", VOID, [serial])
