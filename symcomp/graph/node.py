@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import inspect
 import itertools
 import os
@@ -152,6 +153,10 @@ class Node:
     @property
     def type(self) -> Type:
         return Type(self.dtype, self.shape)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The stored form knows every operation, so it lives above them all.
+        return importlib.import_module("symcomp.runtime.storage").reduce_node(self)
 
     def __repr__(self) -> str:
         return f"<{self.name or self.op.label} #{self.serial}: {self.dtype}, {self.ndim}-d>"

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import importlib
+import inspect
+import os
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +13,9 @@ from typing import Any
 from symcomp.graph.settings import config
 from symcomp.graph.traverse import toposort
 from symcomp.ops.notation import describe
+from symcomp.runtime.signature import docstring_of, signature_of
 from symcomp.runtime.specification import Options, Specification, specify
+from symcomp.tensor.declare import SharedVariable
 
 _EXECUTORS = {
     "cpu": ("symcomp.runtime.cpu_target", "CpuExecutor"),
@@ -29,6 +33,7 @@ class Function(functools.partial):
     # Deriving from `partial` lets a call reach the native entry without a Python frame.
     _specification: Specification
     _executor: Any
+    __name__: str
 
     def __new__(cls, specification: Specification) -> Function:
         module, name = _EXECUTORS[specification.options.target]
@@ -36,7 +41,27 @@ class Function(functools.partial):
         entry = getattr(executor, "direct", None) or _entry(specification, executor.run)
         self = super().__new__(cls, entry)
         self._specification, self._executor = specification, executor
+        self.__name__ = specification.options.name or "function"
+        self.__doc__ = docstring_of(specification)
         return self
+
+    def __getattr__(self, name: str) -> inspect.Signature:
+        # Not a property, which `inspect` would also find on the class.
+        if name == "__signature__":
+            return signature_of(self._specification)
+        return object.__getattribute__(self, name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _storage().reduce_function(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes this function and its shared values to one file, for `symcomp.load`."""
+        _storage().save(self, path)
+
+    def get_shared(self) -> list[SharedVariable]:
+        """The shared variables that this function reads or updates."""
+        nodes = dict.fromkeys([*self._specification.shared, *self._specification.updates])
+        return [SharedVariable(node) for node in nodes]
 
     @property
     def name(self) -> str | None:
@@ -64,6 +89,30 @@ class Function(functools.partial):
 
     def __repr__(self) -> str:
         return f"<symcomp {self._executor.binder.title} on {self._specification.options.target}>"
+
+
+def _storage() -> Any:
+    """Imported late, since it is built on this module and few programs need it."""
+    return importlib.import_module("symcomp.runtime.storage")
+
+
+def load(path: str | os.PathLike[str], target: str | None = None) -> Function:
+    """The function that ``f.save(path)`` wrote, with shared variables of its own.
+
+    Parameters
+    ----------
+    path : str or path
+        A file that is damaged, foreign or of a newer format raises ValueError.
+    target : {"cpu", "cuda", "numpy"}, optional
+        Where the function runs; by default, where the saved one did.
+    """
+    return _storage().load(path, target)
+
+
+def check_target(target: str) -> str:
+    if target not in _EXECUTORS:
+        raise ValueError(f"the target must be 'cpu', 'cuda' or 'numpy', not {target!r}")
+    return target
 
 
 def _entry(specification: Specification, run: Callable[..., list[Any]]) -> Callable[..., Any]:
@@ -138,8 +187,7 @@ def function(
     trust_input : bool
         Accepted for PyTensor's sake. Arguments are always checked.
     """
-    if target not in _EXECUTORS:
-        raise ValueError(f"the target must be 'cpu', 'cuda' or 'numpy', not {target!r}")
+    check_target(target)
     if mode is not None and mode not in _MODES:
         raise ValueError(f"the mode must be one of {', '.join(_MODES)}, not {mode!r}")
     if on_unused_input not in (None, "ignore", "warn", "raise"):

@@ -165,6 +165,9 @@ class Variable:
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return _language("call_function", "symcomp.tensor.dispatch")(function, args, kwargs)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _language("reduce_variable", "symcomp.runtime.storage")(self)
+
     def __hash__(self) -> int:
         return hash(self._node)
 

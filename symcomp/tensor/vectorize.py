@@ -17,6 +17,7 @@ from symcomp.tensor.broadcasting import broadcast_shape, expand, require_equal
 from symcomp.tensor.control import flatten
 from symcomp.tensor.variable import Variable, as_tensor
 from symcomp.transforms.batching import vectorize_over
+from symcomp.transforms.gradient import guises
 
 _CORE = r"\((?:\w+(?:,\w+)*)?\)"
 _SIGNATURE = re.compile(rf"({_CORE}(?:,{_CORE})*)->({_CORE}(?:,{_CORE})*)")
@@ -42,17 +43,20 @@ def vectorize(outputs: Any, replace: Any = None, *, signature: str | None = None
     if replace is None or signature is not None:
         raise TypeError("to vectorize expressions, give a dict of batches and no signature")
     leaves, like = flatten(outputs)
-    lanes, batches = {}, {}
+    lanes, batches, varying = {}, {}, []
     for old, value in substitution.variable_pairs(replace):
         stack = as_tensor(value)
         lane = _lane(stack._node, old.ndim)
         lanes[old] = substitution.stand_in(old, Variable(lane, stack._weak), f"the batch {stack}")
         batches[lane] = stack._node
-    roots = substitution.replace([as_tensor(y)._node for y in leaves], lanes)
-    affected = dependents(toposort(roots), [x for x, xs in batches.items() if xs.ndim > x.ndim])
-    stacked = iter(_over_batches([y for y in roots if y in affected], batches))
+        varying += [old] if stack.ndim > old.ndim else []
+    roots = [as_tensor(y)._node for y in leaves]
+    affected = dependents(toposort(roots), (form for forms in guises(varying) for form in forms))
+    per_lane = substitution.replace(roots, lanes)
+    stacked = iter(_over_batches([z for y, z in zip(roots, per_lane) if y in affected], batches))
     single = {x: xs for x, xs in batches.items() if xs.ndim == x.ndim}
-    others = iter(substitution.replace([y for y in roots if y not in affected], single))
+    unbatched = [z for y, z in zip(roots, per_lane) if y not in affected]
+    others = iter(substitution.replace(unbatched, single))
     return like(Variable(next(stacked if y in affected else others)) for y in roots)
 
 

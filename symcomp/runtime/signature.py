@@ -1,0 +1,46 @@
+"""What `inspect.signature` and `help` show of a compiled function."""
+
+from __future__ import annotations
+
+import inspect
+import keyword
+
+from symcomp.graph.node import Node
+from symcomp.ops.notation import describe
+from symcomp.runtime.specification import Specification
+
+_MOST_LISTED = 12
+
+
+def signature_of(specification: Specification) -> inspect.Signature:
+    """An input whose name cannot be a keyword is positional, and so are those before it."""
+    names = [node.name or "" for node in specification.inputs]
+    parameters: list[inspect.Parameter] = []
+    kind: inspect._ParameterKind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    for position, name in reversed(list(enumerate(names))):
+        if not name.isidentifier() or keyword.iskeyword(name) or names.count(name) > 1:
+            name, kind = f"input{position + 1}", inspect.Parameter.POSITIONAL_ONLY
+            while name in names:
+                name += "_"
+        parameters.append(inspect.Parameter(name, kind))
+    return inspect.Signature(parameters[::-1])
+
+
+def docstring_of(specification: Specification) -> str:
+    sections = {
+        "Parameters": list(specification.inputs),
+        "Returns": list(specification.outputs),
+        "Updates": list(specification.updates),
+    }
+    lines = [f"A function compiled by symcomp for the {specification.options.target} target."]
+    for title, nodes in sections.items():
+        if nodes:
+            lines += ["", title, "-" * len(title), *map(_entry, nodes[:_MOST_LISTED])]
+        if len(nodes) > _MOST_LISTED:
+            lines.append(f"and {len(nodes) - _MOST_LISTED} more")
+    return "\n".join(lines)
+
+
+def _entry(node: Node) -> str:
+    sizes = ", ".join(str(n) if isinstance(n, int) else "?" for n in node.shape)
+    return f"{describe(node)} : {node.dtype}" + (f"[{sizes}]" if sizes else "")

@@ -1,0 +1,185 @@
+"""Saving, loading, pickling and copying, all through the one stored form.
+
+Pickles name the `unpickle_` functions, so these keep their names and their module for ever.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import copyreg
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from symcomp.graph import stored
+from symcomp.graph.node import BUNDLE, Identity, Node
+from symcomp.graph.state import State, state_of
+from symcomp.graph.stored import Document, FormatError, expect
+from symcomp.graph.traverse import toposort
+from symcomp.runtime.function import Function, check_target
+from symcomp.runtime.specification import Options, Specification
+from symcomp.runtime.stored_graphs import GraphReader, GraphWriter, advance_name, new_state
+from symcomp.tensor.declare import SharedVariable
+from symcomp.tensor.variable import Variable
+from symcomp.transforms.custom import Derivative
+
+_FLAGS = ("fastmath", "stabilize", "check_nan", "allow_input_downcast")
+
+
+def save(function: Function, path: str | os.PathLike[str]) -> None:
+    """Writes beside `path` and then renames, so a reader finds the old file or the new one."""
+    _, document = _describe_function(function._specification)
+    partial = f"{os.fspath(path)}.{os.urandom(6).hex()}.partial"
+    try:
+        with open(partial, "xb") as file:
+            stored.write(file, document)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, path)
+    finally:
+        with contextlib.suppress(OSError):
+            os.remove(partial)
+
+
+def load(path: str | os.PathLike[str], target: str | None) -> Function:
+    if target is not None:
+        check_target(target)
+    with open(os.fspath(path), "rb") as file, _refusing(os.fspath(path)):
+        document = stored.read(file)
+        specification = _read_function(document, GraphReader(document), target)
+    return Function(specification)
+
+
+@contextlib.contextmanager
+def _refusing(source: str) -> Iterator[None]:
+    """Words whatever a malformed description trips over as one kind of error."""
+    try:
+        yield
+    except FormatError as error:
+        raise FormatError(f"cannot load {source}: {error}") from None
+    except (
+        *(ArithmeticError, AssertionError, AttributeError, LookupError),
+        *(RecursionError, TypeError, ValueError),
+    ) as error:
+        raise FormatError(f"cannot load {source}: it is malformed ({error!r:.200})") from error
+
+
+def _describe_function(specification: Specification) -> tuple[GraphWriter, Document]:
+    options, layout, updates = specification.options, specification.layout, specification.updates
+    groups = {
+        "inputs": specification.inputs,
+        "outputs": specification.outputs,
+        "updated": updates.keys(),
+        "updates": updates.values(),
+    }
+    states = {*specification.read_states, *specification.written_states}
+    with contextlib.ExitStack() as held:
+        # With all locks held, the values are those between two calls.
+        for state in sorted(states, key=lambda state: state.rank):
+            held.enter_context(state.lock)
+        writer = GraphWriter(node for nodes in groups.values() for node in nodes)
+    function = {
+        **{key: writer.positions(nodes) for key, nodes in groups.items()},
+        **{key: getattr(options, key) for key in ("target", "name", *_FLAGS)},
+        "layout": layout if isinstance(layout, str) else _stored_key(layout),
+    }
+    return writer, writer.document(function=function)
+
+
+def _stored_key(key: Any) -> Any:
+    if isinstance(key, tuple):
+        return [_stored_key(item) for item in key]
+    if key is not None and not isinstance(key, str | int | float):
+        raise TypeError(f"cannot store the output key {key!r}; use strings, numbers or tuples")
+    return key
+
+
+def _read_key(key: Any) -> Any:
+    return tuple(map(_read_key, key)) if isinstance(key, list) else key
+
+
+def _read_function(document: Document, reader: GraphReader, target: str | None) -> Specification:
+    entry = document.description["function"]
+    inputs, outputs, updated, values = (
+        reader.at(entry[key]) for key in ("inputs", "outputs", "updated", "updates")
+    )
+    updates = dict(zip(updated, values, strict=True))
+    expect(all(x.op.label == "input" and not state_of(x) for x in inputs), "plain inputs")
+    expect(all(y.dtype != BUNDLE for y in outputs), "arrays as outputs")
+    for x, value in updates.items():
+        expect(state_of(x) and (x.dtype, x.ndim) == (value.dtype, value.ndim), "fitting updates")
+    nodes = toposort([*outputs, *values])
+    expect(all(node.op.label != "placeholder" for node in nodes), "a value for every variable")
+    layout = _read_key(entry["layout"])
+    counts = {"none": 0, "one": 1, "list": len(outputs)}
+    expect(len(outputs) == (counts[layout] if isinstance(layout, str) else len({*layout})), "keys")
+    expect(entry["name"] is None or isinstance(entry["name"], str), "a name")
+    flags: dict[str, Any] = {key: bool(entry[key]) for key in _FLAGS}
+    options = Options(target=check_target(target or entry["target"]), name=entry["name"], **flags)
+    return Specification(inputs, outputs, updates, layout, options)
+
+
+# Each object of a pickle holds its own graph, but identities and arrays stand beside it as objects
+# that pickle writes only once. Equal expressions being one node, that restores every link.
+
+
+def _pickled(writer: GraphWriter, document: Document) -> tuple[Any, ...]:
+    text = stored.encode(document.description)
+    return stored.VERSION, text, list(document.arrays), list(writer.identities)
+
+
+def _unpickled(
+    version: int, text: bytes, arrays: Sequence[np.ndarray], identities: Sequence[Identity]
+) -> tuple[Document, GraphReader]:
+    stored.check_version(version)
+    document = Document(stored.decode(text), arrays)
+    return document, GraphReader(document, identities)
+
+
+def reduce_function(function: Function) -> tuple[Any, ...]:
+    return unpickle_function, _pickled(*_describe_function(function._specification))
+
+
+def unpickle_function(*parts: Any) -> Function:
+    with _refusing("the pickled function"):
+        specification = _read_function(*_unpickled(*parts), None)
+    return Function(specification)
+
+
+def reduce_node(node: Node) -> tuple[Any, ...]:
+    writer = GraphWriter([node])
+    return unpickle_node, _pickled(writer, writer.document(root=writer.position[node]))
+
+
+def unpickle_node(*parts: Any) -> Node:
+    with _refusing("the pickled expression"):
+        document, reader = _unpickled(*parts)
+        return reader.at([document.description["root"]])[0]
+
+
+def reduce_variable(x: Variable) -> tuple[Any, ...]:
+    return unpickle_variable, (x._node, x._weak)
+
+
+def unpickle_variable(node: Node, weak: bool) -> Variable:
+    return SharedVariable(node) if state_of(node) else Variable(node, weak)
+
+
+def unpickle_identity() -> Identity:
+    return Identity()
+
+
+def unpickle_state(value: np.ndarray, advance: str | None) -> State:
+    return new_state(value, advance)
+
+
+def unpickle_derivative(*graphs: Sequence[Node]) -> Derivative:
+    return Derivative(*graphs)
+
+
+# These are only ever met inside the pickle of a node.
+copyreg.pickle(Identity, lambda _: (unpickle_identity, ()))
+copyreg.pickle(State, lambda state: (unpickle_state, (state.on_host(), advance_name(state))))
+copyreg.pickle(Derivative, lambda rule: (unpickle_derivative, rule.graphs))
