@@ -17,6 +17,8 @@ from symcomp.graph.checks import is_true
 from symcomp.graph.leaves import constant
 from symcomp.graph.node import Identity, Node, Op, Output, Size, Type, intern, outputs_of
 
+_NEVER = constant(False)  # the `until` of a loop that has none
+
 
 class Step(Op):
     """The index of a loop's current step."""
@@ -72,7 +74,7 @@ class Loop(Op):
         length, stop, *rest = inputs
         k, end = self.carries, 3 * self.carries + self.traces
         groups = rest[:k], rest[k : 2 * k], rest[2 * k : 3 * k], rest[3 * k : end], rest[end:]
-        until = None if stop is constant(False) else stop
+        until = None if stop is _NEVER else stop
         return LoopParts(self.scope, sizes.as_size(length), *groups, until, self.reverse)
 
 
@@ -121,7 +123,7 @@ class LoopParts:
         assert len(self.inits) == len(self.nexts) == k
         checks = dict.fromkeys(check for check in self.checks if not is_true(check))
         node = Loop(self.scope, k, len(self.traced), self.reverse)(
-            *(sizes.size_node(self.length), self.until or constant(False)),
+            *(sizes.size_node(self.length), self.until or _NEVER),
             *(*self.carries, *self.inits, *self.nexts, *self.traced, *checks),
         )
         *results, count = outputs_of(node)
@@ -129,6 +131,8 @@ class LoopParts:
 
 
 class Branch(NamedTuple):
+    """Besides checks, `checks` may list values in both branches, which so run before either."""
+
     values: list[Node]
     checks: list[Node]
 

@@ -42,7 +42,7 @@ def lift_checks(values: Sequence[Node]) -> Program:
     for node in toposort(values, Where(lambda node: not node.guarded)):
         with derived_from(node.origin):
             lifter.visit(node)
-    return Program(lifter.plain_forms(values), lifter.checks_of(values))
+    return Program(lifter.plain_forms(values), lifter.checks_in(lifter.mask(values)))
 
 
 class _Lifter:
@@ -51,6 +51,7 @@ class _Lifter:
         # Each node's checks as a bit mask, whose order is that of their dependence.
         self.masks: dict[Node, int] = {}
         self.bits: dict[Node, int] = {}
+        self.checks: list[Node] = []
 
     def plain_forms(self, nodes: Iterable[Node]) -> list[Node]:
         return [self.plain.get(node, node) for node in nodes]
@@ -61,13 +62,17 @@ class _Lifter:
             mask |= self.masks.get(node, 0)
         return mask
 
-    def checks_of(self, nodes: Iterable[Node], passed: Iterable[Node] = ()) -> list[Node]:
-        """The checks of the nodes, less those of others that are known to have `passed`."""
-        mask = self.mask(nodes) & ~self.mask(passed)
-        return [check for check, bit in self.bits.items() if mask >> bit & 1]
+    def checks_in(self, mask: int) -> list[Node]:
+        found = []
+        while mask:
+            bit = mask.bit_length() - 1
+            found.append(self.checks[bit])
+            mask ^= 1 << bit
+        return found[::-1]
 
     def visit(self, node: Node) -> None:
-        op, inputs, always = node.op, self.plain_forms(node.inputs), node.inputs
+        op, inputs = node.op, self.plain_forms(node.inputs)
+        always = self.mask(node.inputs)  # the checks that run whichever way control goes
         if isinstance(op, Checked):
             plain = inputs[0]
         elif isinstance(op, Require):
@@ -75,20 +80,25 @@ class _Lifter:
             plain.origin = node.origin if isinstance(plain.op, Require) else plain.origin
         elif isinstance(op, Loop):
             parts, old = op.parts(inputs), LoopParts.of(node)
-            always = (node.inputs[0], *old.inits)
-            parts.checks += self.checks_of(old.body, passed=always)
+            always = self.mask([node.inputs[0], *old.inits])
+            parts.checks += self.checks_in(self.mask(old.body) & ~always)
             plain = parts.build().node
         elif isinstance(op, Cond):
-            always = node.inputs[:1]
+            condition, *old_sides = branches(node)
+            masks = [self.mask(side.roots) for side in old_sides]
+            always = self.mask([condition]) | (masks[0] & masks[1])
             sides = (
-                Branch(new.values, new.checks + self.checks_of(old.roots, passed=always))
-                for new, old in zip(op.parts(inputs)[1:], branches(node)[1:])
+                Branch(side.values, side.checks + self.checks_in(mask & ~always))
+                for side, mask in zip(op.parts(inputs)[1:], masks)
             )
             plain = cond(inputs[0], *sides)
         else:
             plain = with_inputs(node, inputs)
         if node.name and not plain.name and plain.inputs:
             plain.name = node.name
-        self.plain[node], self.masks[node] = plain, self.mask(always)
+        self.plain[node], self.masks[node] = plain, always
         if can_raise(plain):
-            self.masks[node] |= 1 << self.bits.setdefault(plain, len(self.bits))
+            if plain not in self.bits:
+                self.bits[plain] = len(self.checks)
+                self.checks.append(plain)
+            self.masks[node] |= 1 << self.bits[plain]

@@ -74,7 +74,8 @@ class GraphWriter:
 
 
 def advance_name(state: State) -> str | None:
-    return {None: None, **{advance: name for name, advance in ADVANCES.items()}}[state.advance]
+    names = {advance: name for name, advance in ADVANCES.items()}
+    return None if state.advance is None else names[state.advance]
 
 
 def _stored_with(node: Node) -> Sequence[Node]:

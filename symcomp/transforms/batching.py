@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from symcomp.graph import sizes
 from symcomp.graph.checks import Require
+from symcomp.graph.dtypes import is_float
 from symcomp.graph.leaves import AxisSize, placeholder
 from symcomp.graph.node import (
     Checked,
@@ -29,6 +30,7 @@ from symcomp.ops.indexing import row
 from symcomp.ops.joining import Pad
 from symcomp.ops.reduction import ArgReduce, reduce_all
 from symcomp.ops.schedule import needs
+from symcomp.rewrite.lifting import can_raise
 from symcomp.transforms import bodies
 
 
@@ -128,7 +130,7 @@ class Batcher:
 
     def cond(self, node: Node, known: Mapping[Node, Lifted]) -> Lifted:
         condition, then, otherwise = branches(node)
-        if then.checks or otherwise.checks:
+        if any(map(can_raise, [*then.checks, *otherwise.checks])):
             raise views.Ragged("a branch has checks of its own")
         pairs = [(known[a], known[b]) for a, b in zip(then.values, otherwise.values)]
         chosen, per_lane = known[condition]
@@ -138,7 +140,8 @@ class Batcher:
             for k in (0, 1)
         ]
         if not per_lane:
-            results = outputs_of(cond(chosen, *(Branch(side, []) for side in sides)))
+            earlier = [known[x].value for x in then.checks if is_float(x.dtype)]
+            results = outputs_of(cond(chosen, *(Branch(side, earlier) for side in sides)))
             return Lifted([Lifted(*pair) for pair in zip(results, flags)], True)
         # Running both sides is safe only if neither can raise, loop for ever, or differ in shape.
         inside = toposort([*then.values, *otherwise.values], set(needs(node)))

@@ -16,6 +16,7 @@ from symcomp.ops.control import Branch, Cond, Loop, LoopParts, branches, cond, n
 from symcomp.ops.elementwise import or_zeros
 from symcomp.ops.indexing import row
 from symcomp.ops.joining import Pad
+from symcomp.ops.schedule import needs
 from symcomp.transforms import bodies
 
 # A tangent, None for zero, or a list of those for a bundle.
@@ -55,8 +56,11 @@ class Forward:
         pairs = enumerate(zip(then.values, otherwise.values))
         active = [k for k, (a, b) in pairs if known[a] is not None or known[b] is not None]
         sides = ([side.values[k] for k in active] for side in (then, otherwise))
+        # What runs before the primal branch runs before this one too. Were it left to the side
+        # that uses it, a chain of branches would repeat the primal chain within each.
+        earlier = [x for x in needs(node) if x.inputs and is_float(x.dtype)]
         bundle = cond(
-            condition, *(Branch(or_zeros([known[x] for x in xs], xs), []) for xs in sides)
+            condition, *(Branch(or_zeros([known[x] for x in xs], xs), earlier) for xs in sides)
         )
         found = dict(zip(active, outputs_of(bundle)))
         return [found.get(k) for k in range(len(then.values))]

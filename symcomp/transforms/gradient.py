@@ -7,10 +7,10 @@ from typing import Any
 
 from symcomp.graph.checks import Require
 from symcomp.graph.dtypes import is_float
-from symcomp.graph.leaves import AxisSize, Input, placeholder
+from symcomp.graph.leaves import AxisSize, Input, constant, placeholder
 from symcomp.graph.node import Node, Op, Output, Tangents, Type, checked, unchecked
 from symcomp.graph.settings import config
-from symcomp.graph.traverse import Where, rebuild, toposort, with_inputs
+from symcomp.graph.traverse import Either, Where, rebuild, toposort, with_inputs
 from symcomp.ops import views
 from symcomp.ops.control import Cond, Loop, LoopParts, Step, producer
 from symcomp.ops.elementwise import add_all
@@ -70,9 +70,9 @@ class _Linearized:
     def __init__(
         self, outputs: Sequence[Node], wrt: Sequence[Node], constants: Sequence[Node]
     ) -> None:
-        self.witnesses = _check_sizes_before_loops(outputs)
-        plain = lift_checks(_check_sizes_before_loops([*outputs, *wrt, *constants])).values
+        hoisted = _check_sizes_before_loops([*outputs, *wrt, *constants])
         first, second = len(outputs), len(outputs) + len(wrt)
+        self.witnesses, plain = hoisted[:first], lift_checks(hoisted).values
         values, points = plain[:first], plain[first:second]
         seeds = {x: placeholder(x.type) for x in points}
         frozen = {*plain[second:], *_rows_of_open_loops(values, points)}
@@ -145,20 +145,36 @@ def _check_sizes_before_loops(roots: Sequence[Node]) -> list[Node]:
     The cotangents of what a loop reads flow on after it, through operations that rely on them.
     """
 
-    def always_run(node: Node) -> Sequence[Node]:
-        if isinstance(node.op, Loop):
-            return [node.inputs[0], *LoopParts.of(node).inits]
-        return node.inputs[:1] if isinstance(node.op, Cond) else node.inputs
+    # For each node met, a witness of just the size checks that it makes, shared among loops.
+    witness: dict[Node, Node | None] = {}
+
+    def size_checks(nodes: Sequence[Node]) -> list[Node | None]:
+        for node in toposort(nodes, Either(witness, _UNGUARDED), _always_run):
+            found = dict.fromkeys(filter(None, map(witness.get, _always_run(node))))
+            found |= {node: None} if _is_size_check(node) else {}
+            witness[node] = (
+                checked(constant(True), *found) if len(found) > 1 else next(iter(found), None)
+            )
+        return list(map(witness.get, nodes))
 
     def hoist(old: Node, node: Node) -> Node:
         if not isinstance(node.op, Loop):
             return node
-        body = toposort(LoopParts.of(node).body, _UNGUARDED, always_run)
-        checks = (n for n in body if node.op.scope not in n.free and _is_size_check(n))
+        parts = LoopParts.of(node)
+        body = toposort(
+            parts.body, _UNGUARDED, lambda n: _always_run(n) if parts.scope in n.free else ()
+        )
+        checks = size_checks([n for n in body if parts.scope not in n.free])
         return with_inputs(node, [checked(node.inputs[0], *checks), *node.inputs[1:]])
 
     new = rebuild(roots, visit=hoist, stop=_UNGUARDED)
     return [new.get(root, root) for root in roots]
+
+
+def _always_run(node: Node) -> Sequence[Node]:
+    if isinstance(node.op, Loop):
+        return [node.inputs[0], *LoopParts.of(node).inits]
+    return node.inputs[:1] if isinstance(node.op, Cond) else node.inputs
 
 
 def _is_size_check(node: Node) -> bool:

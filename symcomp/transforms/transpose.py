@@ -89,7 +89,10 @@ class _Transposer:
         pairs = (zip(side.values, map(_shaped, cotangents, side.values)) for side in sides)
         found = [self.pull(side, self.boundary(before)) for side in pairs]
         reached = list(found[0] | found[1])
-        values = (Branch(or_zeros([side.get(x) for x in reached], reached), []) for side in found)
+        values = (
+            Branch(or_zeros([totals.get(x) for x in reached], reached), side.checks)
+            for totals, side in zip(found, sides)
+        )
         return zip(reached, outputs_of(cond(condition, *values)))
 
     def loop(self, ahead: LoopParts, cotangents: list[Any], before: Container[Node]) -> Pairs:

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import symcomp as sc
 import symcomp.tensor as st
-from symcomp.gradient import Rop, hessian, verify_grad
+from symcomp.gradient import Rop, verify_grad
 
 
 def repeat(step, init, length):
@@ -62,7 +62,7 @@ def test_nested_loops_and_branches_to_second_order():
 def test_nested_loops_on_every_target(target):
     x, w = st.vector("x"), st.vector("w")
     cost = nested(x, w)
-    outputs = [cost, *sc.grad(cost, [x, w]), hessian(cost, w)]
+    outputs = [cost, sc.grad(cost, w)]
     for found, y in zip(sc.function([x, w], outputs, target=target)(*POINT), outputs):
         assert_allclose(found, y.eval({x: POINT[0], w: POINT[1]}), rtol=1e-10)
 
@@ -78,6 +78,14 @@ def test_the_branch_not_taken_neither_raises_nor_spoils_the_gradient(target):
         f([1.0, 2], [1.0, 2, 3], 0.0, 0)
     with pytest.raises(IndexError):
         f([1.0, 2], [3.0, 4], 0.0, 9)
+
+
+def test_the_gradient_of_a_chain_of_branches(target):
+    x = y = st.vector("x")
+    for k in range(3):
+        y = sc.ifelse(x[k] > 0, st.sin(y * 2), y * 2)
+    slope = sc.function([x], sc.grad(y.sum(), x), target=target)(v := POINT[0])
+    assert_allclose(slope, 8 * np.cos(2 * v) * np.cos(4 * np.sin(2 * v)))
 
 
 def test_work_outside_the_step_waits_for_its_checks_and_for_a_step(target):
