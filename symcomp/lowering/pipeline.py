@@ -35,11 +35,19 @@ def lower(
     stabilize: bool,
     fastmath: bool,
     target_rules: Sequence[Rule] = (),
+    early_rules: Sequence[Rule] = (),
 ) -> Lowered:
-    """`leaves` become the arguments. `target_rules` expand what the target has no routine for."""
+    """`leaves` become the arguments. `target_rules` expand what the target has no routine for.
+
+    `early_rules` claim the composites that it does have routines for, before they are expanded.
+    """
     variant = specialize(program, leaves, assumed)
     firings: list[Firing] = []
-    program = run_phases(variant.program, phases(stabilize=stabilize, fastmath=fastmath), firings)
+    general = [
+        phase._replace(rules=[*early_rules, *phase.rules]) if phase.name == "expand" else phase
+        for phase in phases(stabilize=stabilize, fastmath=fastmath)
+    ]
+    program = run_phases(variant.program, general, firings)
     tidying = expand_phase().rules
     has_control = any(isinstance(node.op, Loop | Cond) for node in toposort(program.roots))
     if has_control:

@@ -116,23 +116,29 @@ class Matrix(NamedTuple):
 
 @dataclass(eq=False)
 class Product(Statement):
-    """``target = a @ b`` for each index of the `stack`, by the target's matrix library."""
+    """``target = a @ b`` for each index of the `stack`, by the target's matrix library.
+
+    With a `base` of the target's shape, it is ``target = base + rate * (a @ b)`` for a scalar
+    `rate`. Only a target that calls `with_updates_in_products` meets that form.
+    """
 
     target: Buffer
     a: Matrix
     b: Matrix
     inner: Size
     source: Node | None = None
+    base: Buffer | None = None
+    rate: Node | None = None
 
     @property
     def stack(self) -> Shape:
         return self.target.shape[:-2]
 
     def expressions(self) -> Iterable[Size | None]:
-        return (self.a.offset, self.a.stride, self.b.offset, self.b.stride, self.inner)
+        return (self.a.offset, self.a.stride, self.b.offset, self.b.stride, self.inner, self.rate)
 
     def inputs(self) -> Iterable[Buffer]:
-        return (self.a.buffer, self.b.buffer)
+        return (self.a.buffer, self.b.buffer, *([self.base] if self.base else []))
 
     def outputs(self) -> Iterable[Buffer]:
         return (self.target,)

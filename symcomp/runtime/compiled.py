@@ -53,7 +53,9 @@ class CompiledExecutor:
         context = cache.environment_key(), rules_key(), tuple(assumed), settings, extra
         return digest(program.roots, self.leaves, context)
 
-    def lowered(self, assumed: tuple, target_rules: Sequence[Any] = ()) -> Any:
+    def lowered(
+        self, assumed: tuple, target_rules: Sequence[Any] = (), early_rules: Sequence[Any] = ()
+    ) -> Any:
         # Imported here, because a warm cache needs none of it.
         from symcomp.lowering.pipeline import lower
         from symcomp.lowering.variants import Assumptions
@@ -64,6 +66,7 @@ class CompiledExecutor:
             stabilize=options.stabilize,
             fastmath=options.fastmath,
             target_rules=target_rules,
+            early_rules=early_rules,
         )
 
     def variant(self, assumed: tuple) -> Any:

@@ -10,6 +10,7 @@ from symcomp.runtime.compiled import CompiledExecutor
 from symcomp.runtime.cpu.artifact import Artifact
 from symcomp.runtime.cpu.load import load
 from symcomp.runtime.cpu.signature import Signature
+from symcomp.runtime.progress import compiling
 from symcomp.runtime.specification import Specification
 from symcomp.tensor.variable import Variable
 
@@ -18,7 +19,8 @@ class CpuExecutor(CompiledExecutor):
     def __init__(self, specification: Specification) -> None:
         super().__init__(specification)
         stateless = not self.states and not specification.updates
-        is_direct = stateless and specification.layout in ("one", "list")
+        is_plain = stateless and not specification.options.check_nan
+        is_direct = is_plain and specification.layout in ("one", "list")
         self.signature = Signature(
             tuple((leaf.dtype, Variable(leaf).type.shape) for leaf in self.leaves),
             len(specification.program.values),
@@ -39,20 +41,22 @@ class CpuExecutor(CompiledExecutor):
 
     def generate(self, assumed: tuple) -> tuple[Any, Any]:
         """The lowered program of a variant, and its module."""
-        from symcomp.codegen.cpu.calls import TARGET_RULES
+        from symcomp.codegen.cpu.calls import EARLY_RULES, TARGET_RULES
         from symcomp.codegen.cpu.module import write_module
 
-        lowered = self.lowered(assumed, TARGET_RULES)
+        lowered = self.lowered(assumed, TARGET_RULES, EARLY_RULES)
         return lowered, write_module(lowered.procedure)
 
     def compile(self, assumed: tuple) -> Any:
         key = self.key(assumed, self.signature.single)
 
         def make() -> bytes:
-            module = self.generate(assumed)[1]
-            from symcomp.runtime.cpu.build import build
+            with compiling(self.binder.title) as report:
+                module = self.generate(assumed)[1]
+                report(f"{module.source.count(chr(10))} lines through Numba and LLVM")
+                from symcomp.runtime.cpu.build import build
 
-            artifact = build(module.source, self.signature, key)
+                artifact = build(module.source, self.signature, key)
             artifact.notes["checks"] = [self.note_for(check.source) for check in module.checks]
             return artifact.to_bytes()
 

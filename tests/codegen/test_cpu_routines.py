@@ -8,6 +8,8 @@ import symcomp.tensor as st
 from symcomp.graph.node import outputs_of
 from symcomp.ops.linalg import LU, Cholesky, TriangularSolve
 from symcomp.ops.linalg_orthogonal import QR, SVD, Eigh
+from symcomp.ops.linalg_positive import PositiveInverse
+from symcomp.ops.views import swap_last
 from symcomp.tensor.variable import Variable
 
 
@@ -118,6 +120,25 @@ def test_triangular_solves(dtype, close):
         a, b = normal(count, n, n) / (n or 1) + 2 * np.eye(n), normal(count, n, width)
         for op, [x] in zip(ops, solve(a, b)):
             close(x, op.evaluate(a, b))
+
+
+def test_solves_with_transposed_matrices(dtype, close):
+    ops = [TriangularSolve(lower, unit) for lower in (False, True) for unit in (False, True)]
+    solve = compiled(dtype, 2, *(lambda a, b, op=op: op(swap_last(a), b) for op in ops))
+    for count, n, width in [(2, 0, 2), (2, 9, 1), (2, 21, 50), (1, 530, 101)]:
+        a, b = normal(count, n, n) / (n or 1) + 2 * np.eye(n), normal(count, n, width)
+        for op, [x] in zip(ops, solve(a, b)):
+            close(x, op.evaluate(a.mT, b))
+
+
+def test_positive_inverses(dtype, close):
+    invert = compiled(dtype, 1, PositiveInverse())
+    for count, n in [(0, 2), (2, 0), (2, 1), (3, 25), (40, 49), (1, 777)]:
+        a = normal(count, n, n)
+        a = a @ a.mT / (n or 1) + np.eye(n)
+        close(invert(np.tril(a))[0][0], np.linalg.inv(a))
+    a[0, -1, -1] = -1
+    assert np.isnan(invert(a)[0][0]).any()
 
 
 def test_argsort():

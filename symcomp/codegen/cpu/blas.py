@@ -35,7 +35,6 @@ def _narrow(builder: ir.IRBuilder, size: ir.Value) -> ir.Value:
 @intrinsic
 def gemm(
     typing: Any,
-    call: Any,
     transpose_a: Any,
     transpose_b: Any,
     m: Any,
@@ -58,11 +57,11 @@ def gemm(
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
         values = [
             _narrow(builder, value) if kind == size else value
-            for value, kind in zip(args[1:], signature.args[1:])
+            for value, kind in zip(args, signature.args)
         ]
         call_native(builder, f"symcomp_{_LETTERS[real]}gemm", VOID, values)
 
-    return types.void(CALL, flag, flag, *[size] * 3, real, a, size, b, size, real, c, size), emit
+    return types.void(flag, flag, *[size] * 3, real, a, size, b, size, real, c, size), emit
 
 
 @intrinsic(prefer_literal=True)

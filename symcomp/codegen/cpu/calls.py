@@ -4,56 +4,81 @@ from __future__ import annotations
 
 from typing import Any
 
+from symcomp.codegen.cpu.routine_rules import (
+    CholeskyInverse,
+    TransposedSolve,
+    inverse_from_factor,
+    solve_without_transposing,
+)
 from symcomp.codegen.writer import Writer
 from symcomp.graph import sizes
 from symcomp.graph.node import Node
-from symcomp.lowering.late_rules import convolution_as_product
 from symcomp.lowering.statements import Call
+from symcomp.ops.convolution import Convolution
 from symcomp.ops.linalg import LU, Cholesky, TriangularSolve
 from symcomp.ops.linalg_orthogonal import QR, SVD, Eigh
 from symcomp.ops.ordering import Argsort
 
+_WITHOUT_SCRATCH = ("cholesky", "cholesky_inverse", "solve_triangular")
 HOMES: dict[str, tuple[str, ...]] = {
-    "symcomp.codegen.cpu.factorizations": (
-        *("cholesky", "eigh", "lu", "qr", "solve_triangular", "svd"),
-    ),
+    "symcomp.codegen.cpu.convolutions": ("convolve", "convolve_to_input", "convolve_to_kernels"),
+    "symcomp.codegen.cpu.factorizations": ("eigh", "lu", "qr", "svd"),
+    "symcomp.codegen.cpu.products": ("matrix_product",),
     "symcomp.codegen.cpu.sorting": ("argsort",),
+    "symcomp.codegen.cpu.triangular": _WITHOUT_SCRATCH,
 }
-# Expansions of the operations that have no routine.
-TARGET_RULES = [convolution_as_product]
+TARGET_RULES = [solve_without_transposing]
+EARLY_RULES = [inverse_from_factor]
 
 
 def write_call(writer: Writer, call: Call, spare_slot: int) -> None:
     """Write one line. A routine that needs memory takes the slots from `spare_slot` on."""
-    name, settings, array_count = _routine(writer, call)
-    arrays = [writer.names.buffer(buffer) for buffer in (*call.operands, *call.targets)]
+    name, settings, array_count = _routine(call)
+    operands = call.operands[:2]  # any others are sizes
+    arrays = [writer.names.buffer(buffer) for buffer in (*operands, *call.targets)]
     arrays += arrays[-1:] * (array_count - len(arrays))  # stand-ins for results not asked for
-    arguments = [*(writer.text(x) if isinstance(x, Node) else x for x in settings), *arrays]
-    if isinstance(call.op, Cholesky | TriangularSolve):
+    arguments = [*(_text(writer, setting) for setting in settings), *arrays]
+    if name in _WITHOUT_SCRATCH:
         writer.line(writer.call(name, "call", *arguments))
     else:
         writer.imports.add("OUT_OF_MEMORY")
         writer.line(f"if {writer.call(name, 'call', spare_slot, *arguments)}: return OUT_OF_MEMORY")
 
 
-def _routine(writer: Writer, call: Call) -> tuple[str, list[Any], int]:
+def _text(writer: Writer, setting: Any) -> str:
+    if isinstance(setting, tuple):
+        return f"({', '.join(map(writer.text, setting))})"
+    return writer.text(setting) if isinstance(setting, Node) else str(setting)
+
+
+def _routine(call: Call) -> tuple[str, list[Any], int]:
     """The routine's name, the arguments that come before its arrays, and how many those are."""
-    op, first = call.op, call.operands[0]
-    if isinstance(op, Argsort):
-        *rows, n = first.shape
-        return "argsort", [writer.type(first.dtype), sizes.product(rows), n], 2
-    count, (m, n) = sizes.product(first.shape[:-2]), first.shape[-2:]
+    op, shape, columns = call.op, call.operands[0].shape, call.targets[0].shape[-1]
+    matrices = [sizes.product(shape[:-2]), *shape[-2:]]
+    squares = matrices[:2]
     match op:
-        case Cholesky():
-            return "cholesky", [count, n], 2
-        case TriangularSolve():
-            return "solve_triangular", [op.lower, op.unit, count, n, call.targets[0].shape[-1]], 3
+        case Argsort():
+            return "argsort", [sizes.product(shape[:-1]), columns], 2
+        case Convolution():
+            return op.label, _convolution_sizes(op, call), 3
+        case Cholesky() | CholeskyInverse():
+            return op.label, squares, 2
+        case TriangularSolve() | TransposedSolve():
+            flip = isinstance(op, TransposedSolve)
+            return "solve_triangular", [flip, op.lower, op.unit, *squares, columns], 3
         case LU():
-            return "lu", [count, n], 3
+            return "lu", squares, 3
         case Eigh():
-            return "eigh", [writer.type(first.dtype), op.vectors, count, n], 3
+            return "eigh", [op.vectors, *squares], 3
         case QR():
-            return "qr", [writer.type(first.dtype), count, m, n, call.targets[0].shape[-1]], 3
+            return "qr", [*matrices, columns], 3
         case SVD():
-            return "svd", [writer.type(first.dtype), op.vectors, op.complete, count, m, n], 4
+            return "svd", [op.vectors, op.complete, *matrices], 4
     raise NotImplementedError(f"the cpu target cannot compile {op.label}")
+
+
+def _convolution_sizes(op: Convolution, call: Call) -> list[Any]:
+    shapes = dict(zip(op.letters, (array.shape for array in (*call.operands[:2], *call.targets))))
+    x, k, y = arrays = shapes["nc"], shapes["oc"], shapes["no"]
+    areas, widths = [sizes.product(a[2:]) for a in arrays], [a[3] for a in arrays]
+    return [x[0], y[1], k[1], (*areas, *widths, *op.stride, *op.dilation)]

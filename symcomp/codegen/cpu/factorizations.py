@@ -1,4 +1,4 @@
-"""Routines that factor and solve stacks of row-major matrices through LAPACK.
+"""Routines that factor stacks of row-major matrices through LAPACK.
 
 LAPACK is column-major, so it sees the transpose of each matrix. Where the problem has a mirror
 image, the routine asks for that instead of copying. Each returns 0, or OUT_OF_MEMORY.
@@ -11,40 +11,13 @@ from numba import float64, int32, int64
 
 from symcomp.codegen.cpu.blas import fortran, letter
 from symcomp.codegen.cpu.scalars import isfinite, maximum, minimum
+from symcomp.codegen.cpu.shared import Array, element_type, shared
 from symcomp.codegen.cpu.status import OUT_OF_MEMORY
 from symcomp.codegen.cpu.support import copy, is_null, offset, routine, scratch, stack
-
-Array = Any  # a pointer to contiguous elements
-
-
-@routine
-def cholesky(call: Any, count: int, n: int, a: Array, factors: Array) -> None:
-    info = stack(int32, 1)
-    for which in range(count if n else 0):
-        matrix, factor = offset(a, which * n * n), offset(factors, which * n * n)
-        _copy_lower(n, matrix, factor)
-        fortran(call, "?potrf", "U", n, factor, n, info)
-        if info[0] != 0:
-            factor[(info[0] - 1) * (n + 1)] = nan
+from symcomp.codegen.cpu.vectors import fill
 
 
-@routine
-def solve_triangular(
-    call: Any, lower: bool, unit: bool, count: int, n: int, width: int, a: Array, b: Array, x: Array
-) -> None:
-    half, diagonal = letter("UL", lower), letter("UN", unit)
-    copy(x, b, count * n * width)
-    for which in range(count if n * width else 0):
-        matrix, solved = offset(a, which * n * n), offset(x, which * n * width)
-        if width == 1:
-            fortran(call, "?trsv", half, "T", diagonal, n, matrix, n, solved, 1)
-        else:
-            fortran(
-                call, "?trsm", "R", half, "N", diagonal, width, n, 1.0, matrix, n, solved, width
-            )
-
-
-@routine
+@shared
 def lu(call: Any, slot: int, count: int, n: int, a: Array, packed: Array, orders: Array) -> int:
     swaps, info = scratch(call, slot, int32, n), stack(int32, 1)
     if is_null(swaps):
@@ -63,19 +36,22 @@ def lu(call: Any, slot: int, count: int, n: int, a: Array, packed: Array, orders
     return 0
 
 
-@routine
+@shared
 def eigh(
-    call: Any, slot: int, real: Any, wanted: bool, count: int, n: int, a: Array, w: Array, v: Array
+    call: Any, slot: int, wanted: bool, count: int, n: int, a: Array, w: Array, v: Array
 ) -> int:
     """`v` is written only if it is `wanted`."""
     if count * n == 0:
         return 0
     job, info = letter("VN", wanted), stack(int32, 1)
-    asked, whole_asked = stack(real, 1), stack(int32, 1)
+    asked, whole_asked = stack(element_type(a), 1), stack(int32, 1)
     fortran(call, "?syevd", job, "U", n, a, n, w, asked, -1, whole_asked, -1, info)
     room, whole_room = _room(asked[0]), int64(whole_asked[0])
-    spare = scratch(call, slot, real, 0 if wanted else n * n)
-    work, whole = scratch(call, slot + 1, real, room), scratch(call, slot + 2, int32, whole_room)
+    spare = scratch(call, slot, element_type(a), 0 if wanted else n * n)
+    work, whole = (
+        scratch(call, slot + 1, element_type(a), room),
+        scratch(call, slot + 2, int32, whole_room),
+    )
     if is_null(spare) | is_null(work) | is_null(whole):
         return OUT_OF_MEMORY
     for which in range(count):
@@ -87,18 +63,17 @@ def eigh(
                 call, "?syevd", job, "U", n, basis, n, values, work, room, whole, whole_room, info
             )
         if info[0] != 0:
-            _fill(n, values, nan)
-            _fill(n * n, basis, nan)
+            fill(n, values, nan)
+            fill(n * n, basis, nan)
         if wanted:
             _transpose(n, basis)
     return 0
 
 
-@routine
+@shared
 def qr(
     call: Any,
     slot: int,
-    real: Any,
     count: int,
     m: int,
     n: int,
@@ -110,11 +85,19 @@ def qr(
     """`q` has `k` columns. Its mirror image is the LQ factorization."""
     if count * k == 0:
         return 0
-    rank, stride, info, asked = minimum(m, n), maximum(n, 1), stack(int32, 1), stack(real, 2)
+    rank, stride, info, asked = (
+        minimum(m, n),
+        maximum(n, 1),
+        stack(int32, 1),
+        stack(element_type(a), 2),
+    )
     fortran(call, "?gelqf", n, m, a, stride, a, asked, -1, info)
     fortran(call, "?orglq", k, m, rank, q, k, a, offset(asked, 1), -1, info)
     room = _room(maximum(asked[0], asked[1]))
-    packed, work = scratch(call, slot, real, m * n + rank), scratch(call, slot + 1, real, room)
+    packed, work = (
+        scratch(call, slot, element_type(a), m * n + rank),
+        scratch(call, slot + 1, element_type(a), room),
+    )
     if is_null(packed) | is_null(work):
         return OUT_OF_MEMORY
     scales = offset(packed, m * n)
@@ -124,28 +107,31 @@ def qr(
         fortran(call, "?gelqf", n, m, packed, stride, scales, work, room, info)
         copy(upper, packed, k * n)
         for i in range(k):
-            _fill(minimum(i, n), offset(upper, i * n), 0.0)
+            fill(minimum(i, n), offset(upper, i * n), 0.0)
         for i in range(m):
             copy(offset(basis, i * k), offset(packed, i * n), rank)
         fortran(call, "?orglq", k, m, rank, basis, k, scales, work, room, info)
     return 0
 
 
-@routine
+@shared
 def svd(
-    call: Any, slot: int, real: Any, wanted: bool, complete: bool, count: int, m: int, n: int,
+    call: Any, slot: int, wanted: bool, complete: bool, count: int, m: int, n: int,
     a: Array, s: Array, u: Array, vh: Array,
 ) -> int:  # fmt: skip
     """`u` and `vh` are written only if they are `wanted`. In the mirror image they trade places."""
     rank = minimum(m, n)
     width, height = (m if complete else rank) * wanted, (n if complete else rank) * wanted
     job = letter("AS", complete) if wanted else letter("NN", complete)
-    info, asked, ldu = stack(int32, 1), stack(real, 1), maximum(width, 1)
+    info, asked, ldu = stack(int32, 1), stack(element_type(a), 1), maximum(width, 1)
     asked[0] = 0
     if count * rank:
         fortran(call, "?gesdd", job, n, m, a, n, s, vh, n, u, ldu, asked, -1, info, info)
     room = _room(asked[0])
-    spoiled, work = scratch(call, slot, real, m * n), scratch(call, slot + 1, real, room)
+    spoiled, work = (
+        scratch(call, slot, element_type(a), m * n),
+        scratch(call, slot + 1, element_type(a), room),
+    )
     whole = scratch(call, slot + 2, int32, 8 * rank)
     if is_null(spoiled) | is_null(work) | is_null(whole):
         return OUT_OF_MEMORY
@@ -160,7 +146,7 @@ def svd(
                 work, room, whole, info,
             )  # fmt: skip
         if info[0] != 0:
-            _fill(rank, values, nan)
+            fill(rank, values, nan)
             _identity(m, width, left)
             _identity(height, n, right)
     return 0
@@ -176,7 +162,7 @@ def _room(asked: float) -> int:
 def _copy_lower(n: int, matrix: Array, lower: Array) -> None:
     for i in range(n):
         copy(offset(lower, i * n), offset(matrix, i * n), i + 1)
-        _fill(n - i - 1, offset(lower, i * n + i + 1), 0.0)
+        fill(n - i - 1, offset(lower, i * n + i + 1), 0.0)
 
 
 @routine
@@ -188,14 +174,8 @@ def _transpose(n: int, matrix: Array) -> None:
 
 
 @routine
-def _fill(count: int, array: Array, value: float) -> None:
-    for i in range(count):
-        array[i] = value
-
-
-@routine
 def _identity(m: int, n: int, matrix: Array) -> None:
-    _fill(m * n, matrix, 0.0)
+    fill(m * n, matrix, 0.0)
     for i in range(minimum(m, n)):
         matrix[i * n + i] = 1
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from symcomp.codegen.cpu import calls
 from symcomp.codegen.names import Names, noun
 from symcomp.codegen.writer import INDEX_NAMES, ROLES, Writer, comment, type_name
 from symcomp.graph import sizes
+from symcomp.graph.checks import Require
 from symcomp.graph.dtypes import NAMES as DTYPE_NAMES
 from symcomp.graph.dtypes import is_float
 from symcomp.graph.leaves import Extent
@@ -17,12 +18,12 @@ from symcomp.graph.node import Node, Size
 from symcomp.graph.traverse import toposort
 from symcomp.lowering.elements import Buffer, indices, loads_in
 from symcomp.lowering.kernels import INLINE_WORK, For, Kernel, Store, to_kernels, work_of
-from symcomp.lowering.memory import plan_memory
+from symcomp.lowering.memory import MemoryPlan, plan_memory
+from symcomp.lowering.product_updates import with_updates_in_products
 from symcomp.lowering.statements import (
     Call,
     Check,
     Choice,
-    Matrix,
     Procedure,
     Product,
     Repeat,
@@ -31,6 +32,7 @@ from symcomp.lowering.statements import (
     walk,
 )
 from symcomp.ops.control import Step
+from symcomp.ops.notation import ATOM, printable
 from symcomp.ops.scalar_table import SCALARS
 
 _COMBINERS = {
@@ -41,7 +43,6 @@ _COMBINERS = {
 HOMES = {
     "math": ("inf", "nan"),
     "numba": tuple(map(type_name, DTYPE_NAMES)),
-    "symcomp.codegen.cpu.blas": ("gemm",),
     "symcomp.codegen.cpu.scalars": (*SCALARS, *_COMBINERS.values(), "convert", "select"),
     "symcomp.codegen.cpu.support": (
         *("OUT_OF_MEMORY", "driver", "fail", "is_null", "kernel", "launch", "offset"),
@@ -57,14 +58,18 @@ class Module(NamedTuple):
     source: str
     checks: list[Check]  # by the number that a failure reports
     body: list[Statement]
+    names: Names  # of the buffers and the kernels
+    plan: MemoryPlan
 
 
-def write_module(procedure: Procedure) -> Module:
-    names = Names(
-        [*INDEX_NAMES, *ROLES, "call", "status", *(n for ns in HOMES.values() for n in ns)]
-    )
-    body = to_kernels(procedure.body)
-    writer = _DriverWriter(names, body)
+def write_module(
+    procedure: Procedure, writer_class: Any = None, reserved: Iterable[str] = ()
+) -> Module:
+    """`writer_class` may extend `DriverWriter`. The `reserved` names are given to nothing."""
+    imported = (name for offered in HOMES.values() for name in offered)
+    names = Names([*INDEX_NAMES, *ROLES, "call", "status", *imported, *reserved])
+    body = to_kernels(with_updates_in_products(procedure.body))
+    writer = (writer_class or DriverWriter)(names, body)
     driver = writer.function(procedure, body)
     imports = [
         textwrap.fill(f"from {home} import ({', '.join(used)})", 100, subsequent_indent="    ")
@@ -73,9 +78,14 @@ def write_module(procedure: Procedure) -> Module:
         for home, offered in HOMES.items()
         if (used := sorted(writer.imports.intersection(offered)))
     ]
-    return Module(
-        "\n\n\n".join(["\n".join(imports), *writer.kernels, driver]) + "\n", writer.checks, body
-    )
+    source = "\n\n\n".join(["\n".join(imports), *writer.kernels, driver]) + "\n"
+    return Module(source, writer.checks, body, names, writer.plan)
+
+
+def purpose_of(kernel: Kernel) -> list[Node]:
+    """The values that leave a kernel, which say what it is for."""
+    leaving = [s for s in kernel.stages if s.target.storage in kernel.writes or s.reduces(0)]
+    return list(dict.fromkeys(s.source for s in leaving or kernel.stages if s.source))
 
 
 def _definition(decorator: str, name: str, parameters: Sequence[str], lines: Iterable[str]) -> str:
@@ -121,7 +131,7 @@ class _LoopWriter(Writer):
                 self.line(f"{self.names.buffer(buffer)} = {room}")
 
 
-class _DriverWriter(_LoopWriter):
+class DriverWriter(_LoopWriter):
     def __init__(self, names: Names, body: list[Statement]) -> None:
         super().__init__(names, {"driver"}, body)
         self.kernels: list[str] = []
@@ -131,6 +141,7 @@ class _DriverWriter(_LoopWriter):
         # Routines may use the slots from this one on, while they run.
         self.spare_slot = max(self.plan.slots.values(), default=-1) + 1
         self.last_comment = ""
+        self.stored: dict[Node, str] = {}  # the values that earlier kernels have left in arrays
         self.allocated: set[Buffer] = set()
 
     def function(self, procedure: Procedure, body: list[Statement]) -> str:
@@ -169,6 +180,8 @@ class _DriverWriter(_LoopWriter):
         return self.text(buffer.count)
 
     def statement(self, statement: Statement) -> None:
+        if isinstance(statement, Store) and statement.target.hint == "chunks":
+            self.paragraph()
         if needed := self.plan.first_needed.get(statement):
             self.allocate([buffer for buffer in needed if buffer not in self.allocated])
         if isinstance(statement, Kernel):
@@ -194,16 +207,26 @@ class _DriverWriter(_LoopWriter):
                 self.remark(sources[-1])
             super().statement(statement)
         self.forget(statement.writes)
+        for buffer in statement.writes:
+            if buffer.source and buffer.hint is None and buffer in self.names.given:
+                self.stored[buffer.source] = self.names.given[buffer]
+
+    def paragraph(self) -> None:
+        if self.lines and self.lines[-1] and not self.lines[-1].endswith(":"):
+            self.lines.append("")
 
     def remark(self, source: Node | None) -> None:
-        if (text := comment(source)) and text != self.last_comment:
+        if (text := comment(source, self.stored)) and text != self.last_comment:
+            self.paragraph()
             self.line(text)
             self.last_comment = text
 
     def check(self, check: Check) -> None:
-        with self.indented(f"if not {self.text(check.condition, 1)}:"):
+        with self.indented(f"if not {self.text(check.condition, ATOM)}:"):
             if check.source is None:
                 self.line("# Another variant of this function takes such sizes.")
+            elif isinstance(op := check.source.op, Require):
+                self.line(f"# {op.error}: {printable(op.message)}")
             details = [self.text(detail) for detail in check.details]
             self.line(f"return {self.call('fail', 'call', len(self.checks), *details)}")
         self.checks.append(check)
@@ -221,16 +244,7 @@ class _DriverWriter(_LoopWriter):
                 self.line(f"if {self.text(loop.stop)}: break")
 
     def kernel(self, kernel: Kernel) -> None:
-        writer = _LoopWriter(self.names, self.imports, kernel.body)
         self.imports.add("kernel")
-        # The stages whose results leave the kernel say what it is for.
-        leaving = [s for s in kernel.stages if s.target.storage in kernel.writes or s.reduces(0)]
-        for text in list(dict.fromkeys(comment(s.source) for s in leaving if s.source))[
-            -_MOST_COMMENTS:
-        ]:
-            writer.line(text)
-        writer.declare(kernel.private)
-        writer.block(kernel.body)
         inside = list(walk(kernel.body))
         touched = dict.fromkeys(b for s in kernel.body for b in (*s.reads, *s.writes))
         roots = (x for s in inside for x in s.expressions() if isinstance(x, Node))
@@ -238,9 +252,18 @@ class _DriverWriter(_LoopWriter):
             x for s in inside for n in s.loads if not n.op.flat for x in n.op.buffer.shape[1:]
         )  # type: ignore[attr-defined]
         leaves = toposort([*roots, *(x for x in lengths if isinstance(x, Node))])
-        given = [self.names.buffer(buffer) for buffer in touched if buffer not in kernel.private]
-        given += [self.leaf(node) for node in leaves if isinstance(node.op, Extent | Step)]
-        name = self.names.fresh(f"compute_{noun((leaving or kernel.stages)[-1].source)}")
+        buffers = [buffer for buffer in touched if buffer not in kernel.private]
+        numbers = [node for node in leaves if isinstance(node.op, Extent | Step)]
+        given = [*map(self.names.buffer, buffers), *map(self.leaf, numbers)]
+        sources = purpose_of(kernel)
+        named = [source for source in sources if source.name] or sources or [None]
+        name = self.names.of(kernel, f"compute_{noun(named[-1])}")
+        writer = _LoopWriter(self.names.inside([*buffers, *numbers]), self.imports, kernel.body)
+        comments = dict.fromkeys(filter(None, (comment(x, self.stored) for x in sources)))
+        for text in list(comments)[-_MOST_COMMENTS:]:
+            writer.line(text)
+        writer.declare(kernel.private)
+        writer.block(kernel.body)
         self.kernels.append(
             _definition("kernel", name, ["chunk", "start", "stop", *given], writer.lines)
         )
@@ -260,14 +283,16 @@ class _DriverWriter(_LoopWriter):
                 self.product(product, axis + 1)
             return
         rows, columns = target.shape[-2:]
-        output = Matrix(target, target.address([*own, 0, 0]), columns, False)
-        a, b, c = (
+        a, b = (
             f"{self.pointer(x.buffer, x.offset)}, {self.text(x.stride)}"
-            for x in (product.a, product.b, output)
+            for x in (product.a, product.b)
         )
+        first = target.address([*own, 0, 0])
+        base, c = (self.pointer(x, first) for x in (product.base or target, target))
+        alpha, beta = (self.text(product.rate), 1.0) if product.rate else (1.0, 0.0)
         flags = product.a.transposed, product.b.transposed
         lengths = map(self.text, (rows, columns, product.inner))
-        self.line(self.call("gemm", "call", *flags, *lengths, "1.0", a, b, "0.0", c))
+        self.line(self.call("matrix_product", "call", *flags, *lengths, alpha, a, b, beta, base, c))
 
     def pointer(self, buffer: Buffer, offset: Size = 0) -> str:
         name = self.names.buffer(buffer)

@@ -5,20 +5,19 @@ from typing import Any
 from numba import int64
 
 from symcomp.codegen.cpu.scalars import maximum, minimum, select
+from symcomp.codegen.cpu.shared import Array, element_type, shared
 from symcomp.codegen.cpu.status import OUT_OF_MEMORY
 from symcomp.codegen.cpu.support import copy, is_null, kernel, launch, offset, routine, scratch
-
-Array = Any  # a pointer to contiguous elements
 
 _SHARE = 2048  # keys that are worth a thread
 _MOST_CHUNKS = 16
 
 
-@routine
-def argsort(call: Any, slot: int, dtype: Any, rows: int, n: int, x: Array, order: Array) -> int:
+@shared
+def argsort(call: Any, slot: int, rows: int, n: int, x: Array, order: Array) -> int:
     chunks = maximum(minimum(minimum(rows, _MOST_CHUNKS), rows * n // _SHARE), 1)
     keys, spare = (
-        scratch(call, slot, dtype, chunks * 2 * n),
+        scratch(call, slot, element_type(x), chunks * 2 * n),
         scratch(call, slot + 1, int64, chunks * n),
     )
     if is_null(keys) | is_null(spare):

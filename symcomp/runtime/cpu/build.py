@@ -14,11 +14,17 @@ from numba import from_dtype, types
 from numpy import dtype
 
 from symcomp.codegen.cpu import status
+from symcomp.codegen.cpu.shared import specialization
 from symcomp.codegen.cpu.support import ADDRESS, CALL, WORD
 from symcomp.codegen.cpu.target import Function, Pointer
+from symcomp.codegen.cpu.translation import load_module
+from symcomp.codegen.cpu.vector_math.outlining import inlining_at_most
 from symcomp.runtime.cpu import machine
 from symcomp.runtime.cpu.artifact import Artifact
 from symcomp.runtime.cpu.signature import Signature
+
+# Calls of long scalar functions, such as `exp`, beyond this many share one copy of each.
+_MOST_INLINED = 40
 
 
 def build(source: str, signature: Signature, digest: str) -> Artifact:
@@ -28,6 +34,15 @@ def build(source: str, signature: Signature, digest: str) -> Artifact:
         target = machine.target_machine()
         code, symbols = machine.emit(_optimized(source, signature, name, target), target)
     return Artifact(code, name, signature, symbols)
+
+
+def build_routine(symbol: str) -> tuple[bytes, tuple[str, ...]]:
+    """Compile a shared routine. Return its object code, and the symbols that it needs."""
+    with machine.lock:
+        target, compiled = machine.target_machine(), specialization(symbol)
+        own = f'@"{compiled.fndesc.mangled_name}"'
+        texts = [text.replace(own, f'@"{symbol}"') for text in compiled.library.all_modules()]
+        return machine.emit(_linked(texts, symbol, target, lightly=True), target)
 
 
 def llvm_ir(source: str, signature: Signature) -> str:
@@ -47,15 +62,25 @@ def _optimized(
     source: str, signature: Signature, name: str, target: llvm.TargetMachine
 ) -> llvm.ModuleRef:
     pointers = [Pointer(from_dtype(dtype(each))) for each, _ in signature.inputs]
-    with _imported(source) as driver:
+    with _imported(source) as driver, inlining_at_most(_MOST_INLINED):
         compiled = driver.specialize((CALL, *pointers, *[types.int64] * signature.unknown_sizes))
+    return _linked([str(_start(compiled, name)), *compiled.library.all_modules()], name, target)
+
+
+def _linked(
+    texts: list[str], name: str, target: llvm.TargetMachine, lightly: bool = False
+) -> llvm.ModuleRef:
+    """Join and optimize modules, of which only the function `name` is called from outside."""
     context = llvm.create_context()  # the global one never frees its constants and types
-    module = machine.parse(str(_start(compiled, name)), target, context)
-    for text in _launched_kept_whole(compiled.library.all_modules()):
-        module.link_in(machine.parse(text, target, context))
-    _hide_all_but(name, module)
+    module, *others = (machine.parse(text, target, context) for text in _launched_kept_whole(texts))
+    for other in others:
+        module.link_in(other)
+    # The vectorizer looks for the vector variants of functions late, so they stay until then.
+    _hide_all_but((name, "symcomp_"), module)
     module.verify()
-    machine.optimize(module, target)
+    machine.optimize(module, target, lightly)
+    _hide_all_but((name,), module)
+    machine.drop_unused(module, target)
     return module
 
 
@@ -66,7 +91,7 @@ def _imported(source: str) -> Iterator[Function]:
     sys.modules[module.__name__] = module
     linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
     try:
-        exec(compile(source, filename, "exec"), vars(module))
+        load_module(source, filename, vars(module))
         yield module.run
     finally:
         del sys.modules[module.__name__]
@@ -100,10 +125,10 @@ def _start(compiled: Any, name: str) -> ir.Module:
     return module
 
 
-def _hide_all_but(name: str, module: llvm.ModuleRef) -> None:
+def _hide_all_but(prefixes: tuple[str, ...], module: llvm.ModuleRef) -> None:
     """Let the optimizer drop or change any other definition."""
     for value in (*module.functions, *module.global_variables):
-        if not value.is_declaration and value.name != name:
+        if not value.is_declaration and not value.name.startswith(prefixes):
             value.linkage = llvm.Linkage.internal
 
 

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from symcomp.codegen.cpu import status
-from symcomp.runtime.cpu import blas, entry, machine, pool
+from symcomp.runtime.cpu import entry, linking, machine
 from symcomp.runtime.cpu.artifact import Artifact
 from symcomp.runtime.cpu.signature import Signature
 
@@ -38,9 +38,7 @@ def load(artifact: Artifact, slow: SlowPath) -> Callable[..., Any]:
         raise ValueError(f"{signature.result_count} results cannot be returned as a single array")
     with machine.lock:
         method = entry.install()
-        if "symcomp_launch" in artifact.symbols:
-            pool.install()
-        blas.provide(artifact.symbols)
+        linking.provide(artifact.symbols)
         engine = machine.place(artifact.code, artifact.symbols)
         start = engine.get_function_address(artifact.name)
     if not start:

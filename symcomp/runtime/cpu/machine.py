@@ -62,12 +62,19 @@ def parse(text: str, machine: llvm.TargetMachine, context: llvm.ContextRef) -> l
     return module
 
 
-def optimize(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
-    """Run LLVM's full pipeline on `module`."""
-    options = llvm.create_pipeline_tuning_options(speed_level=3)
-    options.loop_vectorization = options.slp_vectorization = True
+def optimize(module: llvm.ModuleRef, machine: llvm.TargetMachine, lightly: bool = False) -> None:
+    """Run LLVM's full pipeline on `module`, or a light one on code that is already in vectors."""
+    options = llvm.create_pipeline_tuning_options(speed_level=1 if lightly else 3)
+    options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = not lightly
     builder = llvm.create_pass_builder(machine, options)
     builder.getModulePassManager().run(module, builder)
+
+
+def drop_unused(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
+    """Delete the internal definitions that nothing refers to."""
+    manager = llvm.create_new_module_pass_manager()
+    manager.add_global_dead_code_eliminate_pass()
+    manager.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
 
 
 def undefined_symbols(code: bytes) -> tuple[str, ...] | None:

@@ -31,7 +31,7 @@ def install(text: str) -> dict[str, int]:
         if name.startswith("Py"):
             llvm.add_symbol(name, address_of(ctypes.pythonapi[name]))
     engine = machine.place(code, symbols)
-    names = re.findall(r"^(?:define [^@]*)?@(symcomp_\w+)", text, re.MULTILINE)
+    names = re.findall(r"^(?:define [^@]*)?@(symcomp_\w+)\b(?! = external)", text, re.MULTILINE)
     addresses = {name: engine.get_global_value_address(name) for name in names}
     for name, address in addresses.items():
         llvm.add_symbol(name, address)

@@ -13,7 +13,7 @@ def run(call, a, b, c, flip_a, flip_b, k, beta, a_rows, lda, b_rows, ldb, m, n):
     unlock(call, 1 << 20)
     out = result(call, 0, DTYPE, (m, n))
     copy(out, c, m * n)
-    gemm(call, flip_a[0], flip_b[0], m, n, k[0], 2.0, a, lda, b, ldb, beta[0], out, n)
+    gemm(flip_a[0], flip_b[0], m, n, k[0], 2.0, a, lda, b, ldb, beta[0], out, n)
     return 0
 """
 

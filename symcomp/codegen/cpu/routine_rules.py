@@ -1,0 +1,58 @@
+"""Operations that only the CPU has routines for, and the rules that put them into a graph."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from symcomp.graph.node import Node, Type
+from symcomp.ops import views
+from symcomp.ops.linalg import Cholesky, LibraryOp, TriangularSolve
+from symcomp.rewrite.engine import node_rule
+from symcomp.rewrite.linalg_rules import LARGEST_INLINED
+
+
+class TransposedSolve(LibraryOp):
+    """`TriangularSolve` with the transpose of `a`."""
+
+    lower: bool
+    unit: bool
+
+    def infer(self, a: Node, b: Node) -> Type:
+        return TriangularSolve(*self.parameters).infer(views.swap_last(a), b)
+
+    def evaluate(self, a: Any, b: Any) -> Any:
+        return TriangularSolve(*self.parameters).evaluate(a.swapaxes(-1, -2), b)
+
+
+class CholeskyInverse(LibraryOp):
+    """The inverse of ``factor @ factor.T``, in a third of the arithmetic of two solves."""
+
+    def infer(self, factor: Node) -> Type:
+        return factor.type
+
+    def evaluate(self, factor: Any) -> Any:
+        identity = np.broadcast_to(np.eye(factor.shape[-1], dtype=factor.dtype), factor.shape)
+        half = TriangularSolve(lower=True).evaluate(factor, identity)
+        return half.swapaxes(-1, -2) @ half
+
+
+def _is_inlined(a: Node) -> bool:
+    return isinstance(a.shape[-1], int) and a.shape[-1] <= LARGEST_INLINED
+
+
+@node_rule("exact", "triangular_solve")
+def solve_without_transposing(node: Node) -> Node | None:
+    """The routine reads a matrix by columns as well as by rows."""
+    a, b = node.inputs
+    if isinstance(a.op, views.Transpose) and not _is_inlined(a):
+        return TransposedSolve(*node.op.parameters)(views.swap_last(a), b)
+    return None
+
+
+@node_rule("exact", "positive_inverse")
+def inverse_from_factor(node: Node) -> Node | None:
+    """The inverse is symmetric and its factor triangular, so most of two solves can be skipped."""
+    [a] = node.inputs
+    return None if _is_inlined(a) else CholeskyInverse()(Cholesky()(a))
