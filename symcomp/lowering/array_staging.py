@@ -14,12 +14,13 @@ from symcomp.lowering.elements import (
     Buffer,
     Load,
     index,
+    loads_in,
     own_indices,
     reindex,
     uses,
     whole,
 )
-from symcomp.lowering.statements import Call, Matrix, Product
+from symcomp.lowering.statements import Call, Choice, Matrix, Product
 from symcomp.lowering.values import Value, Values
 from symcomp.ops import views
 from symcomp.ops.elementwise import Cast, Elementwise
@@ -196,6 +197,9 @@ def _indices(
 @lowers(Gather)
 def _gather(values: Values, node: Node, op: Gather) -> None:
     x, *nodes = node.inputs
+    if 0 in x.shape:
+        values.known[node] = Value(constant(0, node.dtype))
+        return
     source, outer = values.cheap(x, 1), nodes[0].ndim
     position = _indices(values, nodes, values.shape(x), op.in_range)
     position += own_indices(node.shape)[outer:]
@@ -212,6 +216,12 @@ def _scatter(values: Values, node: Node, op: Scatter) -> None:
     position = _indices(values, nodes, target.shape, op.in_range)
     position += own_indices(updates.shape)[nodes[0].ndim :]
     _update(values, node, target, position, updates, "sum" if op.mode == "add" else None)
+    room = sizes.product(target.shape[: len(nodes)])
+    if room == 0 or (not op.in_range and loads_in([room])):
+        # Clamping cannot help in an empty array, such as the places of no non-zero elements.
+        writes = [values.statements.pop()]
+        has_room = fn.less(0, sizes.size_node(room)).node
+        values.statements.append(Choice(has_room, writes, [], node))
 
 
 def _update(

@@ -22,7 +22,7 @@ _CHECKS, _SIZES_VALID = Buffer("bool", ()), Buffer("bool", ())
 # How many of the latest groups a stage tries to join, beside those that it depends on.
 _WINDOW = 16
 # Compilers take more than linear time over one loop.
-_LARGEST_GROUP = 400
+_COSTLIEST_GROUP = 2000
 
 Places = dict[Buffer, set[tuple[Shape, int]]]
 
@@ -64,6 +64,7 @@ class _Group:
     members: list[Any] = field(default_factory=list)
     after: dict[_Group, None] = field(default_factory=dict)
     ancestors: int = 0
+    cost: int = 0
     key: tuple[Size, bool] | None = None  # the loop's length, and whether it is serial
     places: Places = field(default_factory=dict)
     written: set[Buffer] = field(default_factory=set)
@@ -135,10 +136,11 @@ class _Grouping:
             group.places[buffer] = group.places.get(buffer, along) & along
         group.written.update(stage.writes)
         group.traits.add(trait)
+        group.cost += stage.cost
         return group
 
     def fits(self, group: _Group, stage: Stage, own: Places, trait: str) -> bool:
-        if len(group.members) >= _LARGEST_GROUP:
+        if group.cost + stage.cost > _COSTLIEST_GROUP and self.axis == 0:
             return False
         if not self.mix_depths and {"deep", "costly"} <= group.traits | {trait}:
             return False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -12,21 +13,23 @@ from symcomp.graph.leaves import constant
 from symcomp.graph.node import Node, Size
 from symcomp.graph.traverse import rebuild
 from symcomp.lowering.contraction import TILE_START, contract, count_users
-from symcomp.lowering.elements import Buffer, Load, index, is_small, load, reindex, uses
+from symcomp.lowering.elements import Buffer, Load, index, is_small, load, loads_in, reindex, uses
 from symcomp.lowering.fusion import Nest, fuse
 from symcomp.lowering.statements import Choice, Repeat, Stage, Statement
 from symcomp.ops.elementwise import Cast, Elementwise
 from symcomp.ops.formula import Term, fn
 from symcomp.ops.reduction import identity_of
 
-CHUNK, START, STOP = index("chunk"), index("start"), index("stop")
+CHUNK, START, STOP, BLOCK = map(index, ["chunk", "start", "stop", "block"])
 
 # Work is counted in additions. A chunk is some ten microseconds of vector code.
 CHUNK_WORK = 1 << 17
 # Less work than this, if it is known, stays in the driver.
 INLINE_WORK = 1 << 13
-# Each chunk has its own rows and partial results, so their number is limited where there are any.
-MOST_CHUNKS, MOST_CHUNKS_WITH_ARRAYS = 1 << 14, 64
+MOST_CHUNKS = 1 << 14
+# Each chunk has its own rows and partial results. Past this many chunks, they must fit in this many
+# elements together.
+FEWEST_CHUNKS_ALLOWED, CHUNK_MEMORY = 64, 1 << 16
 MOST_ON_STACK = 1024
 LONGEST_TILE = 128
 # A float64 sum starts afresh this often, which keeps it about as accurate as a pairwise one.
@@ -47,6 +50,10 @@ class Store(Statement):
 
     def expressions(self) -> Iterable[Size | None]:
         return (self.value, self.address)
+
+    @functools.cached_property
+    def loads(self) -> list[Node]:
+        return loads_in(self.expressions())  # an address needs no sizes
 
     def outputs(self) -> Iterable[Buffer]:
         return (self.target,)
@@ -162,11 +169,11 @@ class _NestWriter:
         self.writes = self.flattened()
 
     def tile_length(self) -> Size:
-        row: Size = 1
-        for stage in self.stages if self.nest.tiled else ():
-            row = sizes.maximum(row, sizes.product(stage.extents[1:]))
-        rows = sizes.multiply(8, sizes.quotient(8 * LONGEST_TILE, row))
-        return sizes.maximum(sizes.minimum(rows, LONGEST_TILE), 1)
+        """As many rows as stay in the nearest caches between turns, in whole vectors."""
+        rows = (sizes.product(stage.extents[1:]) for stage in self.stages if self.nest.tiled)
+        longest = functools.reduce(sizes.maximum, dict.fromkeys(n for n in rows if n != 1) or [1])
+        count = sizes.multiply(8, sizes.quotient(8 * LONGEST_TILE, longest))
+        return sizes.maximum(sizes.minimum(count, LONGEST_TILE), 1)
 
     def own_array(
         self, like: Buffer, shape: Sequence[Size], bound: Sequence[Size]
@@ -226,32 +233,32 @@ class _NestWriter:
         nest = self.collapsed(self.nest)
         if self.inline:
             return self.loop(nest, 0, nest.extent)
-        folds = [
-            statement
+        split = [
+            write
             for write in self.writes.values()
-            if write.fresh and not write.stage.running and not uses(write.address, nest.axis)
-            if write.stage.target.storage not in self.contracted
-            for statement in self.split_by_chunk(write)
+            if write.fresh and not write.stage.running and write.stage.reduces(nest.axis)
         ]
+        folds = [statement for write in split for statement in self.split_by_chunk(write)]
         kernel = Kernel(
             nest.extent, self.chunks, self.loop(nest, START, STOP), self.private, self.stages
         )
         if self.serial:
             return [kernel, *folds]
-        return [Store(self.chunk_variable, 0, self.chunk_count(nest.extent)), kernel, *folds]
+        count = self.chunk_count(nest.extent, any(w.stage.target.count != 1 for w in split))
+        return [Store(self.chunk_variable, 0, count), kernel, *folds]
 
-    def chunk_count(self, extent: Size) -> Node:
+    def chunk_count(self, extent: Size, sums_arrays: bool) -> Node:
         """It depends on sizes alone, so that results do not depend on the number of threads."""
-        count = sizes.minimum(sizes.quotient(self.work, CHUNK_WORK), extent)
+        count = sizes.quotient(self.work, CHUNK_WORK)
+        most: Size = MOST_CHUNKS
         if self.footprint != 0:
-            worthwhile = sizes.quotient(self.work, sizes.add(sizes.multiply(64, self.footprint), 1))
-            count = sizes.minimum(count, worthwhile)
-        most = (
-            MOST_CHUNKS
-            if isinstance(self.footprint, int) and self.footprint <= 64
-            else MOST_CHUNKS_WITH_ARRAYS
-        )
-        return sizes.size_node(sizes.maximum(sizes.minimum(count, most), 1))
+            # Starting and joining what a chunk has to itself must stay a small part of its work.
+            each = sizes.add(self.footprint, _CACHE_LINE)
+            count = sizes.minimum(count, sizes.quotient(self.work, sizes.multiply(64, each)))
+            most = sizes.maximum(sizes.quotient(CHUNK_MEMORY, each), FEWEST_CHUNKS_ALLOWED)
+        if sums_arrays:
+            count = sizes.maximum(count, sizes.quotient(extent, SUM_BLOCK // 2))
+        return sizes.size_node(sizes.maximum(sizes.minimum(sizes.minimum(count, most), extent), 1))
 
     def split_by_chunk(self, write: _Write) -> list[Statement]:
         """Gives a reduction over the chunked axis a result per chunk; returns what joins them."""
@@ -273,18 +280,17 @@ class _NestWriter:
             body.append(Store(target, element, load(total)))
         return body if target.count == 1 else [For(index(0), 0, target.count, body)]
 
-    def collapsed(self, nest: Nest) -> Nest:
+    def collapsed(self, nest: Nest, is_turn: bool = False) -> Nest:
         """The nest with each pair of loops that walks memory without a gap made into one."""
-        parts = [self.collapsed(part) if isinstance(part, Nest) else part for part in nest.parts]
+        parts = [self.collapsed(p, nest.tiled) if isinstance(p, Nest) else p for p in nest.parts]
         nest, inner = dataclasses.replace(nest, parts=parts), parts[0]
-        if len(parts) > 1 or not isinstance(inner, Nest):
+        if is_turn or len(parts) > 1 or not isinstance(inner, Nest):
             return nest
         writes = [self.writes[stage] for stage in inner.stages]
-        if any(
-            w.stage.running or w.stage.is_serial(nest.axis) or w.stage.is_serial(inner.axis)
-            for w in writes
-        ):
-            return nest
+        for stage in inner.stages:
+            in_turn = stage.running or stage.is_serial(nest.axis) or stage.is_serial(inner.axis)
+            if in_turn or stage.reduces(nest.axis) != stage.reduces(inner.axis):
+                return nest
         merged = sizes.subtract(index(inner.axis), sizes.multiply(index(nest.axis), inner.extent))
         old = [x for w in writes for x in (w.value, sizes.size_node(w.address))]
         new = reindex(old, {inner.axis: merged})
@@ -317,6 +323,9 @@ class _NestWriter:
             end = sizes.minimum(sizes.add(TILE_START, self.tile), stop)
             turns = [s for part in nest.parts for s in self.loop(part, TILE_START, end)]  # type: ignore[arg-type]
             return [*before, For(TILE_START, start, stop, turns, self.tile), *after]
+        if start == 0 and self.needs_blocks(nest, writes):
+            end = sizes.minimum(sizes.add(BLOCK, SUM_BLOCK), stop)
+            return [*before, For(BLOCK, 0, stop, self.loop(nest, BLOCK, end), SUM_BLOCK), *after]
         body: list[Statement] = []
         for part in nest.parts:
             body += (
@@ -325,6 +334,15 @@ class _NestWriter:
                 else self.stores(self.writes[part])
             )
         return [*before, For(index(nest.axis), start, stop, body), *after]
+
+    def needs_blocks(self, nest: Nest, writes: Sequence[_Write]) -> bool:
+        """Whether this loop sums float64 rows that may be long enough to lose digits."""
+        is_row = all(len(w.extents) == 2 and max(w.extents) == nest.axis for w in writes)
+        short = isinstance(nest.extent, int) and nest.extent <= SUM_BLOCK
+        if short or not is_row or any(w.stage.running for w in writes):
+            return False
+        sums = (w.stage for w in writes if w.stage.combine == "sum" and w.stage.fresh)
+        return any(s.reduces(nest.axis) and s.source and s.source.dtype == "float64" for s in sums)
 
     def enter(
         self, write: _Write, nest: Nest, before: list[Statement], after: list[Statement]

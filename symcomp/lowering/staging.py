@@ -7,12 +7,14 @@ from collections.abc import Sequence
 from symcomp.graph import sizes
 from symcomp.graph.checks import Require
 from symcomp.graph.leaves import constant
-from symcomp.graph.node import Node, Output, Type
+from symcomp.graph.node import Node, Output, Shape, Type
 from symcomp.graph.origin import derived_from
 from symcomp.lowering.array_staging import is_deferred, lower_operation
+from symcomp.lowering.contraction import contract, count_users
 from symcomp.lowering.elements import Buffer, loads_in, own_indices, whole
+from symcomp.lowering.fusion import Nest, fuse
 from symcomp.lowering.statements import Check, Choice, Procedure, Repeat, Stage, Statement, walk
-from symcomp.lowering.values import Value, Values
+from symcomp.lowering.values import RECOMPUTED, Value, Values, is_expansion
 from symcomp.lowering.variants import Variant, is_size_check
 from symcomp.ops.control import Cond, Loop, LoopParts, branches
 from symcomp.ops.formula import Term
@@ -21,8 +23,33 @@ from symcomp.ops.schedule import needs, schedule
 
 def stage_program(variant: Variant) -> Procedure:
     """The statements of a variant whose graph has been through all rewriting."""
+    procedure = _stage(variant, set())
+    costly = _expansions_in_memory(procedure.body)
+    return _stage(variant, costly) if costly else procedure
+
+
+def _expansions_in_memory(body: list[Statement]) -> set[Shape]:
+    """The shapes of arrays, larger than all that they are made of, which fusion cannot remove."""
+    found = {
+        stage.target: stage.source.shape
+        for stage in walk(body)
+        if isinstance(stage, Stage) and stage.source and stage.target.is_temporary
+        if stage.combine is None and sizes.static_count(stage.extents) is None
+        if stage.cost > RECOMPUTED and is_expansion(stage.value, len(stage.extents))
+    }
+    if not found:
+        return set()
+    users = count_users(body)
+    for block in (body, *(inner for statement in walk(body) for inner in statement.blocks())):
+        for nest in fuse(block):
+            for buffer in contract(nest, users) if isinstance(nest, Nest) else ():
+                found.pop(buffer, None)
+    return set(found.values())
+
+
+def _stage(variant: Variant, costly_shapes: set[Shape]) -> Procedure:
     program = variant.program
-    values = Values([*variant.guards, *program.roots])
+    values = Values([*variant.guards, *program.roots], costly_shapes)
     _lower_block(values, variant.guards)
     for guard in variant.guards:
         values.statements.append(Check(values[guard].element, [], on_sizes=True))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap, Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -11,12 +11,16 @@ from symcomp.graph import sizes
 from symcomp.graph.node import Node, Shape, Size
 from symcomp.graph.traverse import consumers, operands_and_sizes, toposort
 from symcomp.lowering.axis_order import in_memory_order
-from symcomp.lowering.elements import Buffer, Load, loads_in, own_indices, whole
+from symcomp.lowering.elements import Buffer, Load, cost_of, loads_in, own_indices, whole
 from symcomp.lowering.statements import Stage, Statement
 from symcomp.ops.control import Cond, Loop
 
 # The most that a formula may cost, in additions, and still be computed again at each use.
 RECOMPUTED = 6
+# The same for a value, such as all pairwise distances, that is larger than all that it is made of.
+RECOMPUTED_TO_SAVE_MEMORY = 300
+# A costlier formula is stored in any case, so that no loop grows too long to compile quickly.
+_COSTLIEST = 1000
 
 
 class Value(NamedTuple):
@@ -27,10 +31,16 @@ class Value(NamedTuple):
     stored: bool = False  # whether the value has a buffer that was made for it
 
 
+def is_expansion(element: Node, rank: int) -> bool:
+    """Whether an array of this rank has more axes than each of those that its element reads."""
+    return rank > 1 and all(len(load.free) < rank for load in loads_in([element]))
+
+
 class Values:
     """The values of the block being lowered and of those around it, and the statements so far."""
 
-    def __init__(self, roots: Sequence[Node]) -> None:
+    def __init__(self, roots: Sequence[Node], costly_shapes: Container[Shape] = ()) -> None:
+        self.costly_shapes = costly_shapes
         order = toposort(roots, edges=operands_and_sizes)
         self.consumers = consumers(order)
         self.roots = set(roots)
@@ -56,8 +66,12 @@ class Values:
         """Leaves a value as a formula, unless it would be costly to compute it at each use."""
         if node.name and element.inputs and not element.name and not isinstance(element.op, Load):
             element.name = node.name
+        is_shared = self.use_counts[node] > 1 and cost > (RECOMPUTED if node.shape else 1)
+        if is_shared and node.shape in self.costly_shapes and is_expansion(element, node.ndim):
+            cost = cost_of(element)  # without counting shared parts twice
+            is_shared = cost > RECOMPUTED_TO_SAVE_MEMORY
         self.known[node] = Value(element, cost)
-        if self.use_counts[node] > 1 and cost > (RECOMPUTED if node.shape else 1):
+        if is_shared or cost > _COSTLIEST:
             self.store(node)
 
     def bind(self, node: Node, buffer: Buffer) -> None:
@@ -85,6 +99,8 @@ class Values:
         return buffer
 
     def stage(self, target: Buffer, position: Any, extents: Shape, value: Node, **how: Any) -> None:
+        if 0 in target.shape:
+            return
         how.setdefault("source", target.source)
         self.statements.append(
             in_memory_order(Stage(target, tuple(position), extents, value, **how))

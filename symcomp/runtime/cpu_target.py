@@ -39,13 +39,13 @@ class CpuExecutor(CompiledExecutor):
         shared = [state.on_host() for state in self.states]
         return self.entry(*self.constants, *self.binder.ordered(args, kwargs), *shared)
 
-    def generate(self, assumed: tuple) -> tuple[Any, Any]:
+    def generate(self, assumed: tuple, **how: Any) -> tuple[Any, Any]:
         """The lowered program of a variant, and its module."""
         from symcomp.codegen.cpu.calls import EARLY_RULES, TARGET_RULES
         from symcomp.codegen.cpu.module import write_module
 
         lowered = self.lowered(assumed, TARGET_RULES, EARLY_RULES)
-        return lowered, write_module(lowered.procedure)
+        return lowered, write_module(lowered.procedure, **how)
 
     def compile(self, assumed: tuple) -> Any:
         key = self.key(assumed, self.signature.single)

@@ -142,6 +142,7 @@ def _log1p_of_decay(magnitude: Value) -> Value:
     return multiply_add(s * square, polynomial(square, coefficients.SOFTPLUS[s.width]), s)
 
 
+@defined_once
 def softplus(x: Value) -> Value:
     return where(x < 0, 0, x) + _log1p_of_decay(abs(x))
 

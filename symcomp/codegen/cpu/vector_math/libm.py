@@ -8,6 +8,7 @@ compute the usual case inline and leave the rare one to the library, at the cost
 from llvmlite import ir
 from numba.core import cgutils
 
+from symcomp.codegen.cpu.vector_math.outlining import define_pure, offer_variants
 from symcomp.codegen.cpu.vector_math.tracing import BOOLEAN, Value, declare
 
 _LANE_COUNTS = (2, 4, 8, 16)
@@ -38,13 +39,9 @@ def _widenable(module: ir.Module, symbol: str, dtype: ir.Type, arity: int) -> ir
     """Wrap a library function, which LLVM would otherwise recognize and call on every lane."""
     wrapper = declare(module, f"symcomp_{symbol}", dtype, [dtype] * arity)
     if wrapper.is_declaration:
-        builder = _define(wrapper, "noinline")
+        builder = define_pure(wrapper, "noinline")
         builder.ret(builder.call(declare(module, symbol, dtype, [dtype] * arity), wrapper.args))
-        variants = ",".join(
-            f"_ZGV_LLVM_M{lanes}{'v' * arity}_{wrapper.name}({_masked_variant(wrapper, lanes)})"
-            for lanes in _LANE_COUNTS
-        )
-        _add_attributes(wrapper, f'"vector-function-abi-variant"="{variants}"')
+        offer_variants(wrapper, "M", {n: _masked_variant(wrapper, n) for n in _LANE_COUNTS})
     return wrapper
 
 
@@ -52,7 +49,7 @@ def _masked_variant(scalar: ir.Function, lanes: int) -> str:
     vector = ir.VectorType(scalar.ftype.return_type, lanes)
     parameters = [vector] * len(scalar.args) + [ir.VectorType(BOOLEAN, lanes)]
     variant = declare(scalar.module, f"{scalar.name}_x{lanes}", vector, parameters)
-    builder = _define(variant, "alwaysinline")
+    builder = define_pure(variant, "alwaysinline")
     *operands, mask = variant.args
     active = builder.bitcast(mask, ir.IntType(lanes))
     with builder.if_then(cgutils.is_null(builder, active), likely=True):
@@ -73,16 +70,3 @@ def _masked_variant(scalar: ir.Function, lanes: int) -> str:
     builder.position_at_end(done)
     builder.ret(filled)
     return variant.name
-
-
-def _define(function: ir.Function, inlining: str) -> ir.IRBuilder:
-    # Weak linkage keeps a variant alive until the vectorizer looks for it.
-    function.linkage = "weak_odr"
-    # Nothing reads errno, so the functions count as pure.
-    _add_attributes(function, inlining, "readnone", "nounwind", "willreturn")
-    return ir.IRBuilder(function.append_basic_block())
-
-
-def _add_attributes(function: ir.Function, *attributes: str) -> None:
-    # llvmlite's own `add` knows only some of LLVM's attributes.
-    set.update(function.attributes, attributes)

@@ -12,6 +12,8 @@ from numba import types
 from numba.core.errors import TypingError
 from numba.extending import intrinsic
 
+from symcomp.codegen.cpu.vector_math.outlining import callee_for
+
 BOOLEAN = ir.IntType(1)
 SINGLE = ir.FloatType()
 DOUBLE = ir.DoubleType()
@@ -184,6 +186,8 @@ def defined_once(body: Callable[..., Value]) -> Callable[..., Value]:
             function.attributes.add("alwaysinline")
             builder = ir.IRBuilder(function.append_basic_block())
             builder.ret(body(*(Value(builder, each, x.signed) for each in function.args)).ir)
+        if not x.builder.function.name.startswith("symcomp."):  # not within another such body
+            function = callee_for(function)
         return x.wrap(x.builder.call(function, [x.like(operand).ir for operand in operands]))
 
     return call

@@ -1,0 +1,239 @@
+"""Takes generated functions from their syntax tree to LLVM IR in one pass.
+
+Numba's front end works from bytecode, and solves for all types at once, at about half a millisecond
+an operation. In generated code each variable keeps the type that it is first given, so one walk is
+enough. Every operator and call is still typed and lowered by Numba, so the meaning is the same.
+"""
+
+import ast
+import operator
+from collections import Counter
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.errors import TypingError
+from numba.extending import intrinsic
+
+_OPERATORS = {
+    ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul,
+    ast.Div: operator.truediv, ast.FloorDiv: operator.floordiv, ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_, ast.BitXor: operator.xor, ast.LShift: operator.lshift,
+    ast.RShift: operator.rshift, ast.USub: operator.neg, ast.Invert: operator.invert,
+    ast.Not: operator.not_, ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt,
+    ast.GtE: operator.ge, ast.Eq: operator.eq, ast.NotEq: operator.ne,
+}
+_SYNTAX = {
+    *(ast.Assign, ast.AugAssign, ast.For, ast.If, ast.Return, ast.Break, ast.Pass, ast.Expr),
+    *(ast.BinOp, ast.UnaryOp, ast.Compare, ast.Call, ast.Subscript, ast.Tuple, ast.Name),
+    *(ast.Constant, ast.Load, ast.Store, *_OPERATORS),
+}
+_WORD = ir.IntType(64)
+
+
+def load_module(source: str, filename: str, namespace: dict[str, Any]) -> None:
+    """Runs a generated module, with the body of each plain function behind one intrinsic."""
+    tree = ast.parse(source, filename)
+    for function in tree.body:
+        if isinstance(function, ast.FunctionDef) and _is_plain(function):
+            parameters = [parameter.arg for parameter in function.args.args]
+            name = f"_body_of_{function.name}"
+            namespace[name] = _body(parameters, function.body, namespace)
+            function.body = ast.parse(f"return {name}({', '.join(parameters)})").body
+    exec(compile(tree, filename, "exec"), namespace)
+
+
+def _is_plain(function: ast.FunctionDef) -> bool:
+    if list(map(ast.unparse, function.decorator_list)) not in (["kernel"], ["driver"]):
+        return False
+    for node in (node for statement in function.body for node in ast.walk(statement)):
+        match node:
+            case ast.Constant(value=str() | None) | ast.Assign(targets=[ast.Tuple()] | [_, _, *_]):
+                return False
+            case ast.Compare(ops=[_, _, *_]) | ast.Subscript(value=ast.Call() | ast.Tuple()):
+                return False
+            case _ if type(node) not in _SYNTAX:
+                return False
+    return True
+
+
+def _body(parameters: list[str], body: list[ast.stmt], namespace: dict[str, Any]) -> Any:
+    returns = isinstance(body[-1], ast.Return)
+
+    def run(typing: Any, *arguments: Any) -> Any:
+        def emit(context: Any, builder: ir.IRBuilder, signature: Any, packed: Any) -> Any:
+            values = cgutils.unpack_tuple(builder, packed[0], len(arguments))
+            given = dict(zip(parameters, map(_Typed, values, arguments)))
+            status = _Translator(context, builder, namespace, given).function(body)
+            return status if returns else context.get_dummy_value()
+
+        result = types.int64 if returns else types.none
+        return result(types.StarArgTuple.from_types(arguments)), emit
+
+    return intrinsic(run)
+
+
+class _Typed(NamedTuple):
+    value: ir.Value
+    kind: types.Type
+
+
+class _Translator:
+    def __init__(
+        self,
+        context: Any,
+        builder: ir.IRBuilder,
+        namespace: dict[str, Any],
+        given: dict[str, _Typed],
+    ) -> None:
+        self.context, self.builder, self.namespace = context, builder, namespace
+        self.values = given  # of the names that are assigned once
+        self.cells: dict[str, _Typed] = {}  # pointers to the others
+        self.assignments: Counter[str] = Counter()
+        self.resolved: dict[tuple, tuple[Any, Any]] = {}
+        self.loop_ends: list[ir.Block] = []
+        self.status = cgutils.alloca_once(builder, _WORD, zfill=True)
+        self.end = builder.append_basic_block("end")
+
+    def function(self, body: list[ast.stmt]) -> ir.Value:
+        for node in (node for statement in body for node in ast.walk(statement)):
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                self.assignments[node.id] += 1
+        self.block(body, self.end)
+        self.builder.position_at_end(self.end)
+        return self.builder.load(self.status)
+
+    def block(self, body: list[ast.stmt], then: ir.Block) -> None:
+        for statement in body:
+            self.statement(statement)
+        if not self.builder.block.is_terminated:
+            self.builder.branch(then)
+
+    def statement(self, statement: ast.stmt) -> None:
+        builder = self.builder
+        match statement:
+            case ast.Assign([target], value):
+                self.assign(target, self.expression(value))
+            case ast.AugAssign(target, op, value):
+                self.assign(target, self.expression(ast.BinOp(target, op, value)))
+            case ast.Expr(value):
+                self.expression(value)
+            case ast.Return(value) if value is not None:
+                builder.store(self.converted(self.expression(value), types.int64), self.status)
+                builder.branch(self.end)
+            case ast.Break():
+                builder.branch(self.loop_ends[-1])
+            case ast.If(test, then, otherwise):
+                blocks = [builder.append_basic_block() for _ in range(3)]
+                builder.cbranch(self.converted(self.expression(test), types.boolean), *blocks[:2])
+                for start, body in zip(blocks, (then, otherwise)):
+                    builder.position_at_end(start)
+                    self.block(body, blocks[2])
+                builder.position_at_end(blocks[2])
+            case ast.For(ast.Name(name), ast.Call(ast.Name("range"), bounds), body, []):
+                self.loop(name, bounds, body)
+            case ast.Pass():
+                pass
+            case _:
+                raise TypingError(f"cannot translate line {statement.lineno}")
+
+    def loop(self, name: str, bounds: list[ast.expr], body: list[ast.stmt]) -> None:
+        """A step that is not written with a minus sign must be positive."""
+        builder = self.builder
+        given = [self.converted(self.expression(bound), types.int64) for bound in bounds]
+        start, stop, step, *_ = [*[_WORD(0)] * (len(given) == 1), *given, _WORD(1)]
+        downwards = len(bounds) == 3 and isinstance(bounds[2], ast.UnaryOp)
+        before = builder.block
+        test, inside, advance, after = (builder.append_basic_block() for _ in range(4))
+        builder.branch(test)
+        builder.position_at_end(test)
+        index = builder.phi(_WORD)
+        builder.cbranch(builder.icmp_signed(">" if downwards else "<", index, stop), inside, after)
+        builder.position_at_end(inside)
+        self.values[name] = _Typed(index, types.int64)
+        self.loop_ends.append(after)
+        self.block(body, advance)
+        self.loop_ends.pop()
+        builder.position_at_end(advance)
+        index.add_incoming(start, before)
+        index.add_incoming(builder.add(index, step, flags=["nsw"]), advance)
+        builder.branch(test)
+        builder.position_at_end(after)
+
+    def assign(self, target: ast.expr, new: _Typed) -> None:
+        if isinstance(target, ast.Subscript):
+            self.apply(operator.setitem, *map(self.expression, (target.value, target.slice)), new)
+            return
+        assert isinstance(target, ast.Name)
+        kind = types.unliteral(new.kind)
+        if self.assignments[target.id] == 1 and target.id not in self.values:
+            self.values[target.id] = _Typed(new.value, kind)
+            return
+        if target.id not in self.cells:
+            self.cells[target.id] = _Typed(cgutils.alloca_once(self.builder, new.value.type), kind)
+        cell = self.cells[target.id]
+        if cell.kind != kind or target.id in self.values:
+            raise TypingError(f"{target.id} changes from {cell.kind} to {kind}, or is a parameter")
+        self.builder.store(new.value, cell.value)
+
+    def expression(self, node: ast.expr) -> _Typed:
+        match node:
+            case ast.Name(name) if name in self.cells:
+                return _Typed(self.builder.load(self.cells[name].value), self.cells[name].kind)
+            case ast.Name(name):
+                return self.values.get(name) or self.constant(self.namespace[name])
+            case ast.Constant(value):
+                return self.constant(value)
+            case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as value)):
+                return self.constant(-value)
+            case ast.UnaryOp(op, operand):
+                return self.apply(_OPERATORS[type(op)], self.expression(operand))
+            case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
+                result = self.apply(_OPERATORS[type(op)], *map(self.expression, (left, right)))
+                if getattr(result.value, "opname", None) in ("fadd", "fsub", "fmul"):
+                    result.value.flags[:] = ["contract"]
+                return result
+            case ast.Subscript(pointer, address):
+                return self.apply(operator.getitem, *map(self.expression, (pointer, address)))
+            case ast.Call(ast.Name(name), arguments):
+                return self.apply(self.namespace[name], *map(self.expression, arguments))
+            case ast.Tuple(items):
+                typed = [self.expression(item) for item in items]
+                kind = types.BaseTuple.from_types([types.unliteral(x.kind) for x in typed])
+                return self.packed(kind, typed)
+        raise TypingError(f"cannot translate line {node.lineno}")
+
+    def constant(self, value: Any) -> _Typed:
+        if type(value) is float:
+            return _Typed(ir.DoubleType()(value), types.float64)
+        typing = self.context.typing_context
+        kind = types.literal(value) if isinstance(value, int) else typing.resolve_value_type(value)
+        return _Typed(self.context.get_constant_generic(self.builder, kind, value), kind)
+
+    def converted(self, x: _Typed, kind: types.Type) -> ir.Value:
+        if x.kind == kind or types.unliteral(x.kind) == kind:
+            return x.value
+        return self.context.cast(self.builder, x.value, x.kind, kind)
+
+    def packed(self, kind: types.Type, items: Any) -> _Typed:
+        values = [self.converted(item, member) for item, member in zip(items, kind)]
+        return _Typed(self.context.make_tuple(self.builder, kind, values), kind)
+
+    def apply(self, function: Any, *operands: _Typed) -> _Typed:
+        # Only an intrinsic can ask for the value of a literal; others are resolved once per type.
+        exact = getattr(function, "_prefer_literal", False)
+        key = (function, *(x.kind if exact else types.unliteral(x.kind) for x in operands))
+        if key not in self.resolved:
+            typing = self.context.typing_context
+            callee = typing.resolve_value_type(function)
+            signature = typing.resolve_function_type(callee, key[1:], {})
+            if signature is None:
+                raise TypingError(f"cannot apply {function} to {key[1:]}")
+            self.resolved[key] = signature, self.context.get_function(callee, signature)
+        signature, emit = self.resolved[key]
+        *fixed, last = signature.args or [None]
+        if isinstance(last, types.StarArgTuple | types.StarArgUniTuple):
+            operands = (*operands[: len(fixed)], self.packed(last, operands[len(fixed) :]))
+        value = emit(self.builder, list(map(self.converted, operands, signature.args)))
+        return _Typed(value, signature.return_type)

@@ -1,0 +1,80 @@
+"""NumPy, the interpreter and the compiled targets agree on random programs.
+
+``SYMCOMP_PROGRAMS=5000 pytest tests/differential`` runs a longer search.
+"""
+
+import os
+import random
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, assume, given, settings, strategies
+from plain_python import PlainExecutor
+from programs import Program, assert_agree, with_gradients
+
+import symcomp as sc
+from symcomp.lowering import kernels
+
+COUNT = int(os.environ.get("SYMCOMP_PROGRAMS", "150"))
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, on special values
+
+
+def search(count):
+    checks = list(HealthCheck)
+    return settings(
+        max_examples=count,
+        derandomize=True,
+        deadline=None,
+        database=None,
+        suppress_health_check=checks,
+    )
+
+
+programs = strategies.builds(
+    Program,
+    strategies.randoms(use_true_random=True),
+    steps=strategies.integers(2, 12),
+    special=strategies.sampled_from([False, False, False, True]),
+)
+
+
+def built(program):
+    """The inputs and outputs with gradients, or None where a loop would stack ragged rows."""
+    try:
+        inputs, outputs = program.symbolic()
+    except ValueError as error:
+        if "its shape changes with the step" in str(error):
+            return None
+        raise
+    return inputs, outputs if program.special else with_gradients(inputs, outputs)
+
+
+@search(COUNT)
+@given(programs, strategies.booleans(), strategies.booleans())
+def test_numpy_the_interpreter_and_the_generated_source_agree(program, tiny_chunks, general):
+    graph = built(program)
+    assume(graph is not None)
+    interpreted = sc.function(*graph, target="numpy")
+    reference = interpreted(*program.arrays)
+    assert_agree(program, reference, program.expected)
+    with pytest.MonkeyPatch.context() as patch:
+        if tiny_chunks:  # so that small arrays meet the borders of chunks, tiles and blocks
+            limits = {"CHUNK_WORK": 1, "INLINE_WORK": 16, "LONGEST_TILE": 2, "SUM_BLOCK": 4}
+            for name, value in limits.items():
+                patch.setattr(kernels, name, value)
+        source = PlainExecutor(interpreted._specification)
+        found = source(*program.arrays, assumed=source.GENERAL if general else source.USUAL)
+    assert_agree(program, found, reference)
+
+
+@pytest.mark.parametrize("seed", range(COUNT // 15))
+def test_each_target_agrees_with_numpy(target, seed):
+    program = Program(random.Random(seed), steps=4 + seed % 5, special=seed % 4 == 3)
+    graph = built(program)
+    if graph is None:
+        pytest.skip("this program stacks ragged rows")
+    found = sc.function(*graph, target=target)(*program.arrays)
+    assert_agree(program, found, program.expected)
+    unrewritten = sc.function(*graph, target="numpy", stabilize=False)(*program.arrays)
+    assert_agree(program, found, unrewritten)
+    assert not any(np.shares_memory(y, x) for y in found for x in program.arrays)
