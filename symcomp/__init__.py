@@ -3,8 +3,11 @@
 from symcomp import gradient, nn, optim, tensor
 from symcomp.gradient import Lop, Rop, grad
 from symcomp.graph.settings import config
+from symcomp.printing import dprint, draw, pprint
 from symcomp.rules import rule
 from symcomp.runtime.function import function, load
+from symcomp.simplification import simplify
+from symcomp.sympy_bridge import from_sympy, lambdify, to_sympy
 from symcomp.tensor.control import ifelse, loop
 from symcomp.tensor.declare import shared
 from symcomp.tensor.scan import foldl, foldr, map, reduce, scan, until
@@ -12,8 +15,32 @@ from symcomp.tensor.subgraph import OpFromGraph
 from symcomp.tensor.substitution import clone_replace, graph_replace
 from symcomp.tensor.vectorize import vectorize
 
-__all__ = ["config", "function", "grad", "gradient", "ifelse", "loop", "shared", "tensor"]
-__all__ += ["nn", "optim"]
-__all__ += ["foldl", "foldr", "map", "reduce", "scan", "until"]
-__all__ += ["Lop", "OpFromGraph", "Rop", "clone_replace", "graph_replace", "load", "vectorize"]
-__all__ += ["rule"]
+__all__ = [
+    "Lop", "OpFromGraph", "Rop", "clone_replace", "config", "dprint", "draw", "foldl", "foldr",
+    "from_sympy", "function", "grad", "gradient", "graph_replace", "ifelse", "lambdify", "load",
+    "loop", "map", "nn", "optim", "pprint", "reduce", "rule", "scan", "shared", "simplify",
+    "tensor", "to_sympy", "until", "vectorize",
+]  # fmt: skip
+
+# Names of Theano and PyTensor that are not ours, and what to use in their place.
+_REPLACEMENTS = {
+    "In": "the variable itself, and functools.partial for a default value",
+    "Param": "the variable itself, and functools.partial for a default value",
+    "Out": "the variable itself",
+    "Mode": "the options of symcomp.function, such as target= and fastmath=",
+    "get_mode": "the options of symcomp.function, such as target= and fastmath=",
+    "compile": "symcomp.function, symcomp.shared or symcomp.OpFromGraph",
+    "pp": "symcomp.pprint",
+    "clone": "symcomp.clone_replace",
+    "vectorize_graph": "symcomp.vectorize",
+    "scan_module": "symcomp.scan and symcomp.until",
+    "pullback": "symcomp.gradient.pullback",
+    "pushforward": "symcomp.gradient.pushforward",
+    "sparse": "indexing and x[index].inc(values) on dense arrays",
+    "sandbox": 'symcomp.function(..., target="cuda"), or symcomp.tensor.random',
+}
+
+
+def __getattr__(name: str) -> object:
+    advice = f"; use {_REPLACEMENTS[name]}" if name in _REPLACEMENTS else ""
+    raise AttributeError(f"module 'symcomp' has no attribute {name!r}{advice}", name=name)

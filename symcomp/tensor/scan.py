@@ -288,7 +288,7 @@ def reduce(
     """`scan`, keeping only the last step of each output. There must be at least one step."""
     returned = scan(fn, sequences, outputs_info, non_sequences, None, go_backwards, **options)
     traces, *updates = returned if isinstance(returned, tuple) else [returned]
-    lasts = [y[-1] for y in traces] if isinstance(traces, list) else traces[-1]
+    lasts = traces[-1] if isinstance(traces, Variable) else traces and [y[-1] for y in traces]
     return (lasts, *updates) if updates else lasts
 
 
