@@ -16,22 +16,41 @@ from symcomp.ops.scalar_table import SCALARS
 _ALWAYS_RESERVED = frozenset(
     [*keyword.kwlist, *dir(builtins), *DTYPE_NAMES, *SCALARS, "boolean", "inf", "nan", "run"]
 )
+# fmt: off
 _NOUNS = {
     "add": "total", "sum": "total", "subtract": "difference", "divide": "ratio",
     "multiply": "product", "scale": "product", "matmul": "product", "prod": "product",
     "max": "highest", "min": "lowest", "where": "chosen", "sqrt": "root",
     "placeholder": "argument", "polynomial": "at", "load": "element", "cast": "value",
     "concatenate": "joined", "larger": "bound", "smaller": "bound", "output": "value",
+    "broadcast": "filled", "scatter": "scattered", "gather": "picked", "pad": "padded",
+    "carry": "state", "less": "is_less", "less_equal": "is_at_most", "equal": "is_equal",
+    "not_equal": "differs", "negative": "negated", "maximum": "larger", "minimum": "smaller",
+    "bitwise_and": "both", "bitwise_or": "either", "absolute": "magnitude", "slice": "part",
+    "reshape": "reshaped", "transpose": "transposed", "exp": "exponential", "log": "logarithm",
+    "sin": "sine", "cos": "cosine", "power": "raised", "stretch": "stretched", "shrink": "total",
 }
+# fmt: on
+
+# Functions whose result is best called after their operand, as in exp_rate.
+_PREFIXES = frozenset([*SCALARS, "sum", "prod", "max", "min", "cholesky"])
 
 
 class Names:
     """Gives each thing one name, different from all others and from the `reserved` ones."""
 
     def __init__(self, reserved: Iterable[str]) -> None:
-        self.taken = {*_ALWAYS_RESERVED, *reserved}
+        self.reserved = _ALWAYS_RESERVED.union(reserved)
+        self.taken = set(self.reserved)
         self.given: dict[Hashable, str] = {}
         self.suffixes: dict[str, int] = {}
+
+    def inside(self, outer: Iterable[Hashable]) -> Names:
+        """The names in another function, which knows only these `outer` things."""
+        inner = Names(self.reserved)
+        inner.given = {thing: self.given[thing] for thing in outer}
+        inner.taken.update(inner.given.values())
+        return inner
 
     def fresh(self, wish: str) -> str:
         name = stem = identifier(wish)
@@ -48,15 +67,24 @@ class Names:
 
     def buffer(self, buffer: Buffer) -> str:
         storage = buffer.storage
+        if storage in self.given:
+            return self.given[storage]
         named = storage.source and storage.source.name
-        if named and storage.hint == "partial":
-            named += "_partial"
+        if storage.hint == "partial":
+            named = f"{noun(storage.source)[:30]}_parts"
+        elif storage.result is not None:
+            named = named or f"output{storage.result}"
         return self.of(storage, named or storage.hint or noun(storage.source))
 
 
 def noun(node: Node | None) -> str:
     """A word for a value that the user has not named."""
-    return "value" if node is None else node.name or _NOUNS.get(node.op.label, node.op.label)
+    if node is None or node.name:
+        return node and node.name or "value"
+    label = node.op.label
+    if len(node.inputs) == 1 and node.inputs[0].name and label in _PREFIXES:
+        return f"{label}_{node.inputs[0].name}"
+    return _NOUNS.get(label, label)
 
 
 def identifier(text: str) -> str:

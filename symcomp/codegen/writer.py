@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
+from symcomp.codegen.layout import wrapped
 from symcomp.codegen.names import Names, noun
 from symcomp.graph import sizes
 from symcomp.graph.dtypes import is_float
@@ -19,8 +20,8 @@ from symcomp.graph.traverse import dependents, toposort
 from symcomp.lowering.elements import Buffer, Index, Load
 from symcomp.lowering.statements import Statement, walk
 from symcomp.ops.control import Choose
-from symcomp.ops.elementwise import Cast, Elementwise
-from symcomp.ops.notation import ATOM, INFIX, UNARY, describe, printable
+from symcomp.ops.elementwise import Cast, Elementwise, literal
+from symcomp.ops.notation import ATOM, INFIX, UNARY, describe, polynomial, printable
 
 Text = tuple[str, int]  # source code, and how tightly it binds
 
@@ -38,11 +39,11 @@ def type_name(dtype: str) -> str:
     return "boolean" if dtype == "bool" else dtype
 
 
-def comment(source: Node | None) -> str:
-    """The user's line and the formula of a value, on one line."""
-    if source is None:
+def comment(source: Node | None, stored: Mapping[Node, str] = {}) -> str:
+    """The user's line and the formula of a value, in which `stored` parts go by their names."""
+    if source is None or literal(source) is not None:
         return ""
-    formula = describe(source, 70, use_name=False)
+    formula = describe(source, 64, use_name=False, names=stored.get)
     if source.name and source.inputs and source.op.label not in ("placeholder", "carry"):
         formula = f"{printable(source.name)} = {formula}"
     if source.origin is None:
@@ -66,7 +67,7 @@ class Writer:
         self.use_counts.update(x for node in toposort(roots) for x in node.inputs)
 
     def line(self, text: str) -> None:
-        self.lines.append("    " * self.depth + text)
+        self.lines += wrapped(text, "    " * self.depth)
 
     @contextmanager
     def indented(self, header: str, writes: Iterable[Buffer] = ()) -> Iterator[None]:
@@ -106,6 +107,7 @@ class Writer:
         for node in toposort([root], self.named):
             code, own = self.operation(node, [texts.get(x) or self.named[x] for x in node.inputs])
             trivial = not node.inputs or (isinstance(node.op, Load) and len(code) < 24)
+            trivial |= isinstance(node.op, sizes.Polynomial) and len(code) < 12
             long = len(code) > _LONGEST_PART and node is not root
             if not trivial and (
                 self.use_counts[node] > 1 or long or (node.name and node is not root)
@@ -181,7 +183,7 @@ class Writer:
     def size(self, node: Node, operands: Sequence[Text]) -> Text:
         op, plain = node.op, [code for code, _ in operands]
         if isinstance(op, sizes.Polynomial):
-            return _polynomial(op.terms, operands)
+            return polynomial(op.terms, operands, " * ")
         if isinstance(op, sizes.Quotient):
             divisor = sizes.as_size(node.inputs[1])
             if isinstance(divisor, int) and divisor > 0:
@@ -198,12 +200,3 @@ class Writer:
 
 def _bound(text: Text, strength: int) -> str:
     return f"({text[0]})" if text[1] < strength else text[0]
-
-
-def _polynomial(terms: Sequence[tuple[int, tuple[int, ...]]], operands: Sequence[Text]) -> Text:
-    code = ""
-    for c, factors in sorted(terms, key=lambda term: (term[0] < 0, -len(term[1]))):
-        parts = [str(abs(c))] * (abs(c) != 1 or not factors)
-        product = " * ".join(parts + [_bound(operands[k], _PRODUCT + 1) for k in factors])
-        code += (" - " if c < 0 else " + ") + product if code else "-" * (c < 0) + product
-    return code, _SUM if len(terms) > 1 else _PRODUCT

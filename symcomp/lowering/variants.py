@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from symcomp.graph import sizes
 from symcomp.graph.checks import Require, is_true
 from symcomp.graph.leaves import AxisSize, Constant, Extent, constant, placeholder
 from symcomp.graph.node import Identity, Node, Size, Type
+from symcomp.graph.state import state_of
 from symcomp.graph.traverse import rebuild, substitute, toposort
 from symcomp.ops import views
 from symcomp.ops.elementwise import Cast, Elementwise
@@ -63,17 +65,17 @@ def _scalar_operands(node: Node) -> Sequence[Node]:
 def specialize(program: Program, leaves: Sequence[Node], assumed: Assumptions) -> Variant:
     """The program on placeholders of its own, so that compiling it changes no user's node."""
     extents, guards, arguments = [], [], []
-    for position, leaf in enumerate(leaves):
+    for position, (leaf, name) in enumerate(zip(leaves, argument_names(leaves))):
         shape = list(leaf.shape)
         for axis, size in enumerate(leaf.shape):
             if isinstance(size, Node):
                 shape[axis] = extent = Extent(Identity())()
-                extent.name = f"{leaf.name or 'argument'}_{_size_word(axis, leaf.ndim)}"
+                extent.name = f"{name}_{_size_word(axis, leaf.ndim)}"
                 extents.append(extent)
                 if (position, axis) in assumed.ones:
                     shape[axis] = 1
                     guards.append(fn.equal(extent, 1).node)
-        arguments.append(placeholder(Type(leaf.dtype, tuple(shape)), leaf.name))
+        arguments.append(placeholder(Type(leaf.dtype, tuple(shape)), name))
         arguments[-1].origin = leaf.origin
     roots = [*arguments, *substitute(program.roots, dict(zip(leaves, arguments)))]
     count = len(arguments)
@@ -93,6 +95,17 @@ def specialize(program: Program, leaves: Sequence[Node], assumed: Assumptions) -
         new.name = old.name
     guards = [guard for guard in dict.fromkeys(guards) if not is_true(guard)]
     return Variant(program.with_roots(roots[count:]), roots[:count], extents, guards)
+
+
+def argument_names(leaves: Sequence[Node]) -> list[str]:
+    """The user's names; a leaf without one is numbered among those of its kind."""
+    counts: Counter[str] = Counter()
+    names = []
+    for leaf in leaves:
+        kind = "shared" if state_of(leaf) else leaf.op.label
+        counts[kind] += 1
+        names.append(leaf.name or f"{kind}{counts[kind]}")
+    return names
 
 
 def _size_word(axis: int, rank: int) -> str:

@@ -38,7 +38,10 @@ class Function(functools.partial):
     def __new__(cls, specification: Specification) -> Function:
         module, name = _EXECUTORS[specification.options.target]
         executor = getattr(importlib.import_module(module), name)(specification)
-        entry = getattr(executor, "direct", None) or _entry(specification, executor.run)
+        if specification.options.check_nan:
+            entry = _entry(specification, _inspection("nan_check").refusing_nan(executor, specification))
+        else:
+            entry = getattr(executor, "direct", None) or _entry(specification, executor.run)
         self = super().__new__(cls, entry)
         self._specification, self._executor = specification, executor
         self.__name__ = specification.options.name or "function"
@@ -85,10 +88,34 @@ class Function(functools.partial):
     def _generated(self, form: str) -> str:
         if self._specification.options.target == "numpy":
             raise AttributeError(f"the numpy target interprets the graph, so it has no {form}")
-        return getattr(self._executor, form)()
+        language = {"source": "python", "llvm": "llvm", "asm": "gas"}[form]
+        if (form, self._specification.options.target) == ("asm", "cuda"):
+            language = "ptx"
+        return _inspection("display").Code(getattr(self._executor, form)(), language)
+
+    def explain(self) -> str:
+        """A report on the rewrites that were applied, the kernels, and the temporary arrays."""
+        return _inspection("explanation").explain(self)
+
+    def profile(self, /, *args: Any, **kwargs: Any) -> str:
+        """A report on the time that each part of a call takes. No shared variable changes."""
+        return _inspection("profiling").profile(self, args, kwargs)
+
+    def dprint(self, **options: Any) -> str | None:
+        """Prints the graph after rewriting. The options are those of `symcomp.dprint`."""
+        return importlib.import_module("symcomp").dprint(self, **options)
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Writes this function as a Python module that runs without symcomp."""
+        _inspection("export").export(self, path)
 
     def __repr__(self) -> str:
         return f"<symcomp {self._executor.binder.title} on {self._specification.options.target}>"
+
+
+def _inspection(module: str) -> Any:
+    """A part of the layer above this one, which is imported only when it is used."""
+    return importlib.import_module(f"symcomp.inspection.{module}")
 
 
 def _storage() -> Any:

@@ -14,7 +14,7 @@ from symcomp.graph.checks import Require
 from symcomp.graph.dtypes import NAMES as DTYPE_NAMES
 from symcomp.graph.dtypes import is_float
 from symcomp.graph.leaves import Extent
-from symcomp.graph.node import Node, Size
+from symcomp.graph.node import BUNDLE, Node, Size
 from symcomp.graph.traverse import toposort
 from symcomp.lowering.elements import Buffer, indices, loads_in
 from symcomp.lowering.kernels import INLINE_WORK, For, Kernel, Store, to_kernels, work_of
@@ -80,6 +80,11 @@ def write_module(
     ]
     source = "\n\n\n".join(["\n".join(imports), *writer.kernels, driver]) + "\n"
     return Module(source, writer.checks, body, names, writer.plan)
+
+
+def holds_whole(buffer: Buffer) -> bool:
+    """Whether a buffer is all of its source: not partial sums, nor one of several results."""
+    return buffer.source is not None and buffer.hint is None and buffer.source.dtype != BUNDLE
 
 
 def purpose_of(kernel: Kernel) -> list[Node]:
@@ -208,7 +213,7 @@ class DriverWriter(_LoopWriter):
             super().statement(statement)
         self.forget(statement.writes)
         for buffer in statement.writes:
-            if buffer.source and buffer.hint is None and buffer in self.names.given:
+            if buffer.source and holds_whole(buffer) and buffer in self.names.given:
                 self.stored[buffer.source] = self.names.given[buffer]
 
     def paragraph(self) -> None:

@@ -1,0 +1,1 @@
+"""Ways to see into graphs and compiled functions. Nothing here is imported until it is used."""

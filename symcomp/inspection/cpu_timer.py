@@ -1,0 +1,132 @@
+"""Compiles a copy of a CPU function whose driver reads the clock around each part."""
+
+from __future__ import annotations
+
+import dataclasses
+import time
+import uuid
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from symcomp.codegen.cpu.module import DriverWriter
+from symcomp.codegen.cpu.support import WORD, call_native
+from symcomp.inspection import parts
+from symcomp.inspection.profiling import Part, Timer
+from symcomp.lowering.elements import Buffer
+from symcomp.lowering.kernels import Kernel
+from symcomp.lowering.statements import Call, Procedure, Product, Repeat, Statement, walk
+from symcomp.runtime.compiled import CompiledExecutor
+from symcomp.runtime.cpu.build import build
+from symcomp.runtime.cpu.load import load
+from symcomp.runtime.cpu_target import CpuExecutor
+
+
+@intrinsic
+def lap(typing: Any, laps: Any, part: Any, runs: Any) -> Any:
+    """Charge the nanoseconds since the last lap to a part. Row 0 of `laps` holds that moment."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
+        def word(pointer: ir.Value, k: int) -> ir.Value:
+            return builder.gep(pointer, [WORD(k)])
+
+        moment, clock = cgutils.alloca_once(builder, WORD, 2), ir.IntType(32)(time.CLOCK_MONOTONIC)
+        call_native(builder, "clock_gettime", clock.type, [clock, moment])
+        seconds, nanoseconds = (builder.load(word(moment, k)) for k in (0, 1))
+        now = builder.add(builder.mul(seconds, WORD(10**9)), nanoseconds)
+        row = builder.gep(args[0], [builder.mul(builder.add(args[1], WORD(1)), WORD(2))])
+        for k, more in enumerate([builder.sub(now, builder.load(args[0])), args[2]]):
+            builder.store(builder.add(builder.load(word(row, k)), more), word(row, k))
+        builder.store(now, args[0])
+
+    return types.void(laps, types.int64, types.int64), emit
+
+
+class _TimingWriter(DriverWriter):
+    """A loop is charged only for what its timed parts leave. Part 0 is the driver itself."""
+
+    def function(self, procedure: Procedure, body: list[Statement]) -> str:
+        self.rows = {statement: k for k, statement in enumerate(_timed(body), 1)}
+        self.current = 0
+        laps = self.names.given[buffer := Buffer("int64", ())] = "laps"
+        self.line(f"lap({laps}, -1, 0)")
+        timed = dataclasses.replace(procedure, arguments=[*procedure.arguments, buffer])
+        start, end = super().function(timed, body).rsplit("return 0", 1)
+        return f"{start}lap({laps}, 0, 1)\n    return 0{end}"
+
+    def statement(self, statement: Statement) -> None:
+        if statement not in self.rows:
+            super().statement(statement)
+            return
+        outer, self.current = self.current, self.rows[statement]
+        self.line(f"lap(laps, {outer}, 0)")
+        super().statement(statement)
+        self.line(f"lap(laps, {self.current}, 1)")
+        self.current = outer
+
+
+def _timed(body: Sequence[Statement]) -> list[Statement]:
+    return [s for s in walk(body) if isinstance(s, Kernel | Product | Call | Repeat)]
+
+
+class _TimedExecutor(CompiledExecutor):
+    """Its variants take the arguments of the real ones, and give a `Timer` for them."""
+
+    def __init__(self, real: CpuExecutor) -> None:
+        super().__init__(real.specification)
+        self.real = real
+
+    def compile(self, assumed: tuple) -> _Variant:
+        return _Variant(self, assumed)
+
+
+class _Variant:
+    def __init__(self, executor: _TimedExecutor, assumed: tuple) -> None:
+        self.executor, self.assumed = executor, assumed
+        real = executor.real
+        self.module = real.generate(assumed, writer_class=_TimingWriter, reserved=["lap", "laps"])[
+            1
+        ]
+        stored = parts.stored_names(self.module.names)
+        self.parts = [Part("scalar code, checks and memory", [], "")]
+        for statement in _timed(self.module.body):
+            sources = parts.sources_of(statement)
+            shown = sources[-1:] * (not isinstance(statement, Repeat))
+            formula = "".join(parts.formula(x, stored, 40) for x in shown)
+            self.parts.append(
+                Part(parts.title_of(statement, self.module.names) or "", sources, formula)
+            )
+        inputs = (*real.signature.inputs, ("int64", (len(self.parts) + 1, 2)))
+        source = f"from {__name__} import lap\n{self.module.source}"
+        self.entry = load(
+            build(source, real.signature._replace(inputs=inputs), uuid.uuid4().hex), self
+        )
+
+    def __call__(self, *arguments: np.ndarray) -> Timer:
+        def laps() -> np.ndarray:
+            return np.zeros((len(self.parts) + 1, 2), "int64")
+
+        def run() -> np.ndarray:
+            self.entry(*arguments, taken := laps())
+            return taken[1:] * (1e-9, 1)
+
+        answer = self.entry(*arguments, laps())
+        return answer if isinstance(answer, Timer) else Timer(self.parts, run)
+
+    def convert(self, *args: Any, **kwargs: Any) -> Any:
+        raise AssertionError("the arguments have been converted already")
+
+    def failed(self, check: int, details: tuple[int, ...], args: tuple[Any, ...]) -> Timer:
+        executor, source = self.executor, self.module.checks[check].source
+        if source is None:
+            return executor.next_variant(self.assumed, args[:-1])(*args[:-1])
+        raise executor.error_for(executor.note_for(source), details)
+
+
+def timer(executor: CpuExecutor, arrays: Sequence[np.ndarray]) -> Timer:
+    return _TimedExecutor(executor).variant(executor.USUAL)(*executor.constants, *arrays)

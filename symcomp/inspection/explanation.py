@@ -1,0 +1,174 @@
+"""The report of `Function.explain`: rewrites, kernels and temporary arrays."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from symcomp.graph import sizes
+from symcomp.graph.leaves import Extent
+from symcomp.graph.node import Node, Size
+from symcomp.graph.traverse import toposort
+from symcomp.inspection import parts
+from symcomp.inspection.display import Report, counted, shortened, table
+from symcomp.inspection.outline import place, places, rewrite_privately
+from symcomp.lowering.elements import Buffer, Load
+from symcomp.lowering.kernels import Kernel
+from symcomp.lowering.statements import Choice, Repeat, Statement, walk
+from symcomp.ops import notation, views
+from symcomp.rewrite.engine import Firing
+from symcomp.runtime.function import Function
+
+_MOST_EXAMPLES, _MOST_VALUES, _MOST_LINES = 3, 5, 120
+
+
+def explain(function: Function) -> Report:
+    specification, executor = function._specification, function._executor
+    sections: dict[str, Iterable[str]]
+    if specification.options.target == "numpy":
+        firings: list[Firing] = []
+        rewrite_privately(specification.program, specification.options, firings)
+        sections = {"Steps": ["The interpreter runs one NumPy call for each operation."]}
+    else:
+        lowered, module = executor.generate(executor.USUAL)
+        firings, layout = lowered.firings, _Layout(module)
+        sections = {
+            "Steps": layout.steps(module.body),
+            "Temporary arrays": layout.temporaries(),
+        }
+    sections = {
+        "Rewrites that change the mathematics": _changes(firings),
+        "Exact rewrites": _exact(firings),
+        **sections,
+    }
+    lines = [f"{notation.printable(executor.binder.title)} on {specification.options.target}"]
+    for title, content in sections.items():
+        found = list(content) or ["none"]
+        if len(found) > _MOST_LINES:
+            found[_MOST_LINES:] = [f"... and {counted(len(found) - _MOST_LINES, 'more line')}"]
+        lines += ["", title, *(f"  {line}" for line in found)]
+    return Report("\n".join(lines))
+
+
+def _is_exact(firing: Firing) -> bool:
+    """Some stabilizing rules only move a view, which no formula would show."""
+    return firing.rule.kind == "exact" or _same_formula(firing)
+
+
+def _same_formula(firing: Firing) -> bool:
+    before, after = _sides(firing, 200)
+    return before == after and "..." not in before
+
+
+def _sides(firing: Firing, width: int) -> list[str]:
+    return [notation.describe(x, width, use_name=False) for x in (firing.before, firing.after)]
+
+
+def _changes(firings: Sequence[Firing]) -> Iterator[str]:
+    by_rule: dict[Any, list[Firing]] = {}
+    for firing in firings:
+        if not _is_exact(firing):
+            by_rule.setdefault(firing.rule, []).append(firing)
+    for rule, found in by_rule.items():
+        reason = " ".join(rule.reason.partition("\n\n")[0].split())
+        yield notation.printable(f"{rule.name} ({rule.kind}){': ' * bool(reason)}{reason}")
+        examples = list(dict.fromkeys(map(_example, found)))
+        yield from (f"  {example}" for example in examples[:_MOST_EXAMPLES])
+        if len(examples) > _MOST_EXAMPLES:
+            yield f"  ... {len(found)} times in all, at {places([x.before for x in found])}"
+
+
+def _example(firing: Firing) -> str:
+    before, after = _sides(firing, 44)
+    return f"{place(firing.before)}  {before}  ->  {after}".strip()
+
+
+def _exact(firings: Sequence[Firing]) -> list[str]:
+    counts = Counter(firing.rule.name for firing in firings if _is_exact(firing))
+    rows = [(count, notation.printable(name)) for name, count in counts.most_common()]
+    return table(rows, right=1)
+
+
+class _Layout:
+    def __init__(self, module: Any) -> None:
+        self.module, self.names = module, module.names
+        self.stored = parts.stored_names(module.names)
+
+    def steps(self, block: Sequence[Statement], indent: str = "") -> Iterator[str]:
+        inline: list[Node] = []
+        for statement in block:
+            title = parts.title_of(statement, self.names)
+            if title is None and not isinstance(statement, Choice):
+                inline += [s.source for s in walk([statement]) if s.source and s.writes]
+                continue
+            yield from self.inline(inline, indent)
+            inline = []
+            if isinstance(statement, Choice):
+                for word, side in zip(("if", "else"), statement.blocks()):
+                    yield f"{indent}{word}  {places(parts.sources_of(statement))}".rstrip()
+                    yield from self.steps(side, indent + "  ")
+            elif isinstance(statement, Repeat):
+                where = places(parts.sources_of(statement))
+                yield f"{indent}{title}, {self.size(statement.length)} steps  {where}".rstrip()
+                yield from self.steps(statement.body, indent + "  ")
+            elif isinstance(statement, Kernel):
+                yield from (indent + line for line in self.kernel(statement, title or ""))
+            else:
+                values = (parts.located(x, self.stored) for x in parts.sources_of(statement))
+                yield f"{indent}{title}  {' '.join(values)}"
+        yield from self.inline(inline, indent)
+
+    def inline(self, sources: Sequence[Node], indent: str) -> Iterator[str]:
+        if where := places(sources):
+            yield f"{indent}scalar code  {where}"
+
+    def kernel(self, kernel: Kernel, title: str) -> Iterator[str]:
+        manner = "serial" if kernel.chunks == 1 else "parallel"
+        yield f"{title}, {manner} over {self.size(kernel.extent)}"
+        sources = list(dict.fromkeys(s.source for s in kernel.stages if s.source))
+        sources = [node for node in sources if not notation.is_leaf(node)]
+        yield from (f"  {parts.located(x, self.stored)}" for x in sources[-_MOST_VALUES:])
+        if len(sources) > _MOST_VALUES:
+            yield f"  and {counted(len(sources) - _MOST_VALUES, 'more value')}"
+        fused = Counter(node.op.label for node in self.fused(sources))
+        listing = ", ".join(f"{count} {label}" for label, count in fused.most_common())
+        if fused:
+            yield shortened(f"  fuses {counted(fused.total(), 'operation')}: {listing}", 98)
+
+    def fused(self, sources: Sequence[Node]) -> list[Node]:
+        """The operations between some values and the buffers that they are computed from."""
+        own = set(sources)
+
+        def is_inside(node: Node) -> bool:
+            elsewhere = node in self.stored or node.op.label in ("output", "matmul")
+            is_end = notation.is_leaf(node) or isinstance(node.op, sizes.SizeOp)
+            return not is_end and (node in own or not elsewhere)
+
+        reached = toposort(sources, edges=lambda node: node.inputs if is_inside(node) else ())
+        return [x for x in reached if is_inside(x) and not isinstance(x.op, views.View)]
+
+    def temporaries(self) -> list[str]:
+        plan = self.module.plan
+        rooms = {buffer: f"slot {slot}" for buffer, slot in plan.slots.items()}
+        rooms |= dict.fromkeys(plan.on_stack, "stack")
+        return table([self.temporary(buffer, room) for buffer, room in rooms.items()])
+
+    def temporary(self, buffer: Buffer, room: str) -> tuple[str, ...]:
+        shape = ", ".join(map(self.size, buffer.shape))
+        where = place(buffer.source) if buffer.source else ""
+        return self.names.buffer(buffer), f"{buffer.dtype}[{shape}]", room, where
+
+    def size(self, size: Size) -> str:
+        if isinstance(size, int):
+            return str(size)
+        texts: dict[Node, notation.Text] = {}
+        for node in toposort([size]):
+            if isinstance(node.op, Load):
+                texts[node] = self.names.buffer(node.op.buffer), notation.ATOM
+            elif isinstance(node.op, Extent):
+                texts[node] = self.names.of(node, "n"), notation.ATOM
+            else:
+                text, strength = notation.spell(node, texts.__getitem__)
+                texts[node] = shortened(text, 60), strength
+        return texts[size][0]

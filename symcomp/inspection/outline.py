@@ -1,0 +1,212 @@
+"""A graph as a reader wants it: without checks, broadcasting or the arithmetic of sizes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from symcomp.graph.leaves import AxisSize, Constant, Extent, Input, Placeholder
+from symcomp.graph.node import Node, Output, Size
+from symcomp.graph.settings import config
+from symcomp.graph.sizes import SizeOp
+from symcomp.graph.traverse import toposort
+from symcomp.inspection.display import shortened
+from symcomp.lowering.variants import Assumptions, specialize
+from symcomp.ops import notation, views
+from symcomp.ops.control import Cond, Loop, LoopParts, branches
+from symcomp.ops.elementwise import Cast, literal
+from symcomp.ops.indexing import Gather, Scatter
+from symcomp.ops.joining import Pad
+from symcomp.rewrite.engine import Firing
+from symcomp.rewrite.lifting import Program, lift_checks
+from symcomp.rewrite.phases import phases, run_phases
+from symcomp.runtime.function import Function
+from symcomp.runtime.specification import Options, Specification
+from symcomp.tensor.variable import as_tensor
+
+_LONGEST_NAME = 40
+
+
+class Outline:
+    """The `roots` of some expressions or of a function, each with a title, and their `order`."""
+
+    def __init__(self, subject: Any, rewritten: bool | None) -> None:
+        if isinstance(subject, Function):
+            specification = subject._specification
+            program, options = specification.program, specification.options
+            self.titles = result_titles(specification)
+        else:
+            named = isinstance(subject, Mapping)
+            several = named or isinstance(subject, list | tuple)
+            items = list(subject.values() if named else subject) if several else [subject]
+            program = Program([as_tensor(item)._node for item in items], [])
+            options = Options(stabilize=config.stabilize)
+            self.titles = _output_titles(tuple(subject) if named else "list", len(items))
+        if isinstance(subject, Function) if rewritten is None else rewritten:
+            program = rewrite_privately(program, options)
+        self.roots = [visible(node) for node in program.values]
+        self.order = toposort(self.roots, edges=lambda node: [x for _, x in operands(node)])
+        self.names: dict[Node, str] = {}
+        self.taken: Counter[str] = Counter()
+        self.reserved = {node.name for node in self.order}
+
+    def name(self, node: Node, stem: str = "t") -> str:
+        """A name that no other node has here: the user's, if there is one."""
+        while node not in self.names:
+            own = node.name and shortened(notation.printable(node.name), _LONGEST_NAME)
+            self.taken[own or stem] += 1
+            count = self.taken[own or stem]
+            if own:
+                self.names[node] = own if count == 1 else f"{own}#{count}"
+            elif f"{stem}{count}" not in self.reserved:
+                self.names[node] = f"{stem}{count}"
+        return self.names[node]
+
+    def leaf(self, node: Node) -> notation.Text:
+        if literal(node) is not None and not node.name:
+            return notation.spell(node, self.leaf, complete=True)
+        given = isinstance(node.op, Input | Placeholder)
+        return self.name(node, "input" if given else node.op.label), notation.ATOM
+
+    def size(self, root: Node) -> str:
+        texts: dict[Node, notation.Text] = {}
+        for node in toposort([root], edges=lambda x: () if notation.is_leaf(x) else x.inputs):
+            is_leaf = notation.is_leaf(node)
+            text = self.leaf(node) if is_leaf else notation.spell(node, texts.__getitem__)
+            texts[node] = shortened(text[0], 200), text[1]
+        return texts[root][0]
+
+    def heading(self, node: Node) -> str:
+        """A node's operation, without its operands."""
+        if notation.is_leaf(node):
+            return self.leaf(node)[0]
+        if is_size(node):
+            return shortened(self.size(node), 80)
+        if isinstance(node.op, Output):
+            return _result_role(node)
+        label = {"cond": "ifelse", "scale": "multiply"}.get(node.op.label, node.op.label)
+        if isinstance(node.op, Cast):
+            return label
+        if isinstance(node.op, Loop | Cond):
+            return label + " backwards" * getattr(node.op, "reverse", False)
+        settings = notation.settings(node)
+        if isinstance(node.op, views.Slice | Pad) and literal(node.inputs[1]) is not None:
+            settings.append(f"start={literal(node.inputs[1])}")
+        return f"{label}({', '.join(settings)})" if settings else label
+
+
+def rewrite_privately(
+    program: Program, options: Options, firings: list[Firing] | None = None
+) -> Program:
+    """The program after rewriting, on copies of its inputs, where sizes that meet are equal."""
+    if any(node.guarded for node in program.values):
+        program = lift_checks(program.values)
+    leaves = [node for node in toposort(program.roots) if isinstance(node.op, Input)]
+    chosen = phases(stabilize=options.stabilize, fastmath=options.fastmath)
+    return run_phases(specialize(program, leaves, Assumptions()).program, chosen, firings)
+
+
+def result_titles(specification: Specification) -> list[str]:
+    """What to call each output and each update of a function."""
+    updates = [f"the update of {notation.describe(node)}" for node in specification.updates]
+    return _output_titles(specification.layout, len(specification.outputs)) + updates
+
+
+def _output_titles(layout: str | tuple[Any, ...], count: int) -> list[str]:
+    if isinstance(layout, tuple):
+        return [f"output {key!r}" for key in layout]
+    return ["the output"] if count == 1 else [f"output {k}" for k in range(count)]
+
+
+def visible(node: Node) -> Node:
+    """The node itself, or the first beneath it that a user would write."""
+    while notation.is_silent(node) and not notation.is_leaf(node):
+        source = node.inputs[0]
+        if is_spelled_out(node) or (node.name and node.name != source.name):
+            break
+        node = source
+    return node
+
+
+def is_spelled_out(node: Node) -> bool:
+    """Whether a step that a short formula leaves out is needed to tell what a graph computes."""
+    if isinstance(node.op, views.Broadcast):  # NumPy itself adds only leading axes
+        return any(k != axis and node.shape[axis] != 1 for k, axis in enumerate(node.op.axes))
+    return isinstance(node.op, Output | Cast)
+
+
+def is_size(node: Node) -> bool:
+    """Whether a node is arithmetic on the sizes of inputs, which trees show as one formula."""
+    is_arithmetic = isinstance(node.op, SizeOp | AxisSize)
+    return is_arithmetic and all(
+        isinstance(x.op, SizeOp | AxisSize) or notation.is_leaf(x)
+        for x in toposort([node], edges=lambda x: x.inputs if isinstance(x.op, SizeOp) else ())
+    )
+
+
+def operands(node: Node) -> list[tuple[str, Node]]:
+    """The operands that matter to a reader, each with its role where that is not plain."""
+    op = node.op
+    found: Iterable[tuple[str, Node]]
+    if notation.is_leaf(node) or is_size(node):
+        found = []
+    elif isinstance(op, Loop):
+        found = _loop_operands(LoopParts.of(node), node.inputs[0])
+    elif isinstance(op, Cond):
+        condition, then, otherwise = branches(node)
+        sides = ("then", then), ("else", otherwise)
+        found = [("if", condition), *((role, x) for role, side in sides for x in side.values)]
+    elif isinstance(op, Gather | Scatter):
+        count = 1 + isinstance(op, Scatter)
+        indices = [("at", notation.as_written(index)) for index in node.inputs[count:]]
+        found = [*(("", x) for x in node.inputs[:count]), *indices]
+    else:
+        only_first = isinstance(op, views.Linear | Pad) or notation.is_silent(node)
+        found = [("", x) for x in node.inputs[: 1 if only_first else None]]
+    return [(role, visible(x)) for role, x in found]
+
+
+def _loop_operands(parts: LoopParts, length: Node) -> Iterable[tuple[str, Node]]:
+    yield "steps", length
+    for k, group in enumerate(zip(parts.carries, parts.inits, parts.nexts)):
+        yield from zip((f"state {k}", "starts as", "becomes"), group)
+    yield from ((f"stack {k}", y) for k, y in enumerate(parts.traced))
+    if parts.until is not None:
+        yield "until", parts.until
+
+
+def _result_role(node: Node) -> str:
+    assert isinstance(node.op, Output)
+    index, bundle = node.op.index, node.inputs[0].op
+    if not isinstance(bundle, Loop):
+        return f"result {index}"
+    if index < bundle.carries:
+        return f"final state {index}"
+    return f"stack {index - bundle.carries}" if index < bundle.carries + bundle.traces else "steps"
+
+
+def type_text(node: Node) -> str:
+    """Such as ``float64[?, 3]``; nothing for a node with several results."""
+    if node.dtype == "bundle":
+        return ""
+    return node.dtype + (f"[{', '.join(map(_size_text, node.shape))}]" if node.shape else "")
+
+
+def _size_text(size: Size) -> str:
+    return str(size) if isinstance(size, int) else "?"
+
+
+def place(node: Node) -> str:
+    """The user's line. Numbers and sizes have none, since all graphs share them."""
+    shared = isinstance(node.op, Constant | Extent) or literal(node) is not None or is_size(node)
+    if node.origin is None or shared:
+        return ""
+    return notation.printable(str(node.origin)) + " (gradient)" * node.origin.in_gradient
+
+
+def places(nodes: Sequence[Node], most: int = 4) -> str:
+    """The distinct lines of some nodes."""
+    found = sorted({(n.origin.in_gradient, n.origin, place(n)) for n in nodes if place(n)})  # type: ignore[union-attr]
+    texts = list(dict.fromkeys(text for *_, text in found))
+    return ", ".join(texts[:most]) + f" and {len(texts) - most} more" * (len(texts) > most)

@@ -1,0 +1,1 @@
+"""What an exported module embeds in the place of symcomp's runtime."""

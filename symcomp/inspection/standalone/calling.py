@@ -1,0 +1,87 @@
+"""Calls exported code from Python: checks arguments, keeps shared values and words errors."""
+
+from __future__ import annotations
+
+import base64
+import builtins
+import threading
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from symcomp.runtime.binding import Binder
+from symcomp.tensor.arguments import as_argument
+
+
+class Failure(Exception):
+    """Compiled code cannot format a message, so it raises this, and gets the real error."""
+
+    def __new__(cls, wordings: Any, check: int, *details: int) -> Any:
+        kind, message = wordings[check]
+        error = np.linalg.LinAlgError if kind == "LinAlgError" else getattr(builtins, kind)
+        return error(message.format(*details))
+
+
+def declared(name: str | None, dtype: str, shape: tuple[int | None, ...], line: str) -> Any:
+    """What the checks of an argument need to know of its input."""
+    origin = SimpleNamespace(quote=lambda: line) if line else None
+    return SimpleNamespace(name=name, dtype=dtype, shape=shape, ndim=len(shape), origin=origin)
+
+
+def unpacked(dtype: str, shape: tuple[int, ...], text: str) -> np.ndarray:
+    data = zlib.decompress(base64.b64decode(text))
+    return np.frombuffer(data, np.dtype(dtype).newbyteorder("<")).astype(dtype).reshape(shape)
+
+
+class Interface:
+    """The first of the `variants` that gives results, and not None, answers a call.
+
+    Each takes the inputs, then the shared values that are `read`. It gives the outputs, then the
+    new values of those that are `written`. `titles` names these results if NaN is to be refused.
+    """
+
+    def __init__(
+        self,
+        *,
+        name: str | None,
+        inputs: Sequence[Any],
+        read: Sequence[Any],
+        written: Sequence[str],
+        layout: str | tuple[Any, ...],
+        allow_input_downcast: bool,
+        titles: Sequence[str],
+        variants: Sequence[Callable[..., Any]],
+    ) -> None:
+        options = SimpleNamespace(name=name, allow_input_downcast=allow_input_downcast)
+        self.binder = Binder(SimpleNamespace(inputs=inputs, options=options))  # type: ignore[arg-type]
+        self.read, self.written, self.layout = read, written, layout
+        self.titles, self.variants = titles, variants
+        self.lock = threading.Lock()
+
+    def __call__(
+        self, state: dict[str, Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
+        arrays = self.binder.arrays(args, kwargs)
+        if not self.read and not self.written:
+            return self.arranged(self.run(arrays))
+        with self.lock:
+            arrays += [as_argument(state[x.name], x, f"state[{x.name!r}]") for x in self.read]
+            values = self.run(arrays)
+            count = len(values) - len(self.written)
+            state.update(zip(self.written, values[count:]))
+        return self.arranged(values[:count])
+
+    def run(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        values = next(x for variant in self.variants if (x := variant(*arrays)) is not None)
+        for title, value in zip(self.titles, values):
+            if np.isnan(value).any():
+                raise FloatingPointError(f"{title} has a NaN")
+        return list(values)
+
+    def arranged(self, values: list[np.ndarray]) -> Any:
+        if self.layout == "one":
+            return values[0]
+        return values if isinstance(self.layout, str) else dict(zip(self.layout, values))

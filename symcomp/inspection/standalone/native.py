@@ -1,0 +1,144 @@
+"""Memory, failures and library routines for exported code, on Numba's own runtime.
+
+A call's state is a row of integers: the check that failed, its details, and then a handle for each
+result and each scratch slot in turn. A handle is a block of memory that Numba counts references to.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba import cfunc, njit, types
+from numba.core import cgutils
+from numba.extending import get_cython_function_address, intrinsic
+
+WORD, ADDRESS = ir.IntType(64), ir.IntType(8).as_pointer()
+WORDS = types.CPointer(types.int64)
+FIRST_HANDLE = 5
+# A block starts with the shape of a result, or with the number of bytes in a slot.
+HEADER = 512
+# Numba turns a status that it does not know into a SystemError.
+TOO_LARGE_FOR_BLAS = -9
+_LARGEST = 2.0**62
+
+
+def jit(function: Callable, noalias: bool = False) -> Any:
+    return njit(function, error_model="numpy", nogil=True)
+
+
+shared = jit
+
+
+@intrinsic
+def allocate(typing: Any, size: Any) -> Any:
+    """Give the handle of a new block, or 0."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        block = context.nrt.meminfo_alloc_aligned_unchecked(builder, args[0], 64)
+        return builder.ptrtoint(block, WORD)
+
+    return types.int64(types.int64), emit
+
+
+@intrinsic
+def release(typing: Any, handle: Any) -> Any:
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
+        kind = types.MemInfoPointer(types.voidptr)
+        context.nrt.decref(builder, kind, builder.inttoptr(args[0], ADDRESS))
+
+    return types.void(types.int64), emit
+
+
+@intrinsic
+def words_in(typing: Any, handle: Any, skipped: Any) -> Any:
+    """Point into a block, past some bytes."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        data = context.nrt.meminfo_data(builder, builder.inttoptr(args[0], ADDRESS))
+        return builder.bitcast(builder.gep(data, [args[1]]), WORD.as_pointer())
+
+    return WORDS(types.int64, types.int64), emit
+
+
+@intrinsic
+def address(typing: Any, pointer: Any) -> Any:
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        return builder.ptrtoint(args[0], WORD)
+
+    return types.int64(pointer), emit
+
+
+def _fail(call: Any, check: int, details: Any) -> None:
+    call[0] = check
+    for k in range(FIRST_HANDLE - 1):
+        call[1 + k] = details[k]
+
+
+def _scratch(call: Any, slot: int, count: int, item_size: int, keep: int) -> int:
+    if float(count) * item_size > _LARGEST or count < 0:
+        return 0
+    place, size = FIRST_HANDLE + 2 * slot + 1, count * item_size
+    old = call[place]
+    if old == 0 or words_in(old, 0)[0] < size:
+        size *= 1 + keep  # what grows once will grow again
+        new = allocate(HEADER + size + 8)
+        if new == 0:
+            return 0
+        words_in(new, 0)[0] = size
+        if old != 0:
+            for k in range(keep * (words_in(old, 0)[0] + 7) // 8):
+                words_in(new, HEADER)[k] = words_in(old, HEADER)[k]
+            release(old)
+        call[place] = new
+    return address(words_in(call[place], HEADER))
+
+
+def _result(call: Any, index: int, number: int, item_size: int, rank: int, shape: Any) -> int:
+    size, estimate = item_size, float(item_size)
+    for k in range(rank):
+        size, estimate = size * shape[k], estimate * shape[k]
+    handle = allocate(HEADER + size) if 0 <= estimate <= _LARGEST else 0
+    if handle == 0:
+        return 0
+    for k in range(rank):
+        words_in(handle, 0)[k] = shape[k]
+    call[FIRST_HANDLE + 2 * index] = handle
+    return address(words_in(handle, HEADER))
+
+
+_SERVICES: dict[str, tuple[Callable, Any]] = {
+    "symcomp_fail": (_fail, types.void(WORDS, types.int64, WORDS)),
+    "symcomp_scratch": (_scratch, types.int64(WORDS, *[types.int64] * 4)),
+    "symcomp_result": (_result, types.int64(WORDS, *[types.int64] * 4, WORDS)),
+}
+# These concern threads, of which exported code starts none.
+_IGNORED = ("symcomp_unlock", "symcomp_blas_enter", "symcomp_blas_leave")
+
+
+@functools.cache
+def _service(name: str) -> Any:
+    function, signature = _SERVICES[name]
+    return cfunc(signature, error_model="numpy")(function)
+
+
+def _address_of(name: str) -> int:
+    if name in _SERVICES:
+        return _service(name).address
+    routine = name.removeprefix("symcomp_fortran_")
+    try:
+        return get_cython_function_address("scipy.linalg.cython_blas", routine)
+    except ValueError:
+        return get_cython_function_address("scipy.linalg.cython_lapack", routine)
+
+
+def call_native(builder: ir.IRBuilder, name: str, returns: ir.Type, args: Sequence) -> ir.Value:
+    """Emit a call to one of the functions above, or to a routine of SciPy's."""
+    if name in _IGNORED:
+        return WORD(0)
+    # Under such a name, Numba knows not to cache code that holds the address.
+    symbol = builder.module.get_unique_name(f"numba.dynamic.globals.{_address_of(name):x}")
+    holder = cgutils.add_global_variable(builder.module, ADDRESS, symbol)
+    holder.linkage, holder.initializer = "linkonce", WORD(_address_of(name)).inttoptr(ADDRESS)
+    prototype = ir.FunctionType(returns, [arg.type for arg in args])
+    return builder.call(builder.bitcast(builder.load(holder), prototype.as_pointer()), args)
