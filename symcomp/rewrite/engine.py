@@ -44,14 +44,19 @@ def node_rule(kind: Kind, *roots: str) -> Callable[[Callable[[Node], Node | None
     return lambda f: Rule(f.__name__, kind, roots, f, (f.__doc__ or "").strip())
 
 
+def by_root(rules: Iterable[Rule]) -> dict[str, list[Rule]]:
+    index: dict[str, list[Rule]] = {}
+    for rule in rules:
+        for label in rule.roots:
+            index.setdefault(label, []).append(rule)
+    return index
+
+
 def rewrite(
     roots: Sequence[Node], rules: Iterable[Rule], phase: str, record: list[Firing] | None = None
 ) -> list[Node]:
     """The roots in normal form. Operands are rewritten first, and earlier rules are tried first."""
-    by_label: dict[str, list[Rule]] = {}
-    for rule in rules:
-        for label in rule.roots:
-            by_label.setdefault(label, []).append(rule)
+    by_label = by_root(rules)
     stack = toposort(roots)[::-1]
     budget = STEPS_PER_NODE * (len(stack) + 25)
     final: dict[Node, Node] = {}
@@ -82,14 +87,14 @@ def _fire(node: Node, rules: Sequence[Rule], phase: str, record: list[Firing] | 
         for rule in rules:
             new = rule.apply(node)
             if new is not None and new is not node:
-                _check_type(rule, node, new)
+                check_type(rule, node, new)
                 if record is not None:
                     record.append(Firing(phase, rule, node, new))
                 return new
     return node
 
 
-def _check_type(rule: Rule, old: Node, new: Node) -> None:
+def check_type(rule: Rule, old: Node, new: Node) -> None:
     sizes = zip(old.shape, new.shape)
     differ = any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in sizes)
     if differ or old.ndim != new.ndim or old.dtype != new.dtype:

@@ -96,20 +96,21 @@ def divide_by_power_of_two(node: Node) -> Node | None:
     return None
 
 
+def unrolls(exponent: float | None) -> bool:
+    # Below -3, the rounding error of the reciprocal would be multiplied too often.
+    return exponent in range(-3, LARGEST_UNROLLED_POWER + 1)
+
+
 @node_rule("exact", "power")
 def small_power(node: Node) -> Node | None:
     """A small whole power is a few products, and the power 0.5 is a square root, as in NumPy."""
     x, exponent = Term(node.inputs[0]), literal(node.inputs[1])
-    if exponent is None or not abs(exponent) <= LARGEST_UNROLLED_POWER:
-        return None
     if exponent == 0.5:
         return fn.sqrt(x).node
-    if exponent != int(exponent) or (exponent < 0 and not is_float(node.dtype)):
+    if not unrolls(exponent) or (exponent < 0 and not is_float(node.dtype)):
         return None
     # The reciprocal comes first, so that nothing overflows unless the result does.
     result, square, left = None, 1 / x if exponent < 0 else x, abs(int(exponent))
-    if exponent < -3:
-        return None  # its rounding error would be multiplied too often
     while left:
         if left & 1:
             result = square if result is None else result * square

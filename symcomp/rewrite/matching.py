@@ -13,7 +13,6 @@ from symcomp.ops.elementwise import Cast, Elementwise, full, literal
 from symcomp.ops.formula import Term
 from symcomp.ops.indexing import Gather
 from symcomp.ops.views import View
-from symcomp.rewrite.barriers import Opaque
 
 Bindings: TypeAlias = dict[Node, Node]
 Signed: TypeAlias = tuple[int, Term]
@@ -96,7 +95,7 @@ def signed_sum(terms: Sequence[Signed]) -> Term:
 def match(pattern: Node, node: Node, bound: Bindings) -> Iterator[Bindings]:
     """Each way to extend the bindings of the pattern's holes so that it equals `node`."""
     if isinstance(pattern.op, Placeholder | Input):
-        if bound.get(pattern, node) is node and not isinstance(node.op, Opaque):
+        if bound.get(pattern, node) is node:
             yield bound | {pattern: node}
     elif (value := literal(pattern)) is not None:
         found = literal(node)

@@ -45,7 +45,7 @@ def pattern_rule(kind: Kind, formulas: Formulas) -> Rule:
 
 
 def _beneath_views(node: Node, apply: Callable[[Node], Node | None]) -> Node | None:
-    """Rewrites ``1 - p[index]`` as ``(1 - p)[index]``: a table can be far smaller than its reads."""
+    """Rewrites ``1 - p[index]`` as ``(1 - p)[index]``: a table is often smaller than its reads."""
     varying = [x for x in node.inputs if literal(x) is None]
     if len(varying) != 1:
         return None
@@ -57,15 +57,25 @@ def _beneath_views(node: Node, apply: Callable[[Node], Node | None]) -> Node | N
     return new and wrap(new)
 
 
-def term_rule(kind: Kind, *roots: str) -> Callable[[Callable[..., Term | None]], Rule]:
-    """Makes a rule on floats of a function from the operands of a root to its replacement."""
+def formula_rule(kind: Kind, *roots: str) -> Callable[[Callable[[Term], Term | None]], Rule]:
+    """Makes a rule on floats of a function from a term to its replacement."""
 
-    def decorate(function: Callable[..., Term | None]) -> Rule:
+    def decorate(function: Callable[[Term], Term | None]) -> Rule:
         def apply(node: Node) -> Node | None:
-            new = function(*map(Term, node.inputs)) if is_float(node.dtype) else None
+            new = function(Term(node)) if is_float(node.dtype) else None
             return None if new is None else new.node
 
         return Rule(function.__name__, kind, roots, apply, (function.__doc__ or "").strip())
+
+    return decorate
+
+
+def operand_rule(kind: Kind, *roots: str) -> Callable[[Callable[..., Term | None]], Rule]:
+    """Like `formula_rule`, for a function that takes the operands of the root."""
+
+    def decorate(function: Callable[..., Term | None]) -> Rule:
+        unpacking = functools.wraps(function)(lambda x: function(*map(Term, x.node.inputs)))
+        return formula_rule(kind, *roots)(unpacking)
 
     return decorate
 

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from symcomp.graph.node import Node
+from symcomp.rewrite.algebra import rules as algebra
+from symcomp.rewrite.algebra.cost import rewrite_if_cheaper
+from symcomp.rewrite.algebra.regions import sympy_rule
+from symcomp.rewrite.algebra.tangents import rewrite_with_plain_products
 from symcomp.rewrite.engine import Firing, Rule, rewrite
 from symcomp.rewrite.exact_rules import SCALAR_RULES, SIGN_RULES, drop_stop_gradient
 from symcomp.rewrite.lifting import Program
@@ -23,12 +28,26 @@ _SIMPLIFYING = [*SCALAR_RULES, *STRUCTURE_RULES, last_row_is_a_carry, drop_stop_
 class Phase(NamedTuple):
     name: str
     rules: Sequence[Rule]
+    engine: Callable[..., list[Node]] = rewrite
+
+
+def algebra_phases() -> list[Phase]:
+    """Real-number algebra. It comes first, so that stabilizing has the last word."""
+    own = user_rules("exact", "algebraic")
+    return [
+        Phase("algebra", [*own, *VIEW_RULES, *SIGN_RULES], rewrite_with_plain_products),
+        Phase("algebra", algebra.RULES, rewrite_if_cheaper),
+        Phase("sympy", [sympy_rule()], functools.partial(rewrite_if_cheaper, whole_formulas=True)),
+    ]
 
 
 def stabilize_phase() -> Phase:
     """Runs before constants are folded, and also before each differentiation."""
     own = user_rules("exact", "stabilizing")
-    return Phase("stabilize", [*own, *VIEW_RULES, *SIGN_RULES, *STABILIZING_RULES, *LINALG_RULES, last_row_is_a_carry])
+    return Phase(
+        "stabilize",
+        [*own, *VIEW_RULES, *SIGN_RULES, *STABILIZING_RULES, *LINALG_RULES, last_row_is_a_carry],
+    )
 
 
 def simplify_phase() -> Phase:
@@ -46,6 +65,7 @@ def guard_phase() -> Phase:
 
 def phases(*, stabilize: bool, fastmath: bool) -> list[Phase]:
     return [
+        *(algebra_phases() if fastmath else []),
         *([stabilize_phase()] if stabilize else []),
         simplify_phase(),
         expand_phase(),
@@ -56,7 +76,7 @@ def phases(*, stabilize: bool, fastmath: bool) -> list[Phase]:
 def run_phase(
     phase: Phase, roots: Sequence[Node], record: list[Firing] | None = None
 ) -> list[Node]:
-    return rewrite(roots, phase.rules, phase.name, record)
+    return phase.engine(roots, phase.rules, phase.name, record)
 
 
 def run_phases(

@@ -33,7 +33,8 @@ class UserRule:
         if is_float(node.dtype):
             for pattern in self._patterns:
                 for bound in match(pattern, node, {}):
-                    return _instance(self._steps, bound, node)
+                    if not all(isinstance(x.op, Opaque) for x in bound.values()):
+                        return _instance(self._steps, bound, node)
         return None
 
     def remove(self) -> None:

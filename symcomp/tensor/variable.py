@@ -180,6 +180,9 @@ class Variable:
     def __repr__(self) -> str:
         return describe(self._node, 100)
 
+    def _repr_latex_(self) -> str | None:
+        return _language("as_latex", "symcomp.sympy_bridge.latex")(self)
+
     __add__, __radd__ = _operator("add"), _operator("add", swap=True)
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", swap=True)
     __mul__, __rmul__ = _operator("multiply"), _operator("multiply", swap=True)

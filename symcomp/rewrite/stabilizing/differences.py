@@ -8,7 +8,7 @@ from typing import NamedTuple
 from symcomp.ops.formula import Term, fn
 from symcomp.rewrite.barriers import opaque
 from symcomp.rewrite.matching import label_of, operands_of, signed_sum, squared, summands
-from symcomp.rewrite.patterns import term_rule
+from symcomp.rewrite.patterns import operand_rule
 
 LONGEST_SUM = 8
 
@@ -72,7 +72,7 @@ def _call(x: Term) -> tuple[str, Term, Term | None] | None:
     return name, operands[-1], operands[0] if name == "divide" else None
 
 
-@term_rule("stabilizing", "subtract")
+@operand_rule("stabilizing", "subtract")
 def difference_of_neighbors(fa: Term, fb: Term) -> Term | None:
     """f(x + h) - f(x) cancels when h is small."""
     if label_of(fa) not in ("log1p", "power", *_FORMS):
@@ -89,7 +89,7 @@ def difference_of_neighbors(fa: Term, fb: Term) -> Term | None:
     return fn.where(cancels, stable, opaque(fa) - opaque(fb))
 
 
-@term_rule("stabilizing", "subtract")
+@operand_rule("stabilizing", "subtract")
 def root_minus_side(first: Term, second: Term) -> Term | None:
     """sqrt(b*b + h) - b cancels when h is small, as in the roots of a quadratic."""
     for sign, root, side in ((1, first, second), (-1, second, first)):

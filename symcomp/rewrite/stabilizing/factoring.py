@@ -124,14 +124,51 @@ def _power(x: Term, split: Split) -> Factored | None:
     return Factored(guarded, None, overflows)
 
 
+def _selection(x: Term, split: Split) -> Factored | None:
+    if not (operands := operands_of(x, "where")):
+        return None
+    condition, a, b = operands[0], split(operands[1]), split(operands[2])
+    if a.exponent is None or b.exponent is None or a.rest is not None or b.rest is not None:
+        return None
+    overflows = a.can_overflow or b.can_overflow
+    return Factored(fn.where(condition, a.exponent, b.exponent), None, overflows)
+
+
+def _matrix_product(x: Term, split: Split) -> Factored | None:
+    core, wrap = peel(x.node)
+    exponent, operands = None, list(core.inputs)
+    for side, operand in enumerate(core.inputs):
+        part = split(Term(operand))
+        if part.exponent is None or not part.can_overflow:
+            continue
+        # The other operand may be 0 at the peak, so lower only what would overflow for certain.
+        summed = (core.ndim - 1 - side,)
+        peak = _peak([part], functools.partial(_over, "max", summed))
+        peak = fn.where((peak > _largest_exponent(peak)) | (peak < 0), peak, 0)
+        inside, outside = (
+            Term(views.restore_axes(peak.node, summed, y.shape)) for y in (operand, core)
+        )
+        operands[side] = lowered(part, inside).node
+        exponent = _either(operator.add, exponent, outside)
+    if exponent is None:
+        return None
+    return Factored(Term(wrap(exponent.node)), opaque(Term(wrap(core.op(*operands)))), True)
+
+
 def _peak(parts: Sequence[Factored], reduce: Callable[[Term], Term] = lambda x: x) -> Term:
-    """The largest exponent that counts, or 0 where that is not finite."""
-    counted = (
+    """The largest exponent that counts, or 0 where the plain sum is safe, and more accurate."""
+    counted = [
         exponent if rest is None else fn.where(fn.equal(rest, 0), -math.inf, exponent)
         for exponent, rest, _ in parts
-    )
+        if exponent is not None
+    ]
     peak = reduce(functools.reduce(fn.maximum, counted))
-    return frozen(fn.where(fn.isfinite(peak), peak, 0))
+    needed = fn.isfinite(peak) & (abs(peak) > 0.7 * _largest_exponent(peak))
+    return frozen(fn.where(needed, peak, 0))
+
+
+def _largest_exponent(x: Term) -> int:
+    return math.floor(math.log(np.finfo(x.node.dtype).max))
 
 
 def lowered(part: Factored, peak: Term) -> Term:
@@ -141,7 +178,7 @@ def lowered(part: Factored, peak: Term) -> Term:
     if part.rest is None:
         return opaque(fn.exp(gap))
     # An exponent whose weight is zero may lie far above the peak.
-    ceiling = math.floor(math.log(np.finfo(gap.node.dtype).max))
+    ceiling = _largest_exponent(gap)
     return part.rest * opaque(fn.exp(fn.where(gap > ceiling, ceiling, gap)))
 
 
@@ -241,7 +278,14 @@ def _product_over(part: Factored, axes: tuple[int, ...]) -> Factored:
 
 
 _STEPS: dict[str, Callable[[Term, Split], Factored | None]] = {
-    **{"exp": _exp, "gamma": _gamma, "absolute": _absolute, "sqrt": _root, "power": _power},
-    **{"multiply": _product, "divide": _product, "add": _sum_of_terms, "subtract": _sum_of_terms},
-    **{"sum": _reduction, "prod": _reduction},
+    "exp": _exp,
+    "gamma": _gamma,
+    "absolute": _absolute,
+    "sqrt": _root,
+    "power": _power,
+    "where": _selection,
+    "matmul": _matrix_product,
+    **dict.fromkeys(["multiply", "divide"], _product),
+    **dict.fromkeys(["add", "subtract"], _sum_of_terms),
+    **dict.fromkeys(["sum", "prod"], _reduction),
 }

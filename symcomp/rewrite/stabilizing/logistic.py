@@ -5,6 +5,7 @@ from __future__ import annotations
 from symcomp.graph.node import Node
 from symcomp.ops.formula import Term, fn
 from symcomp.ops.views import replaced
+from symcomp.rewrite.barriers import refined
 from symcomp.rewrite.engine import node_rule
 from symcomp.rewrite.matching import peel
 from symcomp.rewrite.patterns import stabilizing
@@ -46,13 +47,20 @@ def scaled_odds_to_probability(c: Term, x: Term) -> Pair:
 @stabilizing
 def centered_logistic(x: Term) -> Pair:
     """(exp(x) - 1) / (exp(x) + 1) is inf / inf for large x."""
-    return fn.expm1(x) / (1 + fn.exp(x)), fn.tanh(0.5 * x)
+    stable = refined(fn.tanh(0.5 * x), slope_of=2 * fn.sigmoid(x))
+    return fn.expm1(x) / (1 + fn.exp(x)), stable
 
 
 @stabilizing
 def logistic_curve(c: Term, x: Term) -> Pair:
     """The slope of c / (1 + exp(x)) is inf / inf for large x."""
     return c / (1 + fn.exp(x)), c * fn.sigmoid(-x)
+
+
+@stabilizing
+def logistic_as_power(x: Term) -> Pair:
+    """The slope of (1 + exp(x))**-1 is 0 * inf for large x."""
+    return (1 + fn.exp(x)) ** -1, fn.sigmoid(-x)
 
 
 @stabilizing
@@ -100,6 +108,6 @@ def log_of_one_plus_exp(x: Term) -> Pair:
 RULES = [
     *(negate_after_product, negate_after_reshape),
     *(odds_to_probability, scaled_odds_to_probability, centered_logistic, logistic_curve),
-    *(logistic_density, share_of_two, one_minus_sigmoid, sigmoid_minus_one),
+    *(logistic_as_power, logistic_density, share_of_two, one_minus_sigmoid, sigmoid_minus_one),
     *(log_of_sigmoid, log_of_one_minus_sigmoid, log_of_one_plus_exp),
 ]

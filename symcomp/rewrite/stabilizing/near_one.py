@@ -5,7 +5,7 @@ from __future__ import annotations
 from symcomp.ops.formula import Term, fn
 from symcomp.rewrite.barriers import opaque, refined
 from symcomp.rewrite.matching import signed_sum, summands
-from symcomp.rewrite.patterns import stabilizing, term_rule
+from symcomp.rewrite.patterns import operand_rule, stabilizing
 
 Pair = tuple[Term, Term]
 LONGEST_SUM = 16
@@ -32,7 +32,7 @@ def _log_with_excess(rounded: Term, excess: Term) -> Term:
     return refined(plain + fn.where(abs(kept) < 0.25, excess - kept, 0), slope_of=plain)
 
 
-@term_rule("stabilizing", "log")
+@operand_rule("stabilizing", "log")
 def log_of_sum_with_one(x: Term) -> Term | None:
     """log(1 + a + b) loses a and b when they are tiny."""
     terms = summands(x, LONGEST_SUM)

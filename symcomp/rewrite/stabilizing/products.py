@@ -9,14 +9,14 @@ import numpy as np
 from symcomp.ops.formula import Term, fn
 from symcomp.rewrite.barriers import opaque, refined
 from symcomp.rewrite.matching import label_of, operands_of, squared
-from symcomp.rewrite.patterns import stabilizing, term_rule
+from symcomp.rewrite.patterns import operand_rule, stabilizing
 from symcomp.rewrite.stabilizing import factoring
 
 # A power of two that brings any product of two floats back into range, applied to each factor.
 _RESCALING = {"float32": 2.0**90, "float64": 2.0**600}
 
 
-@term_rule("stabilizing", "log")
+@operand_rule("stabilizing", "log")
 def log_of_extreme_factors(x: Term) -> Term | None:
     """Exponentials, probabilities and long products leave the range before their logarithms do."""
     exponent, rest, _ = factoring.factored(x)
@@ -25,19 +25,20 @@ def log_of_extreme_factors(x: Term) -> Term | None:
     return exponent + fn.log(rest)
 
 
-@term_rule("stabilizing", "log1p")
+@operand_rule("stabilizing", "log1p")
 def log_of_one_plus_exponentials(x: Term) -> Term | None:
     """A sum of exponentials overflows long before log(1 + sum) does."""
     return factoring.log_of_one_plus(factoring.factored(x))
 
 
-@term_rule("stabilizing", "divide")
+@operand_rule("stabilizing", "divide")
 def share_of_exponentials(weight: Term, total: Term) -> Term | None:
     """exp(x) / (exp(x) + exp(y) + exp(z)) is inf / inf or 0 / 0 when they are large."""
     if label_of(total) != "add" or not (exponent := operands_of(weight, "exp")):
         return None
     parts = factoring.exponential_terms(total)
-    if not any(part.rest is None and part.exponent.node is exponent[0].node for part in parts):  # type: ignore[union-attr]
+    plain = [part.exponent for part in parts if part.rest is None]
+    if not any(x is not None and x.node is exponent[0].node for x in plain):
         return None
     peak, shifted = factoring.shifted_total(parts)
     return factoring.lowered(factoring.Factored(exponent[0], None), peak) / shifted
@@ -68,7 +69,7 @@ def log_of_product(a: Term, b: Term) -> tuple[Term, Term | None]:
     return fn.log(a * b), refined(value, slope_of=fn.log(opaque(a)) + fn.log(opaque(b)))
 
 
-@term_rule("stabilizing", "sqrt")
+@operand_rule("stabilizing", "sqrt")
 def root_of_squares(x: Term) -> Term | None:
     """a * a + b * b leaves the range long before its root does."""
     sides = [squared(part) for part in operands_of(x, "add")]

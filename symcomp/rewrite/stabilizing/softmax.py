@@ -8,7 +8,7 @@ from symcomp.ops.formula import Term
 from symcomp.ops.views import Broadcast, Transpose, permute
 from symcomp.rewrite.engine import node_rule
 from symcomp.rewrite.matching import label_of, operands_of, peel
-from symcomp.rewrite.patterns import term_rule
+from symcomp.rewrite.patterns import operand_rule
 from symcomp.rewrite.structure_rules import merge_views
 
 
@@ -35,24 +35,26 @@ def _before_peak_shift(node: Node) -> Node | None:
     return None
 
 
-@term_rule("stabilizing", "divide")
+@operand_rule("stabilizing", "divide")
 def normalized_exp(weights: Term, totals: Term) -> Term | None:
     """exp(x) / sum(exp(x)) is inf / inf or 0 / 0 for large x."""
     if label_of(weights) != "exp":
         return None
     order = tuple(range(weights.node.ndim))
-    if isinstance(weights.node.op, Transpose):  # as in (e.T / e.sum(1)).T
+    total = _restored(totals, "sum")
+    sums_weights = total is not None and total.inputs[0] is weights.node
+    if isinstance(weights.node.op, Transpose) and not sums_weights:  # as in (e.T / e.sum(1)).T
         order = weights.node.op.order
         undone = permute(totals.node, map(order.index, range(len(order))))
         weights, totals = Term(weights.node.inputs[0]), Term(merge_views.apply(undone) or undone)
-    total = _restored(totals, "sum")
+        total = _restored(totals, "sum")
     if total is None or total.inputs[0] is not weights.node:
         return None
     [exponent] = operands_of(weights, "exp")
     return Term(permute(Softmax(_axes(total))(exponent.node), order))
 
 
-@term_rule("stabilizing", "log")
+@operand_rule("stabilizing", "log")
 def log_of_softmax(x: Term) -> Term | None:
     """A small probability underflows long before its logarithm does."""
     core, wrap = peel(x.node)
@@ -61,20 +63,13 @@ def log_of_softmax(x: Term) -> Term | None:
     return None
 
 
-@term_rule("stabilizing", "subtract")
+@operand_rule("stabilizing", "subtract")
 def minus_logsumexp(x: Term, normalizer: Term) -> Term | None:
     """x - logsumexp(x) cancels for large x."""
     total = _restored(normalizer, "logsumexp")
     if total and total.inputs[0] is x.node:
         return Term(LogSoftmax(_axes(total))(x.node))
     return None
-
-
-@term_rule("stabilizing", "exp")
-def exp_of_log_softmax(x: Term) -> Term | None:
-    """The exponential magnifies the rounding of a log-probability."""
-    op = x.node.op
-    return Term(Softmax(op.axes)(*x.node.inputs)) if isinstance(op, LogSoftmax) else None
 
 
 @node_rule("stabilizing", "softmax", "log_softmax")
@@ -84,7 +79,7 @@ def softmax_of_shifted(node: Node) -> Node | None:
     return x and node.op(x)
 
 
-@term_rule("stabilizing", "add")
+@operand_rule("stabilizing", "add")
 def logsumexp_of_shifted(a: Term, b: Term) -> Term | None:
     """logsumexp subtracts the maximum itself, and keeps it out of the derivative."""
     for peak, other in ((a.node, b.node), (b.node, a.node)):
@@ -96,6 +91,6 @@ def logsumexp_of_shifted(a: Term, b: Term) -> Term | None:
 
 
 RULES = [
-    *(normalized_exp, log_of_softmax, minus_logsumexp, exp_of_log_softmax),
+    *(normalized_exp, log_of_softmax, minus_logsumexp),
     *(softmax_of_shifted, logsumexp_of_shifted),
 ]

@@ -1,0 +1,189 @@
+"""Collects like terms, cancels factors, and combines powers, logarithms and exponentials."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, deque
+from collections.abc import Iterable
+
+from symcomp.ops.formula import Term, fn
+from symcomp.rewrite.algebra.monomials import MOST_STEPS, Factor, Monomial, expression, monomial
+from symcomp.rewrite.matching import label_of, operands_of
+from symcomp.rewrite.patterns import algebraic, formula_rule
+
+Pair = tuple[Term, Term]
+SUMS = ("add", "subtract", "negative")
+
+
+def _terms(x: Term) -> list[Monomial]:
+    """The monomials of a sum. Numbers are multiplied into inner sums; nothing else is."""
+    found, pending, steps = [], deque([(1.0, x)]), 0
+    while pending:
+        (weight, term), steps = pending.popleft(), steps + 1
+        opens = steps <= MOST_STEPS
+        if opens and (parts := operands_of(term, *SUMS)):
+            pending += [(weight, first) for first in parts[:-1]]
+            pending.append((weight if label_of(term) == "add" else -weight, parts[-1]))
+            continue
+        coefficient, powers = monomial(term)
+        inner = _only_factor(Monomial(coefficient, powers))
+        if opens and inner is not None and label_of(inner) in SUMS and abs(weight) < 2**20:
+            pending.append((weight * coefficient, inner))
+        else:
+            found.append(Monomial(weight * coefficient, powers))
+    return found
+
+
+def _only_factor(m: Monomial) -> Term | None:
+    if len(m.powers) != 1:
+        return None
+    [((base, exponent), times)] = m.powers.items()
+    return Term(base) if base is not None and exponent is None and times == 1 else None
+
+
+def _collected(monomials: Iterable[Monomial]) -> list[Monomial]:
+    groups: dict[frozenset, list[Monomial]] = {}
+    for m in monomials:
+        groups.setdefault(frozenset(m.powers.items()), []).append(m)
+    totals = (
+        Monomial(math.fsum(m.coefficient for m in group), group[0].powers)
+        for group in groups.values()
+    )
+    return [m for m in totals if m.coefficient]
+
+
+def _times(m: Monomial, factor: Factor, power: float) -> Monomial:
+    powers = m.powers | {factor: m.powers.get(factor, 0) + power}
+    return Monomial(m.coefficient, {f: times for f, times in powers.items() if times})
+
+
+@formula_rule("algebraic", "add", "subtract")
+def collect_like_terms(x: Term) -> Term | None:
+    """Terms that differ only by a number are one term."""
+    terms = _terms(x)
+    collected = _collected(terms)
+    return expression(collected, x) if len(collected) < len(terms) else None
+
+
+@formula_rule("algebraic", "multiply", "divide", "power", "negative")
+def combine_factors(x: Term) -> Term | None:
+    """Equal factors cancel or make a power, and exponentials and quotients merge."""
+    return expression([monomial(x)], x)
+
+
+@formula_rule("algebraic", "add", "subtract")
+def combine_logarithms(x: Term) -> Term | None:
+    """log(a) + log(b) is log(a * b)."""
+    others, powers, weight = [], {}, None
+    for m in _collected(_terms(x)):
+        factor = _only_factor(m)
+        inner = [] if factor is None else operands_of(factor, "log")
+        if inner and weight in (None, abs(m.coefficient)):
+            weight = abs(m.coefficient)
+            powers[Factor(inner[0].node)] = m.coefficient / weight
+        else:
+            others.append(m)
+    if weight is None or len(powers) < 2:
+        return None
+    merged = expression([monomial(expression([Monomial(1, powers)], x))], x)
+    return expression([*others, Monomial(weight, {Factor(fn.log(merged).node): 1})], x)
+
+
+@formula_rule("algebraic", "add", "subtract")
+def take_out_factor(x: Term) -> Term | None:
+    """a*b + a*c is a*(b + c), and b/a + c/a is (b + c)/a."""
+    terms = _collected(_terms(x))
+    shared = Counter(item for m in terms for item in m.powers.items())
+    for (factor, times), count in shared.most_common(1):
+        if count > 1:
+            sharing = [m for m in terms if m.powers.get(factor) == times]
+            inner = expression([_times(m, factor, -times) for m in sharing], x)
+            product = _times(monomial(inner), factor, times)
+            return expression([*(m for m in terms if m not in sharing), product], x)
+    return None
+
+
+def _squares(m: Monomial, name: str) -> dict[tuple, Monomial]:
+    """The ways to write a monomial as name(angle)**2 * rest, keyed by the angle and the rest."""
+    found = {}
+    for factor, times in m.powers.items():
+        if factor.base is None or factor.exponent is not None or times < 2:
+            continue
+        for angle in operands_of(Term(factor.base), name):
+            rest = _times(m, factor, -2)
+            found[angle.node, rest.coefficient, frozenset(rest.powers.items())] = rest
+    return found
+
+
+@formula_rule("algebraic", "add", "subtract")
+def pythagoras(x: Term) -> Term | None:
+    """sin(x)**2 + cos(x)**2 is 1, also where both have further factors."""
+    terms = _collected(_terms(x))
+    sines = {key: m for m in terms for key in _squares(m, "sin")}
+    for m in terms:
+        for key, rest in _squares(m, "cos").items():
+            if (partner := sines.get(key, m)) is not m:
+                others = (other for other in terms if other not in (m, partner))
+                return expression(_collected([*others, rest]), x)
+    return None
+
+
+@algebraic
+def exp_of_log(x: Term) -> Pair:
+    """The exponential undoes the logarithm."""
+    return fn.exp(fn.log(x)), x
+
+
+@algebraic
+def exp_of_sum_with_log(x: Term, y: Term) -> Pair:
+    """exp(log(x) + y) is x exp(y)."""
+    return fn.exp(fn.log(x) + y), x * fn.exp(y)
+
+
+@algebraic
+def exp_of_multiple_of_log(x: Term, y: Term) -> Pair:
+    """exp(y log(x)) is a power."""
+    return fn.exp(y * fn.log(x)), x**y
+
+
+@algebraic
+def log_of_exp(x: Term) -> Pair:
+    """The logarithm undoes the exponential."""
+    return fn.log(fn.exp(x)), x
+
+
+@algebraic
+def log_of_power(x: Term, y: Term) -> Pair:
+    """A power comes out of a logarithm."""
+    return fn.log(x**y), y * fn.log(abs(x))
+
+
+@algebraic
+def log_of_root(x: Term) -> Pair:
+    """A square root comes out of a logarithm as one half."""
+    return fn.log(fn.sqrt(x)), 0.5 * fn.log(x)
+
+
+@algebraic
+def power_of_exp(x: Term, y: Term) -> Pair:
+    """exp(x)**y is exp(x y)."""
+    return fn.exp(x) ** y, fn.exp(x * y)
+
+
+@algebraic
+def root_of_square(x: Term) -> Pair:
+    """The root of a square is the absolute value."""
+    return fn.sqrt(x * x), abs(x)
+
+
+@algebraic
+def root_of_second_power(x: Term) -> Pair:
+    """The root of a square is the absolute value."""
+    return fn.sqrt(x**2), abs(x)
+
+
+RULES = [
+    *(collect_like_terms, pythagoras, combine_logarithms, take_out_factor, combine_factors),
+    *(exp_of_log, exp_of_sum_with_log, exp_of_multiple_of_log, log_of_exp, log_of_power),
+    *(log_of_root, power_of_exp, root_of_square, root_of_second_power),
+]

@@ -1,0 +1,356 @@
+"""Converts variables to SymPy expressions: scalars, one element of an array, or matrices."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+import sympy
+from sympy.matrices.expressions.applyfunc import ElementwiseApplyFunction
+
+from symcomp.graph.dtypes import is_float
+from symcomp.graph.leaves import AxisSize, Constant, Input, value_of
+from symcomp.graph.node import Node, Size
+from symcomp.graph.sizes import Larger, Meet, Polynomial, Smaller, static_count
+from symcomp.graph.traverse import toposort
+from symcomp.ops import views
+from symcomp.ops.elementwise import Cast, Elementwise, Pointwise
+from symcomp.ops.formula import Term, fn
+from symcomp.ops.joining import Pad
+from symcomp.ops.notation import describe
+from symcomp.ops.reduction import Reduce
+from symcomp.rewrite.engine import rewrite
+from symcomp.rewrite.lifting import lift_checks
+from symcomp.rewrite.structure_rules import VIEW_RULES
+from symcomp.sympy_bridge.functions import LOGIC_TO_SYMPY, TO_SYMPY
+from symcomp.tensor.variable import Variable, as_tensor
+
+LARGEST_EXPLICIT = 400
+_REARRANGING = ("slice", "pad", "concatenate", "reshape", "gather", "scatter")
+_NAMED_NUMBERS = {math.pi: sympy.pi, 2 * math.pi: 2 * sympy.pi, math.e: sympy.E}
+
+
+def export_formulas(exprs: Any, symbols: Mapping[Any, Any]) -> Any:
+    several = isinstance(exprs, list | tuple)
+    results = Exporter([as_tensor(x) for x in (exprs if several else [exprs])], symbols).results()
+    return results[0] if not several else tuple(results) if isinstance(exprs, tuple) else results
+
+
+def _number(value: Any) -> Any:
+    """A NumPy scalar, as the simple fraction or the constant that it rounds from, if any."""
+    if value.dtype.kind != "f" or not np.isfinite(value):
+        return sympy.sympify(value.item())
+    fraction = Fraction(value.item()).limit_denominator(12)
+    is_simple = abs(value) < 2**53 and fraction.denominator not in (5, 10)  # 0.2 stays a decimal
+    if is_simple and value.dtype.type(float(fraction)) == value:
+        return sympy.Rational(fraction)
+    return _NAMED_NUMBERS.get(value.item()) or sympy.Float(float(str(value)))
+
+
+def _only_renames_a_size(node: Node) -> bool:
+    """A formula takes sizes that meet to be equal, which makes some steps the identity."""
+    if node.op.label in ("slice", "pad"):
+        x, start, _ = node.inputs
+        lengths = (y.shape[vars(node.op)["axis"]] for y in (x, node))
+        whole = all(isinstance(n, Node) and isinstance(n.op, AxisSize | Meet) for n in lengths)
+        return whole and value_of(start) == 0 and vars(node.op).get("step", 1) == 1
+    return isinstance(node.op, views.Stretch | views.Shrink)
+
+
+def _values_read(node: Node) -> Sequence[Node]:
+    if isinstance(node.op, AxisSize):
+        return ()
+    return node.inputs[:1] if isinstance(node.op, views.Linear | Pad) else node.inputs
+
+
+class Exporter:
+    """In matrix form, a scalar expression for an array stands for that value in every place."""
+
+    def __init__(self, outputs: Sequence[Variable], symbols: Mapping[Any, Any]) -> None:
+        nodes = lift_checks([x._node for x in (*outputs, *map(as_tensor, symbols))]).values
+        nodes = rewrite(nodes, VIEW_RULES, "sympy")
+        self.roots = nodes[: len(outputs)]
+        self.forms = dict(zip(nodes[len(outputs) :], map(sympy.sympify, symbols.values())))
+        self.order = toposort(self.roots, self.forms, _values_read)
+        self.as_matrices = any(form.is_Matrix for form in self.forms.values())
+        self.as_matrices |= not all(map(self.is_elementwise, self.order))
+        self.names = {str(form) for form in self.forms.values()}
+        self.sizes: dict[Node, Any] = {}
+
+    def is_elementwise(self, node: Node) -> bool:
+        if isinstance(node.op, views.Broadcast):
+            return node.op.axes == tuple(range(len(node.op.axes)))
+        if isinstance(node.op, Constant):
+            return not node.ndim
+        return _only_renames_a_size(node) or isinstance(
+            node.op, Pointwise | Input | AxisSize | Meet | Polynomial
+        )
+
+    def results(self) -> list[Any]:
+        for node in self.order:
+            if self.as_matrices and node.ndim > 2:
+                raise self.refusal(node, "an array of more than two dimensions")
+            self.forms[node] = self.convert(node)
+        return [
+            self.matrix(x) if self.as_matrices and x.ndim else self.forms[x] for x in self.roots
+        ]
+
+    def refusal(self, node: Node, what: str | None = None) -> NotImplementedError:
+        return NotImplementedError(
+            f"to_sympy has no form for {what or node.op.label}, in {describe(node)}"
+        )
+
+    def fresh_name(self, wanted: str) -> str:
+        name, count = wanted, 1
+        while name in self.names:
+            name = f"{wanted}_{(count := count + 1)}"
+        self.names.add(name)
+        return name
+
+    def size(self, size: Size) -> Any:
+        if isinstance(size, int) or isinstance(size.op, Constant):
+            return sympy.Integer(size if isinstance(size, int) else int(size.op.evaluate()))
+        if isinstance(size.op, Polynomial):
+            operands = [self.size(x) for x in size.inputs]
+            return sum(c * math.prod(operands[k] for k in factors) for c, factors in size.op.terms)
+        if isinstance(size.op, Larger | Smaller):
+            return (sympy.Max if isinstance(size.op, Larger) else sympy.Min)(
+                *map(self.size, size.inputs)
+            )
+        if isinstance(size.op, Meet):
+            return self.size(size.inputs[0])
+        if not isinstance(size.op, AxisSize):
+            raise self.refusal(size, "a size that is computed")
+        if size not in self.sizes:
+            name = self.fresh_name(f"n{len(self.sizes) + 1}")
+            self.sizes[size] = sympy.Symbol(name, integer=True, positive=True)
+        return self.sizes[size]
+
+    def shape(self, node: Node) -> tuple[Any, ...]:
+        """Rows and columns; a vector is a column."""
+        return (*map(self.size, node.shape), sympy.S.One, sympy.S.One)[:2]
+
+    def matrix(self, node: Node) -> Any:
+        form = self.forms[node]
+        if isinstance(form, _Conditions):
+            raise self.refusal(node, "a matrix of truth values")
+        if form.is_Matrix:
+            return form
+        if self.is_small(node):
+            return sympy.ImmutableMatrix(*self.shape(node), lambda i, j: form)
+        return form * sympy.OneMatrix(*self.shape(node))
+
+    def is_small(self, node: Node) -> bool:
+        count = static_count(node.shape)
+        return count is not None and count <= LARGEST_EXPLICIT
+
+    def entry(self, node: Node, i: Any, j: Any) -> Any:
+        form = self.forms[node]
+        return form[i, j] if form.is_Matrix else form
+
+    def convert(self, node: Node) -> Any:
+        op, label = node.op, node.op.label
+        if isinstance(op, Input):
+            name = self.fresh_name(node.name or "x")
+            if self.as_matrices and node.ndim:
+                return sympy.MatrixSymbol(name, *self.shape(node))
+            return sympy.Symbol(name)
+        if isinstance(op, Constant):
+            numbers = [_number(value) for value in op.evaluate().flat]
+            return sympy.ImmutableMatrix(*self.shape(node), numbers) if node.ndim else numbers[0]
+        if isinstance(op, AxisSize | Meet | Polynomial | Larger | Smaller):
+            return self.size(node)
+        if isinstance(op, Elementwise | Cast):
+            return self.pointwise(node)
+        # What is left of the pointwise operations only marks a value.
+        if isinstance(op, Pointwise) or _only_renames_a_size(node):
+            return self.forms[node.inputs[0]]
+        if label in _REARRANGING and (explicit := self.rearranged(node)) is not None:
+            return explicit
+        if method := getattr(self, f"convert_{label}", None):
+            return method(node, *_values_read(node))
+        raise self.refusal(node)
+
+    def scalar_function(self, node: Node) -> Any:
+        source = node.inputs[-1].dtype
+        if isinstance(node.op, Cast):
+            if source == "bool":
+                return lambda x: sympy.Piecewise((1, x), (0, True))
+            if node.dtype == "bool":
+                return lambda x: sympy.Ne(x, 0)
+            truncates = is_float(source) and not is_float(node.dtype)
+            return TO_SYMPY["trunc"] if truncates else lambda x: x
+        table = LOGIC_TO_SYMPY if source == "bool" else TO_SYMPY
+        if node.op.label not in table:
+            raise self.refusal(node)
+        return table[node.op.label]
+
+    def pointwise(self, node: Node) -> Any:
+        function, label = self.scalar_function(node), node.op.label
+        forms = [self.forms[x] for x in node.inputs]
+        varying = [form for form in forms if form.is_Matrix]
+        if not varying:
+            return function(*forms)
+        if node.dtype == "bool":
+            return _Conditions(lambda i, j: function(*(self.entry(x, i, j) for x in node.inputs)))
+        plain = not any(isinstance(form, _Conditions | sympy.MatrixBase) for form in varying)
+        if plain and label == "negative":
+            return -forms[0]
+        if plain and label in ("add", "subtract") and len(varying) == 2:
+            return forms[0] + forms[1] if label == "add" else forms[0] - forms[1]
+        if plain and label in ("multiply", "scale"):
+            return sympy.HadamardProduct(*forms) if len(varying) == 2 else forms[0] * forms[1]
+        if plain and label == "divide" and not forms[1].is_Matrix:
+            return forms[0] / forms[1]
+        if plain and len(set(varying)) == 1:
+            d = sympy.Dummy("d")
+            body = function(*(d if form.is_Matrix else form for form in forms))
+            if isinstance(inner := varying[0], ElementwiseApplyFunction):
+                body, inner = body.subs(d, inner.function(d)), inner.expr
+            return inner if body == d else ElementwiseApplyFunction(sympy.Lambda(d, body), inner)
+        return self.from_entries(
+            node, lambda i, j: function(*(self.entry(x, i, j) for x in node.inputs))
+        )
+
+    def from_entries(self, node: Node, entry: Any) -> Any:
+        if not node.ndim:
+            return entry(0, 0)
+        if self.is_small(node):
+            return sympy.ImmutableMatrix(*self.shape(node), entry)
+        i, j = sympy.Dummy("i", integer=True), sympy.Dummy("j", integer=True)
+        body = entry(i, j if node.ndim == 2 else 0)
+        return sympy.FunctionMatrix(*self.shape(node), sympy.Lambda((i, j), body))
+
+    def rearranged(self, node: Node) -> Any:
+        """The result entry by entry, where all is small and the positions are constants."""
+        count = {"concatenate": len(node.inputs), "scatter": 2}.get(node.op.label, 1)
+        arrays, positions = node.inputs[:count], [value_of(x) for x in node.inputs[count:]]
+        if not all(map(self.is_small, (node, *arrays))) or any(x is None for x in positions):
+            return None
+        if node.op.label == "reshape" and _drops_units(node):
+            return None
+        entries = (np.array(self.matrix(x).as_explicit().tolist(), object) for x in arrays)
+        operands = [values.reshape(x.shape) for values, x in zip(entries, arrays)]  # type: ignore[arg-type]
+        result = np.ravel(node.op.evaluate(*operands, *positions)).tolist()
+        return sympy.ImmutableMatrix(*self.shape(node), result) if node.ndim else result[0]
+
+    def convert_broadcast(self, node: Node, x: Node) -> Any:
+        form = self.forms[x]
+        if not form.is_Matrix:
+            return form
+        as_rows = vars(node.op)["axes"] == (0,)
+        if isinstance(form, _Conditions):
+            return _Conditions(lambda i, j: form[j if as_rows else i, 0])
+        copies = self.shape(node)[0 if as_rows else 1]
+        columns = form if copies == 1 else form * sympy.OneMatrix(1, copies)
+        return columns.T if as_rows else columns
+
+    def convert_transpose(self, node: Node, x: Node) -> Any:
+        form = self.forms[x]
+        return form.T if form.is_Matrix else form
+
+    def convert_reshape(self, node: Node, x: Node) -> Any:
+        if not _drops_units(node):
+            raise self.refusal(node, "a reshape of unknown or large size")
+        if not node.ndim:
+            return self.entry(x, 0, 0)
+        turns = (x.shape[0] == 1) != (node.shape[0] == 1)
+        return self.convert_transpose(node, x) if turns else self.forms[x]
+
+    def convert_slice(self, node: Node, x: Node) -> Any:
+        assert isinstance(node.op, views.Slice)
+        start, axis, step = self.size(node.inputs[1]), node.op.axis, node.op.step
+        return self.from_entries(
+            node,
+            lambda i, j: self.entry(x, *((i, start + step * j) if axis else (start + step * i, j))),
+        )
+
+    def convert_gather(self, node: Node, x: Node, *indices: Node) -> Any:
+        if indices[0].ndim:
+            raise self.refusal(node, "indexing by an array")
+        known = [self.forms[index] for index in indices]
+        return self.from_entries(node, lambda i, j: self.entry(x, *[*known, i][:2]))
+
+    def convert_matmul(self, node: Node, a: Node, b: Node) -> Any:
+        return self.matrix(a) * self.matrix(b)
+
+    def convert_sum(self, node: Node, x: Node) -> Any:
+        axes = vars(node.op)["axes"]
+        series = sympy.Sum if node.op.label == "sum" else sympy.Product
+
+        def entry(kept: Any, _: Any) -> Any:
+            running = {axis: sympy.Dummy("kl"[axis], integer=True) for axis in axes}
+            term = self.entry(x, *(running.get(axis, kept) for axis in range(2)))
+            limits = [(k, 0, self.size(x.shape[axis]) - 1) for axis, k in running.items()]
+            if not isinstance(self.forms[x], sympy.MatrixBase):
+                return series(term, *limits)
+            return series(term, *limits).doit(deep=False)
+
+        return self.from_entries(node, entry)
+
+    convert_prod = convert_sum
+
+    def convert_logsumexp(self, node: Node, x: Node) -> Any:
+        return self.through(fn.log(self.total_weight(node, x)))
+
+    def convert_softmax(self, node: Node, x: Node) -> Any:
+        total = views.restore_axes(self.total_weight(node, x), vars(node.op)["axes"], x.shape)
+        return self.through(fn.exp(x) / Term(total))
+
+    def convert_log_softmax(self, node: Node, x: Node) -> Any:
+        total = views.restore_axes(self.total_weight(node, x), vars(node.op)["axes"], x.shape)
+        return self.through(Term(x) - fn.log(total))
+
+    def total_weight(self, node: Node, x: Node) -> Node:
+        return Reduce("sum", vars(node.op)["axes"])(fn.exp(x).node)
+
+    def through(self, definition: Term) -> Any:
+        """The form of a composite by its textbook definition, which has no guards."""
+        for step in toposort([definition.node], self.forms, _values_read):
+            self.forms[step] = self.convert(step)
+        return self.forms[definition.node]
+
+    def convert_inverse(self, node: Node, a: Node) -> Any:
+        return sympy.Inverse(self.matrix(a))
+
+    def convert_solve(self, node: Node, a: Node, b: Node) -> Any:
+        matrix = self.matrix(a).T if vars(node.op).get("transposed") else self.matrix(a)
+        return sympy.Inverse(matrix) * self.matrix(b)
+
+    def convert_det(self, node: Node, a: Node) -> Any:
+        return sympy.Determinant(self.matrix(a))
+
+    def convert_det_sign(self, node: Node, a: Node) -> Any:
+        return sympy.sign(self.convert_det(node, a))
+
+    def convert_log_abs_det(self, node: Node, a: Node) -> Any:
+        return sympy.log(abs(self.convert_det(node, a)))
+
+    def convert_adjugate(self, node: Node, a: Node) -> Any:
+        return self.convert_det(node, a) * self.convert_inverse(node, a)
+
+
+class _Conditions:
+    """A matrix of truth values, which SymPy lacks, by its entries."""
+
+    is_Matrix = True
+
+    def __init__(self, entry: Any) -> None:
+        self.entry = functools.cache(entry)
+
+    def __getitem__(self, index: tuple[Any, Any]) -> Any:
+        return self.entry(*index)
+
+    @property
+    def T(self) -> _Conditions:
+        return _Conditions(lambda i, j: self[j, i])
+
+
+def _drops_units(node: Node) -> bool:
+    """Whether a reshape only removes or adds axes of length 1."""
+    new, old = ([n for n in x.shape if n != 1] for x in (node, node.inputs[0]))
+    return new == old or len(new) == len(old) == 1

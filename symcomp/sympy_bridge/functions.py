@@ -1,0 +1,172 @@
+"""The scalar functions of SymPy and of symcomp, each in terms of the other's."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import sympy
+
+from symcomp import tensor as st
+from symcomp.gradient import stop_gradient
+from symcomp.tensor.arithmetic import apply_scalar
+
+# SymPy's name and the scalar table's, where they take the same arguments.
+_SAME = {name: name for name in ("exp", "log", "sign", "floor", "erf", "erfc", "erfinv", "gamma")}
+_SAME |= {name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "polygamma")}
+_SAME |= {f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")}
+_SAME |= {"atan2": "arctan2", "Abs": "absolute", "ceiling": "ceil", "Mod": "remainder"}
+_SAME |= {"Equality": "equal", "Unequality": "not_equal"}
+_SAME |= {"StrictLessThan": "less", "LessThan": "less_equal"}
+# From sympy.codegen.
+_AS_IN_C = ("expm1", "log1p", "exp2", "log2", "log10", "hypot", "logaddexp", "isnan", "isinf")
+
+
+def _scalar(name: str) -> Callable[..., Any]:
+    return functools.partial(apply_scalar, name)
+
+
+def _folded(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *values: functools.reduce(function, values)
+
+
+def _gamma_sign(x: Any) -> Any:
+    return st.where((st.as_tensor(x) < 0) & st.equal(st.floor(x) % 2, 1), -1.0, 1.0)
+
+
+def _beta(a: Any, b: Any = None) -> Any:
+    b = a if b is None else b
+    sign = _gamma_sign(a) * _gamma_sign(b) * _gamma_sign(a + b)
+    size = st.exp(apply_scalar("betaln", a, b))
+    return size * sign.astype(size.dtype)
+
+
+def _binomial(n: Any, k: Any) -> Any:
+    # For negative whole n the poles cancel: binomial(n, k) is (-1)**k binomial(k - n - 1, k).
+    n, k = st.as_tensor(n), st.as_tensor(k)
+    whole = st.equal(n, st.floor(n)) & st.equal(k, st.floor(k))
+    reflected = whole & (n < 0)
+    top = st.where(reflected, k - n - 1, n)
+    ratio = st.where(reflected, 1 - k % 2 * 2, 1) / ((top + 1) * _beta(k + 1, top - k + 1))
+    rounding = stop_gradient(st.where(whole & st.isfinite(ratio), st.rint(ratio) - ratio, 0))
+    return st.where(whole & ((k < 0) | (k > top)), 0, ratio + rounding)
+
+
+def _bessel_i(order: Any, x: Any) -> Any:
+    if not isinstance(order, float) or order not in (0, 1):
+        raise NotImplementedError("symcomp has besseli only for the orders 0 and 1")
+    return apply_scalar(f"i{order:.0f}", x)
+
+
+FROM_SYMPY: dict[str, Callable[..., Any]] = {
+    **{theirs: _scalar(ours) for theirs, ours in _SAME.items()},
+    **{name: _scalar(name) for name in _AS_IN_C},
+    "log": lambda x, base=None: st.log(x) if base is None else st.log(x) / st.log(base),
+    "Sqrt": st.sqrt,
+    "Cbrt": st.cbrt,
+    "cot": lambda x: 1 / st.tan(x),
+    "sec": lambda x: 1 / st.cos(x),
+    "csc": lambda x: 1 / st.sin(x),
+    "coth": lambda x: 1 / st.tanh(x),
+    "sech": lambda x: 1 / st.cosh(x),
+    "csch": lambda x: 1 / st.sinh(x),
+    "acot": lambda x: st.arctan(1 / x),
+    "asec": lambda x: st.arccos(1 / x),
+    "acsc": lambda x: st.arcsin(1 / x),
+    "acoth": lambda x: st.arctanh(1 / x),
+    "asech": lambda x: st.arccosh(1 / x),
+    "acsch": lambda x: st.arcsinh(1 / x),
+    "sinc": lambda x: st.sinc(x / math.pi),
+    "frac": lambda x: x - st.floor(x),
+    "loggamma": _scalar("gammaln"),
+    "factorial": lambda x: apply_scalar("gamma", x + 1),
+    "beta": _beta,
+    "binomial": _binomial,
+    "erfcinv": lambda x: -math.sqrt(0.5) * apply_scalar("ndtri", 0.5 * x),
+    "besseli": _bessel_i,
+    "Max": _folded(st.maximum),
+    "Min": _folded(st.minimum),
+    "Heaviside": lambda x, at_zero=0.5: st.heaviside(x, at_zero),
+    "KroneckerDelta": lambda i, j: st.equal(i, j) * 1.0,
+    "StrictGreaterThan": st.greater,
+    "GreaterThan": st.greater_equal,
+    "And": _folded(st.logical_and),
+    "Or": _folded(st.logical_or),
+    "Xor": _folded(st.logical_xor),
+    "Not": st.logical_not,
+    "Implies": lambda a, b: st.logical_or(st.logical_not(a), b),
+    "ITE": st.where,
+    # All values here are real.
+    **dict.fromkeys(["re", "conjugate", "UnevaluatedExpr"], st.positive),
+    "im": st.zeros_like,
+    "arg": lambda x: st.arctan2(0.0, x),
+}
+
+
+def _normal_cdf(x: Any) -> Any:
+    return sympy.erfc(-x / sympy.sqrt(2)) / 2
+
+
+def _truncated(x: Any) -> Any:
+    return sympy.sign(x) * sympy.floor(abs(x))
+
+
+def _selection(condition: Any, a: Any, b: Any) -> Any:
+    return sympy.Piecewise((a, condition), (b, True))
+
+
+TO_SYMPY: dict[str, Callable[..., Any]] = {
+    **{ours: getattr(sympy, theirs) for theirs, ours in _SAME.items()},
+    "add": sympy.Add,
+    "subtract": lambda a, b: a - b,
+    "negative": lambda a: -a,
+    "multiply": sympy.Mul,
+    "scale": sympy.Mul,
+    "divide": lambda a, b: a / b,
+    "power": sympy.Pow,
+    "sqrt": sympy.sqrt,
+    "cbrt": lambda x: sympy.sign(x) * sympy.cbrt(abs(x)),
+    "hypot": lambda a, b: sympy.sqrt(a**2 + b**2),
+    "floor_divide": lambda a, b: sympy.floor(a / b),
+    "fmod": lambda a, b: a - b * _truncated(a / b),
+    "trunc": _truncated,
+    "copysign": lambda a, b: abs(a) * _selection(b < 0, -1, 1),
+    "maximum": sympy.Max,
+    "minimum": sympy.Min,
+    "where": _selection,
+    "exp2": lambda x: 2**x,
+    "expm1": lambda x: sympy.exp(x) - 1,
+    "log1p": lambda x: sympy.log(1 + x),
+    "log2": lambda x: sympy.log(x, 2),
+    "log10": lambda x: sympy.log(x, 10),
+    "sigmoid": lambda x: 1 / (1 + sympy.exp(-x)),
+    "softplus": lambda x: sympy.log(1 + sympy.exp(x)),
+    "logaddexp": lambda a, b: sympy.log(sympy.exp(a) + sympy.exp(b)),
+    "gammaln": sympy.loggamma,
+    "digamma": lambda x: sympy.polygamma(0, x),
+    "betaln": lambda a, b: sympy.log(sympy.beta(a, b)),
+    "erfcx": lambda x: sympy.exp(x**2) * sympy.erfc(x),
+    "ndtr": _normal_cdf,
+    "log_ndtr": lambda x: sympy.log(_normal_cdf(x)),
+    "ndtri": lambda x: -sympy.sqrt(2) * sympy.erfcinv(2 * x),
+    "i0": lambda x: sympy.besseli(0, x),
+    "i1": lambda x: sympy.besseli(1, x),
+    "i0e": lambda x: sympy.besseli(0, x) * sympy.exp(-abs(x)),
+    "i1e": lambda x: sympy.besseli(1, x) * sympy.exp(-abs(x)),
+    "signbit": lambda x: x < 0,
+    # A formula is about real numbers.
+    "isnan": lambda x: sympy.false,
+    "isinf": lambda x: sympy.false,
+    "isfinite": lambda x: sympy.true,
+}
+LOGIC_TO_SYMPY: dict[str, Callable[..., Any]] = {
+    "bitwise_and": sympy.And,
+    "bitwise_or": sympy.Or,
+    "bitwise_xor": sympy.Xor,
+    "invert": sympy.Not,
+    "equal": sympy.Equivalent,
+    "not_equal": sympy.Xor,
+    "where": sympy.ITE,
+}

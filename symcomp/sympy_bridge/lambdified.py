@@ -1,0 +1,185 @@
+"""The function that `lambdify` returns: one compilation for each pattern of argument ranks."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import keyword
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import sympy
+
+from symcomp import tensor as st
+from symcomp.runtime.function import Function, function
+from symcomp.sympy_bridge.importing import Importer, as_formulas, mapped, own_rank, subexpressions
+from symcomp.tensor.variable import Variable
+
+# A parameter is a symbol or a tuple of parameters. Its pattern is the rank of the one array that
+# was given for it, or a tuple of its members' patterns.
+
+
+class Lambdified:
+    """Compiled SymPy expressions. `source` and the like describe the latest compilation."""
+
+    def __init__(self, args: Any, exprs: Any, options: dict[str, Any]) -> None:
+        inspect.signature(function).bind([], [], **options)
+        self._exprs, self._options = as_formulas(exprs), options
+        self._outputs: list[Any] = []
+        self._layout = mapped(self._numbered, self._exprs)
+        parameters = _as_parameter(args)
+        self._parameters = parameters if isinstance(parameters, tuple) else (parameters,)
+        self._indexed = _indexed_ranks(self._outputs)
+        self.__name__ = options.get("name") or "lambdified"
+        self.__signature__ = _signature(self._parameters)
+        self._entries: dict[tuple, Callable[..., Any]] = {}
+        self._latest: Function | None = None
+        self._previous: Callable[..., Any] | None = None
+        self._usual: Callable[..., Any] | None = None
+        # Building the plainest graph now reports a missing symbol or function where it is written.
+        self._plainest = tuple(map(self._least_pattern, self._parameters))
+        self._graphs = {self._plainest: self._graph(self._plainest)}
+
+    def _numbered(self, expr: Any) -> int:
+        self._outputs.append(expr)
+        return len(self._outputs) - 1
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if (usual := self._usual) is not None and not kwargs:
+            try:
+                return usual(*args)
+            except (TypeError, ValueError):  # other ranks, or an error that comes again below
+                self._usual = None
+        if kwargs or len(args) != len(self._parameters):
+            args = self.__signature__.bind(*args, **kwargs).args
+        arrays: list[Any] = []
+        pattern = tuple(_pattern(p, x, arrays) for p, x in zip(self._parameters, args))
+        entry = self._entries.get(pattern) or self._compile(pattern)
+        # Ranks that repeat are tried first, without looking at the arguments.
+        if entry is self._previous and tuple not in map(type, pattern):
+            self._usual = entry
+        self._previous = entry
+        return entry(*arrays)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(Function, name):
+            raise AttributeError(f"a lambdified function has no attribute {name!r}")
+        if self._latest is None:
+            self._compile(self._plainest)
+        return getattr(self._latest, name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Lambdified, (self._parameters, self._exprs, self._options)
+
+    def __repr__(self) -> str:
+        return f"<symcomp {self.__name__}{self.__signature__}>"
+
+    def _least_pattern(self, parameter: Any) -> Any:
+        if not isinstance(parameter, tuple):
+            return self._indexed.get(parameter, own_rank(parameter))
+        members = tuple(map(self._least_pattern, parameter))
+        return 1 if members and all(member == 0 for member in members) else members
+
+    def _graph(self, pattern: tuple) -> tuple[list[Variable], list[Variable]]:
+        inputs: list[Variable] = []
+        values: dict[Any, Variable] = {}
+        for symbol, x in _declared(self._parameters, pattern, inputs):
+            if symbol in values:
+                raise ValueError(f"{symbol} is listed twice among the arguments")
+            values[symbol] = x
+        importer = Importer.of_arguments(values)
+        lanes = [
+            st.zeros(x.shape[: x.ndim - own_rank(symbol)])
+            for symbol, x in values.items()
+            if symbol not in self._indexed and not isinstance(symbol, sympy.IndexedBase)
+            if x.ndim > own_rank(symbol)
+        ]
+        outputs = [st.as_tensor(importer.convert(expr)) for expr in self._outputs]
+        if lanes:
+            shape = st.broadcast_arrays(*lanes)[0].shape
+            outputs = [
+                st.broadcast_to(y, (*shape, *y.shape[y.ndim - own_rank(expr) :]))
+                for y, expr in zip(outputs, self._outputs)
+            ]
+        return inputs, outputs
+
+    def _compile(self, pattern: tuple) -> Callable[..., Any]:
+        inputs, outputs = self._graphs.get(pattern) or self._graph(pattern)
+        layout, options = self._layout, {"name": self.__name__, **self._options}
+        compiled = function(inputs, outputs[0] if layout == 0 else outputs, **options)
+
+        def arranged(*arrays: Any) -> Any:
+            return mapped(compiled(*arrays).__getitem__, layout)
+
+        plain = layout == 0 or layout == list(range(len(outputs)))
+        self._latest, self._entries[pattern] = compiled, compiled if plain else arranged
+        return self._entries[pattern]
+
+
+def _as_parameter(args: Any) -> Any:
+    if isinstance(args, str):
+        return sympy.symbols(args)
+    if isinstance(args, list | tuple | sympy.Tuple | sympy.MatrixBase | np.ndarray):
+        return tuple(map(_as_parameter, args))
+    if not isinstance(args, sympy.Basic) or args.is_number or isinstance(args, sympy.Set):
+        raise TypeError(
+            f"the arguments must be symbols, or lists of them in order, not {args!r:.60}"
+        )
+    return args
+
+
+def _indexed_ranks(exprs: Sequence[Any]) -> dict[Any, int]:
+    """The number of indices that each IndexedBase takes, also under its label."""
+    indexed = (x for x in subexpressions(exprs) if isinstance(x, sympy.Indexed))
+    return {key: len(x.indices) for x in indexed for key in (x.base, x.base.label)}
+
+
+def _signature(parameters: Sequence[Any]) -> inspect.Signature:
+    """SciPy's `curve_fit` counts a function's parameters."""
+    names: list[str] = []
+    for position, parameter in enumerate(parameters):
+        name = "" if isinstance(parameter, tuple) else str(parameter)
+        while not name.isidentifier() or keyword.iskeyword(name) or name in names:
+            name = f"{name}_" if name.isidentifier() else f"arg{position + 1}"
+        names.append(name)
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    return inspect.Signature([inspect.Parameter(name, kind) for name in names])
+
+
+def _pattern(parameter: Any, value: Any, arrays: list[Any]) -> Any:
+    """The pattern of one argument. Its arrays are added to the list."""
+    if not isinstance(parameter, tuple):
+        arrays.append(value)
+        return 0 if isinstance(value, float | int) else _rank(value)
+    if not hasattr(value, "__len__") or getattr(value, "ndim", 1) == 0:
+        raise TypeError(f"{list(parameter)} needs a sequence of values, not {value!r:.40}")
+    if len(value) != len(parameter):
+        raise ValueError(f"{list(parameter)} needs {len(parameter)} values, not {len(value)}")
+    is_array = hasattr(value, "ndim") or all(isinstance(x, float | int) for x in value)
+    if is_array and parameter and not any(isinstance(member, tuple) for member in parameter):
+        arrays.append(value)
+        return getattr(value, "ndim", 1)
+    return tuple(_pattern(member, x, arrays) for member, x in zip(parameter, value))
+
+
+def _rank(value: Any) -> int:
+    return value.ndim if hasattr(value, "ndim") else np.ndim(value)
+
+
+def _declared(parameter: Any, pattern: Any, inputs: list[Variable]) -> Iterator[tuple[Any, Any]]:
+    """Each symbol with its variable. The inputs that they come from are added to the list."""
+    if isinstance(pattern, tuple):
+        members = map(_declared, parameter, pattern, itertools.repeat(inputs))
+        yield from itertools.chain.from_iterable(members)
+    elif isinstance(parameter, tuple):
+        shape: list[int | None] = [len(parameter), *[None] * (pattern - 1)]
+        inputs.append(st.tensor(f"{parameter[0]}_etc", dtype="float64", shape=shape))
+        for symbol, x in zip(parameter, inputs[-1]):
+            yield symbol, x.copy(str(symbol))
+    else:
+        own = parameter.shape if own_rank(parameter) and pattern >= 2 else ()
+        known = [int(n) if n.is_Integer else None for n in own]
+        shape = [*[None] * (pattern - len(own)), *known]
+        inputs.append(st.tensor(str(parameter), dtype="float64", shape=shape))
+        yield parameter, inputs[-1]

@@ -1,0 +1,66 @@
+"""The engine's order, budget, type check, record and depth."""
+
+import pytest
+
+import symcomp.tensor as st
+from symcomp.graph.traverse import toposort
+from symcomp.ops.elementwise import Cast
+from symcomp.ops.formula import fn
+from symcomp.ops.reduction import reduce_all
+from symcomp.ops.views import cut
+from symcomp.rewrite.engine import STEPS_PER_NODE, Rule, RuleError, rewrite
+from symcomp.rewrite.patterns import exact
+
+x = st.vector("x", shape=(3,))
+sin_to_cos = exact(lambda a: (fn.sin(a), fn.cos(a)))
+cos_to_sin = exact(lambda a: (fn.cos(a), fn.sin(a)))
+cos_to_tan = exact(lambda a: (fn.cos(a), fn.tan(a)))
+
+
+def rewritten(value, *rules, record=None):
+    return rewrite([value._node], rules, "test", record)[0]
+
+
+def test_results_are_rewritten_again_and_recorded():
+    record = []
+    assert rewritten(st.sin(x), sin_to_cos, cos_to_tan, record=record) is st.tan(x)._node
+    assert record == [
+        ("test", sin_to_cos, st.sin(x)._node, st.cos(x)._node),
+        ("test", cos_to_tan, st.cos(x)._node, st.tan(x)._node),
+    ]
+
+
+def test_earlier_rules_win():
+    assert rewritten(st.cos(x), cos_to_tan, cos_to_sin) is st.tan(x)._node
+    assert rewritten(st.cos(x), cos_to_sin, cos_to_tan) is st.sin(x)._node
+
+
+def test_rules_that_undo_each_other_stop():
+    assert rewritten(st.sin(x), sin_to_cos, cos_to_sin).op.label in ("sin", "cos")
+
+
+def test_a_rule_that_grows_forever_meets_the_budget():
+    record, value = [], st.sin(x)
+    rewritten(value, exact(lambda a: (fn.sin(a), fn.sin(-a))), record=record)
+    assert len(record) == STEPS_PER_NODE * (len(toposort([value._node])) + 25)
+
+
+@pytest.mark.parametrize(
+    "change", [Cast("float32"), lambda a: reduce_all("sum", a), lambda a: cut(a, 0, 0, 2)]
+)
+def test_a_rule_that_changes_the_type_is_named(change):
+    with pytest.raises(RuleError, match=r"careless turned float64\[3\]"):
+        rewritten(st.sin(x), Rule("careless", "exact", ("sin",), change))
+
+
+def test_names_and_origins_carry_over():
+    value = st.sin(st.vector()).copy("wave")
+    new = rewritten(value, sin_to_cos)
+    assert (new.name, new.origin) == ("wave", value._node.origin)
+
+
+def test_depth():
+    value = expected = x
+    for _ in range(5000):
+        value, expected = st.sin(value), st.cos(expected)
+    assert rewritten(value, sin_to_cos) is expected._node
