@@ -44,32 +44,29 @@ class _Transposer:
 
     def pull(self, pairs: Pairs, boundary: Container[Node]) -> dict[Node, Any]:
         """Transposes one block, and gives the cotangents that reach its boundary."""
-        totals: dict[Node, Any] = {}
-        self.gather(totals, pairs)
-        order = schedule(list(totals), Either(boundary, self.nonlinear))
+        given = [(node, cotangent) for node, cotangent in pairs if node and cotangent]
+        order = schedule([node for node, _ in given], Either(boundary, self.nonlinear))
         waiting = set(order)
         before = Either(boundary, waiting)
+        totals: dict[Node, Any] = {}
+        self.gather(totals, given, waiting)
         for node in reversed(order):
             waiting.remove(node)
-            if (cotangent := totals.pop(node, None)) is None:
-                continue
-            if isinstance(node.op, Output):
-                [bundle] = node.inputs
-                totals.setdefault(bundle, [None] * len(bundle.results))[node.op.index] = cotangent
-                continue
-            with derived_from(node.origin, in_gradient=True):
-                self.gather(totals, self.step(node, cotangent, before))
+            if (cotangent := totals.pop(node, None)) is not None:
+                with derived_from(node.origin, in_gradient=True):
+                    self.gather(totals, self.step(node, cotangent, before), waiting)
         return totals
 
-    def gather(self, totals: dict[Node, Any], pairs: Pairs) -> None:
+    def gather(self, totals: dict[Node, Any], pairs: Pairs, waiting: Container[Node]) -> None:
         for node, cotangent in pairs:
-            if node in self.linear and cotangent is not None:
-                assert node is not None
-                if isinstance(cotangent, list):
-                    earlier = totals.get(node, [None] * len(cotangent))
-                    totals[node] = [add_all(pair) for pair in zip(earlier, cotangent)]
-                else:
-                    totals[node] = add_all([totals.get(node), cotangent])
+            if node is None or node not in self.linear or cotangent is None:
+                continue
+            # Straight to the bundle: a result that only one branch reads is not in this block.
+            if isinstance(node.op, Output) and (bundle := node.inputs[0]) in waiting:
+                results = totals.setdefault(bundle, [None] * len(bundle.results))
+                results[node.op.index] = add_all([results[node.op.index], cotangent])
+            else:
+                totals[node] = add_all([totals.get(node), cotangent])
 
     def step(self, node: Node, cotangent: Any, before: Container[Node]) -> Pairs:
         if isinstance(node.op, Loop):

@@ -88,6 +88,15 @@ def test_the_gradient_of_a_chain_of_branches(target):
     assert_allclose(slope, 8 * np.cos(2 * v) * np.cos(4 * np.sin(2 * v)))
 
 
+def test_a_result_of_a_loop_that_only_a_branch_reads_gets_its_gradient():
+    def model(x, t):
+        first, second = repeat(lambda c: (c[0] * c[1], st.sin(c[0])), (x, x * t), 2)
+        return sc.ifelse(first.sum() > 0, first * second, first * t)
+
+    for sign in (1, -1):
+        verify_grad(model, [[0.5, 0.8], sign * 0.9], n_tests=1)
+
+
 def test_work_outside_the_step_waits_for_its_checks_and_for_a_step(target):
     a, v, n = st.matrix("a"), st.vector("v"), st.lscalar("n")
     inner = repeat(lambda c: c + (a @ v).sum() + v[-1], 0.0, n)
