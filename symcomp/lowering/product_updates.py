@@ -14,7 +14,7 @@ from symcomp.ops.formula import Term
 
 
 def with_updates_in_products(body: Sequence[Statement]) -> list[Statement]:
-    """Replaces each stage that is such a sum, and the only reader of the product, by one product."""
+    """Merges a product into the stage that reads it, if that is such a sum and its only reader."""
     readers: Counter[Buffer] = Counter()
     for statement in walk(body):
         loaded = (node.op.buffer for node in statement.loads)  # type: ignore[attr-defined]

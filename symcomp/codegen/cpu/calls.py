@@ -19,13 +19,12 @@ from symcomp.ops.linalg import LU, Cholesky, TriangularSolve
 from symcomp.ops.linalg_orthogonal import QR, SVD, Eigh
 from symcomp.ops.ordering import Argsort
 
-_WITHOUT_SCRATCH = ("cholesky", "cholesky_inverse", "solve_triangular")
 HOMES: dict[str, tuple[str, ...]] = {
     "symcomp.codegen.cpu.convolutions": ("convolve", "convolve_to_input", "convolve_to_kernels"),
     "symcomp.codegen.cpu.factorizations": ("eigh", "lu", "qr", "svd"),
     "symcomp.codegen.cpu.products": ("matrix_product",),
     "symcomp.codegen.cpu.sorting": ("argsort",),
-    "symcomp.codegen.cpu.triangular": _WITHOUT_SCRATCH,
+    "symcomp.codegen.cpu.triangular": ("cholesky", "cholesky_inverse", "solve_triangular"),
 }
 TARGET_RULES = [solve_without_transposing]
 EARLY_RULES = [inverse_from_factor]
@@ -38,11 +37,8 @@ def write_call(writer: Writer, call: Call, spare_slot: int) -> None:
     arrays = [writer.names.buffer(buffer) for buffer in (*operands, *call.targets)]
     arrays += arrays[-1:] * (array_count - len(arrays))  # stand-ins for results not asked for
     arguments = [*(_text(writer, setting) for setting in settings), *arrays]
-    if name in _WITHOUT_SCRATCH:
-        writer.line(writer.call(name, "call", *arguments))
-    else:
-        writer.imports.add("OUT_OF_MEMORY")
-        writer.line(f"if {writer.call(name, 'call', spare_slot, *arguments)}: return OUT_OF_MEMORY")
+    writer.imports.add("OUT_OF_MEMORY")
+    writer.line(f"if {writer.call(name, 'call', spare_slot, *arguments)}: return OUT_OF_MEMORY")
 
 
 def _text(writer: Writer, setting: Any) -> str:

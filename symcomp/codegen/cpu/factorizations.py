@@ -1,7 +1,7 @@
 """Routines that factor stacks of row-major matrices through LAPACK.
 
 LAPACK is column-major, so it sees the transpose of each matrix. Where the problem has a mirror
-image, the routine asks for that instead of copying. Each returns 0, or OUT_OF_MEMORY.
+image, the routine asks for that instead of copying. Each returns 0 or OUT_OF_MEMORY.
 """
 
 from math import nan

@@ -19,11 +19,11 @@ from symcomp.codegen.cpu.vectors import (
     transpose_tile,
 )
 
-_LARGE = 512
 SHARE = 1 << 18  # multiplications that are worth a thread
+_LARGE = 512
 _DEPTH = 192  # rows of a panel of `b`, which stays in the first cache
 _HEIGHT = 512  # rows of a block of `a`, which stays in the second
-_PANEL = _DEPTH * TILE_VECTORS * 16
+_PANEL = _DEPTH * TILE_VECTORS * 16  # elements, of which no register holds more than 16
 _ROWS_WORTH_PACKING = 4 * TILE_ROWS
 
 
@@ -53,16 +53,15 @@ def matrix_product(
 
 @routine
 def _multiply_part(
-    chunk: int, start: int, stop: int, unit: int, flip_a: bool, flip_b: bool, m: int, n: int, k: int,
-    alpha: float, a: Array, lda: int, b: Array, ldb: int, beta: float, base: Array, c: Array,
+    chunk: int, start: int, stop: int, unit: int, flip_a: bool, flip_b: bool,
+    m: int, n: int, k: int, alpha: float,
+    a: Array, lda: int, b: Array, ldb: int, beta: float, base: Array, c: Array,
 ) -> None:  # fmt: skip
     tall, first = m >= n, start * unit
     span = minimum(stop * unit, maximum(m, n)) - first
     row, column = first * tall, first * (not tall)
-    a_part, b_part = (
-        offset(a, select(flip_a, row, row * lda)),
-        offset(b, select(flip_b, column * ldb, column)),
-    )
+    a_part = offset(a, select(flip_a, row, row * lda))
+    b_part = offset(b, select(flip_b, column * ldb, column))
     corner = row * n + column
     multiply_alone(
         flip_a, flip_b, select(tall, span, m), select(tall, n, span), k, alpha,
@@ -79,10 +78,12 @@ def _by_tiles(
     panel, widest = stack(element_type(c), _PANEL), TILE_VECTORS * lanes(c)
     down, across = select(flip_a, 1, lda), select(flip_a, lda, 1)
     packs = flip_b | ((m >= _ROWS_WORTH_PACKING) & (ldb > 2 * widest))
+    layers = maximum((k + _DEPTH - 1) // _DEPTH, 1)
     for top in range(0, m, _HEIGHT):
-        for first in range(0, maximum(k, 1), _DEPTH):
-            depth, j = minimum(k - first, _DEPTH), 0
-            weight, old = (beta, base) if first == 0 else (1.0, c)
+        for layer in range(layers):
+            first = k * layer // layers
+            depth, j = k * (layer + 1) // layers - first, 0
+            weight, old = (beta, base) if layer == 0 else (1.0, c)
             while j < n:
                 width = minimum(n - j, widest)
                 if widest < n - j <= widest + lanes(c):

@@ -46,7 +46,8 @@ def _is_inlined(a: Node) -> bool:
 def solve_without_transposing(node: Node) -> Node | None:
     """The routine reads a matrix by columns as well as by rows."""
     a, b = node.inputs
-    if isinstance(a.op, views.Transpose) and not _is_inlined(a):
+    by_columns = isinstance(a.op, views.Transpose) and a.op.order[-1] == a.ndim - 2
+    if by_columns and not _is_inlined(a):
         return TransposedSolve(*node.op.parameters)(views.swap_last(a), b)
     return None
 

@@ -1,7 +1,7 @@
 """Routines for triangular matrices: solves, the Cholesky factor, and the inverse from it.
 
 They take a tile's rows at a time, so that nearly all their arithmetic is in matrix products.
-Each works on a stack of `count` row-major matrices, and returns 0.
+Each works on a stack of `count` row-major matrices, and returns 0 or OUT_OF_MEMORY.
 """
 
 from math import nan
@@ -11,16 +11,26 @@ from numba import int32
 
 from symcomp.codegen.cpu.blas import fortran, letter
 from symcomp.codegen.cpu.products import SHARE, multiply_alone, transpose
-from symcomp.codegen.cpu.scalars import maximum, minimum, select, sqrt
-from symcomp.codegen.cpu.shared import Array, shared
-from symcomp.codegen.cpu.support import copy, launch, offset, routine, stack
-from symcomp.codegen.cpu.vectors import TILE_ROWS, TILE_VECTORS, add_row, divide_row, fill, lanes
+from symcomp.codegen.cpu.scalars import minimum, select, sqrt
+from symcomp.codegen.cpu.shared import Array, element_type, shared, shares
+from symcomp.codegen.cpu.status import OUT_OF_MEMORY
+from symcomp.codegen.cpu.support import copy, is_null, launch, offset, routine, scratch, stack
+from symcomp.codegen.cpu.vectors import (
+    TILE_ROWS,
+    TILE_VECTORS,
+    add_row,
+    copy_rows,
+    divide_row,
+    fill,
+    lanes,
+)
 
 _LARGE = 768  # the size from which LAPACK's threads factor faster
+_CHUNKS_PER_THREAD = 8
 
 
 @shared
-def cholesky(call: Any, count: int, n: int, a: Array, factors: Array) -> int:
+def cholesky(call: Any, slot: int, count: int, n: int, a: Array, factors: Array) -> int:
     chunks = minimum(count, count * n * n * (n + 64) // SHARE) if n < _LARGE else 1
     launch(call, _factor_each, chunks, count, (call, n, a, factors))
     return 0
@@ -76,7 +86,7 @@ def _mirror(n: int, matrix: Array) -> None:
 
 @shared
 def solve_triangular(
-    call: Any, flip: bool, lower: bool, unit: bool, count: int, n: int, width: int,
+    call: Any, slot: int, flip: bool, lower: bool, unit: bool, count: int, n: int, width: int,
     a: Array, b: Array, x: Array,
 ) -> int:  # fmt: skip
     """Solve with `a`, or with its transpose if `flip`; `lower` describes that system."""
@@ -89,31 +99,32 @@ def solve_triangular(
         return 0
     band = _band(n, x)
     tasks = count * ((width + band - 1) // band)
-    chunks = minimum(tasks, count * n * (n + 16) * width // SHARE)
-    launch(call, _solve_bands, chunks, tasks, (flip, lower, unit, n, width, band, a, b, x))
+    chunks = shares(minimum(tasks, count * n * (n + 16) * width // SHARE), _CHUNKS_PER_THREAD)
+    room = scratch(call, slot, element_type(x), chunks * n * band)
+    if is_null(room):
+        return OUT_OF_MEMORY
+    launch(call, _solve_bands, chunks, tasks, (flip, lower, unit, n, width, band, a, b, x, room))
     return 0
 
 
 @routine
 def _band(n: int, x: Array) -> int:
     """How many columns to solve for at once: more, as the matrix outgrows the cache."""
-    return TILE_VECTORS * lanes(x) * maximum(minimum(n // 256, 8), 1)
+    return TILE_VECTORS * lanes(x) * (1 + (n >= _LARGE))
 
 
 @routine
 def _solve_bands(
     chunk: int, start: int, stop: int, flip: bool, lower: bool, unit: bool, n: int, width: int,
-    band: int, a: Array, b: Array, x: Array,
+    band: int, a: Array, b: Array, x: Array, room: Array,
 ) -> None:  # fmt: skip
-    bands = (width + band - 1) // band
+    bands, own = (width + band - 1) // band, offset(room, chunk * n * band)
     for task in range(start, stop):
         which, left = task // bands, task % bands * band
         columns, first = minimum(band, width - left), which * n * width + left
-        for i in range(n):
-            copy(offset(x, first + i * width), offset(b, first + i * width), columns)
-        substitute(
-            flip, lower, unit, n, columns, offset(a, which * n * n), n, offset(x, first), width
-        )
+        copy_rows(n, columns, own, band, offset(b, first), width)
+        substitute(flip, lower, unit, n, columns, offset(a, which * n * n), n, own, band)
+        copy_rows(n, columns, offset(x, first), width, own, band)
 
 
 @shared
@@ -143,29 +154,33 @@ def substitute(
 
 
 @shared
-def cholesky_inverse(call: Any, count: int, n: int, factors: Array, inverses: Array) -> int:
+def cholesky_inverse(
+    call: Any, slot: int, count: int, n: int, factors: Array, inverses: Array
+) -> int:
     band = _band(n, inverses)
     tasks = count * ((n + band - 1) // band)
-    chunks = minimum(tasks, count * n * n * (n + 64) // SHARE)
-    launch(call, _invert_bands, chunks, tasks, (n, band, factors, inverses))
+    chunks = shares(minimum(tasks, count * n * n * (n + 64) // SHARE), _CHUNKS_PER_THREAD)
+    room = scratch(call, slot, element_type(inverses), chunks * n * band)
+    if is_null(room):
+        return OUT_OF_MEMORY
+    launch(call, _invert_bands, chunks, tasks, (n, band, factors, inverses, room))
     return 0
 
 
 @routine
 def _invert_bands(
-    chunk: int, start: int, stop: int, n: int, band: int, factors: Array, inverses: Array
+    chunk: int, start: int, stop: int, n: int, band: int, factors: Array, out: Array, room: Array
 ) -> None:
     """The part of some columns from the diagonal down needs only that corner of the factor."""
-    bands = (n + band - 1) // band
+    bands, x = (n + band - 1) // band, offset(room, chunk * n * band)
     for task in range(start, stop):
         left = task % bands * band
         size, width = n - left, minimum(band, n - left)
         corner = task // bands * n * n + left * n + left
-        factor, x = offset(factors, corner), offset(inverses, corner)
-        for i in range(size):
-            fill(width, offset(x, i * n), 0.0)
+        fill(size * band, x, 0.0)
         for i in range(width):
-            x[i * n + i] = 1
-        substitute(False, True, False, size, width, factor, n, x, n)
-        substitute(True, False, False, size, width, factor, n, x, n)
-        transpose(size - width, width, offset(x, width * n), n, offset(x, width), n)
+            x[i * band + i] = 1
+        substitute(False, True, False, size, width, offset(factors, corner), n, x, band)
+        substitute(True, False, False, size, width, offset(factors, corner), n, x, band)
+        copy_rows(size, width, offset(out, corner), n, x, band)
+        transpose(size, width, x, band, offset(out, corner), n)
