@@ -19,6 +19,8 @@ Signed: TypeAlias = tuple[int, Term]
 
 
 def _keeps_values(node: Node) -> bool:
+    if type(node.op) is Elementwise:
+        return False
     if isinstance(node.op, Cast):
         return (node.inputs[0].dtype, node.dtype) == ("float32", "float64")
     return isinstance(node.op, View | Gather)
@@ -52,6 +54,8 @@ def label_of(x: Term) -> str:
 
 def operands_of(x: Term, *names: str) -> list[Term]:
     """If one of these scalar functions gave `x`, its operands in the shape of `x`; else none."""
+    if x.node.op.label in names:
+        return list(map(Term, x.node.inputs))
     if label_of(x) not in names:
         return []
     core, wrap = peel(x.node)

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from symcomp.graph.node import Node
 from symcomp.rewrite.algebra import rules as algebra
-from symcomp.rewrite.algebra.cost import rewrite_if_cheaper
 from symcomp.rewrite.algebra.regions import sympy_rule
 from symcomp.rewrite.algebra.tangents import rewrite_with_plain_products
 from symcomp.rewrite.engine import Firing, Rule, rewrite
@@ -36,8 +35,12 @@ def algebra_phases() -> list[Phase]:
     own = user_rules("exact", "algebraic")
     return [
         Phase("algebra", [*own, *VIEW_RULES, *SIGN_RULES], rewrite_with_plain_products),
-        Phase("algebra", algebra.RULES, rewrite_if_cheaper),
-        Phase("sympy", [sympy_rule()], functools.partial(rewrite_if_cheaper, whole_formulas=True)),
+        Phase("algebra", algebra.RULES, algebra.rewrite_by_algebra),
+        Phase(
+            "sympy",
+            [sympy_rule()],
+            functools.partial(algebra.rewrite_by_algebra, whole_formulas=True),
+        ),
     ]
 
 

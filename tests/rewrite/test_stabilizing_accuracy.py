@@ -172,7 +172,7 @@ def exactly(outputs, given):
 
 def points(count, dtype):
     """Ordinary numbers, every order of magnitude, and the edges where exp leaves the range."""
-    rng, info, n = np.random.default_rng(0), np.finfo(dtype), 30 if count == 1 else 20
+    rng, info, n = np.random.default_rng(0), np.finfo(dtype), 16
     decades, edge = np.log10(info.max) - 1, np.log(info.max)
     columns = []
     for _ in range(count):

@@ -32,8 +32,14 @@ class Monomial(NamedTuple):
 
 
 def monomial(x: Term) -> Monomial:
+    return monomial_of(x.node)
+
+
+@functools.lru_cache(maxsize=16 * MOST_STEPS)
+def monomial_of(node: Node) -> Monomial:
+    """Cached, since each step of a long sum asks for the same terms again."""
     coefficient, powers = 1.0, Powers()
-    pending, steps = deque([(x, 1)]), 0
+    pending, steps = deque([(Term(node), 1)]), 0
 
     def include(factor: Factor, times: float) -> None:
         powers[factor] = powers.get(factor, 0) + times

@@ -2,12 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import Counter, deque
 from collections.abc import Iterable
+from typing import Any
 
+from symcomp.graph.node import Node
 from symcomp.ops.formula import Term, fn
-from symcomp.rewrite.algebra.monomials import MOST_STEPS, Factor, Monomial, expression, monomial
+from symcomp.rewrite.algebra.cost import rewrite_if_cheaper
+from symcomp.rewrite.algebra.monomials import (
+    MOST_STEPS,
+    Factor,
+    Monomial,
+    expression,
+    monomial,
+    monomial_of,
+)
 from symcomp.rewrite.matching import label_of, operands_of
 from symcomp.rewrite.patterns import algebraic, formula_rule
 
@@ -15,9 +26,13 @@ Pair = tuple[Term, Term]
 SUMS = ("add", "subtract", "negative")
 
 
-def _terms(x: Term) -> list[Monomial]:
-    """The monomials of a sum. Numbers are multiplied into inner sums; nothing else is."""
-    found, pending, steps = [], deque([(1.0, x)]), 0
+@functools.lru_cache(maxsize=1)
+def _terms(node: Node) -> tuple[list[Monomial], bool]:
+    """The monomials of a sum, collected, and whether any were alike.
+
+    Numbers are multiplied into inner sums; nothing else is.
+    """
+    found, pending, steps = [], deque([(1.0, Term(node))]), 0
     while pending:
         (weight, term), steps = pending.popleft(), steps + 1
         opens = steps <= MOST_STEPS
@@ -31,7 +46,8 @@ def _terms(x: Term) -> list[Monomial]:
             pending.append((weight * coefficient, inner))
         else:
             found.append(Monomial(weight * coefficient, powers))
-    return found
+    collected = _collected(found)
+    return collected, len(collected) < len(found)
 
 
 def _only_factor(m: Monomial) -> Term | None:
@@ -60,9 +76,8 @@ def _times(m: Monomial, factor: Factor, power: float) -> Monomial:
 @formula_rule("algebraic", "add", "subtract")
 def collect_like_terms(x: Term) -> Term | None:
     """Terms that differ only by a number are one term."""
-    terms = _terms(x)
-    collected = _collected(terms)
-    return expression(collected, x) if len(collected) < len(terms) else None
+    terms, merged = _terms(x.node)
+    return expression(terms, x) if merged else None
 
 
 @formula_rule("algebraic", "multiply", "divide", "power", "negative")
@@ -75,7 +90,7 @@ def combine_factors(x: Term) -> Term | None:
 def combine_logarithms(x: Term) -> Term | None:
     """log(a) + log(b) is log(a * b)."""
     others, powers, weight = [], {}, None
-    for m in _collected(_terms(x)):
+    for m in _terms(x.node)[0]:
         factor = _only_factor(m)
         inner = [] if factor is None else operands_of(factor, "log")
         if inner and weight in (None, abs(m.coefficient)):
@@ -92,7 +107,7 @@ def combine_logarithms(x: Term) -> Term | None:
 @formula_rule("algebraic", "add", "subtract")
 def take_out_factor(x: Term) -> Term | None:
     """a*b + a*c is a*(b + c), and b/a + c/a is (b + c)/a."""
-    terms = _collected(_terms(x))
+    terms = _terms(x.node)[0]
     shared = Counter(item for m in terms for item in m.powers.items())
     for (factor, times), count in shared.most_common(1):
         if count > 1:
@@ -118,7 +133,7 @@ def _squares(m: Monomial, name: str) -> dict[tuple, Monomial]:
 @formula_rule("algebraic", "add", "subtract")
 def pythagoras(x: Term) -> Term | None:
     """sin(x)**2 + cos(x)**2 is 1, also where both have further factors."""
-    terms = _collected(_terms(x))
+    terms = _terms(x.node)[0]
     sines = {key: m for m in terms for key in _squares(m, "sin")}
     for m in terms:
         for key, rest in _squares(m, "cos").items():
@@ -180,6 +195,15 @@ def root_of_square(x: Term) -> Pair:
 def root_of_second_power(x: Term) -> Pair:
     """The root of a square is the absolute value."""
     return fn.sqrt(x**2), abs(x)
+
+
+def rewrite_by_algebra(*arguments: Any, **options: Any) -> list[Node]:
+    """`rewrite_if_cheaper`, after which the caches let go of the graph."""
+    try:
+        return rewrite_if_cheaper(*arguments, **options)
+    finally:
+        _terms.cache_clear()
+        monomial_of.cache_clear()
 
 
 RULES = [
