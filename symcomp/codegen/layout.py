@@ -20,7 +20,8 @@ def wrapped(text: str, indent: str) -> list[str]:
         return [*wrapped(f"{header}:", indent), f"{indent}    {body}"]
     text = _bracketed(text)
     hanging = "    " * (1 + text.endswith(":"))
-    lines, start, depths = [], 0, _depths(text)
+    lines: list[str] = []
+    start, depths = 0, _depths(text)
     while len(text) - start > (left := room - len(hanging) * bool(lines)):
         # Only a space inside brackets can end a line; the outermost ones read best.
         spaces = [k for k in range(start + left // 2, start + left) if text[k] == " " and depths[k]]

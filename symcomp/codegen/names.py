@@ -79,8 +79,10 @@ class Names:
 
 def noun(node: Node | None) -> str:
     """A word for a value that the user has not named."""
-    if node is None or node.name:
-        return node and node.name or "value"
+    if node is None:
+        return "value"
+    if node.name:
+        return node.name
     label = node.op.label
     if len(node.inputs) == 1 and node.inputs[0].name and label in _PREFIXES:
         return f"{label}_{node.inputs[0].name}"

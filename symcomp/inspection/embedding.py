@@ -45,6 +45,11 @@ class Embedding:
         self.kept: dict[str, set[int]] = {}
         self.needed: set[Place] = set()
 
+    def imports_of(self, module: str) -> dict[str, tuple[str, str | None]]:
+        """A module's own uses of a name that is replaced go to the replacement too."""
+        own = {name: (home, name) for (old, name), home in self.replaced.items() if old == module}
+        return {**_parsed(module).imports, **own}
+
     def home(self, module: str, name: str) -> Place:
         """Where a name is defined."""
         while (module, name) not in self.replaced and is_own(module):
@@ -74,7 +79,7 @@ class Embedding:
                     yield from self.resolve(module, used, attribute)
 
     def resolve(self, module: str, name: str, attribute: str | None) -> Iterator[Place]:
-        source, original = _parsed(module).imports.get(name, (None, None))
+        source, original = self.imports_of(module).get(name, (None, None))
         if source is None:
             yield module, _EVERYTHING if name == "globals" else name
             return
@@ -89,7 +94,9 @@ class Embedding:
         for module in sorted(self.kept):
             parsed = _parsed(module)
             imports = [
-                (local, *x) for local, x in parsed.imports.items() if (module, local) in self.needed
+                (local, *x)
+                for local, x in self.imports_of(module).items()
+                if (module, local) in self.needed
             ]
             lines, graph[module] = self.import_lines(imports)
             head = [f'"""{parsed.docstring}"""', "from __future__ import annotations", *lines]
@@ -100,7 +107,7 @@ class Embedding:
     def import_lines(
         self, imports: Iterable[tuple[str, str, str | None]]
     ) -> tuple[list[str], list[str]]:
-        """The import statements for some (local name, module, name), and the own modules in them."""
+        """The statements for some (local name, module, name), and the own modules in them."""
         groups: dict[str, list[str]] = {}
         lines, own = [], []
         for local, source, name in imports:

@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from symcomp.codegen.cpu.module import Module
 from symcomp.codegen.layout import wrapped
@@ -31,10 +30,11 @@ _REPLACED = {
         ("shared", "shares", "serial"),
         ("blas", "gemm", "serial"),
         ("products", "matrix_product", "serial"),
+        ("products", "multiply_alone", "serial"),
     )
 }
 _HELPERS = {
-    f"{_STANDALONE}.arrays": ("as_input", "begin", "data_of", "finish", "take"),
+    f"{_STANDALONE}.arrays": ("as_input", "begin", "data_of", "finish", "present", "take"),
     f"{_CPU}.support": ("stack",),
     f"{_CPU}.status": ("CHECK_FAILED",),
     CALLING: ("Failure",),
@@ -68,8 +68,8 @@ def _cpu_module(executor: CpuExecutor) -> str:
     if _guards(modules["usual"]):
         reserved += re.findall(r"(?m)^def (\w+)", modules["usual"].source)
         modules["general"] = executor.generate(executor.GENERAL, reserved=reserved)[1]
-    names = Names(reserved)
-    parameters = [names.fresh(x) for x in argument_names(executor.leaves)[len(file.constants) :]]
+    scope = Names(reserved)
+    parameters = [scope.fresh(x) for x in argument_names(executor.leaves)[len(file.constants) :]]
     code = [
         'kernel = driver = njit(error_model="numpy", nogil=True)',
         file.python_entry(),
@@ -119,12 +119,11 @@ def _compiled_entry(file: ExportedFile, parameters: list[str], variants: list[st
                     f'    raise ValueError("axis {axis} of {name} must have length {size}")'
                 )
     count = len(file.specification.program.values)
-    chosen = [f"results[{k}]" for k in range(count)]
     is_single = file.specification.layout == "one" and count == 1
     body.append(f"results = _{variants[0]}(*arrays)")
     if len(variants) > 1:
         body += ["if results is None:", f"    return _{variants[1]}(*arrays)" + "[0]" * is_single]
-    body.append(f"return {chosen[0] if is_single else _tuple(chosen)}")
+    body.append("return present(results)" + "[0]" * is_single)
     return _definition("_ENTRY_njit", parameters, body)
 
 

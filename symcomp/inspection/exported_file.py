@@ -8,6 +8,7 @@ import builtins
 import io
 import keyword
 import math
+import re
 import textwrap
 import tokenize
 import zlib
@@ -20,6 +21,7 @@ from symcomp.codegen.layout import wrapped
 from symcomp.codegen.names import identifier
 from symcomp.graph.checks import Require, literal_text
 from symcomp.graph.node import Node
+from symcomp.graph.state import state_of
 from symcomp.inspection.embedding import Embedding, Place, imported_by, is_own, short_name
 from symcomp.inspection.outline import result_titles, type_text
 from symcomp.lowering.statements import Check
@@ -106,7 +108,7 @@ class ExportedFile:
         text = "\n    ".join(
             [printable(self.executor.binder.title), "", *map(printable, notes), ""]
         )
-        docstring = text.replace("\\", "\\\\").replace('"', '\\"')
+        docstring = text.replace("\\", "\\\\").replace('"', '\\"').replace("\n    \n", "\n\n")
         return (
             f'def _ENTRY(*args, **kwargs):\n    """{docstring}"""\n'
             "    return _interface(_STATE, args, kwargs)"
@@ -115,9 +117,8 @@ class ExportedFile:
     def data(self, variants: Sequence[str]) -> str:
         """The shared values, the constants, and the description of the function's interface."""
         specification, options = self.specification, self.specification.options
-        values = (
-            f"{key!r}: {_array(node.op.identity.on_host())}" for node, key in self.keys.items()
-        )  # type: ignore[attr-defined]
+        states = ((key, state_of(node)) for node, key in self.keys.items())
+        values = (f"{key!r}: {_array(state.on_host())}" for key, state in states if state)
         settings = {
             "name": repr(options.name),
             "inputs": listed((_declared(x, x.name) for x in specification.inputs), "[]"),
@@ -145,7 +146,7 @@ class ExportedFile:
                 home, name = self.embedding.add(module, name)
                 taken.setdefault(short_name(home), {})[local] = name
         foreign = [(local, *place) for local, place in self.imports.items() if not is_own(place[0])]
-        imports = [_import(*each) for each in sorted(foreign, key=lambda x: (x[1], x[0]))]
+        imports = self.embedding.import_lines(sorted(foreign, key=lambda x: (x[1], x[0])))[0]
         sources = (f"{k!r}: {_long_string(v)}" for k, v in self.embedding.sources().items())
         bindings = (
             line
@@ -192,15 +193,9 @@ def _with_public_names(source: str, public: Mapping[str, str]) -> str:
         moved[name] = f"{name}_"
         while moved[name] in source:
             moved[name] += "_"
-        if hasattr(builtins, name) or any(x.endswith(f" {name}") for x in imports.split("\n")):
+        if hasattr(builtins, name) or name in re.findall(r"\w+(?=,|$)", imports, re.MULTILINE):
             imports += f"\n{moved[name]} = {name}"
     return imports + "\n\n\n" + renamed(code, {**moved, **public})
-
-
-def _import(local: str, module: str, name: str | None) -> str:
-    if name is None:
-        return f"import {module}" + f" as {local}" * (local != module.partition(".")[0])
-    return f"from {module} import {name}" + f" as {local}" * (local != name)
 
 
 def _long_string(text: str) -> str:
@@ -218,7 +213,8 @@ def _literal(layout: str | tuple[Any, ...]) -> str:
 
 def _declared(node: Node, name: str | None) -> str:
     shape = tuple(n if isinstance(n, int) else None for n in node.shape)
-    return f"declared({name!r}, {node.dtype!r}, {shape}, {node.origin.quote() if node.origin else ''!r})"
+    line = node.origin.quote() if node.origin else ""
+    return f"declared({name!r}, {node.dtype!r}, {shape}, {line!r})"
 
 
 def _array(array: np.ndarray) -> str:

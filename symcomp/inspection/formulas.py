@@ -48,6 +48,7 @@ class _Listing:
         self.texts: dict[Node, Text] = {}
         self.assignments: dict[Node, str] = {}
         self.results: dict[Node, list[str]] = {}  # the names of those of each bundle
+        self.used_results: dict[Node, set[int]] = {}
         # An inner loop comes before the loop around it.
         loops = [(k, node.op) for k, node in enumerate(self.order) if isinstance(node.op, Loop)]
         self.nesting = {op.scope: k for k, op in loops}
@@ -63,11 +64,12 @@ class _Listing:
             self.texts[node] = outline.leaf(node)
         elif isinstance(op, Output):
             self.texts[node] = self.results[node.inputs[0]][op.index], ATOM
+            self.used_results.setdefault(node.inputs[0], set()).add(op.index)
             if node.name:
                 self.assign(node)
         elif isinstance(op, Loop):
             name = outline.name(node, "loop")
-            states = [self.text(carry) for carry in LoopParts.of(node).carries]
+            states = [f"{name}_final{k}" for k in range(op.carries)]
             stacks = [f"{name}_stack{k}" for k in range(op.traces)]
             self.results[node] = [*states, *stacks, f"{name}_steps"]
         elif node.dtype == "bundle":
@@ -126,7 +128,8 @@ class _Listing:
     def loop(self, node: Node) -> Iterator[tuple[int, Node | str]]:
         parts, results = LoopParts.of(node), self.results[node]
         step = self.outline.leaf(parts.step)[0]
-        for state, init in zip(results, parts.inits):
+        states = [self.text(carry) for carry in parts.carries]
+        for state, init in zip(states, parts.inits):
             yield 0, f"{state} = {self.text(init)}"
         steps = f"range({self.text(node.inputs[0])})"
         yield 0, f"for {step} in {f'reversed({steps})' if parts.reverse else steps}:"
@@ -137,10 +140,13 @@ class _Listing:
         if parts.until is not None:
             yield 1, f"done = {self.text(parts.until)}"
         if parts.carries:
-            states = ", ".join(results[: len(parts.carries)])
-            yield 1, f"{states} = {', '.join(map(self.text, parts.nexts))}"
+            yield 1, f"{', '.join(states)} = {', '.join(map(self.text, parts.nexts))}"
         if parts.until is not None:
             yield 1, "if done: break"
+        used = self.used_results.get(node, ())
+        yield from ((0, f"{results[k]} = {x}") for k, x in enumerate(states) if k in used)
+        if len(results) - 1 in used:
+            yield 0, f"{results[-1]} = {step} + 1"
 
     def endings(self) -> list[str]:
         roots = self.outline.roots

@@ -28,6 +28,7 @@ from symcomp.runtime.specification import Specification
 _UNMARKED = (1 << 22) - 1
 _LAST = _UNMARKED - 1
 _SHIFTS = {4: 0, 8: 29}
+_MOST_SHOWN = 9
 
 
 class _Culprit(NamedTuple):
@@ -56,7 +57,7 @@ def nan_error(
     if mark == _UNMARKED:
         return FloatingPointError(f"{titles[position]} has a NaN that is written in the expression")
     search = _Search(wanted=mark)
-    element = min(search.run([*roots], given))[0]
+    element = min(search.run(roots, given))[0]
     assert search.culprit is not None
     index = np.argwhere(search.culprit.made)[element - 1]
     return FloatingPointError(_wording(search.culprit, tuple(map(int, index)), titles[position]))
@@ -170,6 +171,8 @@ def _wording(culprit: _Culprit, index: tuple[int, ...], result: str) -> str:
 
 
 def _summary(array: np.ndarray) -> str:
-    if array.size <= 9:
-        return f"is {' '.join(np.array2string(array, separator=', ').split()) if array.ndim else array}"
-    return f"has the shape {array.shape} and values from {np.fmin.reduce(array, None)} to {np.fmax.reduce(array, None)}"
+    if array.size <= _MOST_SHOWN:
+        text = np.array2string(array, separator=", ") if array.ndim else str(array)
+        return f"is {' '.join(text.split())}"
+    low, high = np.fmin.reduce(array, None), np.fmax.reduce(array, None)
+    return f"has the shape {array.shape} and values from {low} to {high}"

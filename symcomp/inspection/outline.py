@@ -50,6 +50,9 @@ class Outline:
         self.names: dict[Node, str] = {}
         self.taken: Counter[str] = Counter()
         self.reserved = {node.name for node in self.order}
+        for node in self.order:  # inputs have the first claim on their names
+            if isinstance(node.op, Input | Placeholder):
+                self.leaf(node)
 
     def name(self, node: Node, stem: str = "t") -> str:
         """A name that no other node has here: the user's, if there is one."""

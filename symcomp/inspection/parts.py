@@ -33,7 +33,7 @@ def sources_of(statement: Statement) -> list[Node]:
 def stored_names(names: Any) -> dict[Node, str]:
     """The names in the generated code of the values that have a buffer."""
     buffers = (x for x in names.given if isinstance(x, Buffer))
-    return {buffer.source: names.given[buffer] for buffer in buffers if holds_whole(buffer)}
+    return {x.source: names.given[x] for x in buffers if x.source and holds_whole(x)}
 
 
 def formula(node: Node, stored: dict[Node, str], width: int = 56) -> str:

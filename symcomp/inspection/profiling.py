@@ -27,7 +27,7 @@ class Part(NamedTuple):
 
 
 class Timer(NamedTuple):
-    """Each `run` makes one call, and gives a row for each part: its seconds, and how often it ran."""
+    """`run` makes one call, and gives a row for each part: its seconds, and how often it ran."""
 
     parts: list[Part]
     run: Callable[[], np.ndarray]

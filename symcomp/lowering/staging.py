@@ -132,7 +132,7 @@ def _lower_loop(values: Values, node: Node) -> None:
     states, traces = buffers[: len(parts.carries)], buffers[len(parts.carries) :]
     for state, carry, init in zip(states, parts.carries, parts.inits):
         state.source = carry
-        values.assign(state, values[init].element)
+        values.assign(state, values[init].element, init)
     for trace, y in zip(traces, parts.traced):
         trace.source, trace.hint = None, f"{y.name}_trace" if y.name else "trace"
     for invariant in needs(node)[1 + len(states) :]:
@@ -168,12 +168,12 @@ def _finish_step(
             continue  # unchanged, or updated in place
         if any(load.op.buffer.storage in states for load in loads_in([values[value].element])):  # type: ignore[attr-defined]
             values.store_anew(value)
-        moves.append((state, values.cheap(value, 1).element))
+        moves.append((state, values.cheap(value, 1).element, value))
     for trace, y in zip(traces, parts.traced):
         shape = trace.shape[1:]
         values.stage(trace, (parts.step, *own_indices(shape)), shape, values[y].element, source=y)
-    for state, element in moves:
-        values.assign(state, element)
+    for move in moves:
+        values.assign(*move)
 
 
 def _without_unused(block: list[Statement]) -> list[Statement]:

@@ -8,10 +8,11 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from symcomp.graph import sizes
+from symcomp.graph.leaves import constant
 from symcomp.graph.node import Node, Shape, Size
 from symcomp.graph.traverse import consumers, operands_and_sizes, toposort
 from symcomp.lowering.axis_order import in_memory_order
-from symcomp.lowering.elements import Buffer, Load, cost_of, loads_in, own_indices, whole
+from symcomp.lowering.elements import Buffer, Load, cost_of, is_small, loads_in, own_indices, whole
 from symcomp.lowering.statements import Stage, Statement
 from symcomp.ops.control import Cond, Loop
 
@@ -34,6 +35,22 @@ class Value(NamedTuple):
 def is_expansion(element: Node, rank: int) -> bool:
     """Whether an array of this rank has more axes than each of those that its element reads."""
     return rank > 1 and all(len(load.free) < rank for load in loads_in([element]))
+
+
+def _long_axes(node: Node) -> int:
+    return sum(not is_small([size]) for size in node.shape)
+
+
+def _reads_a_buffer(element: Node) -> bool:
+    """Any other expression may also be part of another function, and so must get no name."""
+    found = [element]
+    seen = set(found)
+    for node in found:
+        if isinstance(node.op, Load):
+            return True
+        found += [x for x in node.inputs if x not in seen]
+        seen.update(node.inputs)
+    return False
 
 
 class Values:
@@ -65,7 +82,7 @@ class Values:
     def define(self, node: Node, element: Node, cost: int) -> None:
         """Leaves a value as a formula, unless it would be costly to compute it at each use."""
         if node.name and element.inputs and not element.name and not isinstance(element.op, Load):
-            element.name = node.name
+            element.name = node.name if _reads_a_buffer(element) else None
         is_shared = self.use_counts[node] > 1 and cost > (RECOMPUTED if node.shape else 1)
         if is_shared and node.shape in self.costly_shapes and is_expansion(element, node.ndim):
             cost = cost_of(element)  # without counting shared parts twice
@@ -99,15 +116,17 @@ class Values:
         return buffer
 
     def stage(self, target: Buffer, position: Any, extents: Shape, value: Node, **how: Any) -> None:
-        if 0 in target.shape:
-            return
+        if 0 in target.shape:  # its strides are 0, and would hide which axes the stage moves along
+            position, extents, value = [0] * len(target.shape), (0,), constant(0, target.dtype)
+            how = {}
         how.setdefault("source", target.source)
         self.statements.append(
             in_memory_order(Stage(target, tuple(position), extents, value, **how))
         )
 
-    def assign(self, target: Buffer, element: Node) -> None:
-        self.stage(target, own_indices(target.shape), target.shape, element)
+    def assign(self, target: Buffer, element: Node, source: Node | None = None) -> None:
+        shape = target.shape
+        self.stage(target, own_indices(shape), shape, element, source=source or target.source)
 
     def buffer_holding(self, node: Node) -> Buffer | None:
         """The buffer that is exactly this value, if there is one."""
@@ -153,7 +172,7 @@ class Values:
                 for user in self.consumers.get(reader, ())
             )
         ]
-        if any(reader.ndim >= node.ndim for reader in waiting):
+        if any(_long_axes(reader) >= max(_long_axes(node), 1) for reader in waiting):
             return self.copy(node)
         for reader in waiting:
             self.store_anew(reader)

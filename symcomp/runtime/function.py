@@ -39,7 +39,8 @@ class Function(functools.partial):
         module, name = _EXECUTORS[specification.options.target]
         executor = getattr(importlib.import_module(module), name)(specification)
         if specification.options.check_nan:
-            entry = _entry(specification, _inspection("nan_check").refusing_nan(executor, specification))
+            run = _inspection("nan_check").refusing_nan(executor, specification)
+            entry = _entry(specification, run)
         else:
             entry = getattr(executor, "direct", None) or _entry(specification, executor.run)
         self = super().__new__(cls, entry)

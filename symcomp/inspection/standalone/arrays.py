@@ -52,6 +52,18 @@ def as_call(typing: Any, state: Any) -> Any:
     return types.voidptr(state), emit
 
 
+@intrinsic
+def present(typing: Any, results: Any) -> Any:
+    """Give results that are known not to be None."""
+    kind = results.type if isinstance(results, types.Optional) else results
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        context.nrt.incref(builder, kind, args[0])
+        return args[0]
+
+    return kind(kind), emit
+
+
 @routine
 def begin(state: Any, length: int) -> Any:
     """Give the `call` that a driver takes."""

@@ -3,7 +3,7 @@
 from typing import Any
 
 from symcomp.codegen.cpu.blas import fortran, letter
-from symcomp.codegen.cpu.support import copy, routine
+from symcomp.codegen.cpu.support import copy, offset, routine
 from symcomp.inspection.standalone.arrays import as_call
 
 
@@ -41,10 +41,20 @@ def gemm(
 
 
 @routine
+def multiply_alone(
+    flip_a: bool, flip_b: bool, m: int, n: int, k: int, alpha: float,
+    a: Any, lda: int, b: Any, ldb: int, beta: float, base: Any, c: Any, ldc: int,
+) -> int:  # fmt: skip
+    """Set ``c = alpha * a @ b + beta * base``, where `base` and `c` have rows `ldc` apart."""
+    for i in range(m * (beta != 0)):
+        copy(offset(c, i * ldc), offset(base, i * ldc), n)
+    gemm(flip_a, flip_b, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc)
+    return 0
+
+
+@routine
 def matrix_product(
     call: Any, flip_a: bool, flip_b: bool, m: int, n: int, k: int, alpha: float,
     a: Any, lda: int, b: Any, ldb: int, beta: float, base: Any, c: Any,
 ) -> int:  # fmt: skip
-    copy(c, base, m * n * (beta != 0))
-    gemm(flip_a, flip_b, m, n, k, alpha, a, lda, b, ldb, beta, c, n)
-    return 0
+    return multiply_alone(flip_a, flip_b, m, n, k, alpha, a, lda, b, ldb, beta, base, c, n)
