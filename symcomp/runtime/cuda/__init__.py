@@ -1,0 +1,1 @@
+"""Runs generated CUDA modules on a GPU, or on a simulated one."""
