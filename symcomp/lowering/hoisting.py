@@ -6,17 +6,17 @@ Both keep one array per step, so only loops that already read or write such arra
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from symcomp.graph.checks import Require
 from symcomp.graph.leaves import constant
-from symcomp.graph.node import Node, Type, outputs_of
+from symcomp.graph.node import Node, Size, Type, outputs_of
 from symcomp.graph.origin import derived_from
 from symcomp.graph.traverse import dependents, toposort
 from symcomp.lowering.elements import is_small
 from symcomp.lowering.variants import is_size_check
 from symcomp.ops import views
-from symcomp.ops.control import Branch, Cond, Loop, LoopParts, cond
+from symcomp.ops.control import Branch, Cond, Loop, LoopParts, cond, producer
 from symcomp.ops.elementwise import Cast, Elementwise, add_all, full
 from symcomp.ops.formula import Term
 from symcomp.ops.indexing import Gather, row
@@ -86,16 +86,22 @@ class _Hoister:
         self.order = schedule(parts.body, bodies.outside(parts.scope))
         rows = [node for node in self.order if bodies.sequence_of(node, parts) is not None]
         self.from_rows = dependents(self.order, rows)
+        # A gradient reads traces. Only a product is worth keeping more arrays of their size.
+        traces = [node for node in rows if producer(node.inputs[0], Loop)]
+        self.from_traces = dependents(self.order, traces)
         self.free: set[Node] = {parts.step}  # movable, and independent of the carries
         for node in self.order:
             inside = (x for x in node.inputs if parts.scope in x.free)
             if self.is_movable(node) and self.free.issuperset(inside):
                 self.free.add(node)
 
+    def is_steady(self, bounds: Iterable[Size]) -> bool:
+        return not any(isinstance(n, Node) and self.parts.scope in n.free for n in bounds)
+
     def is_movable(self, node: Node) -> bool:
         bounds = (*node.shape, *(node.inputs[1:] if isinstance(node.op, views.View) else ()))
-        steady = not any(isinstance(n, Node) and self.parts.scope in n.free for n in bounds)
-        return steady and isinstance(node.op, _MOVABLE)
+        summed = node.inputs[0].shape if isinstance(node.op, Reduce | Matmul) else ()
+        return isinstance(node.op, _MOVABLE) and self.is_steady((*bounds, *summed))
 
     def for_all_steps(self, roots: Sequence[Node], traces: dict[Node, Node]) -> list[Node]:
         known = {x: Lifted(trace, True) for x, trace in traces.items()}
@@ -115,6 +121,7 @@ class _Hoister:
         terms, frontier = self.take_out_terms()
         parts.traced += frontier
         early = [n for n in self.order if n in self.free and n in self.from_rows and _is_costly(n)]
+        early = [n for n in early if n not in self.from_traces or isinstance(n.op, Matmul)]
         if not terms and not early:
             return {}
         rows = {x: row(xs, parts.step) for x, xs in zip(early, self.for_all_steps(early, {}))}
@@ -146,7 +153,10 @@ class _Hoister:
                 reads = [n for n in region if self.stays(n, needed)]
                 moved = [n for n in region if n not in reads and n not in self.free]
                 modest = all(is_small(n.shape) for n in moved) or _is_plain_product(term, moved)
-                if any(map(_is_costly, moved)) and modest and len(reads) <= _MOST_TRACES:
+                traceable = len(reads) <= _MOST_TRACES and all(
+                    self.is_steady(n.shape) for n in reads
+                )
+                if any(map(_is_costly, moved)) and modest and traceable:
                     taken.setdefault(k, []).append(term)
                     frontier |= dict.fromkeys(reads)
             if k in taken:

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 from symcomp.graph import sizes
 from symcomp.graph.leaves import constant
 from symcomp.graph.node import Node, Shape, Size
-from symcomp.graph.traverse import consumers, operands_and_sizes, toposort
+from symcomp.graph.traverse import operands_and_sizes, toposort
 from symcomp.lowering.axis_order import in_memory_order
 from symcomp.lowering.elements import Buffer, Load, cost_of, is_small, loads_in, own_indices, whole
 from symcomp.lowering.statements import Stage, Statement
-from symcomp.ops.control import Cond, Loop
+from symcomp.ops.control import Cond, Loop, LoopParts
 
 # The most that a formula may cost, in additions, and still be computed again at each use.
 RECOMPUTED = 6
@@ -35,6 +35,14 @@ class Value(NamedTuple):
 def is_expansion(element: Node, rank: int) -> bool:
     """Whether an array of this rank has more axes than each of those that its element reads."""
     return rank > 1 and all(len(load.free) < rank for load in loads_in([element]))
+
+
+def _reads(node: Node) -> Sequence[Node]:
+    """Each separate use that a node makes of others."""
+    if isinstance(node.op, Loop):
+        parts = LoopParts.of(node)
+        return [node.inputs[0], *parts.inits, *parts.body]
+    return node.inputs if isinstance(node.op, Cond) else list(dict.fromkeys(node.inputs))
 
 
 def _long_axes(node: Node) -> int:
@@ -59,12 +67,14 @@ class Values:
     def __init__(self, roots: Sequence[Node], costly_shapes: Container[Shape] = ()) -> None:
         self.costly_shapes = costly_shapes
         order = toposort(roots, edges=operands_and_sizes)
-        self.consumers = consumers(order)
         self.roots = set(roots)
         self.use_counts = Counter(roots)
+        self.consumers: dict[Node, list[Node]] = {}
         for node in order:
-            again = isinstance(node.op, Loop | Cond)
-            self.use_counts.update(node.inputs if again else set(node.inputs))
+            read = _reads(node)
+            self.use_counts.update(read)
+            for operand in dict.fromkeys(read):
+                self.consumers.setdefault(operand, []).append(node)
         self.known: ChainMap[Node, Any] = ChainMap()  # a Value, or a list of them for a bundle
         self.statements: list[Statement] = []
         self.owned: dict[Buffer, Node | None] = {}  # this block's storages, and the value in each

@@ -5,6 +5,7 @@
 
 import os
 import random
+import re
 
 import numpy as np
 import pytest
@@ -39,11 +40,12 @@ programs = strategies.builds(
 
 
 def built(program):
-    """The inputs and outputs with gradients, or None where a loop would stack ragged rows."""
+    """The inputs, and the outputs with gradients; None if a step of a loop changes a shape."""
     try:
         inputs, outputs = program.symbolic()
+        sc.function(inputs, outputs, target="numpy")(*program.arrays)
     except ValueError as error:
-        if "its shape changes with the step" in str(error):
+        if re.match("cannot stack|the carry . starts with length", str(error)):
             return None
         raise
     return inputs, outputs if program.special else with_gradients(inputs, outputs)

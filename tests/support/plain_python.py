@@ -86,16 +86,23 @@ def _conversion(dtype):
 NAMESPACE = {
     **{name: _typed(row.compute, row.boolean) for name, row in SCALARS.items()},
     **{"boolean" if name == "bool" else name: _conversion(name) for name in NAMES},
-    "accumulate": _typed(np.add), "accumulate_product": _typed(np.multiply),
-    "accumulate_max": _typed(np.maximum), "accumulate_min": _typed(np.minimum),
-    "kernel": lambda f: f, "driver": lambda f: f, "inf": math.inf, "nan": math.nan,
-    "stack": _allocate, "scratch": _scratch, "result": _result, "fail": _fail,
-
-        "launch": _launch,
-        "matrix_product": _matrix_product,
-        "is_null": lambda p: False,
-        "unlock": lambda *_: None
-    ,
+    "accumulate": _typed(np.add),
+    "accumulate_product": _typed(np.multiply),
+    "accumulate_max": _typed(np.maximum),
+    "accumulate_min": _typed(np.minimum),
+    "kernel": lambda f: f,
+    "driver": lambda f: f,
+    "inf": math.inf,
+    "nan": math.nan,
+    "stack": _allocate,
+    "scratch": _scratch,
+    "result": _result,
+    "fail": _fail,
+    "launch": _launch,
+    "matrix_product": _matrix_product,
+    "is_null": lambda p: False,
+    "unlock": lambda *_: None,
+    "count_of": lambda a, b: a * b,
     "select": lambda condition, a, b: a if condition else b,
     "convert": lambda x, dtype: dtype(x),
     "offset": lambda p, n: Pointer(p.values[n:], p.ready[n:], p.writable),
@@ -111,7 +118,12 @@ class PlainExecutor(CompiledExecutor):
         module = self.generate(assumed)[1]
         self.source = module.source
         namespace = dict(NAMESPACE)
-        exec(re.sub(r"(?m)^from \S+ import (\([^)]*\)|.*)", "", module.source), namespace)
+        source = re.sub(r"(?m)^from \S+ import (\([^)]*\)|.*)", "", module.source)
+        # Python's own floats would raise on division by zero.
+        exec(
+            re.sub(r"(?<![\w.])\d+(\.\d+(e[-+]\d+)?|e[-+]\d+)", r"float64(\g<0>)", source),
+            namespace,
+        )
 
         def run(*arrays):
             call = SimpleNamespace(slots={}, results={})

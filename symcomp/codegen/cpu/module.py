@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -36,14 +37,22 @@ from symcomp.ops.notation import ATOM, printable
 from symcomp.ops.scalar_table import SCALARS
 
 _COMBINERS = {
-    "sum": "accumulate", "prod": "accumulate_product",
-    "max": "accumulate_max", "min": "accumulate_min",
+    "sum": "accumulate",
+    "prod": "accumulate_product",
+    "max": "accumulate_max",
+    "min": "accumulate_min",
 }
 # Where each name that generated code may use is imported from.
 HOMES = {
     "math": ("inf", "nan"),
     "numba": tuple(map(type_name, DTYPE_NAMES)),
-    "symcomp.codegen.cpu.scalars": (*SCALARS, *_COMBINERS.values(), "convert", "select"),
+    "symcomp.codegen.cpu.scalars": (
+        *SCALARS,
+        *_COMBINERS.values(),
+        "convert",
+        "count_of",
+        "select",
+    ),
     "symcomp.codegen.cpu.support": (
         *("OUT_OF_MEMORY", "driver", "fail", "is_null", "kernel", "launch", "offset"),
         *("result", "scratch", "stack", "unlock"),
@@ -152,6 +161,7 @@ class DriverWriter(_LoopWriter):
     def function(self, procedure: Procedure, body: list[Statement]) -> str:
         parameters = ["call", *map(self.names.buffer, procedure.arguments)]
         parameters += [self.names.of(extent, extent.name or "n") for extent in procedure.extents]
+        self.argument_counts = {argument.count for argument in procedure.arguments}
         self.declare(self.plan.on_stack)
         leading = next((k for k, s in enumerate(body) if not isinstance(s, Check)), len(body))
         self.block(body[:leading])
@@ -182,7 +192,15 @@ class DriverWriter(_LoopWriter):
             self.line(f"if {failed}: return OUT_OF_MEMORY")
 
     def count(self, buffer: Buffer) -> str:
-        return self.text(buffer.count)
+        """The number of elements, or -1 if it overflows, which no allocation accepts."""
+        terms = sizes.terms_of(buffer.count)
+        factors = [size for size in buffer.shape if size != 1]
+        if len(terms) == 1:
+            [(atoms, c)] = terms.items()
+            factors = [*atoms, *[c] * (c != 1)]
+        if len(factors) < 2 or buffer.count in self.argument_counts or buffer.hint == "partial":
+            return self.text(buffer.count)
+        return functools.reduce(functools.partial(self.call, "count_of"), map(self.text, factors))
 
     def statement(self, statement: Statement) -> None:
         if isinstance(statement, Store) and statement.target.hint == "chunks":

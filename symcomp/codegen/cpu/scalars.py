@@ -141,6 +141,7 @@ scale = _binary(arithmetic.scale, _NUMBER)
 left_shift = _binary(arithmetic.left_shift, _INTEGER)
 right_shift = _binary(arithmetic.right_shift, _INTEGER)
 multiply_high = _binary(arithmetic.multiply_high, _INTEGER)
+count_of = _binary(arithmetic.count_of, _INTEGER)
 
 # Steps of a reduction, which LLVM may take in any order.
 accumulate = _binary(arithmetic.accumulate, _ANY)

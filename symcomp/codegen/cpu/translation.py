@@ -12,17 +12,33 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import callconv, cgutils, target_extension
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.errors import TypingError
-from numba.extending import intrinsic
+from numba.core.extending import _Intrinsic
+
+from symcomp.codegen.cpu import target
 
 _OPERATORS = {
-    ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul,
-    ast.Div: operator.truediv, ast.FloorDiv: operator.floordiv, ast.BitAnd: operator.and_,
-    ast.BitOr: operator.or_, ast.BitXor: operator.xor, ast.LShift: operator.lshift,
-    ast.RShift: operator.rshift, ast.USub: operator.neg, ast.Invert: operator.invert,
-    ast.Not: operator.not_, ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt,
-    ast.GtE: operator.ge, ast.Eq: operator.eq, ast.NotEq: operator.ne,
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
+    ast.BitXor: operator.xor,
+    ast.LShift: operator.lshift,
+    ast.RShift: operator.rshift,
+    ast.USub: operator.neg,
+    ast.Invert: operator.invert,
+    ast.Not: operator.not_,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
 }
 _SYNTAX = {
     *(ast.Assign, ast.AugAssign, ast.For, ast.If, ast.Return, ast.Break, ast.Pass, ast.Expr),
@@ -33,14 +49,12 @@ _WORD = ir.IntType(64)
 
 
 def load_module(source: str, filename: str, namespace: dict[str, Any]) -> None:
-    """Runs a generated module, with the body of each plain function behind one intrinsic."""
+    """Runs a generated module. If any function in it is not plain, Numba reads them all itself."""
     tree = ast.parse(source, filename)
-    for function in tree.body:
-        if isinstance(function, ast.FunctionDef) and _is_plain(function):
-            parameters = [parameter.arg for parameter in function.args.args]
-            name = f"_body_of_{function.name}"
-            namespace[name] = _body(parameters, function.body, namespace)
-            function.body = ast.parse(f"return {name}({', '.join(parameters)})").body
+    functions = [node for node in tree.body if isinstance(node, ast.FunctionDef)]
+    if all(map(_is_plain, functions)):
+        tree.body = [node for node in tree.body if not isinstance(node, ast.FunctionDef)]
+        namespace.update({node.name: PlainFunction(node, namespace) for node in functions})
     exec(compile(tree, filename, "exec"), namespace)
 
 
@@ -58,20 +72,64 @@ def _is_plain(function: ast.FunctionDef) -> bool:
     return True
 
 
-def _body(parameters: list[str], body: list[ast.stmt], namespace: dict[str, Any]) -> Any:
-    returns = isinstance(body[-1], ast.Return)
+class _Description(NamedTuple):
+    """What Numba needs to declare a function."""
 
-    def run(typing: Any, *arguments: Any) -> Any:
-        def emit(context: Any, builder: ir.IRBuilder, signature: Any, packed: Any) -> Any:
-            values = cgutils.unpack_tuple(builder, packed[0], len(arguments))
-            given = dict(zip(parameters, map(_Typed, values, arguments)))
-            status = _Translator(context, builder, namespace, given).function(body)
-            return status if returns else context.get_dummy_value()
+    mangled_name: str
+    args: list[str]
+    argtypes: tuple[types.Type, ...]
+    restype: types.Type
+    noalias: bool
+    inline: bool = False
 
-        result = types.int64 if returns else types.none
-        return result(types.StarArgTuple.from_types(arguments)), emit
 
-    return intrinsic(run)
+class _Compiled(NamedTuple):
+    """The parts of a Numba compile result that callers use."""
+
+    target_context: Any
+    signature: Any
+    fndesc: _Description
+    library: Any
+
+
+class PlainFunction:
+    """A kernel or a driver. Unlike Numba's dispatchers, it leaves nothing in global registries."""
+
+    def __init__(self, definition: ast.FunctionDef, namespace: dict[str, Any]) -> None:
+        self.definition, self.namespace = definition, namespace
+        self.compiled: dict[tuple, _Compiled] = {}
+
+    @property
+    def dispatcher(self) -> "PlainFunction":
+        """It stands for its own type when it is passed to `launch`."""
+        return self
+
+    def specialize(self, kinds: tuple[types.Type, ...]) -> _Compiled:
+        if kinds not in self.compiled:
+            with global_compiler_lock, target_extension.target_override(target.NAME):
+                self.compiled[kinds] = self.translate(kinds)
+        return self.compiled[kinds]
+
+    def translate(self, kinds: tuple[types.Type, ...]) -> _Compiled:
+        shared, definition = target.Function.targetdescr.target_context, self.definition
+        shared.refresh()
+        context = shared.subtarget(error_model=callconv.create_error_model("numpy", shared))
+        spelled = "".join(c if c.isascii() else f".{ord(c)}." for c in definition.name)
+        name = f"generated.{spelled}.{len(self.compiled)}"
+        parameters = [parameter.arg for parameter in definition.args.args]
+        is_kernel = ast.unparse(definition.decorator_list[0]) == "kernel"
+        labels = [f"argument{k}" for k in range(len(kinds))]
+        description = _Description(name, labels, kinds, types.int64, noalias=is_kernel)
+        library, module = context.codegen().create_library(name), context.create_module(name)
+        function = context.declare_function(module, description)
+        builder = ir.IRBuilder(function.append_basic_block("entry"))
+        values = context.call_conv.decode_arguments(builder, kinds, function)
+        given = dict(zip(parameters, map(_Typed, values, kinds), strict=True))
+        with context.push_code_library(library):
+            status = _Translator(context, builder, self.namespace, given).function(definition.body)
+        context.call_conv.return_value(builder, status)
+        library.add_ir_module(module)
+        return _Compiled(context, types.int64(*kinds), description, library)
 
 
 class _Typed(NamedTuple):
@@ -207,6 +265,8 @@ class _Translator:
     def constant(self, value: Any) -> _Typed:
         if type(value) is float:
             return _Typed(ir.DoubleType()(value), types.float64)
+        if isinstance(value, PlainFunction):
+            return _Typed(self.context.get_dummy_value(), value)
         typing = self.context.typing_context
         kind = types.literal(value) if isinstance(value, int) else typing.resolve_value_type(value)
         return _Typed(self.context.get_constant_generic(self.builder, kind, value), kind)
@@ -225,15 +285,32 @@ class _Translator:
         exact = getattr(function, "_prefer_literal", False)
         key = (function, *(x.kind if exact else types.unliteral(x.kind) for x in operands))
         if key not in self.resolved:
-            typing = self.context.typing_context
-            callee = typing.resolve_value_type(function)
-            signature = typing.resolve_function_type(callee, key[1:], {})
-            if signature is None:
-                raise TypingError(f"cannot apply {function} to {key[1:]}")
-            self.resolved[key] = signature, self.context.get_function(callee, signature)
+            self.resolved[key] = self.resolve(function, key[1:])
         signature, emit = self.resolved[key]
         *fixed, last = signature.args or [None]
         if isinstance(last, types.StarArgTuple | types.StarArgUniTuple):
             operands = (*operands[: len(fixed)], self.packed(last, operands[len(fixed) :]))
         value = emit(self.builder, list(map(self.converted, operands, signature.args)))
         return _Typed(value, signature.return_type)
+
+    def resolve(self, function: Any, kinds: tuple[types.Type, ...]) -> tuple[Any, Any]:
+        """The signature of a call, and a function of the builder and the operands that emits it."""
+        context, typing = self.context, self.context.typing_context
+        if isinstance(function, PlainFunction):
+            compiled = function.specialize(kinds)
+            context.add_linking_libs([compiled.library])
+            return compiled.signature, lambda builder, values: context.call_internal(
+                builder, compiled.fndesc, compiled.signature, values
+            )
+        if isinstance(function, _Intrinsic):
+            # Resolving it through Numba would register each use for the life of the process.
+            signature, generate = function._defn(typing, *kinds) or (None, None)
+            if signature is not None:
+                return signature, lambda builder, values: generate(
+                    context, builder, signature, values
+                )
+        else:
+            callee = typing.resolve_value_type(function)
+            if (signature := typing.resolve_function_type(callee, kinds, {})) is not None:
+                return signature, context.get_function(callee, signature)
+        raise TypingError(f"cannot apply {function} to {kinds}")

@@ -6,6 +6,7 @@ import struct
 import sys
 import threading
 from functools import cache
+from typing import Any
 
 import llvmlite.binding as llvm
 
@@ -67,14 +68,22 @@ def optimize(module: llvm.ModuleRef, machine: llvm.TargetMachine, lightly: bool 
     options = llvm.create_pipeline_tuning_options(speed_level=1 if lightly else 3)
     options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = not lightly
     builder = llvm.create_pass_builder(machine, options)
-    builder.getModulePassManager().run(module, builder)
+    _run_once(builder.getModulePassManager(), module, builder)
 
 
 def drop_unused(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
     """Delete the internal definitions that nothing refers to."""
     manager = llvm.create_new_module_pass_manager()
     manager.add_global_dead_code_eliminate_pass()
-    manager.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options())
+    _run_once(manager, module, builder)
+
+
+def _run_once(manager: llvm.ModulePassManager, module: llvm.ModuleRef, builder: Any) -> None:
+    manager.run(module, builder)
+    # Closing a manager reaches a base class that frees nothing, and leaks 30 kB.
+    llvm.newpassmanagers.NewPassManager._dispose(manager)
+    manager.detach()
 
 
 def undefined_symbols(code: bytes) -> tuple[str, ...] | None:

@@ -187,3 +187,10 @@ def accumulate_min(total: Value, x: Value) -> Value:
     if total.is_float:
         return llvm("minimum", total, x, flags=["nsz"])
     return total & x if total.width == 1 else minimum(total, x)
+
+
+def count_of(a: Value, b: Value) -> Value:
+    """The product of two sizes, or -1 if it overflows or one of them is already -1."""
+    pair = a.builder.smul_with_overflow(a.ir, b.ir)
+    product, overflows = (a.wrap(a.builder.extract_value(pair, k)) for k in (0, 1))
+    return where(overflows | (product < 0), -1, product)

@@ -1,0 +1,96 @@
+"""What fuses, what stays out of memory, and what moves out of loops."""
+
+import numpy as np
+from plain_python import PlainExecutor
+
+import symcomp as sc
+import symcomp.tensor as st
+from symcomp.graph import sizes
+from symcomp.lowering.kernels import Kernel
+from symcomp.lowering.statements import Product, Repeat, walk
+
+
+def executor(inputs, outputs):
+    return PlainExecutor(sc.function(inputs, outputs, target="numpy")._specification)
+
+
+def statements(inputs, outputs):
+    lowering = executor(inputs, outputs)
+    return list(walk(lowering.generate(lowering.USUAL)[1].body))
+
+
+def of_kind(body, kind):
+    return [statement for statement in body if isinstance(statement, kind)]
+
+
+def temporaries(body):
+    """The buffers whose size grows with the data, apart from those of each chunk."""
+    written = {buffer for statement in body for buffer in statement.writes}
+    arrays = (buffer for buffer in written if buffer.is_temporary and buffer.shape)
+    return [b for b in arrays if sizes.static_count(b.shape) is None and not is_per_chunk(b)]
+
+
+def is_per_chunk(buffer):
+    chunks = getattr(getattr(buffer.shape[0], "op", None), "buffer", None)
+    return chunks is not None and chunks.hint == "chunks"
+
+
+def test_a_regression_and_its_gradient_read_the_data_once():
+    w, x, y = st.vector("w"), st.matrix("x"), st.vector("y")
+    cost = (st.softplus(x @ w) - y * (x @ w)).sum()
+    body = statements([w, x, y], [cost, sc.grad(cost, w)])
+    assert len(of_kind(body, Kernel)) == 1
+    assert not temporaries(body)
+
+
+def test_softmax_and_its_gradient_work_row_by_row():
+    z, y = st.matrix("z"), st.matrix("y")
+    cost = -(y * st.log_softmax(z, axis=1)).sum()
+    body = statements([z, y], [cost, sc.grad(cost, z)])
+    assert len(of_kind(body, Kernel)) == 1
+    assert not temporaries(body)
+
+
+def test_pairwise_sums_make_no_square_array():
+    x = st.vector("x")
+    closeness = st.exp(-((x[:, None] - x) ** 2))
+    # The second needs all of the first total before it can start, so it computes the pairs again.
+    for cost in (closeness.sum(), st.sin(closeness / closeness.sum()).sum()):
+        body = statements([x], [cost, sc.grad(cost, x)])
+        assert all(len(buffer.shape) == 1 for buffer in temporaries(body))
+
+
+def test_the_last_step_of_a_loop_needs_no_trace_and_its_gradient_one():
+    x, n = st.scalar("x"), st.lscalar("n")
+    last = sc.scan(lambda v: st.sin(v) * x, outputs_info=[x], n_steps=n, return_updates=False)[-1]
+    assert not temporaries(statements([x, n], [last]))
+    body = statements([x, n], [last, sc.grad(last, x)])
+    assert (len(temporaries(body)), len(of_kind(body, Repeat))) == (1, 2)
+
+
+def test_only_the_recurrent_products_stay_in_a_loop():
+    wx, wh, start, xs = st.matrix("wx"), st.matrix("wh"), st.matrix("start"), st.tensor3("xs")
+    cost = sc.loop(lambda h, x: (st.tanh(x @ wx + h @ wh), None), start, xs)[0].sum()
+    inputs, outputs = [wx, wh, start, xs], [cost, *sc.grad(cost, [wx, wh])]
+    loops = of_kind(statements(inputs, outputs), Repeat)
+    assert [len(of_kind(walk(loop.body), Product)) for loop in loops] == [1, 1]
+    rng = np.random.default_rng(0)
+    for steps in (0, 4):
+        data = [rng.normal(size=shape) for shape in [(2, 3), (3, 3), (5, 3), (steps, 5, 2)]]
+        expected = sc.function(inputs, outputs, target="numpy")(*data)
+        for found, right in zip(executor(inputs, outputs)(*data), expected):
+            np.testing.assert_allclose(found, right, 1e-12, 1e-14)
+
+
+def test_a_loop_writes_single_elements_of_its_carry_in_place():
+    start, places = st.vector("start"), st.lvector("places")
+    final, _ = sc.loop(lambda c, i: (c[i].set(c[i - 1] + c[i]), None), start, places)
+    [loop] = of_kind(statements([start, places], [final]), Repeat)
+    assert not of_kind(walk(loop.body), Kernel)
+    assert executor([start, places], [final])([1, 2, 3], [1, 2, 0])[0].tolist() == [7, 3, 6]
+
+
+def test_small_products_use_no_library():
+    a, b = st.matrix("a", shape=(4, 4)), st.matrix("b")
+    assert not of_kind(statements([a], [a @ a]), Product | Kernel)
+    assert len(of_kind(statements([b], [b @ b.T]), Product)) == 1
