@@ -10,12 +10,12 @@ import numpy as np
 
 from symcomp.graph import sizes
 from symcomp.graph.dtypes import is_float
-from symcomp.graph.leaves import placeholder
 from symcomp.graph.node import Node, Type, checked
 from symcomp.ops import views
 from symcomp.ops.elementwise import StopGradient, full, zeros_like
 from symcomp.ops.formula import fn
 from symcomp.ops.joining import positions
+from symcomp.rewrite.lifting import plain_placeholder
 from symcomp.runtime.function import function
 from symcomp.tensor.substitution import conforming, variable_pairs
 from symcomp.tensor.variable import TensorType, Variable, as_tensor
@@ -260,14 +260,14 @@ def _pull(
 def _jacobian(y: Node, x: Node, constants: Sequence[Node]) -> Node:
     rows, columns = sizes.static_count(y.shape), sizes.static_count(x.shape)
     by_columns = columns is not None and (rows is None or columns <= rows)
-    seed = placeholder((x if by_columns else y).type)
+    seed = plain_placeholder((x if by_columns else y).type)
     mode = transform.pushforward if by_columns else transform.pullback
     [product] = mode([y], [x], [seed], constants)
     if product is None:
         return checked(full(0, Type(x.dtype, y.shape + x.shape)), y)
     count = sizes.product(seed.shape)
     identity = fn.equal(*(positions((count, count), axis) for axis in (0, 1))).astype(seed.dtype)
-    basis = views.reshape(identity.node, (count, *seed.shape))
+    basis = checked(views.reshape(identity.node, (count, *seed.shape)), y)
     [stacked] = vectorize([product], {seed: basis}, count)
     stacked = views.move_axis(stacked, 0, y.ndim) if by_columns else stacked
     return Variable(views.reshape(stacked, y.shape + x.shape)).astype(x.dtype)._node

@@ -37,6 +37,12 @@ def test_the_shape_and_dtype_of_a_jacobian():
     assert gradient.hessian(v.prod(), v).eval({v: [4.0, 0, 5]})[0].tolist() == [0, 5, 0]
 
 
+def test_a_jacobian_whose_size_depends_on_checked_data():
+    v, w = st.vector("v"), st.vector("w")
+    y = (v * w)[v + w > 0]
+    assert gradient.jacobian(y, v).eval({v: [1.0, -5], w: [2.0, 3]}).tolist() == [[2, 0]]
+
+
 def test_products_with_the_jacobian_and_the_hessian():
     a, v, u, p = st.matrix("a"), st.vector("v"), st.vector("u"), st.vector("p")
     y, given = st.tanh(a @ v), {a: A, v: V, u: U, p: V[::-1]}

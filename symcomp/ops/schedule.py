@@ -10,6 +10,7 @@ from symcomp.graph.checks import Require
 from symcomp.graph.node import Node
 from symcomp.graph.traverse import Where, operands_and_sizes, toposort
 from symcomp.ops.control import Carry, Cond, Loop, LoopParts, Step, branches
+from symcomp.ops.indexing import Gather
 
 # The values are ancestors of their keys, never the keys, so entries do expire.
 _needs: weakref.WeakKeyDictionary[Node, Sequence[Node]] = weakref.WeakKeyDictionary()
@@ -35,7 +36,16 @@ def _loop_needs(node: Node) -> Sequence[Node]:
         return parts.scope in n.free or isinstance(n.op, Require)
 
     reached = toposort([*parts.carries, *parts.body], edges=lambda n: needs(n) if inside(n) else ())
-    return [node.inputs[0], *parts.inits, *(n for n in reached if not inside(n))]
+    # A sequence is made once, before the loop, even if only a branch of the body reads its rows.
+    body = toposort(parts.body, Where(lambda n: parts.scope not in n.free))
+    sequences = filter(None, (sequence_of(n, parts) for n in body))
+    return [node.inputs[0], *parts.inits, *(n for n in reached if not inside(n)), *sequences]
+
+
+def sequence_of(node: Node, parts: LoopParts) -> Node | None:
+    """The array from outside whose row at the current step `node` is, if it is one."""
+    is_row = isinstance(node.op, Gather) and node.op.in_range and node.inputs[1:] == (parts.step,)
+    return node.inputs[0] if is_row and parts.scope not in node.inputs[0].free else None
 
 
 def _cond_needs(node: Node) -> Sequence[Node]:

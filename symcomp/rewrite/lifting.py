@@ -6,8 +6,10 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from symcomp.graph.checks import Require
-from symcomp.graph.node import Checked, Node
+from symcomp.graph.leaves import placeholder
+from symcomp.graph.node import Checked, Node, Type
 from symcomp.graph.origin import derived_from
+from symcomp.graph.sizes import as_shape, size_nodes
 from symcomp.graph.traverse import Where, toposort, with_inputs
 from symcomp.ops.control import Branch, Cond, Loop, LoopParts, branches, cond
 
@@ -43,6 +45,12 @@ def lift_checks(values: Sequence[Node]) -> Program:
         with derived_from(node.origin):
             lifter.visit(node)
     return Program(lifter.plain_forms(values), lifter.checks_in(lifter.mask(values)))
+
+
+def plain_placeholder(kind: Type, name: str | None = None) -> Node:
+    """A placeholder that lifting leaves as it is, so that it can be found and replaced later."""
+    shape = as_shape(lift_checks(size_nodes(kind.shape)).values)
+    return placeholder(Type(kind.dtype, shape), name)
 
 
 class _Lifter:

@@ -11,13 +11,13 @@ from symcomp.graph import sizes
 from symcomp.graph.checks import literal_text, require
 from symcomp.graph.dtypes import is_float
 from symcomp.graph.node import Identity, Node, Size, checked, outputs_of
-from symcomp.graph.traverse import rebuild
 from symcomp.ops import control, views
 from symcomp.ops.elementwise import Cast
 from symcomp.ops.indexing import row
 from symcomp.tensor import promotion
 from symcomp.tensor.broadcasting import as_size, named, require_equal, term
 from symcomp.tensor.variable import SymbolicShape, Variable, as_tensor
+from symcomp.transforms.bodies import stackable
 
 # The steps of the loops whose bodies are being written, outermost first. Random draws use them.
 open_steps: ContextVar[tuple[Node, ...]] = ContextVar("open_steps", default=())
@@ -62,31 +62,15 @@ class LoopBuilder:
         parts.nexts = list(map(_as_next, parts.carries, nexts, self.labels.values()))
         # A value that is both carried and traced stays one node, so that rules can see it.
         carried = {x._node: n for x, n in zip(nexts, parts.nexts) if x.dtype == n.dtype}
-        parts.traced = [_steady(carried.get(y._node, y._node), parts.scope) for y in traced]
+        for y in (x._node for x in traced):
+            message = f"cannot stack {named(y)}: its length is {{0}} at first, and later {{1}}"
+            parts.traced.append(carried.get(y) or stackable(y, parts, message))
         parts.until = None if until is None else as_condition(until, "the condition of until")
-        for y in parts.traced:
-            if any(isinstance(n, Node) and parts.scope in n.free for n in y.shape):
-                raise ValueError(f"cannot stack {Variable(y)}: its shape changes with the step")
         results = parts.build()
         traces = results.traces
         if until is not None:
             traces = [views.cut(trace, 0, 0, results.count) for trace in traces]
         return list(map(Variable, results.finals)), list(map(Variable, traces))
-
-
-def _steady(y: Node, scope: Identity) -> Node:
-    """Where a branch in the step gives `y` a size, that of its first side, with a check."""
-
-    def first_side(old: Node, size: Node) -> Node:
-        return size.inputs[1] if isinstance(size.op, control.Choose) else size
-
-    for axis, size in enumerate(y.shape):
-        if isinstance(size, Node) and scope in size.free:
-            first = sizes.as_size(rebuild([size], visit=first_side)[size])
-            if isinstance(first, int) or scope not in first.free:
-                message = f"cannot stack {named(y)}: its length is both {{0}} and {{1}}"
-                y = checked(views.cut(y, axis, 0, first), require_equal(first, size, message))
-    return y
 
 
 def _as_next(carry: Node, value: Variable, label: str) -> Node:

@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from symcomp.graph.dtypes import is_float
-from symcomp.graph.leaves import Input, placeholder
+from symcomp.graph.leaves import Input
 from symcomp.graph.node import Node, checked, outputs_of
 from symcomp.graph.traverse import toposort
 from symcomp.ops.elementwise import or_zeros, zeros_like
+from symcomp.rewrite.lifting import plain_placeholder
 from symcomp.tensor.substitution import as_inputs, conforming, replace, require_inputs, stand_in
 from symcomp.tensor.variable import Variable, as_tensor
 from symcomp.transforms import gradient
@@ -85,7 +86,7 @@ class OpFromGraph:
 
 def _derive(inputs: list[Node], outputs: list[Node], pull: Any, push: Any) -> Derivative:
     results, tangents, cotangents = (
-        [placeholder(x.type) for x in like] for like in (outputs, inputs, outputs)
+        [plain_placeholder(x.type) for x in like] for like in (outputs, inputs, outputs)
     )
     pulled = _call(pull, "pullback", inputs, inputs, results, cotangents) if pull else []
     pushed = _call(push, "pushforward", outputs, inputs, tangents) if push else []

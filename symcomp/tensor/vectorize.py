@@ -12,6 +12,7 @@ from symcomp.graph.leaves import placeholder
 from symcomp.graph.node import Node, Size, Type, checked
 from symcomp.graph.traverse import dependents, toposort
 from symcomp.ops import views
+from symcomp.rewrite.lifting import plain_placeholder
 from symcomp.tensor import substitution
 from symcomp.tensor.broadcasting import broadcast_shape, expand, require_equal
 from symcomp.tensor.control import flatten
@@ -64,7 +65,7 @@ def _lane(stack: Node, rank: int) -> Node:
     """A stand-in for one case of a batch."""
     if stack.ndim < rank:
         raise TypeError(f"{Variable(stack)} has {stack.ndim} dimensions, but one case has {rank}")
-    return placeholder(Type(stack.dtype, stack.shape[stack.ndim - rank :]), stack.name)
+    return plain_placeholder(Type(stack.dtype, stack.shape[stack.ndim - rank :]), stack.name)
 
 
 def _over_batches(roots: Sequence[Node], batches: Mapping[Node, Node]) -> list[Node]:

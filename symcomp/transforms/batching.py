@@ -52,10 +52,9 @@ def vectorize(roots: Sequence[Node], batches: Mapping[Node, Node], size: Size) -
         lanes = LoopParts(Identity(), size)
         rows = {x: row(xs, lanes.step) for x, xs in batches.items()}
         lanes.length = checked(sizes.size_node(size), *batches.values())
-        lanes.traced = bodies.substitute_apart(roots, rows)
-        varying = (n for y in lanes.traced for n in y.shape if isinstance(n, Node))
-        if any(lanes.scope in n.free for n in varying):
-            raise ValueError("cannot vectorize: the shape of the result differs by lane") from None
+        message = "cannot vectorize: a result has length {0} in one lane and {1} in another"
+        per_lane = bodies.substitute_apart(roots, rows)
+        lanes.traced = [bodies.stackable(y, lanes, message) for y in per_lane]
         return lanes.build().traces
 
 

@@ -5,11 +5,15 @@ from __future__ import annotations
 import weakref
 from collections.abc import Container, Iterable, Mapping, Sequence
 
-from symcomp.graph.node import Identity, Node
+from symcomp.graph import sizes
+from symcomp.graph.checks import require
+from symcomp.graph.node import Identity, Node, checked, outputs_of
 from symcomp.graph.origin import derived_from
 from symcomp.graph.traverse import Either, Where, dependents, rebuild, substitute, toposort
-from symcomp.ops.control import Carry, Loop, LoopParts, Step
-from symcomp.ops.indexing import Gather
+from symcomp.ops import views
+from symcomp.ops.control import Branch, Carry, Loop, LoopParts, Step, cond
+from symcomp.ops.formula import fn
+from symcomp.ops.schedule import sequence_of as sequence_of
 
 # Without it, the cost of looking into nested loops doubles with each level.
 _outer_operands: weakref.WeakKeyDictionary[Node, Sequence[Node]] = weakref.WeakKeyDictionary()
@@ -71,6 +75,26 @@ def substitute_apart(
     return [new.get(root, root) for root in roots]
 
 
+def stackable(y: Node, parts: LoopParts, message: str) -> Node:
+    """`y` in a shape that is known before the loop: its shape at the first step.
+
+    A later step with another length raises `message`, where ``{0}`` and ``{1}`` are the two.
+    """
+    varying = [k for k, n in enumerate(y.shape) if isinstance(n, Node) and parts.scope in n.free]
+    if not varying:
+        return y
+    start = {parts.step: sizes.size_node(0), **dict(zip(parts.carries, parts.inits))}
+    lengths = [checked(sizes.size_node(y.shape[axis]), y) for axis in varying]
+    firsts = substitute_apart(lengths, start)
+    has_steps = fn.less(0, sizes.size_node(parts.length)).node
+    chosen = cond(has_steps, Branch(firsts, []), Branch(sizes.size_nodes([0] * len(firsts)), []))
+    for axis, first in zip(varying, outputs_of(chosen)):
+        size, own = sizes.maximum(first, 0), y.shape[axis]
+        same = fn.equal(*sizes.size_nodes([size, own])).node
+        y = checked(views.cut(y, axis, 0, size), require(same, ValueError, message, size, own))
+    return y
+
+
 def reached(parts: LoopParts, sources: Iterable[Node]) -> set[Node]:
     """The sources, with the carries and the body nodes that they affect at any step."""
     order = body_nodes(parts)
@@ -85,9 +109,3 @@ def reached(parts: LoopParts, sources: Iterable[Node]) -> set[Node]:
         if not new:
             return found
         found |= new
-
-
-def sequence_of(node: Node, parts: LoopParts) -> Node | None:
-    """The array from outside whose row at the current step `node` is, if it is one."""
-    is_row = node.op == Gather(in_range=True) and node.inputs[1:] == (parts.step,)
-    return node.inputs[0] if is_row and parts.scope not in node.inputs[0].free else None

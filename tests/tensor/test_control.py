@@ -7,6 +7,9 @@ from numpy.testing import assert_allclose
 import symcomp as sc
 import symcomp.tensor as st
 from symcomp.gradient import Rop, verify_grad
+from symcomp.ops.control import Loop
+from symcomp.ops.interpreter import Interpreter
+from symcomp.rewrite.lifting import lift_checks
 
 
 def repeat(step, init, length):
@@ -95,6 +98,19 @@ def test_a_result_of_a_loop_that_only_a_branch_reads_gets_its_gradient():
 
     for sign in (1, -1):
         verify_grad(model, [[0.5, 0.8], sign * 0.9], n_tests=1)
+
+
+def test_a_trace_that_only_a_branch_reads_is_made_once():
+    x, a = st.vector("x"), st.scalar("a")
+    last, _ = sc.loop(lambda h, v: (sc.ifelse(v > 0, st.sin(h * a), h), None), 1.0, x)
+    roots, loops = lift_checks([sc.grad(last, a)._node]).roots, []
+
+    def observe(node, values):
+        loops.extend([node] if isinstance(node.op, Loop) else [])
+
+    given = {x._node: np.ones(9), a._node: np.float64(0.5)}
+    Interpreter(roots, given, observe)(given)
+    assert len(loops) == 2
 
 
 def test_work_outside_the_step_waits_for_its_checks_and_for_a_step(target):

@@ -132,6 +132,17 @@ def test_gradients_through_taps_in_both_directions():
     verify_grad(model, [VALUES, [0.3, -0.2], 0.7], n_tests=1)
 
 
+def test_an_output_needs_one_shape_only_in_fact(target):
+    x, y, starts = st.vector("x"), st.vector("y"), st.lvector("starts")
+    windows, _ = sc.scan(lambda k: sc.ifelse(k > 0, x[k : k + 2], y), starts)
+    f = sc.function([x, y, starts], [windows, sc.grad((windows**2).sum(), x)], target=target)
+    found, slope = f([1.0, 2, 3, 4], [8.0, 9], [1, 0, 2])
+    assert (found.tolist(), slope.tolist()) == ([[2, 3], [8, 9], [3, 4]], [0, 4, 12, 8])
+    assert f([1.0, 2, 3, 4], [8.0, 9], [])[0].size == 0
+    with pytest.raises(ValueError, match="its length is 2 at first, and later 1"):
+        f([1.0, 2, 3, 4], [8.0, 9], [0, 3])
+
+
 def test_a_gradient_within_a_step_takes_its_rows_as_given():
     w = st.scalar("w")
     slopes, _ = sc.scan(lambda row: sc.grad(row * w, w), w * st.arange(3.0))
@@ -154,7 +165,6 @@ REFUSED = [
     (ValueError, "return_updates", lambda: sc.map(lambda v: {STATE: v}, X, return_updates=False)),
     (ValueError, "one until", lambda: sc.scan(lambda v: [sc.until(v), sc.until(-v)], X)),
     (TypeError, "must be a scalar", lambda: sc.until(X > 0)),
-    (ValueError, "shape changes", lambda: sc.scan(lambda k: X[:k], st.arange(3))),
     (NotImplementedError, "truncate", lambda: sc.scan(st.exp, X, truncate_gradient=3)),
 ]
 

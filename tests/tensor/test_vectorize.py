@@ -63,6 +63,14 @@ def test_a_failing_lane_is_reported():
         sc.vectorize(v[k], {k: picks}).eval({v: ROWS[0], picks: [0, 7, 9]})
 
 
+def test_lanes_must_agree_in_shape():
+    v, rows = st.vector("v"), st.matrix("rows")
+    positive = sc.vectorize(v[v > 0], {v: rows})
+    assert positive.eval({rows: [[1.0, -1], [-2, 2]]}).tolist() == [[1], [2]]
+    with pytest.raises(ValueError, match="length 1 in one lane and 2 in another"):
+        positive.eval({rows: [[1.0, -1], [2, 2]]})
+
+
 def test_a_function_with_a_signature():
     a, b = st.matrix("a"), st.vector("b")
     distance = sc.vectorize(lambda p, q: ((p - q) ** 2).sum(), signature="(n), (n) -> ()")
@@ -80,7 +88,6 @@ def test_a_function_with_a_signature():
         (TypeError, "one case has 1", lambda v: sc.vectorize(v, {v: 1.0})),
         (ValueError, "reads like", lambda v: sc.vectorize(st.sum, signature="n->")),
         (ValueError, "do not fit", lambda v: sc.vectorize(st.sum, signature="(n)->(n)")(v)),
-        (ValueError, "differs by lane", lambda v: sc.vectorize(v[v > 0], {v: st.matrix()})),
     ],
 )
 def test_refusals(error, words, build):
