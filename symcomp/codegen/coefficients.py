@@ -1,4 +1,4 @@
-"""Polynomial coefficients, lowest first, as written by `tools/fit_coefficients.py`.
+"""Polynomial coefficients, lowest first, from `tests/support/fit_coefficients.py`.
 
 A dictionary holds one table for each width of float; the other tables are for float64.
 """

@@ -8,16 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from symcomp.graph.checks import Require
-from symcomp.graph.leaves import constant
-from symcomp.graph.node import Node, Size, Type, outputs_of
+from symcomp.graph.node import Node, Size, outputs_of
 from symcomp.graph.origin import derived_from
 from symcomp.graph.traverse import dependents, toposort
 from symcomp.lowering.elements import is_small
-from symcomp.lowering.variants import is_size_check
 from symcomp.ops import views
-from symcomp.ops.control import Branch, Cond, Loop, LoopParts, cond, producer
-from symcomp.ops.elementwise import Cast, Elementwise, add_all, full
+from symcomp.ops.control import Cond, Loop, LoopParts, producer
+from symcomp.ops.elementwise import Cast, Elementwise, add_all
 from symcomp.ops.formula import Term
 from symcomp.ops.indexing import Gather, row
 from symcomp.ops.joining import Iota
@@ -25,7 +22,7 @@ from symcomp.ops.matmul import Matmul
 from symcomp.ops.reduction import Reduce
 from symcomp.ops.scalar_table import ELEMENTARY
 from symcomp.ops.schedule import schedule
-from symcomp.rewrite.lifting import Program, can_raise
+from symcomp.rewrite.lifting import Program
 from symcomp.transforms import bodies
 from symcomp.transforms.batching import Batcher, Lifted
 from symcomp.transforms.loop_pruning import redirect
@@ -35,40 +32,14 @@ _MOVABLE = (Elementwise, Cast, views.View, Gather, Reduce, Matmul)
 _MOST_TRACES = 3
 
 
-def _each_loop(program: Program, change: object) -> Program:
+def hoist(program: Program) -> Program:
+    """Changes the innermost loops; what leaves them is still inside any loop around them."""
     moves: dict[Node, Node] = {}
     for node in toposort(program.roots):
         if isinstance(node.op, Loop):
             with derived_from(node.origin):
-                moves |= change(node)  # type: ignore[operator]
+                moves |= _Hoister(node).moves()
     return redirect(program, moves) if moves else program
-
-
-def guard_loops(program: Program) -> Program:
-    """Puts a loop whose invariants need checks on sizes into a branch, taken if it has steps."""
-    return _each_loop(program, _guarded)
-
-
-def _guarded(node: Node) -> dict[Node, Node]:
-    parts = LoopParts.of(node)
-    first = [c for c in parts.checks if isinstance(c.op, Require) and parts.scope not in c.free]
-    if not any(map(is_size_check, first)):
-        return {}
-    parts.checks = [check for check in parts.checks if check not in first]
-    inner = parts.build().node
-    empty = [full(0, Type(y.dtype, (parts.length, *y.shape))) for y in parts.traced]
-    return {
-        node: cond(
-            (Term(node.inputs[0]) > 0).node,
-            Branch(outputs_of(inner), first + [inner] * can_raise(inner)),
-            Branch([*parts.inits, *empty, constant(0, "int64")], []),
-        )
-    }
-
-
-def hoist(program: Program) -> Program:
-    """Changes the innermost loops; what leaves them is still inside any loop around them."""
-    return _each_loop(program, lambda node: _Hoister(node).moves())
 
 
 def _is_costly(node: Node) -> bool:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from symcomp.graph.node import Node
 from symcomp.graph.traverse import toposort
 from symcomp.lowering import late_rules
-from symcomp.lowering.hoisting import guard_loops, hoist
+from symcomp.lowering.hoisting import hoist
 from symcomp.lowering.staging import stage_program
 from symcomp.lowering.statements import Procedure
 from symcomp.lowering.variants import Assumptions, specialize
@@ -43,7 +43,7 @@ def lower(
     """
     variant = specialize(program, leaves, assumed)
     firings: list[Firing] = []
-    general = [
+    *general, guard = [
         phase._replace(rules=[*early_rules, *phase.rules]) if phase.name == "expand" else phase
         for phase in phases(stabilize=stabilize, fastmath=fastmath)
     ]
@@ -51,7 +51,8 @@ def lower(
     tidying = expand_phase().rules
     has_control = any(isinstance(node.op, Loop | Cond) for node in toposort(program.roots))
     if has_control:
-        program = prune_loops(hoist(guard_loops(prune_loops(program))))
+        # Twins are merged first, since nothing sees a loop through its guard.
+        program = prune_loops(hoist(run_phases(prune_loops(program), [guard], firings)))
     stacks = Phase("products", [*tidying, *late_rules.STACK_RULES, *target_rules])
     loops = Phase("loops", [*tidying, *late_rules.LOOP_FORM_RULES, inline_small_factorizations])
     program = run_phases(program, [stacks, loops], firings)

@@ -18,7 +18,7 @@ def guard_invariants(node: Node) -> Node | None:
     Other rules cannot see a loop through the branch that this puts around it, so it runs last.
     """
     parts = LoopParts.of(node)
-    early = [check for check in parts.checks if parts.scope not in check.free]
+    early = [c for c in parts.checks if parts.scope not in c.free and can_raise(c)]
     if not early:
         return None
     parts.checks = [check for check in parts.checks if parts.scope in check.free]
