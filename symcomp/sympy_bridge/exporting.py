@@ -161,6 +161,8 @@ class Exporter:
             return sympy.Symbol(name)
         if isinstance(op, Constant):
             numbers = [_number(value) for value in op.evaluate().flat]
+            if node.ndim and node.dtype == "bool":
+                raise self.refusal(node, "a constant array of truth values")
             return sympy.ImmutableMatrix(*self.shape(node), numbers) if node.ndim else numbers[0]
         if isinstance(op, AxisSize | Meet | Polynomial | Larger | Smaller):
             return self.size(node)

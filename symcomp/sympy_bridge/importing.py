@@ -160,7 +160,7 @@ class Importer:
     def rewritten(self, expr: Any) -> Plan:
         """A plan for what has no counterpart here, by way of SymPy's own rewriting."""
         name = type(expr).__name__
-        if isinstance(expr, _UNEVALUATED) and type(done := expr.doit()) is not type(expr):
+        if isinstance(expr, _UNEVALUATED) and type(done := _done_for_reals(expr)) is not type(expr):
             return [done], lambda x: x
         if isinstance(expr, sympy.Derivative):
             raise _missing(expr)
@@ -188,6 +188,13 @@ class Importer:
             )
 
         return list(dummies), build
+
+
+def _done_for_reals(expr: Any) -> Any:
+    """SymPy leaves the derivative of Abs(x) undone unless it knows that x is real."""
+    unsure = (x for x in expr.free_symbols if x.is_Symbol and x.is_real is None)
+    reals = {x: sympy.Dummy(real=True) for x in unsure}
+    return expr.xreplace(reals).doit().xreplace({real: x for x, real in reals.items()})
 
 
 def _other_forms(expr: Any) -> Iterator[Any]:

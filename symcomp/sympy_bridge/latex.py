@@ -30,7 +30,7 @@ def as_latex(x: Variable) -> str | None:
             return None
     try:
         [formula] = exporter.results()
-    except NotImplementedError:
+    except (NotImplementedError, TypeError, ValueError):  # SymPy refuses to compare with NaN
         return None
     symbols = formula.atoms(sympy.Symbol, sympy.MatrixSymbol)
     names = {s: _as_text(s.name) for s in symbols if not _PLAIN_NAME.fullmatch(s.name)}

@@ -26,8 +26,9 @@ gamma, erf, erfc, ndtr = map(scalar_function, ["gamma", "erf", "erfc", "ndtr"])
 UNITS = 8
 BITS = {"float32": 300, "float64": 1100}
 # Like their plain forms, these add up terms near 1, so a result near 0 has an absolute error.
-ABSOLUTE_IN_VALUE = {"log_of_extreme_factors"}
-ABSOLUTE_IN_SLOPE = {"logistic_density", "share_of_exponentials"}
+ABSOLUTE_IN_VALUE = {"log_of_extreme_factors", "log_of_softmax", "minus_logsumexp"}
+ABSOLUTE_IN_SLOPE = {"logistic_density", "share_of_exponentials", "normalized_exp"}
+ABSOLUTE_IN_SLOPE |= {"log_of_softmax", "minus_logsumexp"}
 
 
 def step_of(f):
@@ -240,7 +241,9 @@ def test_rule_is_more_accurate_and_never_worse(rule, example, dtype, monkeypatch
     # Slopes are judged together, and may feel the rounding of their arguments.
     largest = np.max([abs(slope) for slope in slopes], axis=0)
     reach = 1 + np.minimum(np.abs(arrays).astype(float).sum(0), 1e3) ** 2
-    floor = abs(truth) * (rule.name in ABSOLUTE_IN_SLOPE)
+    if rule.name == "log_of_normal_interval":  # 1 / (a - b) is as sensitive as it is large
+        reach = reach + spread
+    floor = rule.name in ABSOLUTE_IN_SLOPE
     allowed = (largest * reach + floor) * float(info.eps) + float(info.tiny)
     for slope, old_slope, new_slope in zip(slopes, old[1:], new[1:]):
         before, after = (errors(found, slope, allowed) for found in (old_slope, new_slope))

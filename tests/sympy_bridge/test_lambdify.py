@@ -115,6 +115,10 @@ def test_arrangement_of_results():
     assert interpreted([[x, [y]], z], x - y * z)([1, [2]], 3) == -5
 
 
+def test_symbols_are_real():
+    assert_array_equal(interpreted(x, abs(x).diff(x))([-2, 3]), [-1, 1])
+
+
 def test_dynamic_symbols_and_their_derivatives():
     q = dynamicsymbols("q")
     f = interpreted([q, q.diff()], sp.sin(q).diff() + q)

@@ -94,6 +94,7 @@ def test_latex():
         r"$\displaystyle \frac{\alpha}{x_{1}}$"
     )
     assert st.vector("v").cumsum()._repr_latex_() is None
+    assert st.maximum(st.vector(), np.nan)._repr_latex_() is None
     deep = st.scalar("x")
     for _ in range(100):
         deep = st.sin(deep) * deep

@@ -51,12 +51,12 @@ def _turned(p: Pair, value: Term, slope: Term) -> tuple[Term, Term]:
 _FORMS: dict[str, Callable[[Pair], tuple[Term, Term]]] = {
     "sqrt": lambda p: (p.close, p.gap / (p.fa + p.fb)),
     "cbrt": lambda p: (p.close, p.gap / (p.fa * p.fa + p.fa * p.fb + p.fb * p.fb)),
-    "divide": lambda p: (p.close & fn.isfinite(p.fa), -p.fa * (p.gap / p.b)),
+    "divide": lambda p: (p.close & fn.isfinite(p.fa / p.b), -p.fa * (p.gap / p.b)),
     "log": lambda p: (abs(p.gap) < 0.5 * p.b, fn.log1p(opaque(p.gap / p.b))),
     "exp": lambda p: (abs(p.gap) < 1, p.fb * fn.expm1(p.gap)),
     "sin": lambda p: _turned(p, p.fb, fn.cos(p.b)),
     "cos": lambda p: _turned(p, p.fb, -fn.sin(p.b)),
-    "arctan": lambda p: (p.close, fn.arctan(p.gap / p.b / (p.a + 1 / p.b))),
+    "arctan": lambda p: (p.close, fn.arctan(p.gap / (1 + p.a * p.b))),
 }
 
 

@@ -74,6 +74,23 @@ def log_of_normal_survival(x: Term) -> Pair:
     return fn.log1p(-fn.ndtr(x)), fn.log_ndtr(-x)
 
 
+@stabilizing
+def log_of_logistic_interval(a: Term, b: Term) -> Pair:
+    """sigmoid(a) - sigmoid(b) cancels in one tail, and underflows in the other."""
+    stable = _log_one_minus_exp(b - a) - fn.softplus(-a) - fn.softplus(b)
+    return fn.log(fn.sigmoid(a) - fn.sigmoid(b)), stable
+
+
+@stabilizing
+def log_of_normal_interval(a: Term, b: Term) -> Pair:
+    """ndtr(a) - ndtr(b) cancels in one tail, and underflows in the other."""
+    high, low = fn.log_ndtr(fn.where(b > 0, -b, a)), fn.log_ndtr(fn.where(b > 0, -a, b))
+    gap = fn.where(fn.equal(low, -math.inf), low, low - high)
+    central = fn.log(0.5 * (fn.erf(a * math.sqrt(0.5)) - fn.erf(b * math.sqrt(0.5))))
+    stable = fn.where((abs(a) < 1) & (abs(b) < 1), central, high + _log_one_minus_exp(gap))
+    return fn.log(fn.ndtr(a) - fn.ndtr(b)), stable
+
+
 def _log_erfc(x: Term) -> Term:
     tail = fn.log_ndtr(-math.sqrt(2) * x) + LOG_2
     return fn.where(x < 0.5, fn.log1p(opaque(-fn.erf(x))), tail)
@@ -112,5 +129,6 @@ def log_of_reciprocal(x: Term) -> Pair:
 RULES = [
     *(log_of_exp, log1p_of_expm1, log_of_one_minus_exp, log1p_of_minus_exp, log_of_expm1),
     *(log_of_softplus, log_of_cosh, log_of_normal_cdf, log_of_normal_survival, log_of_erfc),
+    *(log_of_logistic_interval, log_of_normal_interval),
     *(log_of_one_plus_erf, log_of_square, log_of_second_power, log_of_reciprocal),
 ]
