@@ -78,7 +78,7 @@ def _compiling_for(capability: tuple[int, int]) -> Iterator[None]:
 
 def specialized(make: Callable[[str], Any], arity: int) -> Any:
     def choose(x: Any) -> Any:
-        return make(str(types.unliteral(x)))
+        return make(str(getattr(x, "literal_type", x)))
 
     def unary(x: Any) -> Any:
         chosen = choose(x)

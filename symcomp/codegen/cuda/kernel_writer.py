@@ -6,8 +6,9 @@ import textwrap
 from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
-from symcomp.codegen.names import Names, noun
-from symcomp.codegen.writer import Text, Writer, comment
+from symcomp.codegen.layout import wrapped
+from symcomp.codegen.names import Names
+from symcomp.codegen.writer import Text, Writer
 from symcomp.graph import sizes
 from symcomp.graph.checks import MOST_DETAILS
 from symcomp.graph.dtypes import is_float
@@ -31,7 +32,6 @@ from symcomp.lowering.statements import Check, Choice, Repeat, Statement, walk
 from symcomp.ops.control import Step
 from symcomp.ops.notation import ATOM
 
-_MOST_COMMENTS = 6
 _ON_BOOL = {
     "add": "bitwise_or", "maximum": "bitwise_or", "multiply": "bitwise_and",
     "minimum": "bitwise_and", "scale": "bitwise_and",
@@ -48,16 +48,9 @@ class Definition(NamedTuple):
     @property
     def source(self) -> str:
         types = textwrap.wrap(", ".join(self.parameters.values()), 86, drop_whitespace=False)
-        header = wrapped(f"def {self.name}({', '.join(self.parameters)}):")
+        header = wrapped(f"def {self.name}({', '.join(self.parameters)}):", "")
         quoted = "\n        ".join(f'"{part}"' for part in types or [""])
-        return "\n".join([f"@kernel({quoted})", header, *self.lines])
-
-
-def wrapped(line: str, depth: int = 0) -> str:
-    """A line with a long list in brackets, broken at spaces."""
-    return f"\n{'    ' * (depth + 2)}".join(
-        textwrap.wrap(line, 92 - 4 * depth, break_long_words=False, break_on_hyphens=False)
-    )
+        return "\n".join([f"@kernel({quoted})", *header, *self.lines])
 
 
 def stored_as(dtype: str) -> str:
@@ -101,6 +94,22 @@ class BlockWriter(Writer):
         )
 
 
+def _nodes_of(kernel: Kernel) -> list[Node]:
+    roots = [kernel.lanes, *(x for s in walk(kernel.body) for x in s.expressions())]
+    return toposort(x for x in roots if isinstance(x, Node))
+
+
+def given_to(kernel: Kernel) -> tuple[list[Buffer], list[Node]]:
+    """What a kernel takes from the driver: storages, and the sizes and steps that it knows."""
+    used, private = _nodes_of(kernel), set(kernel.private)
+    loaded = (node.op.buffer.storage for node in used if isinstance(node.op, Load))
+    steps = {s.step for s in walk(kernel.body) if isinstance(s, Repeat)}
+    return (
+        [buffer for buffer in dict.fromkeys([*loaded, *kernel.writes]) if buffer not in private],
+        [node for node in used if isinstance(node.op, Extent | Step) and node not in steps],
+    )
+
+
 class KernelWriter(BlockWriter):
     """Appends the checks that it meets to `checks`; a failure reports its position there."""
 
@@ -116,28 +125,18 @@ class KernelWriter(BlockWriter):
         self.kernel, self.on_host, self.checks = kernel, on_host, checks
         self.private = set(kernel.private)
 
-    def definition(self) -> Definition:
-        kernel, inside = self.kernel, list(walk(self.kernel.body))
-        roots = [x for s in inside for x in s.expressions() if isinstance(x, Node)]
-        used = toposort([*roots, *[kernel.lanes] * (kernel.lanes is not None)])  # type: ignore[list-item]
-        for text in list(dict.fromkeys(map(comment, kernel.sources)))[-_MOST_COMMENTS:]:
+    def definition(self, name: str, comments: Iterable[str]) -> Definition:
+        for text in comments:
             self.line(text)
-        self.declarations(set(used), inside)
-        self.block(kernel.body)
-        touched = [node.op.buffer.storage for node in used if isinstance(node.op, Load)]
-        parameters = {
-            self.names.buffer(b): passed_as(b.dtype)
-            if b in self.on_host
-            else f"{stored_as(b.dtype)}*"
-            for b in (*touched, *kernel.writes)
-            if b not in self.private
-        }
-        steps = {s.step for s in inside if isinstance(s, Repeat)}
-        given = (n for n in used if isinstance(n.op, Extent | Step) and n not in steps)
-        parameters |= {self.leaf(node): "int64" for node in given}
-        parameters |= {"errors": "int64*"} if kernel.checks else {}
-        wish = f"compute_{noun(kernel.sources[-1])}" if kernel.sources else "check"
-        return Definition(self.names.fresh(wish), parameters, [*self.lines] or ["    pass"])
+        self.declarations(set(_nodes_of(self.kernel)), list(walk(self.kernel.body)))
+        self.block(self.kernel.body)
+        buffers, numbers = given_to(self.kernel)
+        arrays = {b: f"{stored_as(b.dtype)}*" for b in buffers if b not in self.on_host}
+        scalars = {b: passed_as(b.dtype) for b in buffers if b in self.on_host}
+        parameters = {"errors": "int64*"} if self.kernel.checks else {}
+        parameters |= {self.names.buffer(b): kind for b, kind in (arrays | scalars).items()}
+        parameters |= {self.leaf(node): "int64" for node in numbers}
+        return Definition(name, parameters, self.lines)
 
     def declarations(self, used: set[Node], inside: Sequence[Statement]) -> None:
         if THREAD in used or TEAM in used:
@@ -232,7 +231,7 @@ class KernelWriter(BlockWriter):
         place = self.place(target, address)
         if target.dtype == "bool" and "[" in place:
             value = self.call("uint8", value)
-        elif target.dtype in ("int64", "float64") and isinstance(store.value.op, Constant):
+        elif isinstance(store.value.op, Constant) and target.dtype != "bool" and "(" not in value:
             value = self.call(target.dtype, value)
         self.line(f"{place} = {value}")
 

@@ -10,10 +10,11 @@ from symcomp.codegen.cuda.kernel_writer import (
     BlockWriter,
     Definition,
     KernelWriter,
+    given_to,
     stored_as,
-    wrapped,
 )
-from symcomp.codegen.names import Names
+from symcomp.codegen.layout import wrapped
+from symcomp.codegen.names import Names, noun
 from symcomp.codegen.writer import INDEX_NAMES, Text, comment, type_name
 from symcomp.graph import sizes
 from symcomp.graph.dtypes import NAMES as DTYPE_NAMES
@@ -22,7 +23,7 @@ from symcomp.lowering.elements import Buffer, Load, index, indices, reindex, use
 from symcomp.lowering.gpu.planning import Plan, plan_kernels
 from symcomp.lowering.gpu.statements import Ask, Kernel
 from symcomp.lowering.late_rules import convolution_as_product
-from symcomp.lowering.memory import plan_memory
+from symcomp.lowering.memory import MemoryPlan, plan_memory
 from symcomp.lowering.statements import (
     Call,
     Check,
@@ -51,6 +52,7 @@ _HOMES = {
         *("team_max", "team_min", "team_prod", "team_sum", "thread_count", "thread_number"),
     ),
 }
+_MOST_COMMENTS = 6
 _RESERVED = ("call", "errors", "shared_float32", "shared_float64", "shared_int64", *INDEX_NAMES)
 
 
@@ -60,6 +62,8 @@ class Module(NamedTuple):
     kernels: dict[str, list[str]]  # the types of each one's parameters
     checks: list[Check]  # by the number that a failure reports
     body: list[Statement]
+    names: Names
+    plan: MemoryPlan
 
 
 def write_module(procedure: Procedure) -> Module:
@@ -75,6 +79,8 @@ def write_module(procedure: Procedure) -> Module:
         {kernel.name: list(kernel.parameters.values()) for kernel in writer.kernels},
         writer.checks,
         plan.body,
+        names,
+        writer.memory,
     )
 
 
@@ -102,6 +108,7 @@ class _DriverWriter(BlockWriter):
         self.plan, self.kernel_imports = plan, set[str]()
         self.kernels: list[Definition] = []
         self.checks: list[Check] = []
+        self.stored: dict[Node, str] = {}  # the values that earlier kernels have left in arrays
         self.private = {b for s in walk(plan.body) if isinstance(s, Kernel) for b in s.private}
         self.memory = plan_memory(plan.body, self.private, -1, -1)
         self.slots = max(self.memory.slots.values(), default=-1) + 1
@@ -118,8 +125,8 @@ class _DriverWriter(BlockWriter):
             if buffer.is_variable and buffer not in self.private | self.plan.on_host:
                 self.allocate(buffer, self.new_slot())
         self.block(body[leading:])
-        header = wrapped(f"def run({', '.join(parameters)}):")
-        return "\n".join([header, *(self.lines or ["    pass"])])
+        header = wrapped(f"def run({', '.join(parameters)}):", "")
+        return "\n".join([*header, *(self.lines or ["    pass"])])
 
     def new_slot(self) -> int:
         self.slots += 1
@@ -133,8 +140,7 @@ class _DriverWriter(BlockWriter):
         return f'"{dtype}"'
 
     def ask(self, method: str, *arguments: Any, into: str = "") -> None:
-        text = f"{into}{' = ' * bool(into)}call.{method}({', '.join(map(str, arguments))})"
-        self.line(wrapped(text, self.depth))
+        self.line(f"{into}{' = ' * bool(into)}call.{method}({', '.join(map(str, arguments))})")
 
     def operation(self, node: Node, operands: Any) -> Text:
         """A read waits for the device, so its result always gets a name."""
@@ -172,20 +178,32 @@ class _DriverWriter(BlockWriter):
         elif isinstance(statement, Check):
             self.check(statement)
         else:
-            if statement.source is not None:
-                self.line(comment(statement.source))
+            if text := comment(statement.source, self.stored):
+                self.line(text)
             if isinstance(statement, Product):
                 self.product(statement, 0)
             elif isinstance(statement, Call):
                 self.routine(statement)
             else:
                 super().statement(statement)
+        for buffer in statement.writes:
+            if buffer.source is not None and buffer.hint is None and buffer in self.names.given:
+                self.stored[buffer.source] = self.names.given[buffer]
 
     def launch(self, kernel: Kernel) -> None:
-        writer = KernelWriter(
-            kernel, self.names, self.kernel_imports, self.plan.on_host, self.checks
-        )
-        definition = self.define(writer.definition())
+        buffers, numbers = given_to(kernel)
+        sources = kernel.sources
+        named = [source for source in sources if source.name] or sources
+        name = self.names.of(kernel, f"compute_{noun(named[-1])}" if named else "check")
+        for buffer in buffers:
+            self.names.buffer(buffer)
+        for number in numbers:
+            self.leaf(number)
+        inner = self.names.inside([*buffers, *numbers])
+        writer = KernelWriter(kernel, inner, self.kernel_imports, self.plan.on_host, self.checks)
+        comments = dict.fromkeys(filter(None, (comment(x, self.stored) for x in sources)))
+        definition = self.define(writer.definition(name, list(comments)[-_MOST_COMMENTS:]))
+        self.names.given[kernel] = definition.name
         self.ask("launch", definition.name, self.text(kernel.threads), *definition.parameters)
         if any(check.on_sizes for check in kernel.checks):
             self.ask("raise_recorded")

@@ -214,7 +214,8 @@ class _Planner:
         crosswise = [s for p in passes for s in p.stages if _crosses(s, range(depth), p.axes)]
         walks = [each for each in passes if each.axes]
         rows = sizes.static_count(members[0].extents[:depth])
-        if 0 < len(crosswise) < len(members) and _can_be_reordered(members):
+        awaited = any(s.target.storage in reader.reads for s in crosswise for reader in members)
+        if 0 < len(crosswise) < len(members) and not awaited and _can_be_reordered(members):
             self.stages([stage for stage in members if stage not in crosswise], depth)
             for group in group_stages(crosswise, 0, mix_depths=True):
                 self.stages(group)

@@ -110,11 +110,12 @@ class _RowBuilder(ThreadBuilder):
 
     def across_teams(self, loops: Loops, teams: Teams) -> Kernel:
         """All threads take equally many turns, so that none misses a barrier or an exchange."""
-        joined, length, lets = self.join(loops)
+        joined, length, lets = self.join(loops) if loops else (TEAM, 1, [])
         self.has_row = fn.less(joined, sizes.size_node(length)).node
         body = with_indices(lets, self.row()) + [Barrier()] * self.has_scratch
-        turns = For(TURN, 0, length, [Let(joined, sizes.add(TURN, TEAM)), *body], teams.count)
-        return self.kernel(sizes.multiply(*teams), [turns], teams.lanes)
+        if loops:
+            body = [For(TURN, 0, length, [Let(joined, sizes.add(TURN, TEAM)), *body], teams.count)]
+        return self.kernel(sizes.multiply(*teams), body, teams.lanes)
 
     def row(self) -> list[Statement]:
         for each in self.passes:
@@ -160,7 +161,6 @@ class _RowBuilder(ThreadBuilder):
             self.guarded((Term(self.has_row) & fn.equal(LANE, 0)).node, statements)
 
     def along_row(self, each: Pass) -> None:
-        of_rows = dict(self.indices)
         joined, length, lets = self.join(loops_of(each.stages[0], each.axes))
         steps: list[Statement] = []
         exchanges: list[Statement] = []
@@ -188,7 +188,7 @@ class _RowBuilder(ThreadBuilder):
         self.body += exchanges if self.teams else []
         for stage, statements in finishes:
             self.once(stage, statements)
-        self.indices = of_rows
+        self.joins.pop()
 
     def share(self, start: Size, stride: Size) -> tuple[Size, Size]:
         """Where a thread starts along a row, and how far it steps."""

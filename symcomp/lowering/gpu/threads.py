@@ -65,7 +65,7 @@ class ThreadBuilder:
         self.block, self.on_host = block, on_host
         self.homes: dict[Buffer, Home] = {}
         self.private: list[Buffer] = []
-        self.indices: dict[Node, Node] = {}  # the axes' indices, in terms of those of joined loops
+        self.joins: list[dict[Node, Size]] = []  # axes' indices, in terms of joined ones
         self.opening: list[Statement] = []
         self.written = {buffer for statement in block for buffer in statement.writes}
 
@@ -88,13 +88,25 @@ class ThreadBuilder:
         for axis in range(len(position)) if home.kept is None else home.kept:
             before = address and sizes.multiply(address, self.size(buffer.shape[axis]))
             address = sizes.add(before, position[axis])
-        return home.buffer, sizes.add(home.offset, address)
+        return home.buffer, sizes.add(home.offset, self.in_joined_indices(address))
+
+    def in_joined_indices(self, address: Size) -> Size:
+        """An address that walks memory without a gap is a joined index, and needs no division."""
+        for joined in self.joins:
+            terms = sizes.terms_of(address)
+            other = sizes.total(
+                sizes.product([c, *(joined.get(atom, atom) for atom in atoms)])
+                for atoms, c in terms.items()
+            )
+            if len(sizes.terms_of(other)) < len(terms):
+                address = other
+        return address
 
     def place(self, stage: Stage) -> tuple[Buffer, Size]:
         return self.locate(stage.target, [self.size(entry) for entry in stage.position])
 
     def flat(self, expression: Node) -> Node:
-        """The expression in the kernel's indices, with each load at its address in its home."""
+        """The expression with each load at its address in its home."""
 
         def visit(old: Node, new: Node) -> Node:
             if not isinstance(new.op, Load) or new.op.buffer.storage in self.on_host:
@@ -102,7 +114,7 @@ class ThreadBuilder:
             self.fetch_once(new.op.buffer.storage)
             return element(*self.locate(new.op.buffer, sizes.as_shape(new.inputs)))
 
-        return rebuild([expression], self.indices, visit)[expression]
+        return rebuild([expression], visit=visit)[expression]
 
     def size(self, size: Size) -> Size:
         return size if isinstance(size, int) else sizes.as_size(self.flat(size))
@@ -114,20 +126,16 @@ class ThreadBuilder:
             self.opening.append(Store(self.homes[storage].buffer, 0, element(storage)))
 
     def join(self, loops: Loops) -> tuple[Node, Size, list[Let]]:
-        """Makes several loops one: its index and length, and how the others follow from it.
-
-        An address that walks memory without a gap comes out as the joined index, with no division.
-        """
-        lengths = [self.size(length) for length in loops.values()]
-        names = [str(node.op.parameters[0]) for node in loops]
-        leading = [index("_".join(names[: k + 1])) if k else n for k, n in enumerate(loops)]
-        lets = []
-        for k, own in enumerate(loops):
-            if k:
-                whole_rows = sizes.multiply(leading[k - 1], lengths[k])
-                self.indices[own] = sizes.size_node(sizes.subtract(leading[k], whole_rows))
-                lets.append(Let(leading[k - 1], leading[k], lengths[k]))
-        return leading[-1] if loops else index("row"), sizes.product(lengths), lets[::-1]
+        """Makes several loops one: its index and length, and how the others follow from it."""
+        own, lengths = list(loops), [self.size(length) for length in loops.values()]
+        names = [str(node.op.parameters[0]) for node in own]
+        leading = [own[0], *(index("_".join(names[: k + 1])) for k in range(1, len(own)))]
+        lets, rests = [], {}
+        for k in reversed(range(1, len(own))):
+            rests[own[k]] = sizes.subtract(leading[k], sizes.multiply(leading[k - 1], lengths[k]))
+            lets += [Let(leading[k - 1], leading[k], lengths[k]), Let(own[k], rests[own[k]])]
+        self.joins.append(rests)
+        return leading[-1], sizes.product(lengths), lets
 
     def across_grid(self, loops: Loops, build: Callable[[], list[Statement]]) -> Kernel:
         """A kernel whose threads share the steps of some loops."""
@@ -196,7 +204,14 @@ class ThreadBuilder:
 
 
 def with_indices(lets: Sequence[Let], body: list[Statement]) -> list[Statement]:
-    """The body, after as many of the definitions as it needs. Each follows from the one before."""
-    used = set(toposort(x for s in walk(body) for x in s.expressions() if isinstance(x, Node)))
-    count = max((k + 1 for k, let in enumerate(lets) if let.index in used), default=0)
-    return [*lets[:count], *body]
+    """The body, after those of the definitions that it needs."""
+
+    def nodes(block: Iterable[Statement]) -> list[Node]:
+        return toposort(x for s in walk(block) for x in s.expressions() if isinstance(x, Node))
+
+    used = set(nodes(body))
+    for let in reversed(lets):
+        if let.index in used:
+            body = [let, *body]
+            used.update(nodes([let]))
+    return body
