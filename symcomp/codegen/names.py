@@ -9,7 +9,7 @@ import unicodedata
 from collections.abc import Hashable, Iterable
 
 from symcomp.graph.dtypes import NAMES as DTYPE_NAMES
-from symcomp.graph.node import Node
+from symcomp.graph.node import BUNDLE, Node
 from symcomp.lowering.elements import Buffer
 from symcomp.ops.scalar_table import SCALARS
 
@@ -75,6 +75,11 @@ class Names:
         elif storage.result is not None:
             named = named or f"output{storage.result}"
         return self.of(storage, named or storage.hint or noun(storage.source))
+
+
+def holds_whole(buffer: Buffer) -> bool:
+    """Whether a buffer is all of its source: not partial sums, nor one of several results."""
+    return buffer.source is not None and buffer.hint is None and buffer.source.dtype != BUNDLE
 
 
 def noun(node: Node | None) -> str:

@@ -17,7 +17,7 @@ from numba.extending import intrinsic
 from symcomp.codegen.cpu.module import DriverWriter
 from symcomp.codegen.cpu.support import WORD, call_native
 from symcomp.inspection import parts
-from symcomp.inspection.profiling import Part, Timer
+from symcomp.inspection.profiling import Timer
 from symcomp.lowering.elements import Buffer
 from symcomp.lowering.kernels import Kernel
 from symcomp.lowering.statements import Call, Procedure, Product, Repeat, Statement, walk
@@ -92,15 +92,8 @@ class _Variant:
         self.module = real.generate(assumed, writer_class=_TimingWriter, reserved=["lap", "laps"])[
             1
         ]
-        stored = parts.stored_names(self.module.names)
-        self.parts = [Part("scalar code, checks and memory", [], "")]
-        for statement in _timed(self.module.body):
-            sources = parts.sources_of(statement)
-            shown = sources[-1:] * (not isinstance(statement, Repeat))
-            formula = "".join(parts.formula(x, stored, 40) for x in shown)
-            self.parts.append(
-                Part(parts.title_of(statement, self.module.names) or "", sources, formula)
-            )
+        rest = parts.Part("scalar code, checks and memory", [], "")
+        self.parts = [rest, *parts.described(self.module).values()]
         inputs = (*real.signature.inputs, ("int64", (len(self.parts) + 1, 2)))
         source = f"from {__name__} import lap\n{self.module.source}"
         self.entry = load(

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import ast
 import functools
-import graphlib
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from importlib.util import find_spec
 from typing import NamedTuple
 
 Place = tuple[str, str]  # a module, and a name in it
+Import = tuple[str, str, str | None]  # a local name, a module, and the name there
 
 _EVERYTHING = "*"
 
@@ -18,6 +19,7 @@ class _Statement(NamedTuple):
     text: str
     defines: frozenset[str]
     uses: frozenset[tuple[str, str | None]]  # each name, with the attribute that is taken of it
+    inner_imports: dict[str, list[Import]]  # from symcomp, by their text
 
 
 class _Module(NamedTuple):
@@ -71,12 +73,17 @@ class Embedding:
 
     def keep(self, module: str, name: str) -> Iterator[Place]:
         parsed, kept = _parsed(module), self.kept.setdefault(module, set())
+        if name != _EVERYTHING and name not in self.imports_of(module):
+            is_defined = any(name in statement.defines for statement in parsed.statements)
+            name = name if is_defined else "__getattr__"
         for k, statement in enumerate(parsed.statements):
             wanted = name == _EVERYTHING or name in statement.defines or not statement.defines
             if wanted and k not in kept:
                 kept.add(k)
                 for used, attribute in statement.uses:
                     yield from self.resolve(module, used, attribute)
+                for _, source, original in itertools.chain(*statement.inner_imports.values()):
+                    yield self.target(source, original or "", None)
 
     def resolve(self, module: str, name: str, attribute: str | None) -> Iterator[Place]:
         source, original = self.imports_of(module).get(name, (None, None))
@@ -85,45 +92,46 @@ class Embedding:
             return
         self.needed.add((module, name))
         if is_own(source) and original:
-            inner = _submodule(source, original)
-            yield (inner, attribute or _EVERYTHING) if inner else self.home(source, original)
+            yield self.target(source, original, attribute)
+
+    def target(self, source: str, name: str, attribute: str | None) -> Place:
+        """What an import is needed for: a definition, or part or all of a module."""
+        inner = _submodule(source, name)
+        return (inner, attribute or _EVERYTHING) if inner else self.home(source, name)
 
     def sources(self) -> dict[str, str]:
-        """The text of each module by its short name, each after those that it imports."""
-        texts, graph = {}, {}
+        """The text of each module, by its short name."""
+        texts = {}
         for module in sorted(self.kept):
-            parsed = _parsed(module)
-            imports = [
-                (local, *x)
-                for local, x in self.imports_of(module).items()
-                if (module, local) in self.needed
-            ]
-            lines, graph[module] = self.import_lines(imports)
-            head = [f'"""{parsed.docstring}"""', "from __future__ import annotations", *lines]
-            body = (parsed.statements[k].text for k in sorted(self.kept[module]))
-            texts[module] = "\n\n".join(["\n".join(head), *body]) + "\n"
-        return {short_name(m): texts[m] for m in graphlib.TopologicalSorter(graph).static_order()}
+            parsed, imports = _parsed(module), self.imports_of(module).items()
+            used = [(local, *place) for local, place in imports if (module, local) in self.needed]
+            head = [f'"""{parsed.docstring}"""', "from __future__ import annotations"]
+            body = (self.redirected(parsed.statements[k]) for k in sorted(self.kept[module]))
+            top = "\n".join([*head, *self.import_lines(used)])
+            texts[short_name(module)] = "\n\n".join([top, *body]) + "\n"
+        return texts
 
-    def import_lines(
-        self, imports: Iterable[tuple[str, str, str | None]]
-    ) -> tuple[list[str], list[str]]:
-        """The statements for some (local name, module, name), and the own modules in them."""
+    def redirected(self, statement: _Statement) -> str:
+        text = statement.text
+        for original, imports in statement.inner_imports.items():
+            text = text.replace(original, "; ".join(self.import_lines(imports)))
+        return text
+
+    def import_lines(self, imports: Iterable[Import]) -> list[str]:
         groups: dict[str, list[str]] = {}
-        lines, own = [], []
+        lines = []
         for local, source, name in imports:
             if name is None:
                 is_renamed = local != source.partition(".")[0]
                 lines.append(f"import {source}" + f" as {local}" * is_renamed)
                 continue
             if is_own(source) and (inner := _submodule(source, name)):
-                own.append(inner)
                 source, name = ".", short_name(inner)
             elif is_own(source):
                 source, name = self.home(source, name)
-                own.append(source)
                 source = f".{short_name(source)}"
             groups.setdefault(source, []).append(name + f" as {local}" * (local != name))
-        return lines + [f"from {s} import {', '.join(ns)}" for s, ns in groups.items()], own
+        return lines + [f"from {s} import {', '.join(ns)}" for s, ns in groups.items()]
 
 
 @functools.cache
@@ -148,7 +156,14 @@ def _parsed(module: str) -> _Module:
         while start and lines[start - 1].startswith("#"):
             start -= 1
         text = "\n".join(lines[start : node.end_lineno])
-        parsed.statements.append(_Statement(text, _defined_by(node), frozenset(_used_by(node))))
+        inner = {
+            ast.get_source_segment(source, x) or "": [(k, *v) for k, v in imported_by(x).items()]
+            for x in ast.walk(node)
+            if isinstance(x, ast.ImportFrom) and is_own(x.module or "")
+        }
+        if not text.startswith(("if __name__", "if TYPE_CHECKING")):
+            uses = frozenset(_used_by(node))
+            parsed.statements.append(_Statement(text, _defined_by(node), uses, inner))
     return parsed
 
 
@@ -166,7 +181,9 @@ def _defined_by(node: ast.stmt) -> frozenset[str]:
         return frozenset([] if registers else [node.name])
     # Changing an item of something counts as part of its definition.
     changed = (x for x in ast.walk(node) if isinstance(getattr(x, "ctx", None), ast.Store))
-    return frozenset(ast.unparse(x).replace("[", ".").partition(".")[0] for x in changed)
+    imports = (x for x in ast.walk(node) if isinstance(x, ast.Import | ast.ImportFrom))
+    assigned = (ast.unparse(x).replace("[", ".").partition(".")[0] for x in changed)
+    return frozenset(assigned).union(*map(imported_by, imports))
 
 
 def _used_by(statement: ast.stmt) -> Iterator[tuple[str, str | None]]:

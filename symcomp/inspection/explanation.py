@@ -14,6 +14,7 @@ from symcomp.inspection import parts
 from symcomp.inspection.display import Report, counted, shortened, table
 from symcomp.inspection.outline import place, places, rewrite_privately
 from symcomp.lowering.elements import Buffer, Load
+from symcomp.lowering.gpu.statements import Kernel as GpuKernel
 from symcomp.lowering.kernels import Kernel
 from symcomp.lowering.statements import Choice, Repeat, Statement, walk
 from symcomp.ops import notation, views
@@ -93,12 +94,12 @@ def _exact(firings: Sequence[Firing]) -> list[str]:
 class _Layout:
     def __init__(self, module: Any) -> None:
         self.module, self.names = module, module.names
-        self.stored = parts.stored_names(module.names)
+        self.stored, self.titles = parts.stored_names(module.names), parts.titles(module)
 
     def steps(self, block: Sequence[Statement], indent: str = "") -> Iterator[str]:
         inline: list[Node] = []
         for statement in block:
-            title = parts.title_of(statement, self.names)
+            title = self.titles.get(statement)
             if title is None and not isinstance(statement, Choice):
                 inline += [s.source for s in walk([statement]) if s.source and s.writes]
                 continue
@@ -112,7 +113,7 @@ class _Layout:
                 where = places(parts.sources_of(statement))
                 yield f"{indent}{title}, {self.size(statement.length)} steps  {where}".rstrip()
                 yield from self.steps(statement.body, indent + "  ")
-            elif isinstance(statement, Kernel):
+            elif isinstance(statement, Kernel | GpuKernel):
                 yield from (indent + line for line in self.kernel(statement, title or ""))
             else:
                 values = (parts.located(x, self.stored) for x in parts.sources_of(statement))
@@ -123,10 +124,14 @@ class _Layout:
         if where := places(sources):
             yield f"{indent}scalar code  {where}"
 
-    def kernel(self, kernel: Kernel, title: str) -> Iterator[str]:
-        manner = "serial" if kernel.chunks == 1 else "parallel"
-        yield f"{title}, {manner} over {self.size(kernel.extent)}"
-        sources = list(dict.fromkeys(s.source for s in kernel.stages if s.source))
+    def kernel(self, kernel: Kernel | GpuKernel, title: str) -> Iterator[str]:
+        if isinstance(kernel, Kernel):
+            manner = "serial" if kernel.chunks == 1 else "parallel"
+            yield f"{title}, {manner} over {self.size(kernel.extent)}"
+            sources = list(dict.fromkeys(s.source for s in kernel.stages if s.source))
+        else:
+            yield f"{title}, threads: {self.size(kernel.threads)}"
+            sources = kernel.sources
         sources = [node for node in sources if not notation.is_leaf(node)]
         yield from (f"  {parts.located(x, self.stored)}" for x in sources[-_MOST_VALUES:])
         if len(sources) > _MOST_VALUES:

@@ -33,18 +33,30 @@ _SYMBOLIC = "symcomp.inspection.standalone.symbolic"
 _LONGEST_LISTED = 16
 
 _LOADER = '''
-def _install(sources):
-    """Makes a private package of some modules, and gives a way to take names from them."""
-    package = types.ModuleType(f"embedded_{uuid.uuid4().hex}")
-    package.__path__ = []
-    sys.modules[package.__name__] = package
-    for name, source in sources.items():
-        module = types.ModuleType(f"{package.__name__}.{name}")
-        module.__package__, file = package.__name__, f"<{module.__name__}>"
+class _Embedded:
+    """A private package, whose modules are imported from text when they are first needed."""
+
+    def __init__(self, sources):
+        self.package = f"embedded_{uuid.uuid4().hex}"
+        self.sources = {f"{self.package}.{name}": text for name, text in sources.items()}
+        self.sources[self.package] = ""
+        sys.meta_path.append(self)
+
+    def find_spec(self, name, path, target=None):
+        if name in self.sources:
+            return importlib.machinery.ModuleSpec(name, self, is_package=name == self.package)
+
+    def create_module(self, spec):
+        return None
+
+    def exec_module(self, module):
+        source, file = self.sources[module.__name__], f"<{module.__name__}>"
+        module.__file__ = file
         linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
-        sys.modules[module.__name__] = vars(package)[name] = module
         exec(compile(source, file, "exec"), vars(module))
-    return lambda module, name: getattr(vars(package)[module], name)
+
+    def __call__(self, module, name):
+        return getattr(importlib.import_module(f"{self.package}.{module}"), name)
 '''
 
 
@@ -58,7 +70,8 @@ class ExportedFile:
         self.executor, self.specification = executor, executor.specification
         self.embedding = Embedding({("symcomp.tensor.variable", "Variable"): _SYMBOLIC, **replaced})
         self.imports: dict[str, tuple[str, str | None]] = {}
-        self.imports |= {name: (name, None) for name in ("linecache", "sys", "types", "uuid")}
+        self.imports |= {name: (name, None) for name in ("linecache", "sys", "uuid")}
+        self.imports["importlib"] = "importlib.machinery", None
         self.imports["np"] = "numpy", None
         self.use(CALLING, "Interface", "declared", "unpacked")
         entry = identifier(self.specification.options.name or "function")
@@ -114,7 +127,7 @@ class ExportedFile:
             "    return _interface(_STATE, args, kwargs)"
         )
 
-    def data(self, variants: Sequence[str]) -> str:
+    def data(self, variants: Sequence[str], interface: str = "Interface") -> str:
         """The shared values, the constants, and the description of the function's interface."""
         specification, options = self.specification, self.specification.options
         states = ((key, state_of(node)) for node, key in self.keys.items())
@@ -134,7 +147,8 @@ class ExportedFile:
             [
                 f"_STATE = {listed(values, '{}')}",
                 *(f"{name} = {_array(array)}" for name, array in constants),
-                "_interface = Interface" + listed((f"{k}={v}" for k, v in settings.items()), "()"),
+                f"_interface = {interface}"
+                + listed((f"{k}={v}" for k, v in settings.items()), "()"),
             ]
         )
 
@@ -146,15 +160,15 @@ class ExportedFile:
                 home, name = self.embedding.add(module, name)
                 taken.setdefault(short_name(home), {})[local] = name
         foreign = [(local, *place) for local, place in self.imports.items() if not is_own(place[0])]
-        imports = self.embedding.import_lines(sorted(foreign, key=lambda x: (x[1], x[0])))[0]
-        sources = (f"{k!r}: {_long_string(v)}" for k, v in self.embedding.sources().items())
+        imports = self.embedding.import_lines(sorted(foreign, key=lambda x: (x[1], x[0])))
+        sources = (f"{k!r}: {long_string(v)}" for k, v in self.embedding.sources().items())
         bindings = (
             line
             for module, names in taken.items()
             for local, name in names.items()
             for line in wrapped(f"{local} = _embedded({module!r}, {name!r})", "")
         )
-        embedded = "_embedded = _install({\n" + ",\n".join(sources) + "})\n" + "\n".join(bindings)
+        embedded = "_embedded = _Embedded({\n" + ",\n".join(sources) + "})\n" + "\n".join(bindings)
         rule = "# What follows is support code from symcomp, and then this function's data."
         parts = ["\n".join(imports), *code, rule, _LOADER.strip(), embedded, data]
         head = '"""' + docstring.format(entry=self.entry, state=self.state) + '"""\n\n'
@@ -193,12 +207,12 @@ def _with_public_names(source: str, public: Mapping[str, str]) -> str:
         moved[name] = f"{name}_"
         while moved[name] in source:
             moved[name] += "_"
-        if hasattr(builtins, name) or name in re.findall(r"\w+(?=,|$)", imports, re.MULTILINE):
+        if hasattr(builtins, name) or name in re.findall(r"(?:import|as|,) (\w+)", imports):
             imports += f"\n{moved[name]} = {name}"
     return imports + "\n\n\n" + renamed(code, {**moved, **public})
 
 
-def _long_string(text: str) -> str:
+def long_string(text: str) -> str:
     return repr(text) if "'''" in text else f"r'''\n{text}'''"
 
 

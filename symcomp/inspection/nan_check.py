@@ -17,9 +17,8 @@ def refusing_nan(executor: Any, specification: Specification) -> Callable[..., l
     def run(*args: Any, **kwargs: Any) -> list[Any]:
         values = executor.run(*args, **kwargs)
         for position, value in enumerate(values):
-            # The largest element is NaN if any is, and finding it needs no second array.
-            if value.dtype.kind == "f" and value.size and np.isnan(float(on_host(value.max()))):
-                given = map(on_host, executor.binder.ordered(args, kwargs))
+            if _has_nan(value):
+                given = (_on_host(executor, x) for x in executor.binder.ordered(args, kwargs))
                 arguments = executor.binder.arrays(list(given), {})
                 shared = [state.on_host() for state in specification.read_states]
                 raise nan_error(specification, [*arguments, *shared], position)
@@ -28,9 +27,13 @@ def refusing_nan(executor: Any, specification: Specification) -> Callable[..., l
     return run
 
 
-def on_host(value: Any) -> Any:
-    if not hasattr(value, "__cuda_array_interface__"):
-        return value
-    import cupy
+def _has_nan(value: Any) -> bool:
+    if value.dtype.kind != "f" or 0 in value.shape:
+        return False
+    # The largest element is NaN if any is, and a GPU finds it without sending the array.
+    return bool(np.isnan(float((value if hasattr(value, "max") else value.get()).max())))
 
-    return cupy.asarray(value).get()
+
+def _on_host(executor: Any, value: Any) -> Any:
+    array = executor.device.adopt(value) if hasattr(executor, "device") else None
+    return value if array is None else array.get()

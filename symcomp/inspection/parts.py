@@ -2,31 +2,67 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
-from symcomp.codegen.cpu.module import holds_whole, purpose_of
+from symcomp.codegen.cpu.module import purpose_of
+from symcomp.codegen.names import holds_whole
 from symcomp.graph.node import Node
 from symcomp.inspection.outline import place
 from symcomp.lowering.elements import Buffer
+from symcomp.lowering.gpu.statements import Kernel as GpuKernel
 from symcomp.lowering.kernels import Kernel
-from symcomp.lowering.statements import Call, Product, Repeat, Statement
+from symcomp.lowering.statements import Call, Choice, Product, Repeat, Statement
 from symcomp.ops.notation import describe, is_leaf, printable
 
 
-def title_of(statement: Statement, names: Any) -> str | None:
-    """What a report calls a kernel, a product, a routine or a loop; None for other statements."""
-    if isinstance(statement, Kernel):
-        return f"kernel {names.given[statement]}"
-    if isinstance(statement, Call):
-        return f"routine {statement.op.label}"
-    if isinstance(statement, Repeat):
-        return "loop" + " backwards" * statement.reverse
-    return "matrix product" if isinstance(statement, Product) else None
+def titles(module: Any) -> dict[Statement, str]:
+    """What a report calls each kernel, product, routine and loop of a driver, in order."""
+    found: dict[Statement, str] = {}
+    for statement in driver_statements(module.body):
+        if isinstance(statement, Kernel | GpuKernel):
+            found[statement] = f"kernel {module.names.given[statement]}"
+        elif isinstance(statement, Call):
+            found[statement] = f"routine {statement.op.label}"
+        elif isinstance(statement, Repeat):
+            found[statement] = "loop" + " backwards" * statement.reverse
+        elif isinstance(statement, Product):
+            found[statement] = "matrix product"
+    return found
+
+
+def driver_statements(block: Sequence[Statement]) -> Iterator[Statement]:
+    """The statements of a block and of its loops and branches, but not those inside kernels."""
+    for statement in block:
+        yield statement
+        if isinstance(statement, Repeat | Choice):
+            for inner in statement.blocks():
+                yield from driver_statements(inner)
+
+
+class Part(NamedTuple):
+    """A row of a profile."""
+
+    title: str
+    sources: list[Node]
+    formula: str
+
+
+def described(module: Any) -> dict[Statement, Part]:
+    stored, found = stored_names(module.names), {}
+    for statement, title in titles(module).items():
+        sources = sources_of(statement)
+        has_formula = sources and not isinstance(statement, Repeat)
+        text = formula(sources[-1], stored, 40) if has_formula else ""
+        found[statement] = Part(title, sources, text)
+    return found
 
 
 def sources_of(statement: Statement) -> list[Node]:
     """The values that a statement is there to compute."""
-    found = purpose_of(statement) if isinstance(statement, Kernel) else [statement.source]
+    found: Sequence[Node | None] = getattr(statement, "sources", [statement.source])
+    if isinstance(statement, Kernel):
+        found = purpose_of(statement)
     return [node for node in found if node is not None and not is_leaf(node)]
 
 

@@ -13,17 +13,12 @@ from symcomp.graph.node import Node
 from symcomp.graph.traverse import toposort
 from symcomp.inspection.display import Report, counted, table
 from symcomp.inspection.outline import is_size, places
+from symcomp.inspection.parts import Part
 from symcomp.ops.interpreter import Interpreter
 from symcomp.ops.notation import describe, is_leaf, is_silent, printable
 from symcomp.runtime.function import Function
 
 _SECONDS, _MOST_CALLS, _MOST_ROWS = 0.2, 1000, 30
-
-
-class Part(NamedTuple):
-    title: str
-    sources: list[Node]
-    formula: str
 
 
 class Timer(NamedTuple):

@@ -108,7 +108,11 @@ class Function(functools.partial):
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Writes this function as a Python module that runs without symcomp."""
-        _inspection("export").export(self, path)
+        if (target := self._specification.options.target) == "numpy":
+            raise ValueError("the numpy target generates no code to export; use target='cpu'")
+        text = _inspection(f"{target}_export").module_text(self._executor)
+        with open(path, "w", encoding="utf-8") as file:
+            file.write(text)
 
     def __repr__(self) -> str:
         return f"<symcomp {self._executor.binder.title} on {self._specification.options.target}>"

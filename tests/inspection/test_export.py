@@ -13,7 +13,7 @@ import pytest
 
 import symcomp as sc
 import symcomp.tensor as st
-from symcomp.inspection import export
+from symcomp.inspection import cpu_export
 
 PRELUDE = """
 import pickle, sys
@@ -99,7 +99,7 @@ def test_products_routines_and_loops(tmp_path):
         ("for", "for_"),
         ("my model\n", "my_model"),
         ("sys", "sys"),
-        ("_install", "_install"),
+        ("_embedded", "_embedded"),
     ],
 )
 def test_the_entry_may_have_any_name(tmp_path, name, entry):
@@ -116,10 +116,10 @@ def test_every_routine_and_scalar_function_can_be_embedded(tmp_path):
     from symcomp.codegen.cpu.module import HOMES
     from symcomp.inspection.exported_file import ExportedFile
 
-    for module, name in export._REPLACED:
+    for module, name in cpu_export._REPLACED:
         assert hasattr(importlib.import_module(module), name)
     x = st.scalar("x")
-    file = ExportedFile(sc.function([x], x)._executor, export._REPLACED)
+    file = ExportedFile(sc.function([x], x)._executor, cpu_export._REPLACED)
     for module, names in HOMES.items():
         file.use(
             module, *(name for name in names if hasattr(importlib.import_module(module), name))

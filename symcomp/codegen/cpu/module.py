@@ -8,14 +8,14 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from symcomp.codegen.cpu import calls
-from symcomp.codegen.names import Names, noun
+from symcomp.codegen.names import Names, holds_whole, noun
 from symcomp.codegen.writer import INDEX_NAMES, ROLES, Writer, comment, type_name
 from symcomp.graph import sizes
 from symcomp.graph.checks import Require
 from symcomp.graph.dtypes import NAMES as DTYPE_NAMES
 from symcomp.graph.dtypes import is_float
 from symcomp.graph.leaves import Extent
-from symcomp.graph.node import BUNDLE, Node, Size
+from symcomp.graph.node import Node, Size
 from symcomp.graph.traverse import toposort
 from symcomp.lowering.elements import Buffer, indices, loads_in
 from symcomp.lowering.kernels import INLINE_WORK, For, Kernel, Store, to_kernels, work_of
@@ -89,11 +89,6 @@ def write_module(
     ]
     source = "\n\n\n".join(["\n".join(imports), *writer.kernels, driver]) + "\n"
     return Module(source, writer.checks, body, names, writer.plan)
-
-
-def holds_whole(buffer: Buffer) -> bool:
-    """Whether a buffer is all of its source: not partial sums, nor one of several results."""
-    return buffer.source is not None and buffer.hint is None and buffer.source.dtype != BUNDLE
 
 
 def purpose_of(kernel: Kernel) -> list[Node]:

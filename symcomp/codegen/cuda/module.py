@@ -14,7 +14,7 @@ from symcomp.codegen.cuda.kernel_writer import (
     stored_as,
 )
 from symcomp.codegen.layout import wrapped
-from symcomp.codegen.names import Names, noun
+from symcomp.codegen.names import Names, holds_whole, noun
 from symcomp.codegen.writer import INDEX_NAMES, Text, comment, type_name
 from symcomp.graph import sizes
 from symcomp.graph.dtypes import NAMES as DTYPE_NAMES
@@ -187,7 +187,7 @@ class _DriverWriter(BlockWriter):
             else:
                 super().statement(statement)
         for buffer in statement.writes:
-            if buffer.source is not None and buffer.hint is None and buffer in self.names.given:
+            if buffer.source and holds_whole(buffer) and buffer in self.names.given:
                 self.stored[buffer.source] = self.names.given[buffer]
 
     def launch(self, kernel: Kernel) -> None:
@@ -203,7 +203,6 @@ class _DriverWriter(BlockWriter):
         writer = KernelWriter(kernel, inner, self.kernel_imports, self.plan.on_host, self.checks)
         comments = dict.fromkeys(filter(None, (comment(x, self.stored) for x in sources)))
         definition = self.define(writer.definition(name, list(comments)[-_MOST_COMMENTS:]))
-        self.names.given[kernel] = definition.name
         self.ask("launch", definition.name, self.text(kernel.threads), *definition.parameters)
         if any(check.on_sizes for check in kernel.checks):
             self.ask("raise_recorded")

@@ -64,20 +64,25 @@ class Interface:
     def __call__(
         self, state: dict[str, Any], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
-        arrays = self.binder.arrays(args, kwargs)
+        binder = self.binder
+        given = zip(binder.ordered(args, kwargs), binder.inputs, binder.labels)
+        arrays = [self.argument(*each, binder.downcast) for each in given]
         if not self.read and not self.written:
             return self.arranged(self.run(arrays))
         with self.lock:
-            arrays += [as_argument(state[x.name], x, f"state[{x.name!r}]") for x in self.read]
+            arrays += [self.argument(state[x.name], x, f"state[{x.name!r}]") for x in self.read]
             values = self.run(arrays)
             count = len(values) - len(self.written)
             state.update(zip(self.written, values[count:]))
         return self.arranged(values[:count])
 
-    def run(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+    def argument(self, value: Any, node: Any, label: str, downcast: bool = False) -> Any:
+        return as_argument(value, node, label, downcast)
+
+    def run(self, arrays: Sequence[Any]) -> list[Any]:
         values = next(x for variant in self.variants if (x := variant(*arrays)) is not None)
         for title, value in zip(self.titles, values):
-            if np.isnan(value).any():
+            if np.isnan(value.get() if hasattr(value, "get") else value).any():
                 raise FloatingPointError(f"{title} has a NaN")
         return list(values)
 

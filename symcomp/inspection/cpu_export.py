@@ -1,11 +1,9 @@
-"""Writes a compiled function as a Python module that runs without symcomp."""
+"""Writes a CPU function as a Python module that runs without symcomp."""
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 from symcomp.codegen.cpu.module import Module
 from symcomp.codegen.layout import wrapped
@@ -15,7 +13,6 @@ from symcomp.graph.node import Node
 from symcomp.inspection.exported_file import CALLING, ExportedFile, renamed
 from symcomp.lowering.variants import argument_names
 from symcomp.runtime.cpu_target import CpuExecutor
-from symcomp.runtime.function import Function
 
 _CPU, _STANDALONE = "symcomp.codegen.cpu", "symcomp.inspection.standalone"
 # The definitions that rely on symcomp's runtime, and where their plain forms are.
@@ -51,14 +48,7 @@ the inputs, and returns their updates after the outputs. Both compile when they 
 """
 
 
-def export(function: Function, path: str | os.PathLike[str]) -> None:
-    specification = function._specification
-    if specification.options.target == "numpy":
-        raise ValueError("the numpy target generates no code to export; use target='cpu'")
-    Path(path).write_text(_cpu_module(function._executor), encoding="utf-8")
-
-
-def _cpu_module(executor: CpuExecutor) -> str:
+def module_text(executor: CpuExecutor) -> str:
     file = ExportedFile(executor, _REPLACED)
     for module, names in _HELPERS.items():
         file.use(module, *names)

@@ -1,0 +1,103 @@
+"""Times a CUDA function by waiting for the device around each launch and library call."""
+
+from __future__ import annotations
+
+import ast
+import linecache
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from symcomp.inspection import parts
+from symcomp.inspection.profiling import Timer
+from symcomp.lowering.gpu.statements import Kernel
+from symcomp.lowering.statements import Repeat
+from symcomp.runtime.cuda.call import Call, Failure, Pointer
+from symcomp.runtime.cuda_target import CudaExecutor
+
+_TIMED = ("launch", "product", "argsort", "linalg")
+
+
+class _TimedCall:
+    """Stands between a driver and its `Call`. `rows` has the part for each line of the driver."""
+
+    def __init__(self, call: Call, rows: dict[int, tuple[int, bool]], laps: np.ndarray) -> None:
+        self.call, self.rows, self.laps = call, rows, laps
+        self.flag = call.device.view(call.device.empty((1,), "uint8"), "uint8", (1,))
+        self.last = self.now()
+
+    def now(self) -> float:
+        self.call.device.download(self.flag)  # which comes after all the work so far
+        return time.perf_counter()
+
+    def lap(self, row: int, runs: int) -> None:
+        now = self.now()
+        self.laps[row] += now - self.last, runs
+        self.last = now
+
+    def __getattr__(self, name: str) -> Any:
+        method = getattr(self.call, name)
+
+        def timed(*arguments: Any) -> None:
+            self.lap(0, 0)
+            method(*arguments)
+            self.lap(*self.rows[sys._getframe(1).f_lineno])
+
+        return timed if name in _TIMED else method
+
+
+def _timed_calls(source: str) -> list[ast.Call]:
+    calls = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Call))
+    timed = (node for node in calls if getattr(node.func, "attr", "") in _TIMED)
+    return sorted(timed, key=lambda node: node.lineno)
+
+
+def _rows(module: Any, driver: Callable[..., None]) -> dict[int, tuple[int, bool]]:
+    """For each timed line of a driver: its part, and whether it is the part's first line.
+
+    The driver may come from the cache, with other names and line breaks than the live module.
+    """
+    kernels = {name for thing, name in module.names.given.items() if isinstance(thing, Kernel)}
+    cached = "".join(linecache.getlines(driver.__code__.co_filename))
+    rows, row = {}, 0
+    for live, running in zip(_timed_calls(module.driver), _timed_calls(cached), strict=True):
+        # Any other launch finishes the work of the routine before it.
+        is_first = ast.unparse(live.func) != "call.launch" or ast.unparse(live.args[0]) in kernels
+        row += is_first
+        rows[running.lineno] = row, is_first
+    return rows
+
+
+def timer(executor: CudaExecutor, arrays: Sequence[np.ndarray]) -> Timer:
+    device = executor.device
+    with device.session([]):
+        arguments = [executor.upload(array) for array in (*executor.constants, *arrays)]
+    lengths = [arguments[position].shape[axis] for position, axis in executor.unknown_sizes]
+    pointers = [Pointer(("argument", k), leaf.dtype) for k, leaf in enumerate(executor.leaves)]
+
+    def run() -> np.ndarray:
+        laps = np.zeros((len(found) + 1, 2))
+        with device.session([]), np.errstate(all="ignore"):
+            call = Call(device, arguments, executor.specification.options.fastmath)
+            variant.driver(timed := _TimedCall(call, rows, laps), *pointers, *lengths)
+            timed.lap(0, 1)
+            call.check_record()
+        return laps
+
+    variant = executor.variant(executor.USUAL)
+    while True:
+        module = executor.generate(variant.assumed)[1]
+        described, rows = parts.described(module).items(), _rows(module, variant.driver)
+        found = [part for statement, part in described if not isinstance(statement, Repeat)]
+        try:
+            run()
+            break
+        except Failure as failure:
+            note, details = variant.notes[failure.check], failure.details
+        if note is not None:
+            raise executor.error_for(note, details)
+        variant = executor.next_variant(variant.assumed, arguments)
+    return Timer([parts.Part("the driver, on the host", [], ""), *found], run)
