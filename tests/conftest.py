@@ -8,12 +8,30 @@ import pytest
 _cache = tempfile.TemporaryDirectory(prefix="symcomp-tests-")
 os.environ["SYMCOMP_CACHE_DIR"] = _cache.name
 
-TARGETS = ["numpy", "cpu"]
+TARGETS = ["numpy", "cpu", "cuda"]
 
 
-@pytest.fixture(params=TARGETS)
-def target(request):
-    return request.param
+def pytest_addoption(parser):
+    parser.addoption(
+        "--target",
+        choices=TARGETS,
+        help="test only this target; for cuda that means a real GPU, not the simulator",
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "too_large_to_simulate: on cuda, runs only on a real GPU")
+    os.environ.setdefault("NUMBA_ENABLE_CUDASIM", "0" if config.option.target == "cuda" else "1")
+
+
+def pytest_generate_tests(metafunc):
+    marks = metafunc.definition.iter_markers("parametrize")
+    if "target" in metafunc.fixturenames and not any("target" in mark.args[0] for mark in marks):
+        chosen = [metafunc.config.option.target] if metafunc.config.option.target else TARGETS
+        too_large = metafunc.definition.get_closest_marker("too_large_to_simulate")
+        if too_large and os.environ["NUMBA_ENABLE_CUDASIM"] != "0":
+            chosen = [name for name in chosen if name != "cuda"]
+        metafunc.parametrize("target", chosen)
 
 
 @pytest.fixture
