@@ -1,0 +1,106 @@
+"""Makes a model into a call without arguments, on each system, with its fastest usual settings."""
+
+import importlib
+from types import SimpleNamespace
+
+SHARED_NAMES = ("abs", "diagonal", "exp", "log", "sin", "sqrt", "stack", "tanh")
+
+
+def language(module, **own):
+    return SimpleNamespace(**{name: getattr(module, name) for name in SHARED_NAMES}, **own)
+
+
+def theano_style(package, model, arrays, conv2d, **options):
+    core, tensor = map(importlib.import_module, (package, f"{package}.tensor"))
+
+    def fold(step, first, rows):
+        return core.scan(
+            lambda row, state: step(state, row), [rows], [first], return_updates=False
+        )[-1]
+
+    m = language(
+        tensor,
+        fold=fold,
+        conv2d=conv2d,
+        logsumexp=tensor.logsumexp,
+        cholesky=tensor.linalg.cholesky,
+        solve_lower=lambda a, b: tensor.linalg.solve_triangular(a, b, lower=True),
+    )
+    # Only sizes up to 4 are declared. JAX and PyTorch compile for the exact sizes.
+    shapes = [tuple(n if n <= 4 else None for n in array.shape) for array in arrays]
+    inputs = [tensor.tensor(dtype=str(a.dtype), shape=shape) for a, shape in zip(arrays, shapes)]
+    value = model.formula(m, *inputs)
+    slopes = core.grad(value, inputs[: model.parameters]) if model.parameters else []
+    compiled = core.function(inputs, [value, *slopes], **options)
+    return lambda: compiled(*arrays)
+
+
+def symcomp(model, arrays):
+    return theano_style("symcomp", model, arrays, importlib.import_module("symcomp.nn").conv2d)
+
+
+def pytensor(model, arrays):
+    from pytensor import config
+    from pytensor.tensor.signal import convolve2d
+
+    def conv2d(images, kernels):
+        flipped = kernels[:, :, ::-1, ::-1]
+        return convolve2d(images[:, None], flipped[None], mode="valid").sum(2)
+
+    config.floatX = model.dtype
+    return theano_style("pytensor", model, arrays, conv2d, mode="NUMBA", trust_input=True)
+
+
+def jax(model, arrays):
+    import jax
+
+    jax.config.update("jax_enable_x64", model.dtype == "float64")
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+    m = language(
+        jax.numpy,
+        fold=lambda step, first, rows: jax.lax.scan(lambda *a: (step(*a), None), first, rows)[0],
+        conv2d=lambda images, kernels: jax.lax.conv(images, kernels, (1, 1), "VALID"),
+        logsumexp=jax.scipy.special.logsumexp,
+        cholesky=jax.numpy.linalg.cholesky,
+        solve_lower=lambda a, b: jax.scipy.linalg.solve_triangular(a, b, lower=True),
+    )
+    compiled = jax.jit(_with_gradients(model, m, jax.value_and_grad))
+    placed = [jax.numpy.asarray(array) for array in arrays]
+    return lambda: jax.block_until_ready(compiled(*placed))
+
+
+def torch(model, arrays):
+    import torch
+
+    if model.has_loop:
+        return None  # torch.compile would unroll thousands of steps
+    m = language(
+        torch,
+        conv2d=torch.conv2d,
+        logsumexp=lambda x, axis: x.logsumexp(axis),
+        cholesky=torch.linalg.cholesky,
+        solve_lower=lambda a, b: torch.linalg.solve_triangular(a, b[:, None], upper=False),
+    )
+
+    def value_and_grad(f, positions):
+        return lambda *args: torch.func.grad_and_value(f, positions)(*args)[::-1]
+
+    compiled = torch.compile(_with_gradients(model, m, value_and_grad))
+    tensors = [torch.from_numpy(array) for array in arrays]
+    return lambda: compiled(*tensors)
+
+
+def _with_gradients(model, m, value_and_grad):
+    def formula(*arguments):
+        return model.formula(m, *arguments)
+
+    def results(*arguments):
+        if not model.parameters:
+            return [formula(*arguments)]
+        value, slopes = value_and_grad(formula, tuple(range(model.parameters)))(*arguments)
+        return [value, *slopes]
+
+    return results
+
+
+SYSTEMS = {"symcomp": symcomp, "jax": jax, "pytensor": pytensor, "torch": torch}

@@ -1,0 +1,130 @@
+"""The benchmark's models. Each is written once, for any system's NumPy-like module `m`."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Model(NamedTuple):
+    """A call returns the value, and its gradients for the first `parameters` arguments."""
+
+    formula: Callable
+    arguments: Callable
+    parameters: int
+    dtype: str
+    has_loop: bool
+
+
+MODELS: dict[str, Model] = {}
+
+
+def model(arguments, parameters=0, dtype="float64", has_loop=False):
+    def register(formula):
+        MODELS[formula.__name__] = Model(formula, arguments, parameters, dtype, has_loop)
+        return formula
+
+    return register
+
+
+def gaussians(*shapes, spread=1.0):
+    return lambda rng: [rng.normal(0, spread, shape) for shape in shapes]
+
+
+@model(gaussians(10, 10))
+def small_call(m, u, v):
+    return (u - v) * (u + 3 * v)
+
+
+@model(gaussians(1_000_000, 1_000_000))
+def damped_wave(m, t, phase):
+    return m.exp(-0.1 * t * t) * m.sin(3 * t + phase)
+
+
+@model(
+    lambda r: [r.normal(0, 0.05, 40), r.normal(size=(100_000, 40)), r.poisson(1, 100_000) * 1.0], 1
+)
+def poisson_regression(m, slopes, features, counts):
+    log_rate = features @ slopes
+    return (m.exp(log_rate) - counts * log_rate).sum()
+
+
+@model(lambda r: [r.normal(size=2000), r.integers(0, 2000, 500_000), r.normal(size=500_000)], 1)
+def group_effects(m, effects, group, outcome):
+    return ((outcome - effects[group]) ** 2).sum() + (effects**2).sum()
+
+
+@model(gaussians((700, 700), (698, 698)), 1)
+def poisson_stencil(m, u, source):
+    laplacian = u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:] - 4 * u[1:-1, 1:-1]
+    return ((laplacian - source) ** 2).sum()
+
+
+@model(gaussians((2048, 768), 768, 768, (2048, 768)), 3, "float32")
+def layer_norm(m, x, gain, bias, goal):
+    centered = x - x.mean(axis=1)[:, None]
+    normed = centered / m.sqrt((centered**2).mean(axis=1) + 1e-5)[:, None]
+    return ((normed * gain + bias - goal) ** 2).mean()
+
+
+@model(gaussians((1200, 3), spread=5), 1)
+def gravity(m, places):
+    gaps = places[:, None, :] - places[None, :, :]
+    return -(1 / m.sqrt((gaps * gaps).sum(axis=2) + 0.1)).sum()
+
+
+@model(gaussians((20, 12), (8000, 12)), 1)
+def soft_clusters(m, centers, points):
+    distances = ((points[:, None, :] - centers[None, :, :]) ** 2).sum(axis=2)
+    return -m.logsumexp(-distances, axis=1).sum()
+
+
+@model(gaussians((12, 12), 12, 2000), 2, has_loop=True)
+def hidden_markov(m, logits, means, signal):
+    moves = logits - m.logsumexp(logits, axis=1)[:, None]
+
+    def step(belief, seen):
+        return m.logsumexp(belief[:, None] + moves, axis=0) - 0.5 * (seen - means) ** 2
+
+    return m.logsumexp(m.fold(step, 0 * means, signal), axis=0)
+
+
+@model(
+    lambda r: [r.uniform(0.5, 1, 2), np.array([1.0, 0.0]), r.normal(size=3000)], 2, has_loop=True
+)
+def forced_pendulum(m, constants, start, forces):
+    def step(state, force):
+        speed = state[1] + 0.01 * (force - constants[0] * m.sin(state[0]) - constants[1] * state[1])
+        return m.stack([state[0] + 0.01 * speed, speed])
+
+    return (m.fold(step, start, forces) ** 2).sum()
+
+
+@model(lambda r: [np.array([1.0, 0.3]), r.uniform(0, 30, 500), r.normal(size=500), np.eye(500)], 1)
+def kriging(m, scales, places, heights, identity):
+    covariance = m.exp(-m.abs(places[:, None] - places[None, :]) / scales[0]) + scales[1] * identity
+    factor = m.cholesky(covariance)
+    return 2 * m.log(m.diagonal(factor)).sum() + (m.solve_lower(factor, heights) ** 2).sum()
+
+
+@model(gaussians(*[(256, 256)] * 4, (128, 256), (128, 256), spread=0.06), 4, "float32")
+def deep_network(m, w1, w2, w3, w4, x, goal):
+    for w in (w1, w2, w3):
+        x = x + m.tanh(x @ w)
+    return ((x @ w4 - goal) ** 2).mean()
+
+
+@model(gaussians((16, 8, 3, 3), (16, 16, 3, 3), (32, 8, 28, 28), spread=0.2), 2, "float32")
+def convolutions(m, first, second, images):
+    return (m.conv2d(m.tanh(m.conv2d(images, first)), second) ** 2).mean()
+
+
+@model(
+    gaussians((24, 48), (48, 48), (48, 48), (8, 48), (200, 8, 24), spread=0.15), 3, "float32", True
+)
+def gated_recurrence(m, reading, mixing, gating, start, sequence):
+    def step(h, x):
+        gate = 1 / (1 + m.exp(-h @ gating))
+        return gate * h + (1 - gate) * m.tanh(x @ reading + h @ mixing)
+
+    return (m.fold(step, start, sequence) ** 2).sum()

@@ -1,0 +1,130 @@
+"""Times symcomp beside whichever of JAX, PyTensor and PyTorch are installed.
+
+Each model runs on each system in a new process, and their results must agree.
+"""
+
+import argparse
+import importlib.util
+import multiprocessing
+import os
+import statistics
+import tempfile
+import time
+import timeit
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+from adapters import SYSTEMS
+from models import MODELS
+from tqdm import tqdm
+
+
+def measure(name, system, cache, rounds):
+    """The seconds from import to the first result, the median seconds of a call, and the results."""
+    os.environ.update(
+        SYMCOMP_CACHE_DIR=cache,
+        PYTENSOR_FLAGS=f"base_compiledir={cache}",
+        TORCHINDUCTOR_CACHE_DIR=cache,
+        JAX_COMPILATION_CACHE_DIR=cache,
+        JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0",
+    )
+    model = MODELS[name]
+    arrays = model.arguments(np.random.default_rng(1))
+    arrays = [a if a.dtype.kind == "i" else a.astype(model.dtype) for a in arrays]
+    began = time.perf_counter()
+    if (call := SYSTEMS[system](model, arrays)) is None:
+        return None
+    results = [np.asarray(result) for result in call()]
+    first = time.perf_counter() - began
+    number = 1 + int(0.05 / min(timeit.repeat(call, number=1, repeat=3)))
+    return (
+        first,
+        statistics.median(timeit.repeat(call, number=number, repeat=rounds)) / number,
+        results,
+    )
+
+
+def in_new_process(*arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(measure, *arguments).result()
+
+
+def compare(name, systems, rounds):
+    """For each system that can run the model, its seconds: a call, a cold start, a warm start."""
+    row, reference = {}, None
+    for system in systems:
+        with tempfile.TemporaryDirectory() as cache:
+            if (cold := in_new_process(name, system, cache, 1)) is None:
+                continue
+            warm, call, results = in_new_process(name, system, cache, rounds)
+        reference = reference or results
+        tolerance = 1e-8 if MODELS[name].dtype == "float64" else 1e-3
+        for ours, theirs in zip(reference, results, strict=True):
+            if not np.linalg.norm(ours - theirs) <= tolerance * np.linalg.norm(ours):
+                raise SystemExit(f"{system} and {systems[0]} disagree on {name}")
+        row[system] = call, cold[0], warm
+    return row
+
+
+def lead(row, figure):
+    """The best peer's time over symcomp's."""
+    peers = [times[figure] for system, times in row.items() if system != "symcomp"]
+    return min(peers) / row["symcomp"][figure] if peers else None
+
+
+def print_table(rows, systems):
+    print(
+        f"| Model | {' | '.join(f'{system}, µs' for system in systems)} | Lead | Cold, s | Warm, s |"
+    )
+    print("|---" + "|--:" * (len(systems) + 3) + "|")
+    for name, row in rows.items():
+        calls = [
+            f"{row[s][0] * 1e6:,.{2 * (row[s][0] < 1e-5)}f}" if s in row else "" for s in systems
+        ]
+        ahead = f"{lead(row, 0):.1f}" if lead(row, 0) else ""
+        starts = [f"{seconds:.2f}" for seconds in row["symcomp"][1:]]
+        print(f"| {' | '.join([name, *calls, ahead, *starts])} |")
+    for figure, title in enumerate(["a call", "a cold start", "a warm start"]):
+        if leads := [x for row in rows.values() if (x := lead(row, figure))]:
+            print(
+                f"Lead in {title}: mean {statistics.geometric_mean(leads):.1f}, least {min(leads):.1f}"
+            )
+
+
+def draw(rows, path):
+    import matplotlib.pyplot as plt
+
+    leads = sorted((lead(row, 0), name) for name, row in rows.items() if lead(row, 0))
+    figure, axes = plt.subplots(figsize=(7, 1 + 0.27 * len(leads)), layout="constrained")
+    bars = axes.barh([name for _, name in leads], [x - 1 for x, _ in leads], left=1)
+    axes.bar_label(bars, [f" {x:.1f}" for x, _ in leads])
+    axes.axvline(1, color="black", linewidth=1)
+    axes.set(xscale="log", xlabel="fastest peer's time over symcomp's")
+    axes.margins(x=0.1)
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", help=f"any of {', '.join(MODELS)}; all by default")
+    parser.add_argument("--peers", nargs="*", choices=list(SYSTEMS)[1:], default=list(SYSTEMS)[1:])
+    parser.add_argument("--chart", help="a file to draw the leads in")
+    parser.add_argument("--quick", action="store_true", help="one small model, briefly")
+    options = parser.parse_args()
+    if unknown := set(options.models) - MODELS.keys():
+        parser.error(f"there is no model {', '.join(unknown)}")
+    systems = ["symcomp", *filter(importlib.util.find_spec, options.peers)]
+    for absent in set(options.peers) - set(systems):
+        print(f"{absent} is not installed, and is skipped")
+    names = options.models or (["small_call"] if options.quick else list(MODELS))
+    rounds = 1 if options.quick else 15
+    rows = {name: compare(name, systems, rounds) for name in tqdm(names, disable=None)}
+    print_table(rows, systems)
+    if options.chart:
+        draw(rows, options.chart)
+
+
+if __name__ == "__main__":
+    main()
