@@ -6,6 +6,7 @@ from symcomp.graph.settings import config
 from symcomp.printing import dprint, draw, pprint
 from symcomp.rules import rule
 from symcomp.runtime.function import function, load
+from symcomp.runtime.threads import register_with_threadpoolctl as _register_with_threadpoolctl
 from symcomp.simplification import simplify
 from symcomp.sympy_bridge import from_sympy, lambdify, to_sympy
 from symcomp.tensor.control import ifelse, loop
@@ -21,6 +22,8 @@ __all__ = [
     "loop", "map", "nn", "optim", "pprint", "reduce", "rule", "scan", "shared", "simplify",
     "tensor", "to_sympy", "until", "vectorize",
 ]  # fmt: skip
+
+_register_with_threadpoolctl()
 
 # Names of Theano and PyTensor that are not ours, and what to use in their place.
 _REPLACEMENTS = {

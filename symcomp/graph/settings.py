@@ -16,7 +16,7 @@ class Config:
         Whether `grad`, `eval` and `function` apply the stabilizing rewrites.
     threads : int or None
         The most threads that a compiled function uses. None follows ``SYMCOMP_NUM_THREADS``,
-        then ``OMP_NUM_THREADS``, then the cores that the process may run on.
+        then ``OMP_NUM_THREADS``, then the cores that the process may use.
     cache_dir : pathlib.Path
         Where compiled code is kept: ``SYMCOMP_CACHE_DIR``, else the user's cache folder.
     cache_limit : int

@@ -2,7 +2,8 @@
 
 OpenBLAS's own threads spin long after each call and starve the kernels that follow. So a product
 is split over the pool while OpenBLAS is held to one thread, and its count is put back at once.
-Only large factorizations use its threads. Any other BLAS is left to thread as it likes.
+Only large factorizations use its threads, and no more of them than the pool may have. Any other
+BLAS is left to thread as it likes.
 """
 
 import ctypes
@@ -34,8 +35,8 @@ declare void @symcomp_set_blas_threads(i32)
 @holders = internal global i64 0
 @usual_threads = internal global i32 0
 
-; The first holder takes OpenBLAS down to one thread, and the last one brings it back.
-define internal void @count_holders(i64 %change) {
+; A holder takes OpenBLAS down to a limit on its threads, and the last to leave brings it back.
+define internal void @count_holders(i64 %change, i32 %limit) {
 entry:
   br label %acquire
 acquire:
@@ -45,15 +46,21 @@ acquire:
 count:
   %before = load i64, ptr @holders
   %after = add i64 %before, %change
-  %first = icmp eq i64 %before, 0
-  br i1 %first, label %lower, label %later
-lower:
+  %entering = icmp sgt i64 %change, 0
+  br i1 %entering, label %enter, label %leave
+enter:
   %current = call i32 @symcomp_get_blas_threads()
-  store i32 %current, ptr @usual_threads
+  %first = icmp eq i64 %before, 0
+  %noted = load i32, ptr @usual_threads
+  %to.note = select i1 %first, i32 %current, i32 %noted
+  store i32 %to.note, ptr @usual_threads
   store i64 %after, ptr @holders
-  call void @symcomp_set_blas_threads(i32 1)
+  %too.many = icmp sgt i32 %current, %limit
+  br i1 %too.many, label %lower, label %release
+lower:
+  call void @symcomp_set_blas_threads(i32 %limit)
   br label %release
-later:
+leave:
   %last = icmp eq i64 %after, 0
   br i1 %last, label %restore, label %release
 restore:
@@ -74,7 +81,7 @@ define void @symcomp_forget_holders() {
   %any = icmp ne i64 %holders, 0
   br i1 %any, label %forget, label %done
 forget:
-  call void @count_holders(i64 %change)
+  call void @count_holders(i64 %change, i32 0)
   br label %done
 done:
   ret void
@@ -82,13 +89,12 @@ done:
 
 define i64 @symcomp_blas_enter(i64 %largest) {
   %threads = load atomic i64, ptr @symcomp_threads monotonic, align 8
-  %alone = icmp eq i64 %threads, 1
+  %allowed = trunc i64 %threads to i32
   %modest = icmp slt i64 %largest, $large_dimension
-  %serial = or i1 %alone, %modest
-  %hold = and i1 %serial, $controllable
-  br i1 %hold, label %held, label %free
+  %limit = select i1 %modest, i32 1, i32 %allowed
+  br i1 $controllable, label %held, label %free
 held:
-  call void @count_holders(i64 1)
+  call void @count_holders(i64 1, i32 %limit)
   ret i64 1
 free:
   ret i64 0
@@ -98,7 +104,7 @@ define void @symcomp_blas_leave(i64 %held) {
   %was.held = icmp ne i64 %held, 0
   br i1 %was.held, label %release, label %done
 release:
-  call void @count_holders(i64 -1)
+  call void @count_holders(i64 -1, i32 0)
   br label %done
 done:
   ret void
@@ -239,9 +245,9 @@ shared:
   %shares = udiv i64 %work, $share
   %useful = call i64 @llvm.smin.i64(i64 %shares, i64 %groups)
   %chunks = call i64 @llvm.smin.i64(i64 %useful, i64 %threads)
-  call void @count_holders(i64 1)
+  call void @count_holders(i64 1, i32 1)
   call void @symcomp_launch(ptr @${p}part, ptr %product, i64 %chunks, i64 %groups)
-  call void @count_holders(i64 -1)
+  call void @count_holders(i64 -1, i32 0)
   br label %done
 done:
   ret void

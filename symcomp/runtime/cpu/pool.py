@@ -8,13 +8,16 @@ come from Python's C API, which is the same on every system and needs no interpr
 
 import ctypes
 import os
+import sys
 from functools import cache
 from string import Template
 
+import llvmlite.binding as llvm
+
 from symcomp.graph.settings import config
 from symcomp.runtime.cpu import machine, native
+from symcomp.runtime.threads import MOST_THREADS, thread_count
 
-MOST_THREADS = 256
 _SPINS = 8192  # a few hundred microseconds: enough to bridge the gap between two kernels
 
 _POOL = """
@@ -24,6 +27,7 @@ declare void @PyThread_release_lock(ptr)
 declare i64 @PyThread_start_new_thread(ptr, ptr)
 declare i64 @llvm.smin.i64(i64, i64)
 declare void @llvm.x86.sse2.pause()
+declare i32 @symcomp_yield()
 
 %job = type { ptr, ptr, i64, i64 }       ; task, its arguments, chunks, count
 %worker = type { i64, ptr }              ; whether it sleeps, the lock that it sleeps on
@@ -94,6 +98,20 @@ leave:
   ret i64 %done
 }
 
+; One turn of a worker's wait for a job. On a busy machine a worker often shares the caller's
+; core, and would spin in the way of the very thread that it waits for. So it offers the core.
+define internal void @linger(i64 %spins) {
+  %phase = and i64 %spins, 63
+  %due = icmp eq i64 %phase, 63
+  br i1 %due, label %offer, label %spin
+offer:
+  call i32 @symcomp_yield()
+  ret void
+spin:
+  $pause
+  ret void
+}
+
 define internal void @serve(ptr %number) {
 entry:
   %i = ptrtoint ptr %number to i64
@@ -120,7 +138,7 @@ wake.caller:
   call void @PyThread_release_lock(ptr %finished)
   br label %awake
 idle:
-  $pause
+  call void @linger(i64 %spins)
   %spun = add i64 %spins, 1
   %patient = icmp ult i64 %spun, $spins
   br i1 %patient, label %awake, label %sleep
@@ -266,39 +284,33 @@ leave:
 """
 
 
-def thread_count() -> int:
-    """The most threads that a kernel may use, the caller's included."""
-    return min(config.threads or _from_environment() or _usable_cores(), MOST_THREADS)
+def _yield_function() -> object:
+    """The system's function that lets another thread have this core."""
+    if sys.platform == "win32":
+        return ctypes.windll.kernel32.SwitchToThread
+    return ctypes.CDLL(None).sched_yield
 
 
-def _from_environment() -> int | None:
-    for name in ("SYMCOMP_NUM_THREADS", "OMP_NUM_THREADS"):
-        outermost = os.environ.get(name, "").partition(",")[0].strip()
-        if outermost.isdecimal() and int(outermost) > 0:
-            return int(outermost)
-    return None
+def install() -> None:
+    """Load the pool, and look at the limits again. Threads start when a kernel first needs them."""
+    _load()
+    _follow_limits()
 
 
-def _usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+def _follow_limits() -> None:
+    _load().value = thread_count()
 
 
 @cache
-def install() -> None:
-    """Load the pool. Its threads start when a kernel first needs them."""
+def _load() -> ctypes.c_int64:
+    """Returns the number of threads, where native code reads it."""
     pause = "call void @llvm.x86.sse2.pause()" if machine.is_x86() else "fence seq_cst"
     text = Template(_POOL).substitute(most_threads=MOST_THREADS, spins=_SPINS, pause=pause)
+    llvm.add_symbol("symcomp_yield", native.address_of(_yield_function()))
     addresses = native.install(text)
-    threads = ctypes.c_int64.from_address(addresses["symcomp_threads"])
-
-    def update() -> None:
-        threads.value = thread_count()
-
-    update()
-    config._watchers.append(update)
+    config._watchers.append(_follow_limits)
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(
-            after_in_child=ctypes.PYFUNCTYPE(None)(addresses["symcomp_forget_workers"])
-        )
+        forget_workers = ctypes.PYFUNCTYPE(None)(addresses["symcomp_forget_workers"])
+        os.register_at_fork(after_in_child=forget_workers)
+        os.register_at_fork(after_in_child=_follow_limits)
+    return ctypes.c_int64.from_address(addresses["symcomp_threads"])

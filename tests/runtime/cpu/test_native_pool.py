@@ -6,8 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-
-from symcomp.runtime.cpu import pool
+from threadpoolctl import threadpool_limits
 
 CHUNKS = """
 @kernel
@@ -112,15 +111,8 @@ def test_a_forked_child_starts_its_own_workers(meet, set_threads):
     assert child.exitcode == 0
 
 
-def test_where_the_thread_count_comes_from(monkeypatch, set_threads):
-    set_threads(None)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 4, 9}, raising=False)
-    monkeypatch.setenv("SYMCOMP_NUM_THREADS", "nonsense")
-    monkeypatch.setenv("OMP_NUM_THREADS", "0")
-    assert pool.thread_count() == 3
-    monkeypatch.setenv("OMP_NUM_THREADS", "6,2")
-    assert pool.thread_count() == 6
-    monkeypatch.setenv("SYMCOMP_NUM_THREADS", "5")
-    assert pool.thread_count() == 5
-    set_threads(4)
-    assert pool.thread_count() == 4
+def test_threadpoolctl_limits_a_running_pool(meet, set_threads):
+    set_threads(2)
+    with threadpool_limits(1):
+        assert meet(10**7).tolist() == [1, 1, 0, 1, 1]
+    assert meet(LONG).all()
