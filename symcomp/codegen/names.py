@@ -65,6 +65,15 @@ class Names:
             self.given[thing] = self.fresh(wish)
         return self.given[thing]
 
+    def values_in(self, buffers: Iterable[Buffer]) -> dict[Node, str]:
+        """The name of each value that one of these buffers holds whole, for use in formulas."""
+        return {
+            node: self.given[buffer]
+            for buffer in buffers
+            for node in (buffer.source if buffer.hint is None else None, buffer.outcome)
+            if node is not None and node.dtype != BUNDLE and buffer in self.given
+        }
+
     def buffer(self, buffer: Buffer) -> str:
         storage = buffer.storage
         if storage in self.given:
@@ -77,11 +86,6 @@ class Names:
         return self.of(storage, named or storage.hint or noun(storage.source))
 
 
-def holds_whole(buffer: Buffer) -> bool:
-    """Whether a buffer is all of its source: not partial sums, nor one of several results."""
-    return buffer.source is not None and buffer.hint is None and buffer.source.dtype != BUNDLE
-
-
 def noun(node: Node | None) -> str:
     """A word for a value that the user has not named."""
     if node is None:
@@ -89,6 +93,8 @@ def noun(node: Node | None) -> str:
     if node.name:
         return node.name
     label = node.op.label
+    if label == "polynomial" and not node.free:
+        return "count"
     if len(node.inputs) == 1 and node.inputs[0].name and label in _PREFIXES:
         return f"{label}_{node.inputs[0].name}"
     return _NOUNS.get(label, label)

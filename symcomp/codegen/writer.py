@@ -194,6 +194,8 @@ class Writer:
             for operand in reversed(operands[:-1]):
                 code = self.call("select", f"{_bound(operand, _SUM)} != 1", operand[0], code)
             return code, ATOM
+        if op.label == "chunks_for":
+            return self.call(op.label, *plain), ATOM
         function = {sizes.Larger: "maximum", sizes.Smaller: "minimum", Choose: "select"}[type(op)]
         return self.call(function, *plain), ATOM
 

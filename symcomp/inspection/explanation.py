@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from symcomp.codegen.cpu.module import is_copy
 from symcomp.graph import sizes
 from symcomp.graph.leaves import Extent
 from symcomp.graph.node import Node, Size
@@ -13,7 +14,7 @@ from symcomp.graph.traverse import toposort
 from symcomp.inspection import parts
 from symcomp.inspection.display import Report, counted, shortened, table
 from symcomp.inspection.outline import place, places, rewrite_privately
-from symcomp.lowering.elements import Buffer, Load
+from symcomp.lowering.elements import Buffer, Load, buffer_of
 from symcomp.lowering.gpu.statements import Kernel as GpuKernel
 from symcomp.lowering.kernels import Kernel
 from symcomp.lowering.statements import Choice, Repeat, Statement, walk
@@ -29,7 +30,8 @@ def explain(function: Function) -> Report:
     sections: dict[str, Iterable[str]]
     if specification.options.target == "numpy":
         firings: list[Firing] = []
-        rewrite_privately(specification.program, specification.options, firings)
+        leaves = [*specification.inputs, *specification.shared]
+        rewrite_privately(specification.program, leaves, specification.options, firings)
         sections = {"Steps": ["The interpreter runs one NumPy call for each operation."]}
     else:
         lowered, module = executor.generate(executor.USUAL)
@@ -128,7 +130,11 @@ class _Layout:
         if isinstance(kernel, Kernel):
             manner = "serial" if kernel.chunks == 1 else "parallel"
             yield f"{title}, {manner} over {self.size(kernel.extent)}"
-            sources = list(dict.fromkeys(s.source for s in kernel.stages if s.source))
+            for stage in filter(is_copy, kernel.stages):
+                old, new = (self.names.buffer(x) for x in (buffer_of(stage.value), stage.target))
+                yield f"  copies {old} to {new}"
+            computed = (stage for stage in kernel.stages if not is_copy(stage))
+            sources = list(dict.fromkeys(stage.source for stage in computed if stage.source))
         else:
             yield f"{title}, threads: {self.size(kernel.threads)}"
             sources = kernel.sources
@@ -161,7 +167,7 @@ class _Layout:
 
     def temporary(self, buffer: Buffer, room: str) -> tuple[str, ...]:
         shape = ", ".join(map(self.size, buffer.shape))
-        where = place(buffer.source) if buffer.source else ""
+        where = places([x for x in (buffer.source, buffer.outcome) if x][:1])
         return self.names.buffer(buffer), f"{buffer.dtype}[{shape}]", room, where
 
     def size(self, size: Size) -> str:

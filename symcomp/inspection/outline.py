@@ -12,7 +12,7 @@ from symcomp.graph.settings import config
 from symcomp.graph.sizes import SizeOp
 from symcomp.graph.traverse import toposort
 from symcomp.inspection.display import shortened
-from symcomp.lowering.variants import Assumptions, specialize
+from symcomp.lowering.variants import Assumptions, argument_names, specialize
 from symcomp.ops import notation, views
 from symcomp.ops.control import Cond, Loop, LoopParts, branches
 from symcomp.ops.elementwise import Cast, literal
@@ -36,28 +36,34 @@ class Outline:
             specification = subject._specification
             program, options = specification.program, specification.options
             self.titles = result_titles(specification)
+            leaves = [*specification.inputs, *specification.shared]
         else:
             named = isinstance(subject, Mapping)
             several = named or isinstance(subject, list | tuple)
             items = list(subject.values() if named else subject) if several else [subject]
             program = Program([as_tensor(item)._node for item in items], [])
+            leaves = [x for x in toposort(program.values) if isinstance(x.op, Input)]
             options = Options(stabilize=config.stabilize)
             self.titles = _output_titles(tuple(subject) if named else "list", len(items))
         if isinstance(subject, Function) if rewritten is None else rewritten:
-            program = rewrite_privately(program, options)
+            program = rewrite_privately(program, leaves, options)
         self.roots = [visible(node) for node in program.values]
         self.order = toposort(self.roots, edges=lambda node: [x for _, x in operands(node)])
         self.names: dict[Node, str] = {}
         self.taken: Counter[str] = Counter()
         self.reserved = {node.name for node in self.order}
-        for node in self.order:  # inputs have the first claim on their names
+        # Inputs have the first claim on their names, and are numbered as in generated code.
+        self.wishes = dict(zip(leaves, argument_names(leaves)))
+        self.reserved.update(self.wishes.values())
+        for node in self.order:
             if isinstance(node.op, Input | Placeholder):
                 self.leaf(node)
 
     def name(self, node: Node, stem: str = "t") -> str:
         """A name that no other node has here: the user's, if there is one."""
         while node not in self.names:
-            own = node.name and shortened(notation.printable(node.name), _LONGEST_NAME)
+            wish = self.wishes.get(node, node.name)
+            own = wish and shortened(notation.printable(wish), _LONGEST_NAME)
             self.taken[own or stem] += 1
             count = self.taken[own or stem]
             if own:
@@ -100,19 +106,20 @@ class Outline:
 
 
 def rewrite_privately(
-    program: Program, options: Options, firings: list[Firing] | None = None
+    program: Program, leaves: Sequence[Node], options: Options, firings: list[Firing] | None = None
 ) -> Program:
     """The program after rewriting, on copies of its inputs, where sizes that meet are equal."""
     if any(node.guarded for node in program.values):
         program = lift_checks(program.values)
-    leaves = [node for node in toposort(program.roots) if isinstance(node.op, Input)]
     chosen = phases(stabilize=options.stabilize, fastmath=options.fastmath)
     return run_phases(specialize(program, leaves, Assumptions()).program, chosen, firings)
 
 
 def result_titles(specification: Specification) -> list[str]:
     """What to call each output and each update of a function."""
-    updates = [f"the update of {notation.describe(node)}" for node in specification.updates]
+    shared = list(dict.fromkeys([*specification.shared, *specification.updates]))
+    names = dict(zip(shared, map(notation.printable, argument_names(shared))))
+    updates = [f"the update of {names[node]}" for node in specification.updates]
     return _output_titles(specification.layout, len(specification.outputs)) + updates
 
 

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from symcomp.codegen.cpu.module import purpose_of
-from symcomp.codegen.names import holds_whole
 from symcomp.graph.node import Node
 from symcomp.inspection.outline import place
 from symcomp.lowering.elements import Buffer
@@ -68,8 +67,7 @@ def sources_of(statement: Statement) -> list[Node]:
 
 def stored_names(names: Any) -> dict[Node, str]:
     """The names in the generated code of the values that have a buffer."""
-    buffers = (x for x in names.given if isinstance(x, Buffer))
-    return {x.source: names.given[x] for x in buffers if x.source and holds_whole(x)}
+    return names.values_in(x for x in names.given if isinstance(x, Buffer))
 
 
 def formula(node: Node, stored: dict[Node, str], width: int = 56) -> str:

@@ -38,6 +38,7 @@ class Buffer:
     argument: int | None = None
     result: int | None = None
     data: np.ndarray | None = field(default=None, repr=False)
+    outcome: Node | None = None  # the result of a loop, a branch or a routine that it ends up as
 
     @property
     def storage(self) -> Buffer:
@@ -116,6 +117,10 @@ class Load(Op):
 
 def load(buffer: Buffer, position: Iterable[Size] = ()) -> Node:
     return Load(buffer)(*sizes.size_nodes(position))
+
+
+def flat_load(buffer: Buffer, address: Size) -> Node:
+    return load(buffer) if buffer.is_variable else Load(buffer, flat=True)(sizes.size_node(address))
 
 
 def whole(buffer: Buffer) -> Node:

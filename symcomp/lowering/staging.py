@@ -82,6 +82,7 @@ def _lower_block(values: Values, roots: Sequence[Node]) -> None:
             if isinstance(op, Output):
                 values.known[node] = value = values.known[node.inputs[0]][op.index]
                 if value.stored and (buffer := values.buffer_holding(node)):
+                    buffer.outcome = node
                     values.bind(node, buffer)
             elif isinstance(op, Require):
                 condition, *details = (values[operand].element for operand in node.inputs)

@@ -72,7 +72,7 @@ def test_formulas():
 
 
 def test_equal_names_are_told_apart():
-    assert sc.pprint(st.scalar("a") - st.scalar("a") + st.scalar()) == "a - a#2 + input1"
+    assert sc.pprint(st.scalar("a") - st.scalar("a") + st.scalar()) == "a - a#2 + input3"
 
 
 def test_printed_loops_compute_what_the_graph_does():

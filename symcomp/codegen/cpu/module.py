@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from symcomp.codegen.cpu import calls
-from symcomp.codegen.names import Names, holds_whole, noun
+from symcomp.codegen.names import Names, noun
 from symcomp.codegen.writer import INDEX_NAMES, ROLES, Writer, comment, type_name
 from symcomp.graph import sizes
 from symcomp.graph.checks import Require
@@ -17,19 +17,21 @@ from symcomp.graph.dtypes import is_float
 from symcomp.graph.leaves import Extent
 from symcomp.graph.node import Node, Size
 from symcomp.graph.traverse import toposort
-from symcomp.lowering.elements import Buffer, indices, loads_in
-from symcomp.lowering.kernels import INLINE_WORK, For, Kernel, Store, to_kernels, work_of
+from symcomp.lowering.elements import Buffer, Load, indices, loads_in
+from symcomp.lowering.kernels import INLINE_WORK, Kernel, to_kernels, work_of
 from symcomp.lowering.memory import MemoryPlan, plan_memory
 from symcomp.lowering.product_updates import with_updates_in_products
 from symcomp.lowering.statements import (
     Call,
     Check,
     Choice,
+    For,
     Procedure,
     Product,
     Repeat,
     Stage,
     Statement,
+    Store,
     walk,
 )
 from symcomp.ops.control import Step
@@ -55,12 +57,23 @@ HOMES = {
     ),
     "symcomp.codegen.cpu.support": (
         *("OUT_OF_MEMORY", "driver", "fail", "is_null", "kernel", "launch", "offset"),
-        *("result", "scratch", "stack", "unlock"),
+        *("result", "routine", "scratch", "stack", "unlock"),
     ),
     **calls.HOMES,
 }
 _LARGEST_ON_STACK, _STACK_TOTAL = 256, 8192
 _MOST_COMMENTS = 6
+
+# A chunk is some ten microseconds of vector code. Starting and joining a chunk's own arrays must stay
+# a small part of that, and all of those must fit in cache unless the chunks are few.
+CHUNKS_FOR = """\
+@routine
+def chunks_for(work, length, own, summed) -> int64:
+    # From sizes alone, so that results do not depend on the number of threads.
+    if (work < 262144) & (summed < 8192): return 1
+    worthwhile = minimum(work // 131072, work // (64 * own + 1024))
+    most = maximum(262144 // (4 * own + 16), 64)
+    return maximum(minimum(minimum(maximum(worthwhile, summed // 4096), most), length), 1)"""
 
 
 class Module(NamedTuple):
@@ -76,10 +89,12 @@ def write_module(
 ) -> Module:
     """`writer_class` may extend `DriverWriter`. The `reserved` names are given to nothing."""
     imported = (name for offered in HOMES.values() for name in offered)
-    names = Names([*INDEX_NAMES, *ROLES, "call", "status", *imported, *reserved])
+    names = Names([*INDEX_NAMES, *ROLES, "call", "status", "chunks_for", *imported, *reserved])
     body = to_kernels(with_updates_in_products(procedure.body))
     writer = (writer_class or DriverWriter)(names, body)
     driver = writer.function(procedure, body)
+    helpers = [CHUNKS_FOR] * ("chunks_for" in writer.imports)
+    writer.imports.update(["int64", "maximum", "minimum", "routine"] if helpers else [])
     imports = [
         textwrap.fill(f"from {home} import ({', '.join(used)})", 100, subsequent_indent="    ")
         if len(", ".join(used)) + len(home) > 86
@@ -87,8 +102,14 @@ def write_module(
         for home, offered in HOMES.items()
         if (used := sorted(writer.imports.intersection(offered)))
     ]
-    source = "\n\n\n".join(["\n".join(imports), *writer.kernels, driver]) + "\n"
+    source = "\n\n\n".join(["\n".join(imports), *helpers, *writer.kernels, driver]) + "\n"
     return Module(source, writer.checks, body, names, writer.plan)
+
+
+def is_copy(stage: Stage) -> bool:
+    """Whether a stage only moves a value that is in memory already."""
+    op = stage.value.op
+    return isinstance(op, Load) and op.buffer.source is stage.source and not stage.combine
 
 
 def purpose_of(kernel: Kernel) -> list[Node]:
@@ -225,9 +246,7 @@ class DriverWriter(_LoopWriter):
                 self.remark(sources[-1])
             super().statement(statement)
         self.forget(statement.writes)
-        for buffer in statement.writes:
-            if buffer.source and holds_whole(buffer) and buffer in self.names.given:
-                self.stored[buffer.source] = self.names.given[buffer]
+        self.stored |= self.names.values_in(statement.writes)
 
     def paragraph(self) -> None:
         if self.lines and self.lines[-1] and not self.lines[-1].endswith(":"):
@@ -275,9 +294,11 @@ class DriverWriter(_LoopWriter):
         given = [*map(self.names.buffer, buffers), *map(self.leaf, numbers)]
         sources = purpose_of(kernel)
         named = [source for source in sources if source.name] or sources or [None]
-        name = self.names.of(kernel, f"compute_{noun(named[-1])}")
+        verb = "copy" if all(map(is_copy, kernel.stages)) else "compute"
+        name = self.names.of(kernel, f"{verb}_{noun(named[-1])}")
         writer = _LoopWriter(self.names.inside([*buffers, *numbers]), self.imports, kernel.body)
-        comments = dict.fromkeys(filter(None, (comment(x, self.stored) for x in sources)))
+        computed = sources if verb == "compute" else []
+        comments = dict.fromkeys(filter(None, (comment(x, self.stored) for x in computed)))
         for text in list(comments)[-_MOST_COMMENTS:]:
             writer.line(text)
         writer.declare(kernel.private)

@@ -14,7 +14,7 @@ from symcomp.codegen.cuda.kernel_writer import (
     stored_as,
 )
 from symcomp.codegen.layout import wrapped
-from symcomp.codegen.names import Names, holds_whole, noun
+from symcomp.codegen.names import Names, noun
 from symcomp.codegen.writer import INDEX_NAMES, Text, comment, type_name
 from symcomp.graph import sizes
 from symcomp.graph.dtypes import NAMES as DTYPE_NAMES
@@ -186,9 +186,7 @@ class _DriverWriter(BlockWriter):
                 self.routine(statement)
             else:
                 super().statement(statement)
-        for buffer in statement.writes:
-            if buffer.source and holds_whole(buffer) and buffer in self.names.given:
-                self.stored[buffer.source] = self.names.given[buffer]
+        self.stored |= self.names.values_in(statement.writes)
 
     def launch(self, kernel: Kernel) -> None:
         buffers, numbers = given_to(kernel)
