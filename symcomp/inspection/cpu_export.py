@@ -36,6 +36,7 @@ _HELPERS = {
     f"{_CPU}.status": ("CHECK_FAILED",),
     CALLING: ("Failure",),
 }
+_DECORATORS = ("kernel", "routine", "driver")
 _LOCALS = ("words", "status", "results", "arrays", "check", "details", "np", "njit")
 _SPARE_SLOTS = 8  # for the routines
 _STATE_WORDS = 5  # the check that failed, and its details
@@ -61,7 +62,7 @@ def module_text(executor: CpuExecutor) -> str:
     scope = Names(reserved)
     parameters = [scope.fresh(x) for x in argument_names(executor.leaves)[len(file.constants) :]]
     code = [
-        'kernel = driver = njit(error_model="numpy", nogil=True)',
+        " = ".join([*_DECORATORS, 'njit(error_model="numpy", nogil=True)']),
         file.python_entry(),
         _compiled_entry(file, parameters, list(modules)),
     ]
@@ -70,8 +71,8 @@ def module_text(executor: CpuExecutor) -> str:
         code.append(renamed(file.without_imports(module.source), {"run": f"run_{variant}"}))
         code.append(_wrapper(file, parameters, variant, module))
         errors.append(f"_{variant.upper()}_ERRORS = {file.wordings(module.checks)}")
-    file.imports.pop("kernel", None)
-    del file.imports["driver"]
+    for name in _DECORATORS:
+        file.imports.pop(name, None)
     data = file.data([f"_{variant}" for variant in modules])
     return file.text(_DOCSTRING, code, "\n".join([*errors, data]))
 

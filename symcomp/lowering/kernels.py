@@ -12,66 +12,32 @@ from symcomp.graph import sizes
 from symcomp.graph.leaves import constant
 from symcomp.graph.node import Node, Size
 from symcomp.graph.traverse import rebuild
+from symcomp.lowering.chunks import Chunks, Partial
 from symcomp.lowering.contraction import TILE_START, contract, count_users
-from symcomp.lowering.elements import Buffer, Load, index, is_small, load, loads_in, reindex, uses
+from symcomp.lowering.elements import (
+    Buffer,
+    Load,
+    flat_load,
+    index,
+    is_small,
+    load,
+    reindex,
+    uses,
+)
 from symcomp.lowering.fusion import Nest, fuse
-from symcomp.lowering.statements import Choice, Repeat, Stage, Statement
+from symcomp.lowering.statements import Choice, For, Repeat, Stage, Statement, Store
 from symcomp.ops.elementwise import Cast, Elementwise
 from symcomp.ops.formula import Term, fn
 from symcomp.ops.reduction import identity_of
 
-CHUNK, START, STOP, BLOCK = map(index, ["chunk", "start", "stop", "block"])
+START, STOP, BLOCK = map(index, ["start", "stop", "block"])
 
-# Work is counted in additions. A chunk is some ten microseconds of vector code.
-CHUNK_WORK = 1 << 17
-# Less work than this, if it is known, stays in the driver.
+# Less work than this, in additions, stays in the driver if it is known.
 INLINE_WORK = 1 << 13
-MOST_CHUNKS = 1 << 14
-# Each chunk has its own rows and partial results. Past this many chunks, they must fit in this many
-# elements together.
-FEWEST_CHUNKS_ALLOWED, CHUNK_MEMORY = 64, 1 << 16
 MOST_ON_STACK = 1024
 LONGEST_TILE = 128
 # A float64 sum starts afresh this often, which keeps it about as accurate as a pairwise one.
 SUM_BLOCK = 1 << 13
-_CACHE_LINE = 16
-
-
-@dataclass(eq=False)
-class Store(Statement):
-    """Writes one element, or combines a value into it. `ordered` forbids reassociation."""
-
-    target: Buffer
-    address: Size
-    value: Node
-    combine: str | None = None
-    ordered: bool = False
-    source: Node | None = None
-
-    def expressions(self) -> Iterable[Size | None]:
-        return (self.value, self.address)
-
-    @functools.cached_property
-    def loads(self) -> list[Node]:
-        return loads_in(self.expressions())  # an address needs no sizes
-
-    def outputs(self) -> Iterable[Buffer]:
-        return (self.target,)
-
-
-@dataclass(eq=False)
-class For(Statement):
-    index: Node
-    start: Size
-    stop: Size
-    body: list[Statement]
-    step: Size = 1
-
-    def expressions(self) -> Iterable[Size | None]:
-        return (self.start, self.stop, self.step)
-
-    def blocks(self) -> Sequence[list[Statement]]:
-        return (self.body,)
 
 
 @dataclass(eq=False)
@@ -97,11 +63,12 @@ def work_of(stages: Iterable[Stage]) -> Size:
 
 def to_kernels(block: Sequence[Statement], users: Counter[Buffer] | None = None) -> list[Statement]:
     """The block with every stage replaced by stores, loops and kernels."""
+    outermost = users is None
     users = count_users(block) if users is None else users
     done: list[Statement] = []
     for statement in fuse(block):
         if isinstance(statement, Nest):
-            done += _NestWriter(statement, users).statements()
+            done += _NestWriter(statement, users, outermost).statements()
         elif isinstance(statement, Stage):
             address = statement.target.address(statement.position)
             done.append(
@@ -137,27 +104,28 @@ class _Write:
     stage: Stage
 
 
-def _flat(buffer: Buffer, address: Size) -> Node:
-    return load(buffer) if buffer.is_variable else Load(buffer, flat=True)(sizes.size_node(address))
-
-
 def _loops(extents: dict[int, Size], statement: Statement) -> Statement:
     for axis, extent in reversed(extents.items()):
         statement = For(index(axis), 0, extent, [statement])
     return statement
 
 
+def _adds_into_table(stage: Stage) -> bool:
+    is_flat = len(stage.extents) == 1 and stage.target.shape and stage.is_serial(0)
+    return bool(is_flat) and stage.combine == "sum" and not stage.running
+
+
 class _NestWriter:
-    def __init__(self, nest: Nest, users: Counter[Buffer]) -> None:
+    def __init__(self, nest: Nest, users: Counter[Buffer], outermost: bool) -> None:
         self.nest, self.stages = nest, nest.stages
         self.work = work_of(self.stages)
         self.inline = isinstance(self.work, int) and self.work <= INLINE_WORK
-        self.serial = self.inline or self.stages[0].is_serial(0)
+        # Outside any loop, a table that is scattered into can afford a copy for each chunk.
+        self.scatters = outermost and all(map(_adds_into_table, self.stages))
+        self.serial = self.inline or (self.stages[0].is_serial(0) and not self.scatters)
         self.private: list[Buffer] = []
         self.running: dict[_Write, Buffer] = {}
-        self.footprint: Size = 0  # the elements that each chunk has to itself
-        self.chunk_variable = Buffer("int64", (), hint="chunks")
-        self.chunks: Size = 1 if self.serial else load(self.chunk_variable)
+        self.chunks = Chunks(parallel=not self.serial)
         self.tile = self.tile_length()
         self.contracted = contract(nest, users)
         self.homes = {
@@ -184,17 +152,7 @@ class _NestWriter:
             buffer = Buffer(like.dtype, (most,) if most != 1 else (), like.source, like.hint)
             self.private.append(buffer)
             return buffer, 0
-        return self.per_chunk(like, sizes.product(shape), like.hint)
-
-    def per_chunk(self, like: Buffer, count: Size, hint: str | None) -> tuple[Buffer, Size]:
-        if self.serial:
-            return Buffer(like.dtype, (1, count), like.source, hint), 0
-        if count != 1:
-            self.footprint = sizes.add(self.footprint, count)
-            count = sizes.add(count, _CACHE_LINE)  # so that two threads never share a line
-        return Buffer(like.dtype, (self.chunks, count), like.source, hint), sizes.multiply(
-            CHUNK, count
-        )
+        return self.chunks.array(like, sizes.product(shape), like.hint)
 
     def locate(self, buffer: Buffer, position: Sequence[Size]) -> tuple[Buffer, Size]:
         left = self.contracted.get(buffer.storage)
@@ -209,7 +167,7 @@ class _NestWriter:
     def flattened(self) -> dict[Statement, _Write]:
         def visit(old: Node, new: Node) -> Node:
             if isinstance(new.op, Load) and new.inputs:
-                return _flat(*self.locate(new.op.buffer, sizes.as_shape(new.inputs)))
+                return flat_load(*self.locate(new.op.buffer, sizes.as_shape(new.inputs)))
             return new
 
         roots = (
@@ -233,52 +191,24 @@ class _NestWriter:
         nest = self.collapsed(self.nest)
         if self.inline:
             return self.loop(nest, 0, nest.extent)
-        split = [
-            write
-            for write in self.writes.values()
-            if write.fresh and not write.stage.running and write.stage.reduces(nest.axis)
-        ]
-        folds = [statement for write in split for statement in self.split_by_chunk(write)]
-        kernel = Kernel(
-            nest.extent, self.chunks, self.loop(nest, START, STOP), self.private, self.stages
-        )
-        if self.serial:
-            return [kernel, *folds]
-        count = self.chunk_count(nest.extent, any(w.stage.target.count != 1 for w in split))
-        return [Store(self.chunk_variable, 0, count), kernel, *folds]
-
-    def chunk_count(self, extent: Size, sums_arrays: bool) -> Node:
-        """It depends on sizes alone, so that results do not depend on the number of threads."""
-        count = sizes.quotient(self.work, CHUNK_WORK)
-        most: Size = MOST_CHUNKS
-        if self.footprint != 0:
-            # Starting and joining what a chunk has to itself must stay a small part of its work.
-            each = sizes.add(self.footprint, _CACHE_LINE)
-            count = sizes.minimum(count, sizes.quotient(self.work, sizes.multiply(64, each)))
-            most = sizes.maximum(sizes.quotient(CHUNK_MEMORY, each), FEWEST_CHUNKS_ALLOWED)
-        if sums_arrays:
-            count = sizes.maximum(count, sizes.quotient(extent, SUM_BLOCK // 2))
-        return sizes.size_node(sizes.maximum(sizes.minimum(sizes.minimum(count, most), extent), 1))
-
-    def split_by_chunk(self, write: _Write) -> list[Statement]:
-        """Gives a reduction over the chunked axis a result per chunk; returns what joins them."""
-        target, how = write.target, write.stage.combine
-        if self.serial and not target.is_variable:
-            return []
-        write.target, offset = self.per_chunk(target, target.count, "partial")
-        write.address = sizes.add(write.address, offset)
-        element: Size = 0 if target.count == 1 else index(0)
-        part = _flat(write.target, sizes.add(offset, element))
-        if self.serial:
-            return [Store(target, 0, part)]
-        total = target if target.is_variable else Buffer(target.dtype, (), hint="total")
-        body: list[Statement] = [
-            Store(total, 0, self.identity(write)),
-            For(CHUNK, 0, self.chunks, [Store(total, 0, part, how)]),
-        ]
-        if total is not target:
-            body.append(Store(target, element, load(total)))
-        return body if target.count == 1 else [For(index(0), 0, target.count, body)]
+        clearing: list[Statement] = []
+        joining: list[Statement] = []
+        for write in self.writes.values():
+            stage = write.stage
+            reduces = write.fresh and not stage.running and stage.reduces(nest.axis)
+            if self.scatters or (reduces and (write.target.is_variable or not self.serial)):
+                # Loops that were collapsed rely on the target's own layout.
+                rearranged = reduces and len(write.extents) == len(stage.extents)
+                partial = Partial(self.chunks, write.target, stage.combine or "", rearranged)
+                moved = sizes.add(write.address, partial.offset)
+                write.address = partial.address(stage.position) if rearranged else moved
+                write.target = partial.buffer
+                self.chunks.sums_rows |= reduces and stage.target.count != 1
+                clearing += [partial.clearing()] * self.scatters
+                joining += partial.joining(keep=self.scatters)
+        body = [*clearing, *self.loop(nest, START, STOP)]
+        kernel = Kernel(nest.extent, self.chunks.count, body, self.private, self.stages)
+        return [*self.chunks.counting(self.work, nest.extent), kernel, *joining]
 
     def collapsed(self, nest: Nest, is_turn: bool = False) -> Nest:
         """The nest with each pair of loops that walks memory without a gap made into one."""
@@ -377,7 +307,7 @@ class _NestWriter:
             address = shape.address([index(axis) for axis in kept])
             how = None if write.fresh else stage.combine
             after.append(
-                _loops(kept, Store(write.target, write.address, _flat(total, address), how))
+                _loops(kept, Store(write.target, write.address, flat_load(total, address), how))
             )
             write.target, write.address, write.fresh = total, address, True
         if write.fresh:

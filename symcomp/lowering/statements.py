@@ -208,6 +208,43 @@ class Choice(Statement):
         return (self.then, self.otherwise)
 
 
+@dataclass(eq=False)
+class Store(Statement):
+    """Writes one element, or combines a value into it. `ordered` forbids reassociation."""
+
+    target: Buffer
+    address: Size
+    value: Node
+    combine: str | None = None
+    ordered: bool = False
+    source: Node | None = None
+
+    def expressions(self) -> Iterable[Size | None]:
+        return (self.value, self.address)
+
+    @cached_property
+    def loads(self) -> list[Node]:
+        return loads_in(self.expressions())  # an address needs no sizes
+
+    def outputs(self) -> Iterable[Buffer]:
+        return (self.target,)
+
+
+@dataclass(eq=False)
+class For(Statement):
+    index: Node
+    start: Size
+    stop: Size
+    body: list[Statement]
+    step: Size = 1
+
+    def expressions(self) -> Iterable[Size | None]:
+        return (self.start, self.stop, self.step)
+
+    def blocks(self) -> Sequence[list[Statement]]:
+        return (self.body,)
+
+
 @dataclass
 class Procedure:
     """A whole function. It takes its arguments, and then each unknown size of each in turn."""

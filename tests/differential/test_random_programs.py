@@ -61,10 +61,11 @@ def test_numpy_the_interpreter_and_the_generated_source_agree(program, tiny_chun
     assert_agree(program, reference, program.expected)
     with pytest.MonkeyPatch.context() as patch:
         if tiny_chunks:  # so that small arrays meet the borders of chunks, tiles and blocks
-            limits = {"CHUNK_WORK": 1, "INLINE_WORK": 16, "LONGEST_TILE": 2, "SUM_BLOCK": 4}
+            limits = {"INLINE_WORK": 16, "LONGEST_TILE": 2, "SUM_BLOCK": 4}
             for name, value in limits.items():
                 patch.setattr(kernels, name, value)
         source = PlainExecutor(interpreted._specification)
+        source.most_chunks = 3 if tiny_chunks else None
         found = source(*program.arrays, assumed=source.GENERAL if general else source.USUAL)
     assert_agree(program, found, reference)
 

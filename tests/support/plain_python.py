@@ -92,6 +92,7 @@ NAMESPACE = {
     "accumulate_min": _typed(np.minimum),
     "kernel": lambda f: f,
     "driver": lambda f: f,
+    "routine": lambda f: f,
     "inf": math.inf,
     "nan": math.nan,
     "stack": _allocate,
@@ -113,6 +114,7 @@ class PlainExecutor(CompiledExecutor):
     """Takes the specification of a function, and runs its generated source."""
 
     generate = CpuExecutor.generate
+    most_chunks = None  # if set, every parallel kernel is split, however small
 
     def compile(self, assumed):
         module = self.generate(assumed)[1]
@@ -124,6 +126,9 @@ class PlainExecutor(CompiledExecutor):
             re.sub(r"(?<![\w.])\d+(\.\d+(e[-+]\d+)?|e[-+]\d+)", r"float64(\g<0>)", source),
             namespace,
         )
+
+        if self.most_chunks:
+            namespace["chunks_for"] = lambda work, length, *_: max(min(length, self.most_chunks), 1)
 
         def run(*arrays):
             call = SimpleNamespace(slots={}, results={})

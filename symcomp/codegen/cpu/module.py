@@ -293,9 +293,9 @@ class DriverWriter(_LoopWriter):
         numbers = [node for node in leaves if isinstance(node.op, Extent | Step)]
         given = [*map(self.names.buffer, buffers), *map(self.leaf, numbers)]
         sources = purpose_of(kernel)
-        named = [source for source in sources if source.name] or sources or [None]
+        named = [source for source in sources if source.name] or sources
         verb = "copy" if all(map(is_copy, kernel.stages)) else "compute"
-        name = self.names.of(kernel, f"{verb}_{noun(named[-1])}")
+        name = self.names.of(kernel, f"{verb}_{noun(named[-1] if named else None)}")
         writer = _LoopWriter(self.names.inside([*buffers, *numbers]), self.imports, kernel.body)
         computed = sources if verb == "compute" else []
         comments = dict.fromkeys(filter(None, (comment(x, self.stored) for x in computed)))

@@ -59,7 +59,8 @@ def load_module(source: str, filename: str, namespace: dict[str, Any]) -> None:
 
 
 def _is_plain(function: ast.FunctionDef) -> bool:
-    if list(map(ast.unparse, function.decorator_list)) not in (["kernel"], ["driver"]):
+    marks = [ast.unparse(x) for x in (*function.decorator_list, function.returns) if x]
+    if marks not in (["kernel"], ["driver"], ["routine", "int64"]):
         return False
     for node in (node for statement in function.body for node in ast.walk(statement)):
         match node:

@@ -27,8 +27,7 @@ from symcomp.lowering.gpu.statements import (
     Kernel,
     Let,
 )
-from symcomp.lowering.kernels import For, Store
-from symcomp.lowering.statements import Check, Choice, Repeat, Statement, walk
+from symcomp.lowering.statements import Check, Choice, For, Repeat, Statement, Store, walk
 from symcomp.ops.control import Step
 from symcomp.ops.notation import ATOM
 

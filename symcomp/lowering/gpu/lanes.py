@@ -13,8 +13,7 @@ from symcomp.lowering.elements import SMALL, Buffer, Load, buffer_of, index, is_
 from symcomp.lowering.fusion import places
 from symcomp.lowering.gpu.statements import Kernel
 from symcomp.lowering.gpu.threads import MOST_PRIVATE, Home, ThreadBuilder, element, loops_of
-from symcomp.lowering.kernels import Store
-from symcomp.lowering.statements import Check, Choice, Repeat, Stage, Statement, walk
+from symcomp.lowering.statements import Check, Choice, Repeat, Stage, Statement, Store, walk
 
 
 def is_tiny(stage: Stage) -> bool:

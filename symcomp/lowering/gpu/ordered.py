@@ -16,8 +16,7 @@ from symcomp.lowering.gpu.threads import (
     identity,
     loops_of,
 )
-from symcomp.lowering.kernels import For, Store
-from symcomp.lowering.statements import Choice, Stage, Statement
+from symcomp.lowering.statements import Choice, For, Stage, Statement, Store
 from symcomp.ops.elementwise import Cast
 from symcomp.ops.formula import fn
 

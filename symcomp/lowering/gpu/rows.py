@@ -23,8 +23,7 @@ from symcomp.lowering.gpu.threads import (
     loops_of,
     with_indices,
 )
-from symcomp.lowering.kernels import For, Store
-from symcomp.lowering.statements import Choice, Stage, Statement
+from symcomp.lowering.statements import Choice, For, Stage, Statement, Store
 from symcomp.ops.formula import Term, fn
 
 TURN = index("turn")

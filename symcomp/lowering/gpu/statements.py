@@ -7,8 +7,7 @@ from dataclasses import dataclass
 
 from symcomp.graph.node import Node, Size
 from symcomp.lowering.elements import Buffer, index
-from symcomp.lowering.kernels import Store
-from symcomp.lowering.statements import Check, Statement, walk
+from symcomp.lowering.statements import Check, Statement, Store, walk
 
 # A thread's number in the grid and their count; its team's number, and its own within the team.
 THREAD, THREADS, TEAM, LANE = map(index, ("thread", "threads", "team", "lane"))

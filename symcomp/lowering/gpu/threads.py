@@ -12,8 +12,7 @@ from symcomp.graph.node import Node, Size
 from symcomp.graph.traverse import rebuild, toposort
 from symcomp.lowering.elements import Buffer, Load, index
 from symcomp.lowering.gpu.statements import THREAD, THREADS, Kernel, Let
-from symcomp.lowering.kernels import For, Store
-from symcomp.lowering.statements import Check, Choice, Repeat, Stage, Statement, walk
+from symcomp.lowering.statements import Check, Choice, For, Repeat, Stage, Statement, Store, walk
 from symcomp.ops.elementwise import Cast, Elementwise
 from symcomp.ops.formula import fn
 from symcomp.ops.reduction import identity_of
