@@ -20,7 +20,7 @@ from tqdm import tqdm
 
 
 def measure(name, system, cache, rounds):
-    """The seconds from import to the first result, the median seconds of a call, and the results."""
+    """The seconds from import to the first result, those of a median call, and the results."""
     os.environ.update(
         SYMCOMP_CACHE_DIR=cache,
         PYTENSOR_FLAGS=f"base_compiledir={cache}",
@@ -73,9 +73,7 @@ def lead(row, figure):
 
 
 def print_table(rows, systems):
-    print(
-        f"| Model | {' | '.join(f'{system}, µs' for system in systems)} | Lead | Cold, s | Warm, s |"
-    )
+    print(f"| Model | {', µs | '.join(systems)}, µs | Lead | Cold, s | Warm, s |")
     print("|---" + "|--:" * (len(systems) + 3) + "|")
     for name, row in rows.items():
         calls = [
@@ -86,9 +84,8 @@ def print_table(rows, systems):
         print(f"| {' | '.join([name, *calls, ahead, *starts])} |")
     for figure, title in enumerate(["a call", "a cold start", "a warm start"]):
         if leads := [x for row in rows.values() if (x := lead(row, figure))]:
-            print(
-                f"Lead in {title}: mean {statistics.geometric_mean(leads):.1f}, least {min(leads):.1f}"
-            )
+            mean = statistics.geometric_mean(leads)
+            print(f"Lead in {title}: geometric mean {mean:.1f}, least {min(leads):.1f}")
 
 
 def draw(rows, path):

@@ -46,11 +46,11 @@ class _Planner:
         here = set()
         for buffer, users in touched.items():
             inside = len(users) == 1 and isinstance(users[0], Repeat | Choice)
-            if buffer.argument is None and not buffer.is_variable:
-                if not inside or (outermost and buffer.result is not None):
-                    starts.setdefault(users[0], []).append(buffer)
-                    ends.setdefault(users[-1], []).append(buffer)
-                    here.add(buffer)
+            belongs_here = not inside or (outermost and buffer.result is not None)
+            if buffer.argument is None and not buffer.is_variable and belongs_here:
+                starts.setdefault(users[0], []).append(buffer)
+                ends.setdefault(users[-1], []).append(buffer)
+                here.add(buffer)
         for statement in block:
             for buffer in starts.get(statement, ()):
                 self.place(buffer, statement)

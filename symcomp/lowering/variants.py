@@ -20,7 +20,7 @@ from symcomp.rewrite.lifting import Program
 
 
 class Assumptions(NamedTuple):
-    """`ones` are the (argument, axis) pairs of size 1. With `equal`, other sizes that meet agree."""
+    """`ones` are the (argument, axis) pairs of size 1. If `equal`, other sizes that meet agree."""
 
     ones: tuple[tuple[int, int], ...] = ()
     equal: bool = True

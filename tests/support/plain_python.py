@@ -67,7 +67,7 @@ def _matrix_product(call, transpose_a, transpose_b, m, n, k, alpha, a, lda, b, l
 
     product = alpha * (matrix(a, m, k, lda, transpose_a) @ matrix(b, k, n, ldb, transpose_b))
     for (i, j), value in np.ndenumerate(product):
-        c[i * n + j] = value + beta * base[i * n + j] if beta else value
+        c[i * n + j] = c.values.dtype.type(value + beta * base[i * n + j] if beta else value)
 
 
 def _typed(compute, boolean=False):

@@ -64,8 +64,8 @@ HOMES = {
 _LARGEST_ON_STACK, _STACK_TOTAL = 256, 8192
 _MOST_COMMENTS = 6
 
-# A chunk is some ten microseconds of vector code. Starting and joining a chunk's own arrays must stay
-# a small part of that, and all of those must fit in cache unless the chunks are few.
+# A chunk is some ten microseconds of vector code. Starting and joining a chunk's own arrays must
+# stay a small part of that, and all of those must fit in cache unless the chunks are few.
 CHUNKS_FOR = """\
 @routine
 def chunks_for(work, length, own, summed) -> int64:
