@@ -78,7 +78,7 @@ def _changes(firings: Sequence[Firing]) -> Iterator[str]:
         yield notation.printable(f"{rule.name} ({rule.kind}){': ' * bool(reason)}{reason}")
         examples = list(dict.fromkeys(map(_example, found)))
         yield from (f"  {example}" for example in examples[:_MOST_EXAMPLES])
-        if len(examples) > _MOST_EXAMPLES:
+        if len(found) > _MOST_EXAMPLES:
             yield f"  ... {len(found)} times in all, at {places([x.before for x in found])}"
 
 
