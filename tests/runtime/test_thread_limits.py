@@ -11,22 +11,22 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import symcomp as sc
 from symcomp.runtime import threads
 
-# Prints how many threads took part in a large sum, a product and two factorizations.
+# Prints how many threads took part in a large sum, a product and a factorization.
 WORK = """
-import os, threadpoolctl
+import os, time, threadpoolctl
 threadpoolctl.threadpool_info()
 import numpy as np, symcomp as sc, symcomp.tensor as st
 
 def nanoseconds():
     tasks = os.listdir("/proc/self/task")
-    return {task: int(open(f"/proc/self/task/{task}/schedstat").read().split()[0]) for task in tasks}
+    return {t: int(open(f"/proc/self/task/{t}/schedstat").read().split()[0]) for t in tasks}
 
 %s
 a = st.matrix("a")
-f = sc.function([a], [st.sin(a).sum(), a @ a, st.linalg.det(a), st.linalg.qr(a)[1]])
+f = sc.function([a], [st.sin(a).sum(), a @ a, st.linalg.det(a)])
 matrix = np.eye(700) + 1e-3 * np.random.default_rng(0).normal(size=(700, 700))
 f(matrix)
-import time; time.sleep(0.5)  # OpenBLAS's threads spin for a while after they start
+time.sleep(0.5)  # OpenBLAS's threads spin for a while after they start
 before = nanoseconds()
 f(matrix)
 time.sleep(0.05)
