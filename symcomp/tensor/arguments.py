@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,8 @@ from symcomp.tensor.variable import Variable
 
 
 def as_array(value: Any) -> np.ndarray:
-    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+    # NumPy imports `ma` on first use, which is slow; until then there are no masked arrays.
+    if "numpy.ma" in sys.modules and np.ma.isMaskedArray(value) and np.ma.is_masked(value):
         raise TypeError("a masked array would lose its mask; fill it first")
     if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
         try:
