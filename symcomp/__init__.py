@@ -5,6 +5,7 @@ from symcomp.gradient import Lop, Rop, grad
 from symcomp.graph.settings import config
 from symcomp.printing import dprint, draw, pprint
 from symcomp.rules import rule
+from symcomp.runtime.devices import devices
 from symcomp.runtime.function import function, load
 from symcomp.runtime.threads import register_with_threadpoolctl as _register_with_threadpoolctl
 from symcomp.simplification import simplify
@@ -17,9 +18,9 @@ from symcomp.tensor.substitution import clone_replace, graph_replace
 from symcomp.tensor.vectorize import vectorize
 
 __all__ = [
-    "Lop", "OpFromGraph", "Rop", "clone_replace", "config", "dprint", "draw", "foldl", "foldr",
-    "from_sympy", "function", "grad", "gradient", "graph_replace", "ifelse", "lambdify", "load",
-    "loop", "map", "nn", "optim", "pprint", "reduce", "rule", "scan", "shared", "simplify",
+    "Lop", "OpFromGraph", "Rop", "clone_replace", "config", "devices", "dprint", "draw", "foldl",
+    "foldr", "from_sympy", "function", "grad", "gradient", "graph_replace", "ifelse", "lambdify",
+    "load", "loop", "map", "nn", "optim", "pprint", "reduce", "rule", "scan", "shared", "simplify",
     "tensor", "to_sympy", "until", "vectorize",
 ]  # fmt: skip
 

@@ -16,7 +16,7 @@ def thread_count() -> int:
 
 
 def _usual_count() -> int:
-    return _from_environment() or min(_usable_cores(), _quota() or MOST_THREADS)
+    return _from_environment() or min(usable_cores(), _quota() or MOST_THREADS)
 
 
 def _from_environment() -> int | None:
@@ -27,7 +27,7 @@ def _from_environment() -> int | None:
     return None
 
 
-def _usable_cores() -> int:
+def usable_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
