@@ -32,6 +32,11 @@ _OPERATORS = {
     for name in INFIX.keys() - {"scale", "floor_divide", "remainder", "matmul", "power"}
 }
 _SUM, _PRODUCT = INFIX["add"][1], INFIX["multiply"][1]
+_SIZE_FUNCTIONS: dict[type, str] = {
+    sizes.Larger: "maximum",
+    sizes.Smaller: "minimum",
+    Choose: "select",
+}
 _LONGEST_PART = 56
 
 
@@ -196,8 +201,7 @@ class Writer:
             return code, ATOM
         if op.label == "chunks_for":
             return self.call(op.label, *plain), ATOM
-        function = {sizes.Larger: "maximum", sizes.Smaller: "minimum", Choose: "select"}[type(op)]
-        return self.call(function, *plain), ATOM
+        return self.call(_SIZE_FUNCTIONS[type(op)], *plain), ATOM
 
 
 def _bound(text: Text, strength: int) -> str:

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from symcomp.graph.leaves import Input
 from symcomp.graph.node import Node
 from symcomp.graph.origin import inherited
+
+Vertex = TypeVar("Vertex")
 
 
 def operands(node: Node) -> Sequence[Node]:
@@ -21,14 +24,14 @@ def operands_and_sizes(node: Node) -> Sequence[Node]:
 
 
 def toposort(
-    roots: Iterable[Node],
-    stop: Container[Node] = (),
-    edges: Callable[[Node], Sequence[Node]] = operands,
-) -> list[Node]:
+    roots: Iterable[Vertex],
+    stop: Container[Vertex] = (),
+    edges: Callable[[Any], Sequence[Any]] = operands,
+) -> list[Vertex]:
     """The roots and their ancestors, operands first. Nodes in `stop` are not listed or entered."""
-    order: list[Node] = []
-    seen: set[Node] = set()
-    stack: list[tuple[Node | None, Iterable[Node]]] = [(None, iter(roots))]
+    order: list[Vertex] = []
+    seen: set[Vertex] = set()
+    stack: list[tuple[Vertex | None, Iterable[Vertex]]] = [(None, iter(roots))]
     while stack:
         parent, remaining = stack[-1]
         for node in remaining:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from symcomp.graph import sizes
 from symcomp.graph.node import Size
-from symcomp.lowering.elements import Buffer, index
+from symcomp.lowering.elements import Buffer, buffer_of, index
 from symcomp.lowering.fusion import Nest, places
 from symcomp.lowering.statements import Stage, Statement, walk
 
@@ -36,7 +36,7 @@ def count_users(block: Sequence[Statement]) -> Counter[Buffer]:
     counts: Counter[Buffer] = Counter()
     for statement in walk(block):
         if statement.blocks():
-            counts.update({load.op.buffer.storage for load in statement.loads})  # type: ignore[attr-defined]
+            counts.update({buffer_of(load).storage for load in statement.loads})
         else:
             counts.update(statement.reads.keys() | statement.writes.keys())
     return counts

@@ -108,10 +108,13 @@ class Load(Op):
         return Type(self.buffer.dtype, ())
 
     def __call__(self, *position: Node) -> Node:
-        data, known = self.buffer.data, [value_of(x) for x in position]
-        if data is not None and data.size and all(x is not None for x in known):
-            where = self.buffer.address([int(x) for x in known])  # type: ignore[arg-type]
-            return constant(data.take(known[0] if self.flat else where, mode="clip"))  # type: ignore[arg-type]
+        data = self.buffer.data
+        if data is not None and data.size:
+            known = [int(x) for x in map(value_of, position) if x is not None]
+            if len(known) == len(position):
+                where = known[0] if self.flat else self.buffer.address(known)
+                assert isinstance(where, int)
+                return constant(data.take(where, mode="clip"))
         return super().__call__(*sizes.size_nodes(sizes.as_shape(position)))
 
 

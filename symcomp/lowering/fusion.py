@@ -151,7 +151,7 @@ class _Grouping:
         )
 
     def in_order(self) -> list[_Group]:
-        return toposort(self.groups, edges=lambda group: list(group.after))  # type: ignore[arg-type, attr-defined, return-value]
+        return toposort(self.groups, edges=lambda group: list(group.after))
 
 
 def group_stages(block: Sequence[Statement], axis: int, mix_depths: bool) -> list[list[Any]]:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from symcomp.graph.leaves import constant
 from symcomp.graph.node import Node
-from symcomp.lowering.elements import Buffer, Load, own_indices, uses, whole
+from symcomp.lowering.elements import Buffer, Load, buffer_of, own_indices, uses, whole
 from symcomp.lowering.statements import Choice, Product, Repeat, Stage, Statement, walk
 from symcomp.ops.formula import Term
 
@@ -17,7 +17,7 @@ def with_updates_in_products(body: Sequence[Statement]) -> list[Statement]:
     """Merges a product into the stage that reads it, if that is such a sum and its only reader."""
     readers: Counter[Buffer] = Counter()
     for statement in walk(body):
-        loaded = (node.op.buffer for node in statement.loads)  # type: ignore[attr-defined]
+        loaded = map(buffer_of, statement.loads)
         readers.update({buffer.storage for buffer in (*loaded, *statement.inputs())})
     return _in_block(body, readers)
 

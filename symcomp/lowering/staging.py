@@ -11,7 +11,7 @@ from symcomp.graph.node import Node, Output, Shape, Type
 from symcomp.graph.origin import derived_from
 from symcomp.lowering.array_staging import is_deferred, lower_operation
 from symcomp.lowering.contraction import contract, count_users
-from symcomp.lowering.elements import Buffer, loads_in, own_indices, whole
+from symcomp.lowering.elements import Buffer, buffer_of, loads_in, own_indices, whole
 from symcomp.lowering.fusion import Nest, fuse
 from symcomp.lowering.statements import Check, Choice, Procedure, Repeat, Stage, Statement, walk
 from symcomp.lowering.values import RECOMPUTED, Value, Values, is_expansion
@@ -64,11 +64,11 @@ def _stage(variant: Variant, costly_shapes: set[Shape]) -> Procedure:
 
 
 def _result(values: Values, node: Node, position: int) -> Buffer:
-    buffer = values.buffer_holding(node)
-    storage = buffer and buffer.storage
-    usable = storage in values.owned and storage.is_temporary and storage.shape == buffer.shape  # type: ignore[union-attr]
     # A scalar stays a variable for its other readers.
-    result = storage if storage and usable and node.shape else values.copy(node)
+    held = values.buffer_holding(node) if node.shape else None
+    is_own = held and held.storage in values.owned and held.storage.is_temporary
+    fits = held and held.storage.shape == held.shape
+    result = held.storage if held and is_own and fits else values.copy(node)
     result.result = position
     return result
 
@@ -167,7 +167,7 @@ def _finish_step(
         held = values.buffer_holding(value)
         if held is not None and held.storage is state:
             continue  # unchanged, or updated in place
-        if any(load.op.buffer.storage in states for load in loads_in([values[value].element])):  # type: ignore[attr-defined]
+        if any(buffer_of(load).storage in states for load in loads_in([values[value].element])):
             values.store_anew(value)
         moves.append((state, values.cheap(value, 1).element, value))
     for trace, y in zip(traces, parts.traced):

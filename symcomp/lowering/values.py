@@ -170,7 +170,7 @@ class Values:
     def writable(self, node: Node, writer: Node) -> Buffer:
         """A buffer that starts as this value: its own, if `writer` is the last to need it."""
         buffer = self.buffer_holding(node)
-        holder = buffer and self.owned.get(buffer.storage)
+        holder = self.owned.get(buffer.storage) if buffer else None
         if buffer is None or holder is None or writer.inputs.count(node) > 1:
             return self.copy(node)
         waiting = [

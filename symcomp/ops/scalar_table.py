@@ -128,7 +128,8 @@ row("log1p", ELEMENTARY, lambda z, x: 1 / (1 + x))
 row("sigmoid", ELEMENTARY, lambda z, x: z * fn.sigmoid(-x), compute=_sigmoid)
 row("softplus", ELEMENTARY, lambda z, x: fn.sigmoid(x),
     compute=lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))))
-row("logaddexp", ELEMENTARY, lambda z, x, y: fn.sigmoid(fn.where(fn.equal(x, y) & fn.isinf(x), 0, x - y)),
+row("logaddexp", ELEMENTARY,
+    lambda z, x, y: fn.sigmoid(fn.where(fn.equal(x, y) & fn.isinf(x), 0, x - y)),
     lambda z, x, y: fn.sigmoid(fn.where(fn.equal(x, y) & fn.isinf(x), 0, y - x)), commutative=True)
 
 row("sin", ELEMENTARY, lambda z, x: fn.cos(x))

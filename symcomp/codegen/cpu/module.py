@@ -285,9 +285,8 @@ class DriverWriter(_LoopWriter):
         inside = list(walk(kernel.body))
         touched = dict.fromkeys(b for s in kernel.body for b in (*s.reads, *s.writes))
         roots = (x for s in inside for x in s.expressions() if isinstance(x, Node))
-        lengths = (
-            x for s in inside for n in s.loads if not n.op.flat for x in n.op.buffer.shape[1:]
-        )  # type: ignore[attr-defined]
+        loads = (n.op for s in inside for n in s.loads if isinstance(n.op, Load))
+        lengths = (x for load in loads if not load.flat for x in load.buffer.shape[1:])
         leaves = toposort([*roots, *(x for x in lengths if isinstance(x, Node))])
         buffers = [buffer for buffer in touched if buffer not in kernel.private]
         numbers = [node for node in leaves if isinstance(node.op, Extent | Step)]

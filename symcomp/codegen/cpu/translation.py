@@ -305,8 +305,8 @@ class _Translator:
             )
         if isinstance(function, _Intrinsic):
             # Resolving it through Numba would register each use for the life of the process.
-            signature, generate = function._defn(typing, *kinds) or (None, None)
-            if signature is not None:
+            if (found := function._defn(typing, *kinds)) and found[0] is not None:
+                signature, generate = found
                 return signature, lambda builder, values: generate(
                     context, builder, signature, values
                 )
