@@ -15,7 +15,7 @@ from symcomp.tensor.declare import shared
 from symcomp.tensor.scan import foldl, foldr, map, reduce, scan, until
 from symcomp.tensor.subgraph import OpFromGraph
 from symcomp.tensor.substitution import clone_replace, graph_replace
-from symcomp.tensor.vectorize import vectorize
+from symcomp.tensor.vectorizing import vectorize
 
 __all__ = [
     "Lop", "OpFromGraph", "Rop", "clone_replace", "config", "devices", "dprint", "draw", "foldl",

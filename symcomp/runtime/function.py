@@ -69,6 +69,7 @@ class Function(functools.partial):
 
     @property
     def name(self) -> str | None:
+        """The name that was given to `symcomp.function`."""
         return self._specification.options.name
 
     @property

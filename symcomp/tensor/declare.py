@@ -31,7 +31,10 @@ def _declarer(kind: str, rank: int, prefix: str) -> Callable[..., Variable]:
         return tensor(name, dtype=_PREFIXES[prefix] if dtype is None else dtype, shape=sizes)
 
     declare.__name__ = declare.__qualname__ = prefix + kind
-    declare.__doc__ = f"A symbolic input of {rank} dimensions, by default of {_PREFIXES[prefix]}."
+    declare.__doc__ = (
+        f"A {rank}-dimensional input, of ``config.floatX`` or by its prefix: "
+        "d float64, f float32, i int32, l int64."
+    )
     return declare
 
 

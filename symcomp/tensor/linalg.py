@@ -19,7 +19,7 @@ from symcomp.ops.formula import Term, fn
 from symcomp.ops.linalg import Cholesky, Solver, TriangularSolve
 from symcomp.ops.linalg_orthogonal import QR, SVD, Eigh
 from symcomp.ops.linalg_positive import PositiveSolve
-from symcomp.ops.matmul import matmul
+from symcomp.ops.matmul import matmul as _matmul  # not to be taken for NumPy's linalg.matmul
 from symcomp.ops.reduction import reduce_all
 from symcomp.tensor import promotion
 from symcomp.tensor.broadcasting import (
@@ -217,8 +217,8 @@ def matrix_power(a: Any, n: int) -> Variable:
     result, left = None, abs(left)
     while left:
         if left & 1:
-            result = square if result is None else matmul(result, square)
-        square, left = matmul(square, square), left >> 1
+            result = square if result is None else _matmul(result, square)
+        square, left = _matmul(square, square), left >> 1
     return Variable(result or checked(matrices.identity(square.type), square))
 
 

@@ -35,6 +35,7 @@ _REPLACEMENTS = {
     "col": "st.tensor(name, shape=(None, 1))",
     "tensor5": "st.tensor(name, shape=(None,) * 5)",
     "shared": "symcomp.shared",
+    "vectorize": "symcomp.vectorize",
 }
 _REPLACEMENTS |= dict.fromkeys(
     ("basic", "math", "extra_ops", "subtensor", "elemwise", "blas"),

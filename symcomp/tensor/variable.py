@@ -77,6 +77,7 @@ class Variable:
 
     @property
     def type(self) -> TensorType:
+        """The dtype and the known sizes. ``x.type()`` declares another variable like `x`."""
         return TensorType(self.dtype, [n if isinstance(n, int) else None for n in self._node.shape])
 
     @property
@@ -91,10 +92,12 @@ class Variable:
 
     @property
     def T(self) -> Variable:
+        """This variable with its axes reversed."""
         return _language("transpose")(self)
 
     @property
     def mT(self) -> Variable:
+        """This variable with its last two axes swapped."""
         return _language("matrix_transpose")(self)
 
     def eval(self, inputs_to_values: Mapping[Any, Any] | None = None) -> np.ndarray:
@@ -257,6 +260,7 @@ class SymbolicShape(tuple):
         return as_tensor(self)[index]
 
     def eval(self, inputs_to_values: Mapping[Any, Any] | None = None) -> np.ndarray:
+        """The sizes for these inputs, as a vector."""
         return as_tensor(self, dtype="int64").eval(inputs_to_values)
 
     def prod(self, axis: None = None, out: None = None) -> Variable:
