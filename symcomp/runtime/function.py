@@ -55,6 +55,10 @@ class Function(functools.partial):
             return signature_of(self._specification)
         return object.__getattribute__(self, name)
 
+    def __get__(self, instance: object, owner: type | None = None) -> Function:
+        # Since Python 3.14, a `partial` that is kept on a class would bind like a method.
+        return self
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _storage().reduce_function(self)
 

@@ -129,3 +129,12 @@ def test_scipy_takes_compiled_functions_as_they_are():
     np.testing.assert_allclose(fit.x, 3)
     decay = solve_ivp(sc.function([t, x], -x), (0, 1), [1.0], rtol=1e-9, atol=1e-12)
     np.testing.assert_allclose(decay.y[0, -1], np.exp(-1))
+
+
+def test_a_function_kept_on_a_class_is_not_a_method():
+    x = st.scalar("x")
+
+    class Model:
+        double = sc.function([x], 2 * x, target="numpy")
+
+    assert Model().double(3.0) == Model.double(3.0) == 6
