@@ -29,6 +29,7 @@ _NOUNS = {
     "bitwise_and": "both", "bitwise_or": "either", "absolute": "magnitude", "slice": "part",
     "reshape": "reshaped", "transpose": "transposed", "exp": "exponential", "log": "logarithm",
     "sin": "sine", "cos": "cosine", "power": "raised", "stretch": "stretched", "shrink": "total",
+    "load_if": "neighbor",
 }
 # fmt: on
 

@@ -17,7 +17,7 @@ from symcomp.graph.dtypes import is_float
 from symcomp.graph.leaves import Constant
 from symcomp.graph.node import Node, Size
 from symcomp.graph.traverse import dependents, toposort
-from symcomp.lowering.elements import Buffer, Index, Load
+from symcomp.lowering.elements import Buffer, Index, Load, LoadIf
 from symcomp.lowering.statements import Statement, walk
 from symcomp.ops.control import Choose
 from symcomp.ops.elementwise import Cast, Elementwise, literal
@@ -109,13 +109,15 @@ class Writer:
         if isinstance(root, int):
             return str(root)
         texts: dict[Node, Text] = {}
-        for node in toposort([root], self.named):
-            code, own = self.operation(node, [texts.get(x) or self.named[x] for x in node.inputs])
+        for node in toposort([root], self.named, _evaluated_first):
+            operands = [texts.get(x) or self.named[x] for x in _evaluated_first(node)]
+            code, own = self.operation(node, operands)
             trivial = not node.inputs or (isinstance(node.op, Load) and len(code) < 24)
             trivial |= isinstance(node.op, sizes.Polynomial) and len(code) < 12
             long = len(code) > _LONGEST_PART and node is not root
+            is_notable = node.name or isinstance(node.op, LoadIf)
             if not trivial and (
-                self.use_counts[node] > 1 or long or (node.name and node is not root)
+                self.use_counts[node] > 1 or long or (is_notable and node is not root)
             ):
                 name = self.names.fresh(noun(node))
                 self.line(f"{name} = {code}")
@@ -145,6 +147,10 @@ class Writer:
             if not op.flat and len(plain) > 1:
                 plain = [self.text(op.buffer.address(sizes.as_shape(node.inputs)))]
             return self.element(op.buffer, plain[0] if plain else "0"), ATOM
+        if isinstance(op, LoadIf):
+            read, _ = self.operation(node.inputs[1], operands[1:])
+            zero, _ = self.number(np.zeros((), node.dtype).item(), node.dtype)
+            return f"{read} if {_bound(operands[0], 1)} else {zero}", -1
         if isinstance(op, Elementwise):
             return self.scalar(op.name, node.inputs[-1].dtype, operands)
         if isinstance(op, Cast):
@@ -202,6 +208,13 @@ class Writer:
         if op.label == "chunks_for":
             return self.call(op.label, *plain), ATOM
         return self.call(_SIZE_FUNCTIONS[type(op)], *plain), ATOM
+
+
+def _evaluated_first(node: Node) -> Sequence[Node]:
+    """A node's operands; but of a load under a condition, only the address."""
+    if isinstance(node.op, LoadIf):
+        return (node.inputs[0], *node.inputs[1].inputs)
+    return node.inputs
 
 
 def _bound(text: Text, strength: int) -> str:

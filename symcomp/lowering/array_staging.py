@@ -26,7 +26,7 @@ from symcomp.ops import views
 from symcomp.ops.elementwise import Cast, Elementwise
 from symcomp.ops.formula import fn
 from symcomp.ops.indexing import Gather, Scatter
-from symcomp.ops.joining import Concatenate, Iota, Pad
+from symcomp.ops.joining import Concatenate, Iota
 from symcomp.ops.matmul import Matmul
 from symcomp.ops.reduction import Cumulative, Reduce
 from symcomp.ops.windows import Fold, Unfold
@@ -35,7 +35,7 @@ Lowering = Callable[[Values, Node, Any], None]
 LOWERINGS: dict[type[Op], Lowering] = {}
 
 # A view rewrites the whole formula beneath it, so a long formula is stored first.
-_LONGEST_VIEWED = 400
+LONGEST_VIEWED = 400
 # A sum of more float32 terms than this is taken in float64.
 _SHORT_SUM = 16
 
@@ -94,9 +94,6 @@ def _size(values: Values, node: Node, op: sizes.SizeOp) -> None:
 
 @lowers(Elementwise, Cast)
 def _pointwise(values: Values, node: Node, op: Op) -> None:
-    if (patch := patch_of(values, node)) is not None:
-        _add_patch(values, node, node.inputs[1 - patch], node.inputs[patch])
-        return
     cost = op.row.cost if isinstance(op, Elementwise) else 0
     cost += sum(values[operand].cost for operand in set(node.inputs))
     values.define(node, op(*(values[operand].element for operand in node.inputs)), cost)
@@ -107,9 +104,7 @@ def _iota(values: Values, node: Node, op: Op) -> None:
     values.known[node] = Value(sizes.size_node(own_indices(node.shape)[0]))
 
 
-def _view(
-    values: Values, node: Node, position: Sequence[Size], most: int = _LONGEST_VIEWED
-) -> None:
+def _view(values: Values, node: Node, position: Sequence[Size], most: int = LONGEST_VIEWED) -> None:
     """Defines a node as its first operand's element at `position`."""
     source = values.cheap(node.inputs[0], most)
     values.define(node, reindex([source.element], dict(enumerate(position)))[0], source.cost)
@@ -118,7 +113,7 @@ def _view(
 @lowers(views.Broadcast)
 def _broadcast(values: Values, node: Node, op: views.Broadcast) -> None:
     repeats = any(node.shape[axis] != 1 for axis in op.axes)
-    most = _LONGEST_VIEWED if not repeats else 3 if node.inputs[0].shape else 1
+    most = LONGEST_VIEWED if not repeats else 3 if node.inputs[0].shape else 1
     _view(values, node, views.removed(own_indices(node.shape), op.axes), most)
 
 
@@ -141,7 +136,7 @@ def _transpose(values: Values, node: Node, op: views.Transpose) -> None:
     _view(values, node, [own[op.order.index(axis)] for axis in range(node.ndim)])
 
 
-def _stepped(values: Values, node: Node, position: Sequence[Size]) -> tuple[Size, ...]:
+def stepped(values: Values, node: Node, position: Sequence[Size]) -> tuple[Size, ...]:
     """Where an element of a slice, or of what a pad lays in, lies in the longer array."""
     axis, step = node.op.parameters
     along = sizes.add(values.size(node.inputs[1]), sizes.multiply(step, position[axis]))
@@ -150,7 +145,7 @@ def _stepped(values: Values, node: Node, position: Sequence[Size]) -> tuple[Size
 
 @lowers(views.Slice)
 def _slice(values: Values, node: Node, op: views.Slice) -> None:
-    _view(values, node, _stepped(values, node, own_indices(node.shape)))
+    _view(values, node, stepped(values, node, own_indices(node.shape)))
 
 
 @lowers(views.Reshape)
@@ -215,7 +210,7 @@ def _scatter(values: Values, node: Node, op: Scatter) -> None:
     target = values.writable(base, node)
     position = _indices(values, nodes, target.shape, op.in_range)
     position += own_indices(updates.shape)[nodes[0].ndim :]
-    _update(values, node, target, position, updates, "sum" if op.mode == "add" else None)
+    update(values, node, target, position, updates, "sum" if op.mode == "add" else None)
     room = sizes.product(target.shape[: len(nodes)])
     if room == 0 or (not op.in_range and loads_in([room])):
         # Clamping cannot help in an empty array, such as the places of no non-zero elements.
@@ -224,7 +219,7 @@ def _scatter(values: Values, node: Node, op: Scatter) -> None:
         values.statements.append(Choice(has_room, writes, [], node))
 
 
-def _update(
+def update(
     values: Values, node: Node, target: Buffer, position: Sequence[Size], x: Node, how: str | None
 ) -> None:
     """Writes or adds the elements of `x` into the target, which then holds `node`."""
@@ -233,7 +228,7 @@ def _update(
     values.bind(node, target)
 
 
-def _zeros(values: Values, node: Node) -> Buffer:
+def zeros(values: Values, node: Node) -> Buffer:
     target = values.new_buffer(node)
     values.assign(target, constant(0, node.dtype))
     return target
@@ -259,54 +254,6 @@ def _bind_narrowed(values: Values, node: Node, buffer: Buffer) -> None:
         values.known[node] = Value(Cast(node.dtype)(whole(buffer)), 1, stored=True)
 
 
-def patch_of(values: Values, node: Node) -> int | None:
-    """For a sum with a pad that nothing else uses, which operand that is."""
-    if node.op.label == "add" and node.inputs[0] is not node.inputs[1]:
-        return next((k for k in (1, 0) if _is_lone_pad(values, node.inputs[k])), None)
-    return None
-
-
-def _is_lone_pad(values: Values, node: Node) -> bool:
-    return isinstance(node.op, Pad) and values.use_counts[node] == 1 and node not in values.known
-
-
-def is_deferred(values: Values, node: Node, block: set[Node]) -> bool:
-    """Whether a pad is left for its one user in this block, which writes it in place."""
-    if not _is_lone_pad(values, node) or node in values.roots:
-        return False
-    [user] = values.consumers[node]
-    if user not in block or isinstance(user.op, Pad):
-        return user in block
-    patch = patch_of(values, user)
-    return patch is not None and user.inputs[patch] is node
-
-
-def _laid_in(values: Values, pad: Node) -> tuple[list[Node], Node, Sequence[Size]]:
-    """A chain of pads, the array that they lay in, and where its elements go."""
-    chain = [pad]
-    while _is_lone_pad(values, chain[-1].inputs[0]):
-        chain.append(chain[-1].inputs[0])
-    x = chain[-1].inputs[0]
-    position: Sequence[Size] = own_indices(x.shape)
-    for link in reversed(chain):
-        position = _stepped(values, link, position)
-    return chain, x, position
-
-
-@lowers(Pad)
-def _pad(values: Values, node: Node, op: Pad) -> None:
-    chain, x, position = _laid_in(values, node)
-    values.known.update(dict.fromkeys(chain[1:]))
-    _update(values, node, _zeros(values, node), position, x, None)
-
-
-def _add_patch(values: Values, node: Node, base: Node, pad: Node) -> None:
-    target = values.writable(base, node)
-    chain, x, position = _laid_in(values, pad)
-    values.known.update(dict.fromkeys(chain))
-    _update(values, node, target, position, x, "sum")
-
-
 @lowers(Concatenate)
 def _concatenate(values: Values, node: Node, op: Concatenate) -> None:
     target = values.new_buffer(node)
@@ -328,9 +275,7 @@ def _unfold(values: Values, node: Node, op: Unfold) -> None:
 @lowers(Fold)
 def _fold(values: Values, node: Node, op: Fold) -> None:
     x = node.inputs[0]
-    _update(
-        values, node, _zeros(values, node), _window_position(op, own_indices(x.shape)), x, "sum"
-    )
+    update(values, node, zeros(values, node), _window_position(op, own_indices(x.shape)), x, "sum")
 
 
 def _window_position(op: Unfold | Fold, own: Sequence[Size]) -> Sequence[Size]:

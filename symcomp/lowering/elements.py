@@ -17,6 +17,7 @@ from symcomp.graph.leaves import constant, value_of
 from symcomp.graph.node import Identity, Node, Op, Shape, Size, Type
 from symcomp.graph.traverse import Where, substitute, toposort
 from symcomp.ops.elementwise import Elementwise
+from symcomp.ops.formula import Term, fn
 
 # An axis of a known length up to this is left for the compiler to unroll.
 SMALL = 8
@@ -116,6 +117,21 @@ class Load(Op):
                 assert isinstance(where, int)
                 return constant(data.take(where, mode="clip"))
         return super().__call__(*sizes.size_nodes(sizes.as_shape(position)))
+
+
+class LoadIf(Op):
+    """A load that is made only where a condition holds, and is zero elsewhere."""
+
+    def infer(self, condition: Node, element: Node) -> Type:
+        return element.type
+
+    def __call__(self, *inputs: Node) -> Node:
+        condition, element = inputs
+        if isinstance(element.op, LoadIf):
+            return self((Term(condition) & element.inputs[0]).node, element.inputs[1])
+        if isinstance(element.op, Load) and element.inputs:
+            return super().__call__(condition, element)
+        return fn.where(condition, element, constant(0, element.dtype)).node
 
 
 def load(buffer: Buffer, position: Iterable[Size] = ()) -> Node:

@@ -69,6 +69,11 @@ class _Group:
     places: Places = field(default_factory=dict)
     written: set[Buffer] = field(default_factory=set)
     traits: set[str] = field(default_factory=set)
+    maps: set[Shape] = field(default_factory=set)  # the extents of its elementwise stages
+
+
+def _is_map(stage: Stage) -> bool:
+    return stage.combine is None and bool(stage.loads)
 
 
 def _trait(stage: Stage, axis: int) -> str:
@@ -122,6 +127,7 @@ class _Grouping:
         recent = self.loops.setdefault(key, [])[: -_WINDOW - 1 : -1]
         sharing = [g for g in recent if any(own[b] & g.places.get(b, set()) for b in own)]
         unrelated = [g for g in recent if trait != "deep" and "deep" not in g.traits]
+        unrelated += [g for g in recent if _is_map(stage) and stage.extents in g.maps]
         blocked = 0
         for earlier in before:
             blocked |= earlier.ancestors
@@ -136,6 +142,7 @@ class _Grouping:
             group.places[buffer] = group.places.get(buffer, along) & along
         group.written.update(stage.writes)
         group.traits.add(trait)
+        group.maps.update([stage.extents] * _is_map(stage))
         group.cost += stage.cost
         return group
 

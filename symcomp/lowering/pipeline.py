@@ -31,15 +31,17 @@ def lower(
     program: Program,
     leaves: Sequence[Node],
     assumed: Assumptions,
+    target_rules: Sequence[Rule] = (),
+    early_rules: Sequence[Rule] = (),
     *,
     stabilize: bool,
     fastmath: bool,
-    target_rules: Sequence[Rule] = (),
-    early_rules: Sequence[Rule] = (),
+    masked_loads: bool = False,
 ) -> Lowered:
     """`leaves` become the arguments. `target_rules` expand what the target has no routine for.
 
     `early_rules` claim the composites that it does have routines for, before they are expanded.
+    `masked_loads` says that a load under a condition costs it little more than any other.
     """
     variant = specialize(program, leaves, assumed)
     firings: list[Firing] = []
@@ -58,4 +60,5 @@ def lower(
     program = run_phases(program, [stacks, loops], firings)
     if has_control:
         program = prune_loops(program)
-    return Lowered(stage_program(dataclasses.replace(variant, program=program)), program, firings)
+    procedure = stage_program(dataclasses.replace(variant, program=program), masked_loads)
+    return Lowered(procedure, program, firings)

@@ -9,10 +9,11 @@ from symcomp.graph.checks import Require
 from symcomp.graph.leaves import constant
 from symcomp.graph.node import Node, Output, Shape, Type
 from symcomp.graph.origin import derived_from
-from symcomp.lowering.array_staging import is_deferred, lower_operation
+from symcomp.lowering.array_staging import lower_operation
 from symcomp.lowering.contraction import contract, count_users
 from symcomp.lowering.elements import Buffer, buffer_of, loads_in, own_indices, whole
 from symcomp.lowering.fusion import Nest, fuse
+from symcomp.lowering.pads import is_deferred, lower_padding
 from symcomp.lowering.statements import Check, Choice, Procedure, Repeat, Stage, Statement, walk
 from symcomp.lowering.values import RECOMPUTED, Value, Values, is_expansion
 from symcomp.lowering.variants import Variant, is_size_check
@@ -21,11 +22,11 @@ from symcomp.ops.formula import Term
 from symcomp.ops.schedule import needs, schedule
 
 
-def stage_program(variant: Variant) -> Procedure:
+def stage_program(variant: Variant, masked_loads: bool) -> Procedure:
     """The statements of a variant whose graph has been through all rewriting."""
-    procedure = _stage(variant, set())
+    procedure = _stage(variant, set(), masked_loads)
     costly = _expansions_in_memory(procedure.body)
-    return _stage(variant, costly) if costly else procedure
+    return _stage(variant, costly, masked_loads) if costly else procedure
 
 
 def _expansions_in_memory(body: list[Statement]) -> set[Shape]:
@@ -47,9 +48,9 @@ def _expansions_in_memory(body: list[Statement]) -> set[Shape]:
     return set(found.values())
 
 
-def _stage(variant: Variant, costly_shapes: set[Shape]) -> Procedure:
+def _stage(variant: Variant, costly_shapes: set[Shape], masked_loads: bool) -> Procedure:
     program = variant.program
-    values = Values([*variant.guards, *program.roots], costly_shapes)
+    values = Values([*variant.guards, *program.roots], costly_shapes, masked_loads)
     _lower_block(values, variant.guards)
     for guard in variant.guards:
         values.statements.append(Check(values[guard].element, [], on_sizes=True))
@@ -94,7 +95,8 @@ def _lower_block(values: Values, roots: Sequence[Node]) -> None:
                 _lower_cond(values, node)
             elif not is_deferred(values, node, members):
                 _lower_result_sizes(values, getattr(node, "results", ()))
-                lower_operation(values, node)
+                if not lower_padding(values, node):
+                    lower_operation(values, node)
 
 
 def _lower_result_sizes(values: Values, kinds: Sequence[Type]) -> None:

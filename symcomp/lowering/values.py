@@ -64,8 +64,10 @@ def _reads_a_buffer(element: Node) -> bool:
 class Values:
     """The values of the block being lowered and of those around it, and the statements so far."""
 
-    def __init__(self, roots: Sequence[Node], costly_shapes: Container[Shape] = ()) -> None:
-        self.costly_shapes = costly_shapes
+    def __init__(
+        self, roots: Sequence[Node], costly_shapes: Container[Shape], masked_loads: bool
+    ) -> None:
+        self.costly_shapes, self.masked_loads = costly_shapes, masked_loads
         order = toposort(roots, edges=operands_and_sizes)
         self.roots = set(roots)
         self.use_counts = Counter(roots)

@@ -53,20 +53,17 @@ class CompiledExecutor:
         context = cache.environment_key(), rules_key(), tuple(assumed), settings, extra
         return digest(program.roots, self.leaves, context)
 
-    def lowered(
-        self, assumed: tuple, target_rules: Sequence[Any] = (), early_rules: Sequence[Any] = ()
-    ) -> Any:
+    def lowered(self, assumed: tuple, *rules: Sequence[Any], masked_loads: bool = False) -> Any:
         # Imported here, because a warm cache needs none of it.
         from symcomp.lowering.pipeline import lower
         from symcomp.lowering.variants import Assumptions
 
         options = self.specification.options
         return lower(
-            *(self.specification.program, self.leaves, Assumptions(*assumed)),
+            *(self.specification.program, self.leaves, Assumptions(*assumed), *rules),
             stabilize=options.stabilize,
             fastmath=options.fastmath,
-            target_rules=target_rules,
-            early_rules=early_rules,
+            masked_loads=masked_loads,
         )
 
     def variant(self, assumed: tuple) -> Any:

@@ -43,8 +43,9 @@ class CpuExecutor(CompiledExecutor):
         """The lowered program of a variant, and its module."""
         from symcomp.codegen.cpu.calls import EARLY_RULES, TARGET_RULES
         from symcomp.codegen.cpu.module import write_module
+        from symcomp.runtime.cpu.machine import has_masked_loads
 
-        lowered = self.lowered(assumed, TARGET_RULES, EARLY_RULES)
+        lowered = self.lowered(assumed, TARGET_RULES, EARLY_RULES, masked_loads=has_masked_loads())
         return lowered, write_module(lowered.procedure, **how)
 
     def compile(self, assumed: tuple) -> Any:

@@ -1,6 +1,7 @@
 """What fuses, what stays out of memory, and what moves out of loops."""
 
 import numpy as np
+import pytest
 from plain_python import PlainExecutor
 
 import symcomp as sc
@@ -8,6 +9,7 @@ import symcomp.tensor as st
 from symcomp.graph import sizes
 from symcomp.lowering.kernels import Kernel
 from symcomp.lowering.statements import Product, Repeat, walk
+from symcomp.runtime.cpu import machine
 
 
 def executor(inputs, outputs):
@@ -94,3 +96,23 @@ def test_small_products_use_no_library():
     a, b = st.matrix("a", shape=(4, 4)), st.matrix("b")
     assert not of_kind(statements([a], [a @ a]), Product | Kernel)
     assert len(of_kind(statements([b], [b @ b.T]), Product)) == 1
+
+
+@pytest.mark.parametrize("shape", [(None, None), (12, 11)])
+def test_the_gradient_of_a_stencil_is_one_pass(shape, monkeypatch):
+    monkeypatch.setattr(machine, "has_masked_loads", lambda: True)
+    u, places = st.matrix("u", shape=shape), st.lvector("places")
+    middle = u[1:-1, 1:-1]
+    residual = u[:-2, 1:-1] + u[2:, 1:-1] * st.log(middle) + u[1:-1, :-2] - u[1:-1, 2:] / middle
+    slope = sc.grad((residual**2).sum(), u)
+    if shape[0] is None:
+        assert len(of_kind(statements([u], [slope]), Kernel)) == 2
+    row = u.sum(axis=0)
+    others = [sc.grad((row[1:] * u[0, :-1]).sum() + u[2:, 3:].sum(), u), slope.T[1:], slope[::2]]
+    others.append(sc.grad((row[1:] * row[places]).sum(), u))
+    reference = sc.function([u, places], [slope, *others], target="numpy")
+    generated = executor([u, places], [slope, *others])
+    for size in [(12, 11)] if shape[0] else [(5, 6), (3, 3), (2, 4), (4, 2), (1, 1)]:
+        data = np.random.default_rng(0).uniform(1, 2, size), np.arange(size[1] - 1)[::-1]
+        for found, right in zip(generated(*data), reference(*data)):
+            np.testing.assert_allclose(found, right, 1e-12, 1e-13)

@@ -43,7 +43,7 @@ _OPERATORS = {
 _SYNTAX = {
     *(ast.Assign, ast.AugAssign, ast.For, ast.If, ast.Return, ast.Break, ast.Pass, ast.Expr),
     *(ast.BinOp, ast.UnaryOp, ast.Compare, ast.Call, ast.Subscript, ast.Tuple, ast.Name),
-    *(ast.Constant, ast.Load, ast.Store, *_OPERATORS),
+    *(ast.Constant, ast.IfExp, ast.Load, ast.Store, *_OPERATORS),
 }
 _WORD = ir.IntType(64)
 
@@ -255,6 +255,8 @@ class _Translator:
                 return result
             case ast.Subscript(pointer, address):
                 return self.apply(operator.getitem, *map(self.expression, (pointer, address)))
+            case ast.IfExp(test, then, otherwise):
+                return self.choice(test, then, otherwise)
             case ast.Call(ast.Name(name), arguments):
                 return self.apply(self.namespace[name], *map(self.expression, arguments))
             case ast.Tuple(items):
@@ -262,6 +264,20 @@ class _Translator:
                 kind = types.BaseTuple.from_types([types.unliteral(x.kind) for x in typed])
                 return self.packed(kind, typed)
         raise TypingError(f"cannot translate line {node.lineno}")
+
+    def choice(self, test: ast.expr, then: ast.expr, otherwise: ast.expr) -> _Typed:
+        builder, sides = self.builder, []
+        with builder.if_else(self.converted(self.expression(test), types.boolean)) as branches:
+            for branch, side in zip(branches, (then, otherwise)):
+                with branch:
+                    sides.append((self.expression(side), builder.block))
+        first = sides[0][0]
+        chosen = builder.phi(first.value.type)
+        for side, block in sides:
+            if types.unliteral(side.kind) != first.kind:
+                raise TypingError(f"line {test.lineno} chooses between two types")
+            chosen.add_incoming(side.value, block)
+        return _Typed(chosen, first.kind)
 
     def constant(self, value: Any) -> _Typed:
         if type(value) is float:

@@ -40,6 +40,11 @@ def is_x86() -> bool:
     return processor()[0].startswith("x86_64")
 
 
+def has_masked_loads() -> bool:
+    """Whether a vector load can leave out some of its lanes."""
+    return not {"+avx2", "+sve"}.isdisjoint(processor()[2].split(","))
+
+
 def target_machine(level: int = 3) -> llvm.TargetMachine:
     """Make a code generator for this processor."""
     llvm.initialize_native_target()
