@@ -130,8 +130,8 @@ class Writer:
         if not isinstance(node.op, Index):
             return self.names.of(node, "step" if node.op.label == "step" else "n")
         name = node.op.name
-        if isinstance(name, str):
-            return name
+        if isinstance(name, str):  # a role that several loops have is followed by a number
+            return name if name.isidentifier() else self.names.of(node, name.split()[0])
         return INDEX_NAMES[name] if name < len(INDEX_NAMES) else self.names.of(node, f"i{name}")
 
     def element(self, buffer: Buffer, address: str) -> str:

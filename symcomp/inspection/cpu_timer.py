@@ -89,9 +89,9 @@ class _Variant:
     def __init__(self, executor: _TimedExecutor, assumed: tuple) -> None:
         self.executor, self.assumed = executor, assumed
         real = executor.real
-        self.module = real.generate(assumed, writer_class=_TimingWriter, reserved=["lap", "laps"])[
-            1
-        ]
+        _, self.module = real.generate(
+            assumed, writer_class=_TimingWriter, reserved=["lap", "laps"]
+        )
         rest = parts.Part("scalar code, checks and memory", [], "")
         self.parts = [rest, *parts.described(self.module).values()]
         inputs = (*real.signature.inputs, ("int64", (len(self.parts) + 1, 2)))
@@ -117,7 +117,7 @@ class _Variant:
     def failed(self, check: int, details: tuple[int, ...], args: tuple[Any, ...]) -> Timer:
         executor, source = self.executor, self.module.checks[check].source
         if source is None:
-            return executor.next_variant(self.assumed, args[:-1])(*args[:-1])
+            return executor.next_variant(self.assumed, args[:-1], details)(*args[:-1])
         raise executor.error_for(executor.note_for(source), details)
 
 

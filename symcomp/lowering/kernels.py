@@ -26,18 +26,18 @@ from symcomp.lowering.elements import (
 )
 from symcomp.lowering.fusion import Nest, fuse
 from symcomp.lowering.statements import Choice, For, Repeat, Stage, Statement, Store
+from symcomp.lowering.sum_blocks import SumBlocks, is_float64_sum
 from symcomp.ops.elementwise import Cast, Elementwise
 from symcomp.ops.formula import Term, fn
 from symcomp.ops.reduction import identity_of
 
-START, STOP, BLOCK = map(index, ["start", "stop", "block"])
+START, STOP = map(index, ["start", "stop"])
 
 # Less work than this, in additions, stays in the driver if it is known.
 INLINE_WORK = 1 << 13
 MOST_ON_STACK = 1024
 LONGEST_TILE = 128
-# A float64 sum starts afresh this often, which keeps it about as accurate as a pairwise one.
-SUM_BLOCK = 1 << 13
+_MOST_IN_REGISTERS = 16
 
 
 @dataclass(eq=False)
@@ -61,30 +61,30 @@ def work_of(stages: Iterable[Stage]) -> Size:
     return sizes.total(sizes.multiply(stage.cost, *stage.extents) for stage in stages)
 
 
-def to_kernels(block: Sequence[Statement], users: Counter[Buffer] | None = None) -> list[Statement]:
-    """The block with every stage replaced by stores, loops and kernels."""
-    outermost = users is None
-    users = count_users(block) if users is None else users
+def to_kernels(body: Sequence[Statement], long_sums: bool) -> list[Statement]:
+    """The body with every stage replaced by stores, loops and kernels."""
+    sums = SumBlocks(long_sums)
+    done = _converted(body, count_users(body), sums, outermost=True)
+    return [*sums.guards(), *done]
+
+
+def _converted(
+    block: Sequence[Statement], users: Counter[Buffer], sums: SumBlocks, outermost: bool = False
+) -> list[Statement]:
     done: list[Statement] = []
     for statement in fuse(block):
         if isinstance(statement, Nest):
-            done += _NestWriter(statement, users, outermost).statements()
+            done += _NestWriter(statement, users, sums, outermost).statements()
         elif isinstance(statement, Stage):
             address = statement.target.address(statement.position)
-            done.append(
-                Store(
-                    statement.target,
-                    address,
-                    statement.value,
-                    statement.combine,
-                    True,
-                    statement.source,
-                )
-            )
+            how = statement.combine, True, statement.source
+            done.append(Store(statement.target, address, statement.value, *how))
         elif isinstance(statement, Repeat):
-            done.append(dataclasses.replace(statement, body=to_kernels(statement.body, users)))
+            done.append(
+                dataclasses.replace(statement, body=_converted(statement.body, users, sums))
+            )
         elif isinstance(statement, Choice):
-            then, otherwise = (to_kernels(side, users) for side in statement.blocks())
+            then, otherwise = (_converted(side, users, sums) for side in statement.blocks())
             done.append(dataclasses.replace(statement, then=then, otherwise=otherwise))
         else:
             done.append(statement)
@@ -103,6 +103,19 @@ class _Write:
     fresh: bool
     stage: Stage
 
+    def kept_inside(self, axis: int) -> dict[int, Size]:
+        """The loops inside the one over `axis` whose steps go to different elements."""
+        return {a: n for a, n in self.extents.items() if a > axis and not self.stage.reduces(a)}
+
+    def divert(self, total: Buffer, offset: Size, kept: dict[int, Size]) -> Statement:
+        """Sends the values to `total`. Gives the statement that passes them on from there."""
+        layout = Buffer(total.dtype, tuple(kept.values()))
+        address = sizes.add(offset, layout.address([index(axis) for axis in kept]))
+        how = None if self.fresh else self.stage.combine
+        passing = Store(self.target, self.address, flat_load(total, address), how)
+        self.target, self.address = total, address
+        return _loops(kept, passing)
+
 
 def _loops(extents: dict[int, Size], statement: Statement) -> Statement:
     for axis, extent in reversed(extents.items()):
@@ -116,8 +129,10 @@ def _adds_into_table(stage: Stage) -> bool:
 
 
 class _NestWriter:
-    def __init__(self, nest: Nest, users: Counter[Buffer], outermost: bool) -> None:
-        self.nest, self.stages = nest, nest.stages
+    def __init__(
+        self, nest: Nest, users: Counter[Buffer], sums: SumBlocks, outermost: bool
+    ) -> None:
+        self.nest, self.stages, self.sums = nest, nest.stages, sums
         self.work = work_of(self.stages)
         self.inline = isinstance(self.work, int) and self.work <= INLINE_WORK
         # Outside any loop, a table that is scattered into can afford a copy for each chunk.
@@ -253,9 +268,9 @@ class _NestWriter:
             end = sizes.minimum(sizes.add(TILE_START, self.tile), stop)
             turns = [s for part in nest.parts for s in self.loop(part, TILE_START, end)]  # type: ignore[arg-type]
             return [*before, For(TILE_START, start, stop, turns, self.tile), *after]
-        if start == 0 and self.needs_blocks(nest, writes):
-            end = sizes.minimum(sizes.add(BLOCK, SUM_BLOCK), stop)
-            return [*before, For(BLOCK, 0, stop, self.loop(nest, BLOCK, end), SUM_BLOCK), *after]
+        is_row = all(len(w.extents) == 2 and max(w.extents) == nest.axis for w in writes)
+        if start == 0 and (length := self.sums.length(nest.stages, nest.axis, stop, is_row)):
+            return [*before, self.in_blocks(nest, length), *after]
         body: list[Statement] = []
         for part in nest.parts:
             body += (
@@ -265,14 +280,20 @@ class _NestWriter:
             )
         return [*before, For(index(nest.axis), start, stop, body), *after]
 
-    def needs_blocks(self, nest: Nest, writes: Sequence[_Write]) -> bool:
-        """Whether this loop sums float64 rows that may be long enough to lose digits."""
-        is_row = all(len(w.extents) == 2 and max(w.extents) == nest.axis for w in writes)
-        short = isinstance(nest.extent, int) and nest.extent <= SUM_BLOCK
-        if short or not is_row or any(w.stage.running for w in writes):
-            return False
-        sums = (w.stage for w in writes if w.stage.combine == "sum" and w.stage.fresh)
-        return any(s.reduces(nest.axis) and s.source and s.source.dtype == "float64" for s in sums)
+    def in_blocks(self, nest: Nest, length: int) -> Statement:
+        """A loop in which each block sums from zero, and then adds that to the whole."""
+        first = index("block" if nest.axis <= 1 else f"block {nest.axis}")
+        before: list[Statement] = []
+        after: list[Statement] = []
+        for write in (self.writes[s] for s in nest.stages if is_float64_sum(s, nest.axis)):
+            kept = write.kept_inside(nest.axis)
+            if not is_small(kept.values(), _MOST_IN_REGISTERS):  # `enter` sees to the others
+                like = Buffer("float64", tuple(kept.values()), hint="block_total")
+                total, offset = self.own_array(like, like.shape, like.shape)
+                after.append(write.divert(total, offset, kept))
+                before.append(_loops(kept, Store(total, write.address, self.identity(write))))
+        body = self.loop(nest, first, sizes.minimum(sizes.add(first, length), nest.extent))
+        return For(first, 0, nest.extent, [*before, *body, *after], length)
 
     def enter(
         self, write: _Write, nest: Nest, before: list[Statement], after: list[Statement]
@@ -291,25 +312,20 @@ class _NestWriter:
             return
         if stage.combine is None or not stage.reduces(nest.axis):
             return
-        kept = {axis: extent for axis, extent in inner.items() if not stage.reduces(axis)}
+        kept = write.kept_inside(nest.axis)
         in_registers = write.target.is_variable or (
             write.target in self.private and is_small(write.target.shape)
         )
         worth_own = (
             stage.fresh
             and not nest.tiled
-            and is_small(kept.values(), 16)
+            and is_small(kept.values(), _MOST_IN_REGISTERS)
             and not is_small([nest.extent])
         )
         if worth_own and not (write.fresh and in_registers):
-            shape = Buffer(write.target.dtype, tuple(kept.values()))
-            total = self.variable(shape.dtype, sizes.static_count(shape.shape) or 0, "total")
-            address = shape.address([index(axis) for axis in kept])
-            how = None if write.fresh else stage.combine
-            after.append(
-                _loops(kept, Store(write.target, write.address, flat_load(total, address), how))
-            )
-            write.target, write.address, write.fresh = total, address, True
+            count = sizes.static_count(kept.values()) or 0
+            after.append(write.divert(self.variable(write.target.dtype, count, "total"), 0, kept))
+            write.fresh = True
         if write.fresh:
             before.append(_loops(kept, Store(write.target, write.address, self.identity(write))))
             write.fresh = False
@@ -319,16 +335,8 @@ class _NestWriter:
         if not stage.running:
             # Only a loop that is long enough to be vectorized needs its terms reordered.
             reduced = [n for axis, n in write.extents.items() if stage.reduces(axis)]
-            return [
-                Store(
-                    write.target,
-                    write.address,
-                    write.value,
-                    stage.combine,
-                    is_small(reduced),
-                    stage.source,
-                )
-            ]
+            how = stage.combine, is_small(reduced), stage.source
+            return [Store(write.target, write.address, write.value, *how)]
         total = self.running[write]
         so_far = Term(load(total)) if write.factor is None else fn.scale(load(total), write.factor)
         step = Elementwise("add" if stage.combine == "sum" else "multiply")

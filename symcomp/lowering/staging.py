@@ -61,7 +61,8 @@ def _stage(variant: Variant, costly_shapes: set[Shape], masked_loads: bool) -> P
         values.bind(node, arguments[-1])
     _lower_block(values, program.roots)
     results = [_result(values, node, position) for position, node in enumerate(program.values)]
-    return Procedure(arguments, variant.extents, results, _without_unused(values.statements))
+    body = _without_unused(values.statements)
+    return Procedure(arguments, variant.extents, results, body, variant.long_sums)
 
 
 def _result(values: Values, node: Node, position: int) -> Buffer:

@@ -253,3 +253,4 @@ class Procedure:
     extents: list[Node]
     results: list[Buffer]
     body: list[Statement]
+    long_sums: bool = True

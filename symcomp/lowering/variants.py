@@ -24,6 +24,7 @@ class Assumptions(NamedTuple):
 
     ones: tuple[tuple[int, int], ...] = ()
     equal: bool = True
+    long_sums: bool = False  # whether a sum along an inner axis may be long
 
 
 @dataclass
@@ -34,6 +35,7 @@ class Variant:
     arguments: list[Node]
     extents: list[Node]  # each unknown size of each argument
     guards: list[Node]
+    long_sums: bool
 
 
 def from_sizes(order: Sequence[Node]) -> set[Node]:
@@ -94,7 +96,8 @@ def specialize(program: Program, leaves: Sequence[Node], assumed: Assumptions) -
     for old, new in zip(arguments, roots):
         new.name = old.name
     guards = [guard for guard in dict.fromkeys(guards) if not is_true(guard)]
-    return Variant(program.with_roots(roots[count:]), roots[:count], extents, guards)
+    long_sums = assumed.long_sums or not assumed.equal  # the general variant takes any sizes
+    return Variant(program.with_roots(roots[count:]), roots[:count], extents, guards, long_sums)
 
 
 def argument_names(leaves: Sequence[Node]) -> list[str]:

@@ -26,8 +26,7 @@ class CompiledExecutor:
     """Compiles variants of one function as its arguments call for them.
 
     A variant takes the large constants, then the inputs, then the shared values. It is known by
-    its assumptions, a pair: the (argument, axis) places of size 1, and whether other sizes that
-    meet are equal.
+    the fields of its `Assumptions`, as a plain tuple.
     """
 
     USUAL: tuple = ((), True)
@@ -74,8 +73,12 @@ class CompiledExecutor:
     def compile(self, assumed: tuple) -> Any:
         raise NotImplementedError
 
-    def next_variant(self, failed: tuple, arguments: Sequence[Any]) -> Any:
-        """The variant to try after the guards of another have refused these arguments."""
+    def next_variant(
+        self, failed: tuple, arguments: Sequence[Any], details: Sequence[int] = ()
+    ) -> Any:
+        """The variant to try after a guard of another has refused these arguments."""
+        if any(details):
+            return self.variant((*failed, True))
         shapes = [getattr(argument, "shape", ()) for argument in arguments]
         ones = tuple(
             (position, axis)
@@ -83,7 +86,8 @@ class CompiledExecutor:
             for axis, size in enumerate(shape)
             if size == 1 and isinstance(leaf.shape[axis], Node)
         )
-        assumed = (ones, True) if ones and failed == self.USUAL else self.GENERAL
+        is_first = failed[:2] == self.USUAL
+        assumed = (ones, True, *failed[2:]) if ones and is_first else self.GENERAL
         if assumed not in self.variants:
             self.check_sizes(shapes)  # an error needs no compiling
         return self.variant(assumed)

@@ -99,5 +99,5 @@ class _SlowPath:
 
     def failed(self, check: int, details: tuple[int, ...], args: tuple[Any, ...]) -> Any:
         if self.notes[check] is None:
-            return self.executor.next_variant(self.assumed, args)(*args)
+            return self.executor.next_variant(self.assumed, args, details)(*args)
         raise self.executor.error_for(self.notes[check], details)

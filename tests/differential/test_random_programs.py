@@ -14,7 +14,7 @@ from plain_python import PlainExecutor
 from programs import Program, assert_agree, with_gradients
 
 import symcomp as sc
-from symcomp.lowering import kernels
+from symcomp.lowering import kernels, sum_blocks
 
 COUNT = int(os.environ.get("SYMCOMP_PROGRAMS", "150"))
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, on special values
@@ -61,9 +61,10 @@ def test_numpy_the_interpreter_and_the_generated_source_agree(program, tiny_chun
     assert_agree(program, reference, program.expected)
     with pytest.MonkeyPatch.context() as patch:
         if tiny_chunks:  # so that small arrays meet the borders of chunks, tiles and blocks
-            limits = {"INLINE_WORK": 16, "LONGEST_TILE": 2, "SUM_BLOCK": 4}
-            for name, value in limits.items():
-                patch.setattr(kernels, name, value)
+            patch.setattr(kernels, "INLINE_WORK", 16)
+            patch.setattr(kernels, "LONGEST_TILE", 2)
+            for name, value in {"BLOCK_LENGTH": 2, "_LANES": 2, "_FEW": 1}.items():
+                patch.setattr(sum_blocks, name, value)
         source = PlainExecutor(interpreted._specification)
         source.most_chunks = 3 if tiny_chunks else None
         found = source(*program.arrays, assumed=source.GENERAL if general else source.USUAL)

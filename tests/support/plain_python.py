@@ -141,7 +141,7 @@ class PlainExecutor(CompiledExecutor):
             if status:
                 check = module.checks[call.failure[0]].source
                 if check is None:
-                    return self.next_variant(assumed, arrays)(*arrays)
+                    return self.next_variant(assumed, arrays, call.failure[1])(*arrays)
                 raise self.error_for(self.note_for(check), call.failure[1])
             results = [call.results[k] for k in range(len(call.results))]
             assert all(pointer.ready.all() for pointer, _ in results), "a result is not filled"

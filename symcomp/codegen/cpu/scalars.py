@@ -4,6 +4,7 @@ Each is a Numba intrinsic. Its operands share one type, which is also the type o
 that is a truth value. None raises, traps or refers to Numba's runtime.
 """
 
+import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -142,6 +143,12 @@ left_shift = _binary(arithmetic.left_shift, _INTEGER)
 right_shift = _binary(arithmetic.right_shift, _INTEGER)
 multiply_high = _binary(arithmetic.multiply_high, _INTEGER)
 count_of = _binary(arithmetic.count_of, _INTEGER)
+
+# These wrap around, where Numba's operators let LLVM assume that an int64 never does.
+add = _binary(operator.add, _INTEGER, "add")
+subtract = _binary(operator.sub, _INTEGER, "subtract")
+multiply = _binary(operator.mul, _INTEGER, "multiply")
+negative = _unary(operator.neg, _INTEGER, "negative")
 
 # Steps of a reduction, which LLVM may take in any order.
 accumulate = _binary(arithmetic.accumulate, _ANY)

@@ -1,0 +1,20 @@
+"""A long sum is about as accurate as a pairwise one, whichever axis it is along."""
+
+import numpy as np
+import pytest
+
+import symcomp as sc
+import symcomp.tensor as st
+
+AXES = [0, 1, 2, (0, 2), (1, 2), None]
+
+
+@pytest.mark.parametrize("last", [None, 2])
+def test_float64_sums_keep_thirteen_digits(last):
+    x, weights = st.tensor("x", shape=(None, None, last)), st.vector("weights")
+    f = sc.function([x, weights], [(x * weights).sum(axis) for axis in AXES])
+    shapes = [(500_000, 2, 2), (2, 500_000, 2), (3, 4, 2), (2, 2, 500_000), (2, 50_000, 20)]
+    for shape in shapes[: 3 if last else None]:
+        for count in (shape[-1], 1):
+            for total in f(np.full(shape, 0.1), np.ones(count)):
+                np.testing.assert_allclose(total, 0.1 * (np.prod(shape) // total.size), 1e-13)
