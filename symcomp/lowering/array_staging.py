@@ -14,6 +14,7 @@ from symcomp.lowering.elements import (
     Buffer,
     Load,
     index,
+    is_small,
     loads_in,
     own_indices,
     reindex,
@@ -36,6 +37,7 @@ LOWERINGS: dict[type[Op], Lowering] = {}
 
 # A view rewrites the whole formula beneath it, so a long formula is stored first.
 LONGEST_VIEWED = 400
+_COSTLIEST_INDEX = 24
 # A sum of more float32 terms than this is taken in float64.
 _SHORT_SUM = 16
 
@@ -196,10 +198,14 @@ def _gather(values: Values, node: Node, op: Gather) -> None:
         values.known[node] = Value(constant(0, node.dtype))
         return
     source, outer = values.cheap(x, 1), nodes[0].ndim
+    for index_array in nodes:
+        values.cheap(index_array, _COSTLIEST_INDEX)
     position = _indices(values, nodes, values.shape(x), op.in_range)
     position += own_indices(node.shape)[outer:]
     [element] = reindex([source.element], dict(enumerate(position)))
-    values.define(node, element, source.cost + sum(values[n].cost + 3 for n in nodes if outer))
+    # The place of a long row is worked out once for all of it.
+    each_time = outer and is_small(node.shape[outer:])
+    values.define(node, element, source.cost + sum(values[n].cost + 3 for n in nodes if each_time))
 
 
 @lowers(Scatter)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from symcomp.graph import sizes
 from symcomp.graph.leaves import constant
 from symcomp.graph.node import Node, Size, intern
+from symcomp.graph.traverse import substitute
 from symcomp.lowering.elements import Buffer, flat_load, index, is_small, load
 from symcomp.lowering.statements import For, Statement, Store
 from symcomp.ops.reduction import identity_of
@@ -84,12 +85,17 @@ class Partial:
         target = self.target
         row, column = (0 if n == 1 else index(k) for k, n in enumerate([self.rows, self.width]))
         address = sizes.add(sizes.multiply(row, self.width), column)
-        total = target if target.is_variable else Buffer(target.dtype, (), hint="total")
-        part = Store(total, 0, flat_load(self.buffer, self.place(row, column)), self.how)
-        body = [Store(total, 0, self.identity), For(CHUNK, 0, self.chunks.count, [part])]
-        if total is not target:
-            body.append(Store(target, address, load(total), self.how if keep else None))
-        for position, extent in ((column, self.width), (row, self.rows)):
-            if isinstance(position, Node):
-                body = [For(position, 0, extent, body)]
-        return body
+        part = flat_load(self.buffer, self.place(row, column))
+
+        def each_element(store: Statement) -> Statement:
+            for position, extent in ((column, self.width), (row, self.rows)):
+                if isinstance(position, Node):
+                    store = For(position, 0, extent, [store])
+            return store
+
+        combining = each_element(Store(target, address, part, self.how))
+        if keep:
+            return [For(CHUNK, 0, self.chunks.count, [combining])]
+        [first] = substitute([part], {CHUNK: sizes.size_node(0)})
+        starting = each_element(Store(target, address, first))
+        return [starting, For(CHUNK, 1, self.chunks.count, [combining])]

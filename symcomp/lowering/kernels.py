@@ -38,6 +38,7 @@ INLINE_WORK = 1 << 13
 MOST_ON_STACK = 1024
 LONGEST_TILE = 128
 _MOST_IN_REGISTERS = 16
+_STRIP = 32
 
 
 @dataclass(eq=False)
@@ -126,6 +127,26 @@ def _loops(extents: dict[int, Size], statement: Statement) -> Statement:
 def _adds_into_table(stage: Stage) -> bool:
     is_flat = len(stage.extents) == 1 and stage.target.shape and stage.is_serial(0)
     return bool(is_flat) and stage.combine == "sum" and not stage.running
+
+
+def _across_memory(nest: Nest, writes: Sequence[_Write]) -> Nest | None:
+    """The one loop inside an elementwise nest, if it walks down the columns of some array.
+
+    Taking it in strips keeps those few rows in cache from one step of the nest to the next.
+    """
+    inner = nest.parts[0]
+    if len(nest.parts) > 1 or not isinstance(inner, Nest) or is_small([inner.extent]):
+        return None
+    for write in writes:
+        in_turn = write.stage.is_serial(nest.axis) or write.stage.is_serial(inner.axis)
+        if in_turn or write.stage.combine or max(write.extents) != inner.axis:
+            return None
+    positions = (node.inputs for write in writes for node in write.stage.loads if node.inputs)
+    crosses = (
+        uses(last, nest.axis) and any(uses(x, inner.axis) for x in rest)
+        for *rest, last in positions
+    )
+    return inner if any(crosses) and not is_small([nest.extent]) else None
 
 
 class _NestWriter:
@@ -271,6 +292,12 @@ class _NestWriter:
         is_row = all(len(w.extents) == 2 and max(w.extents) == nest.axis for w in writes)
         if start == 0 and (length := self.sums.length(nest.stages, nest.axis, stop, is_row)):
             return [*before, self.in_blocks(nest, length), *after]
+        if (inner := _across_memory(nest, writes)) is not None:
+            first = index(f"block {inner.axis}")
+            strip = self.loop(inner, first, sizes.minimum(sizes.add(first, _STRIP), inner.extent))
+            return [
+                For(first, 0, inner.extent, [For(index(nest.axis), start, stop, strip)], _STRIP)
+            ]
         body: list[Statement] = []
         for part in nest.parts:
             body += (

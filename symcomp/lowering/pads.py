@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from symcomp.graph import sizes
-from symcomp.graph.leaves import constant
+from symcomp.graph.leaves import constant, value_of
 from symcomp.graph.node import Node, Size
 from symcomp.graph.traverse import Where, rebuild
 from symcomp.lowering.array_staging import LONGEST_VIEWED, stepped, update, zeros
@@ -57,7 +57,8 @@ def _is_border(values: Values, node: Node) -> bool:
     if not isinstance(start, int) or start > _WIDEST_BORDER:
         return False
     if isinstance(length, Node):
-        return not length.free and size != 1
+        is_capped = isinstance(length.op, sizes.Smaller) and value_of(length.inputs[1]) is not None
+        return not (length.free or is_capped or size == 1)
     widest = min(length, 2 * _WIDEST_BORDER)
     return isinstance(size, int) and length > SMALL and size - length <= widest
 

@@ -116,3 +116,22 @@ def test_the_gradient_of_a_stencil_is_one_pass(shape, monkeypatch):
         data = np.random.default_rng(0).uniform(1, 2, size), np.arange(size[1] - 1)[::-1]
         for found, right in zip(generated(*data), reference(*data)):
             np.testing.assert_allclose(found, right, 1e-12, 1e-13)
+
+
+def test_gathered_rows_are_read_where_they_lie():
+    u, v, i, j = st.matrix("u"), st.matrix("v"), st.lvector("i"), st.lvector("j")
+    cost = st.sin((u[i] * v[j]).sum(axis=1)).sum()
+    body = statements([u, v, i, j], [cost, *sc.grad(cost, [u, v])])
+    assert all(len(buffer.shape) == 1 for buffer in temporaries(body))
+
+
+def test_a_transpose_is_read_in_strips():
+    a, b = st.tensor3("a"), st.tensor3("b")
+    total = st.exp(a + b.transpose(0, 2, 1))
+    outputs = [total, total * a, a[0] - b[0].T]
+    generated = executor([a, b], outputs)
+    x, y = np.random.default_rng(0).normal(size=(2, 2, 3, 70))
+    found = generated(x, y.transpose(0, 2, 1))
+    assert generated.source.count(", 32):") == 2
+    for result, right in zip(found, [np.exp(x + y), np.exp(x + y) * x, x[0] - y[0]]):
+        np.testing.assert_allclose(result, right, 1e-14)
