@@ -53,6 +53,11 @@ VALUES = {
     "floor division": (lambda a, b: a // b, [[2.0], [0.2]], [9.0]),
     "negated unsigned": (lambda u, x: (-u) + x, [np.uint8(3), 0.5], 253.5),
     "lowest over minus one": (lambda a, b: a // b, [LOWEST, -1], LOWEST),
+    "comparisons after wrap-around": (
+        lambda n: st.concatenate([n - 1 < n, ~n + 1 > ~n, -n < 0, n * 2 // 2 == n]),
+        [[LOWEST]],
+        [False, False, True, False],
+    ),
     "maximum with NaN": (lambda x: x.max(), [[1, nan, 3]], nan),
     "position of NaN": (lambda x: x.argmax(), [[1, nan, 3]], 1),
 }

@@ -71,7 +71,7 @@ class Elementwise(Pointwise):
         if a.shape or a.dtype != "int64":
             return None
         x, y = sizes.as_size(a), sizes.as_size(b)
-        if x == y:
+        if a is b or (x == y and _are_lengths(x)):  # (2 * n) // 2 is not n if it wraps around
             return constant(self.name in ("equal", "less_equal"))
         if self.name.startswith("less") and _are_lengths(x, y):
             slack = int(self.name == "less")
