@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
@@ -16,6 +17,8 @@ from symcomp.ops.views import View
 
 Bindings: TypeAlias = dict[Node, Node]
 Signed: TypeAlias = tuple[int, Term]
+
+_DEEPEST_SPELLING = 6
 
 
 def _keeps_values(node: Node) -> bool:
@@ -94,6 +97,30 @@ def signed_sum(terms: Sequence[Signed]) -> Term:
     for sign, term in others:
         total = total + term if sign > 0 else total - term
     return total
+
+
+def normal_tail(x: Term) -> tuple[float, Term] | None:
+    """The number h and the term z, if `x` is h * (1 + erf(z)) / 2 in any spelling."""
+    offset, weight = 0.0, 1.0  # the whole is offset + weight * x
+    for _ in range(_DEEPEST_SPELLING):
+        name = label_of(x)
+        operands = operands_of(x, "add", "subtract", "multiply", "divide", "erf", "erfc")
+        if len(operands) == 1:
+            offset, weight = (offset, weight) if name == "erf" else (offset + weight, -weight)
+            if not 0 < offset == abs(weight) < math.inf:
+                return None
+            return 2 * offset, operands[0] if weight > 0 else -operands[0]
+        known = [k for k, operand in enumerate(operands) if operand.literal]
+        if len(known) != 1 or (name == "divide" and known == [0]):
+            return None
+        number, x = operands[known[0]].literal, operands[1 - known[0]]
+        if name in ("multiply", "divide"):
+            weight *= number if name == "multiply" else 1 / number
+        elif name == "subtract" and known == [0]:
+            offset, weight = offset + weight * number, -weight
+        else:
+            offset += weight * (number if name == "add" else -number)
+    return None
 
 
 def match(pattern: Node, node: Node, bound: Bindings) -> Iterator[Bindings]:

@@ -52,7 +52,8 @@ EXAMPLES = {
         lambda a, y: log(st.sigmoid(a) ** y),
         lambda a: log(gamma(a)),
         lambda a: log(abs(gamma(a))),
-        lambda a: log(0.5 * (1 + erf(a))),
+        lambda a, c: log(c * (0.5 + 0.5 * erf(a))),
+        lambda a: log(2 * st.cosh(a)),
         lambda a, b, c: log(exp(st.stack([a, b, c])).sum(0)),
         lambda a, b, c: log(exp(st.stack([a, b, c])).mean(0)),
         lambda a, b, w: log((st.stack([w, 1 - w]) * exp(st.stack([a, b]))).sum(0)),
@@ -61,7 +62,12 @@ EXAMPLES = {
     ],
     "log_of_one_plus_exponentials": [lambda a, b: st.log1p(exp(a) + exp(b))],
     "share_of_exponentials": [lambda a, b: exp(a) / (1 + exp(a) + exp(b))],
-    "root_of_squares": [lambda a, b: sqrt(a * a + b**2)],
+    "root_of_squares": [lambda a, b: sqrt(a * a + b**2), lambda a, b: (a**2 + b**2) ** 0.5],
+    "log_of_normal_tail": [
+        lambda a: log(0.5 * (1 + erf(a))),
+        lambda a: log(1 - (0.5 + erf(a) / 2)),
+        lambda a: log(3 - 1.5 * erfc(a)),
+    ],
     "difference_of_neighbors": [
         *(step_of(f) for f in (sqrt, st.cbrt, st.reciprocal, log, exp, st.sin, st.cos, st.arctan)),
         lambda x: log(x + 1) - log(x),

@@ -168,3 +168,20 @@ def test_rules_add_no_slow_functions_for_nothing():
     # A table's complement is taken once for each entry, not once for each read.
     [read] = run_phase(stabilize_phase(), lift_checks([(1 - st.sigmoid(w)[k])._node]).values)
     assert read.op.label == "gather"
+
+
+def test_ratios_of_neighbors_keep_their_digits():
+    assert_allclose(log((w + 1) / w).eval({w: [1e17]}), 1e-17)
+    assert_allclose(log((1 + w) / (1 - w)).eval({w: [1e-18]}), 2e-18)
+
+
+@pytest.mark.parametrize("cdf", [st.sigmoid, st.special.ndtr])
+def test_ordinal_model_with_infinite_cut_points(cdf):
+    found = []
+    for far in (np.inf, 60.0):
+        cuts = st.concatenate([[-far], w, [far]])
+        cost = log(cdf(cuts[k + 1] - y) - cdf(cuts[k] - y)).sum()
+        outputs = [sc.grad(cost, y), sc.Rop(cost, y, y), sc.gradient.hessian(cost, y)]
+        found.append(sc.function([w, y, k], outputs, target="numpy")([0, 1], [1, 2, -1], LABELS))
+    for value, expected in zip(*found):
+        assert_allclose(value, expected, equal_nan=False)

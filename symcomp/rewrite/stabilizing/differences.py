@@ -27,7 +27,7 @@ class Pair(NamedTuple):
         return abs(self.gap) < 0.5 * abs(self.b)
 
 
-def _gap(a: Term, b: Term) -> Term | None:
+def exact_gap(a: Term, b: Term) -> Term | None:
     """a - b, if common terms drop out and what is left takes one rounding at most."""
     left, right = summands(a, LONGEST_SUM), summands(b, LONGEST_SUM)
     count, unmatched = len(right), []
@@ -83,7 +83,7 @@ def difference_of_neighbors(fa: Term, fb: Term) -> Term | None:
     (name, a, top), (_, b, other_top) = first, second
     if top is not None and other_top is not None and top.node is not other_top.node:
         return None
-    if (gap := _gap(a, b)) is None:
+    if (gap := exact_gap(a, b)) is None:
         return None
     cancels, stable = _FORMS[name](Pair(a, b, gap, fa, fb))
     return fn.where(cancels, stable, opaque(fa) - opaque(fb))
@@ -100,7 +100,7 @@ def root_minus_side(first: Term, second: Term) -> Term | None:
             base = term if term.literal == 1 else squared(term)
             if term_sign < 0 or base is None or not _same_size(base, side):
                 continue
-            if (gap := _gap(radicand, term)) is not None:
+            if (gap := exact_gap(radicand, term)) is not None:
                 cancels = (abs(gap) < 0.5 * term) & (side > 0)
                 stable = (gap if sign > 0 else -gap) / (root + side)
                 return fn.where(cancels, stable, opaque(first) - opaque(second))

@@ -15,7 +15,7 @@ from symcomp.ops.composite import Logsumexp
 from symcomp.ops.formula import Term, fn
 from symcomp.ops.reduction import Reduce
 from symcomp.rewrite.barriers import frozen, opaque, refined
-from symcomp.rewrite.matching import label_of, operands_of, peel, summands
+from symcomp.rewrite.matching import label_of, normal_tail, operands_of, peel, summands
 
 # These bound the work for one logarithm, however large the graph beneath it is.
 MOST_VISITS, DEEPEST, LONGEST_SUM = 600, 12, 100
@@ -58,7 +58,7 @@ class _Splitter:
     def split(self, x: Term, depth: int) -> Factored:
         self.visits += 1
         name = label_of(x)
-        if name in PROBABILITIES or _is_one_plus_erf(x):
+        if name in PROBABILITIES or normal_tail(x) is not None:
             return Factored(fn.log(x), None)
         found = None
         if name in _STEPS and depth < DEEPEST and self.visits < MOST_VISITS:
@@ -69,13 +69,12 @@ class _Splitter:
 Split = Callable[[Term], Factored]
 
 
-def _is_one_plus_erf(x: Term) -> bool:
-    parts = operands_of(x, "add")
-    return any(part.literal == 1 for part in parts) and "erf" in map(label_of, parts)
-
-
 def _exp(x: Term, split: Split) -> Factored:
     return Factored(operands_of(x, "exp")[0], None, True)
+
+
+def _cosh(x: Term, split: Split) -> Factored:
+    return Factored(fn.log(x), None, True)
 
 
 def _gamma(x: Term, split: Split) -> Factored:
@@ -279,6 +278,7 @@ def _product_over(part: Factored, axes: tuple[int, ...]) -> Factored:
 
 _STEPS: dict[str, Callable[[Term, Split], Factored | None]] = {
     "exp": _exp,
+    "cosh": _cosh,
     "gamma": _gamma,
     "absolute": _absolute,
     "sqrt": _root,

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 
 from symcomp.ops.formula import Term, fn
-from symcomp.rewrite.barriers import opaque
-from symcomp.rewrite.patterns import stabilizing
+from symcomp.rewrite.barriers import frozen, opaque
+from symcomp.rewrite.matching import normal_tail
+from symcomp.rewrite.patterns import operand_rule, stabilizing
 
 Pair = tuple[Term, Term]
 LOG_2 = math.log(2)
@@ -84,11 +85,14 @@ def log_of_logistic_interval(a: Term, b: Term) -> Pair:
 @stabilizing
 def log_of_normal_interval(a: Term, b: Term) -> Pair:
     """ndtr(a) - ndtr(b) cancels in one tail, and underflows in the other."""
+    plain = fn.log(fn.ndtr(a) - fn.ndtr(b))
+    # An infinite cut point does not move, and the slope of log_ndtr there must not be used.
+    a, b = (fn.where(fn.isinf(x), frozen(x), x) for x in (a, b))
     high, low = fn.log_ndtr(fn.where(b > 0, -b, a)), fn.log_ndtr(fn.where(b > 0, -a, b))
     gap = fn.where(fn.equal(low, -math.inf), low, low - high)
     central = fn.log(0.5 * (fn.erf(a * math.sqrt(0.5)) - fn.erf(b * math.sqrt(0.5))))
     stable = fn.where((abs(a) < 1) & (abs(b) < 1), central, high + _log_one_minus_exp(gap))
-    return fn.log(fn.ndtr(a) - fn.ndtr(b)), stable
+    return plain, stable
 
 
 def _log_erfc(x: Term) -> Term:
@@ -106,6 +110,22 @@ def log_of_erfc(x: Term) -> Pair:
 def log_of_one_plus_erf(x: Term) -> Pair:
     """erf(x) rounds to -1 for very negative x."""
     return fn.log1p(fn.erf(x)), _log_erfc(-x)
+
+
+@operand_rule("stabilizing", "log")
+def log_of_normal_tail(x: Term) -> Term | None:
+    """0.5 + 0.5 erf(x), and 1 minus that, round to 0 in one tail and to 1 in the other."""
+    if (tail := normal_tail(x)) is None:
+        return None
+    height, z = tail
+    value = fn.log_ndtr(math.sqrt(2) * z)
+    return value if height == 1 else value + math.log(height)
+
+
+@stabilizing
+def log_of_tanh_slope(x: Term) -> Pair:
+    """1 - tanh(x)**2 rounds to 0 for large x."""
+    return fn.log(1 - fn.tanh(x) ** 2), -2 * fn.log(fn.cosh(x))
 
 
 @stabilizing
@@ -131,4 +151,5 @@ RULES = [
     *(log_of_softplus, log_of_cosh, log_of_normal_cdf, log_of_normal_survival, log_of_erfc),
     *(log_of_logistic_interval, log_of_normal_interval),
     *(log_of_one_plus_erf, log_of_square, log_of_second_power, log_of_reciprocal),
+    *(log_of_normal_tail, log_of_tanh_slope),
 ]

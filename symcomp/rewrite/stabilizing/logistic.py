@@ -105,9 +105,29 @@ def log_of_one_plus_exp(x: Term) -> Pair:
     return fn.log1p(fn.exp(x)), fn.softplus(x)
 
 
+@stabilizing
+def softplus_minus_operand(x: Term) -> Pair:
+    """log(1 + exp(x)) - x cancels for large x."""
+    return fn.softplus(x) - x, fn.softplus(-x)
+
+
+@stabilizing
+def operand_minus_softplus(x: Term) -> Pair:
+    """x - log(1 + exp(x)) cancels for large x."""
+    return x - fn.softplus(x), -fn.softplus(-x)
+
+
+@stabilizing
+def tanh_by_exponentials(x: Term) -> Pair:
+    """(exp(x) - exp(-x)) / (exp(x) + exp(-x)) is inf / inf for large x."""
+    stable = refined(fn.tanh(x), slope_of=2 * fn.sigmoid(2 * x))
+    return (fn.exp(x) - fn.exp(-x)) / (fn.exp(x) + fn.exp(-x)), stable
+
+
 RULES = [
     *(negate_after_product, negate_after_reshape),
     *(odds_to_probability, scaled_odds_to_probability, centered_logistic, logistic_curve),
     *(logistic_as_power, logistic_density, share_of_two, one_minus_sigmoid, sigmoid_minus_one),
     *(log_of_sigmoid, log_of_one_minus_sigmoid, log_of_one_plus_exp),
+    *(softplus_minus_operand, operand_minus_softplus, tanh_by_exponentials),
 ]

@@ -6,6 +6,7 @@ from symcomp.ops.formula import Term, fn
 from symcomp.rewrite.barriers import opaque, refined
 from symcomp.rewrite.matching import signed_sum, summands
 from symcomp.rewrite.patterns import operand_rule, stabilizing
+from symcomp.rewrite.stabilizing.differences import exact_gap
 
 Pair = tuple[Term, Term]
 LONGEST_SUM = 16
@@ -45,7 +46,8 @@ def log_of_sum_with_one(x: Term) -> Term | None:
 @stabilizing
 def log_of_ratio(a: Term, b: Term) -> Pair:
     """Rounding a / b spoils its logarithm near 1."""
-    return fn.log(a / b), _log_with_excess(a / b, (a - b) / b)
+    gap = exact_gap(a, b)
+    return fn.log(a / b), _log_with_excess(a / b, (a - b if gap is None else gap) / b)
 
 
 @stabilizing

@@ -69,9 +69,11 @@ def log_of_product(a: Term, b: Term) -> tuple[Term, Term | None]:
     return fn.log(a * b), refined(value, slope_of=fn.log(opaque(a)) + fn.log(opaque(b)))
 
 
-@operand_rule("stabilizing", "sqrt")
-def root_of_squares(x: Term) -> Term | None:
+@operand_rule("stabilizing", "sqrt", "power")
+def root_of_squares(x: Term, exponent: Term | None = None) -> Term | None:
     """a * a + b * b leaves the range long before its root does."""
+    if exponent is not None and exponent.literal != 0.5:
+        return None
     sides = [squared(part) for part in operands_of(x, "add")]
     if not sides or sides[0] is None or sides[1] is None:
         return None
