@@ -1,5 +1,6 @@
 """Fixtures for all tests: the targets, and a cache folder of their own."""
 
+import functools
 import os
 import tempfile
 
@@ -9,6 +10,7 @@ _cache = tempfile.TemporaryDirectory(prefix="symcomp-tests-")
 os.environ["SYMCOMP_CACHE_DIR"] = _cache.name
 
 TARGETS = ["numpy", "cpu", "cuda"]
+LANGUAGE = ["test_gradient", "test_nn", "test_optim"]  # beside those in tests/tensor
 
 
 def pytest_addoption(parser):
@@ -17,11 +19,23 @@ def pytest_addoption(parser):
         choices=TARGETS,
         help="test only this target; for cuda that means a real GPU, not the simulator",
     )
+    parser.addoption(
+        "--ptx",
+        action="store_true",
+        help="test only the cuda target, really compiled, on an interpreter of PTX; it is slow",
+    )
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "too_large_to_simulate: on cuda, runs only on a real GPU")
     os.environ.setdefault("NUMBA_ENABLE_CUDASIM", "0" if config.option.target == "cuda" else "1")
+    if config.option.ptx:
+        from ptx_device import PtxDevice
+
+        from symcomp.runtime.cuda import device
+
+        os.environ["NUMBA_ENABLE_CUDASIM"], config.option.target = "1", "cuda"
+        device._simulator = functools.cache(PtxDevice)
 
 
 def pytest_generate_tests(metafunc):
@@ -32,6 +46,20 @@ def pytest_generate_tests(metafunc):
         if too_large and os.environ["NUMBA_ENABLE_CUDASIM"] != "0":
             chosen = [name for name in chosen if name != "cuda"]
         metafunc.parametrize("target", chosen)
+
+
+@pytest.fixture(autouse=True)
+def language_on_the_device(request, monkeypatch):
+    """Under ``--target cuda``, the language's tests that ask for the interpreter get the device."""
+    is_language = "tensor" in request.path.parent.name or request.path.stem in LANGUAGE
+    if (
+        request.config.option.target == "cuda"
+        and is_language
+        and "target" not in request.fixturenames
+    ):
+        from symcomp.runtime.function import _EXECUTORS
+
+        monkeypatch.setitem(_EXECUTORS, "numpy", _EXECUTORS["cuda"])
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from symcomp.graph.node import Node
 from symcomp.graph.state import State
 from symcomp.runtime import cache
 from symcomp.runtime.compiled import CompiledExecutor
-from symcomp.runtime.cuda.call import Call, Failure, Kernel, Pointer
+from symcomp.runtime.cuda.call import Call, Failure, Kernel, Pointer, any_misaligned
 from symcomp.runtime.cuda.compiler import execute
 from symcomp.runtime.cuda.device import current_device
 from symcomp.runtime.cuda.replay import Recent, Recording
@@ -20,6 +20,8 @@ from symcomp.runtime.specification import Specification
 from symcomp.tensor.arguments import as_argument, check_shape, lossy_cast
 
 _MOST_RECORDINGS = 16
+# What decides the work of a call: the unknown sizes, and whether an argument is misaligned.
+_Layout = tuple[tuple[int, ...], bool]
 
 
 class _Variant(NamedTuple):
@@ -93,29 +95,30 @@ class CudaExecutor(CompiledExecutor):
 
     def compute(self, arguments: list[Any]) -> list[Any]:
         lengths = tuple(arguments[position].shape[axis] for position, axis in self.unknown_sizes)
-        variant, recording = self.recordings.get(lengths) or (self.variant(self.USUAL), None)
+        layout = lengths, any_misaligned(self.device, arguments)
+        variant, recording = self.recordings.get(layout) or (self.variant(self.USUAL), None)
         while True:
             try:
                 if recording is not None:
                     return recording.replay(arguments)
-                return self.drive(variant, arguments, lengths)
+                return self.drive(variant, arguments, layout)
             except Failure as failure:
                 note, details = variant.notes[failure.check], failure.details
             if note is not None:
                 raise self.error_for(note, details)
-            variant = self.next_variant(variant.assumed, arguments)
+            variant, recording = self.next_variant(variant.assumed, arguments), None
 
-    def drive(self, variant: _Variant, arguments: list[Any], lengths: tuple[int, ...]) -> list[Any]:
+    def drive(self, variant: _Variant, arguments: list[Any], layout: _Layout) -> list[Any]:
         call = Call(self.device, arguments, self.specification.options.fastmath)
         pointers = [Pointer(("argument", k), leaf.dtype) for k, leaf in enumerate(self.leaves)]
         try:
-            variant.driver(call, *pointers, *lengths)
+            variant.driver(call, *pointers, *layout[0])
         except (Failure, MemoryError):
             call.check_record()  # an earlier failure on the device may be the cause of this one
             raise
         call.check_record()
         if call.steps is not None:
-            self.recordings.put(lengths, (variant, Recording(call)))
+            self.recordings.put(layout, (variant, Recording(call)))
         return list(call.of_kind("result").values())
 
     def generate(self, assumed: tuple) -> tuple[Any, Any]:

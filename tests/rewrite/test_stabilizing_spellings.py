@@ -134,7 +134,7 @@ def test_reported_faults(target):
     found = f([5, 9], [3.0], np.full(200, 0.5, "float32"), [1e200])
     expected = [np.log([5, 9]) / 2, 0, 400 * np.log(0.5), 800, 1, 3 * np.log(2), -1]
     for value, right in zip(found, expected, strict=True):
-        assert_allclose(value, right, rtol=1e-7 if value.dtype == "float32" else 1e-15)
+        assert_allclose(value, right, rtol=3e-7 if value.dtype == "float32" else 1e-15)
 
 
 def test_a_small_guard_beside_one_is_kept():

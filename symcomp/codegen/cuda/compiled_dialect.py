@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,20 +20,20 @@ if USES_MLIR:
     from numba_cuda_mlir.cuda import libdevice
 
     as_array = cuda.carray
-    _OVERLOAD_OPTIONS = {"typing_registry": extending.typing_registry}
+    # MLIR inlines far more quickly than the Python pass before it. "never" would forbid both.
+    device = cuda.jit(device=True, inline=lambda *_: False)
 else:
     if not hasattr(np, "row_stack"):  # numba-cuda refers to it while loading; NumPy 2.5 has none
-        np.row_stack = np.vstack  # type: ignore[assignment]
+        vars(np)["row_stack"] = np.vstack
     from numba import cuda
     from numba.cuda import dispatcher, extending, libdevice, types
     from numba.cuda.np.numpy_support import carray
 
     as_array = carray
-    _OVERLOAD_OPTIONS = {}
+    device = cuda.jit(device=True)
 
 WARP_SIZE = 32
 TYPES = {name: getattr(types, "boolean" if name == "bool" else name) for name in NAMES}
-device = cuda.jit(device=True)
 
 
 class Kernel(NamedTuple):
@@ -77,23 +78,107 @@ def _compiling_for(capability: tuple[int, int]) -> Iterator[None]:
 
 
 def specialized(make: Callable[[str], Any], arity: int) -> Any:
-    def choose(x: Any) -> Any:
-        return make(str(getattr(x, "literal_type", x)))
-
-    def unary(x: Any) -> Any:
-        chosen = choose(x)
-        return lambda x: chosen(x)
-
-    def binary(x: Any, y: Any) -> Any:
-        chosen = choose(x)
-        return lambda x, y: chosen(x, y)
-
     def function(*operands: Any) -> Any:
         raise TypeError("only a kernel can call a device function")
 
-    extending.overload(function, strict=False, **_OVERLOAD_OPTIONS)((unary, binary)[arity - 1])
+    @functools.cache
+    def for_dtype(dtype: str) -> Any:
+        chosen = make(dtype)
+        return chosen if hasattr(chosen, "py_func") else device(_with_arity(chosen, arity))
+
+    def choose(kind: Any) -> Any:
+        return for_dtype(str(getattr(kind, "dtype", _plain(kind))))
+
+    if not USES_MLIR:
+        overload = extending.overload(function, strict=False)
+        overload(_with_arity(lambda first, *_: choose(first).py_func, arity))
+        return function
+
+    # This compiler builds an overload afresh at each call, but a device function only once.
+    @extending.type_callable(function, typing_registry=extending.typing_registry)
+    def typer(context: Any) -> Any:
+        def result(*kinds: Any) -> Any:
+            callee = context.resolve_value_type(choose(kinds[0]))
+            return context.resolve_function_type(callee, tuple(map(_plain, kinds)), {}).return_type
+
+        return _with_arity(result, arity)
+
+    @extending.lower_builtin(function, *[types.Any] * arity)
+    def lower(builder: Any, target: Any, operands: Any, keywords: Any) -> None:
+        callee = choose(builder.get_numba_type(operands[0].name))
+        result = builder.build_user_defined_function_call(target, callee, operands, keywords)
+        builder.store_var(target, result)
+
     return function
+
+
+def _plain(kind: Any) -> Any:
+    return getattr(kind, "literal_type", kind)
+
+
+def _with_arity(f: Callable[..., Any], arity: int) -> Callable[..., Any]:
+    """The compilers read signatures, and want each parameter spelled out."""
+    forms: Any = lambda x: f(x), lambda x, y: f(x, y), lambda x, y, z: f(x, y, z)
+    return forms[arity - 1]
 
 
 def library(name: str, dtype: str) -> Any:
     return getattr(libdevice, name + "f" * (dtype == "float32"))
+
+
+def _vector_load(dtype: str) -> Any:
+    """numba-cuda-mlir has vectors, whose lengths must be literals."""
+
+    def four(pointer: Any, address: Any, part: Any) -> None:
+        vector = cuda.vector.load(pointer, address, 4, 16)
+        part[0], part[1], part[2], part[3] = vector.x, vector.y, vector.z, vector.w
+
+    def two(pointer: Any, address: Any, part: Any) -> None:
+        vector = cuda.vector.load(pointer, address, 2, 16)
+        part[0], part[1] = vector.x, vector.y
+
+    return device(four if dtype.endswith("32") else two)
+
+
+def _vector_store(dtype: str) -> Any:
+    vector = getattr(cuda, f"{dtype}x{16 // np.dtype(dtype).itemsize}")
+
+    def four(pointer: Any, address: Any, part: Any) -> None:
+        cuda.vector.store(pointer, address, vector(part[0], part[1], part[2], part[3]), 16)
+
+    def two(pointer: Any, address: Any, part: Any) -> None:
+        cuda.vector.store(pointer, address, vector(part[0], part[1]), 16)
+
+    return device(four if dtype.endswith("32") else two)
+
+
+def _wide_by_intrinsic(is_load: bool) -> Any:
+    """numba-cuda has no such vectors, but takes LLVM's."""
+    from llvmlite import ir
+
+    def emit(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        pointer, address, part = operands
+        kind = ir.VectorType(pointer.type.pointee, 128 // signature.args[0].dtype.bitwidth)
+        vector = builder.bitcast(builder.gep(pointer, [address]), kind.as_pointer())
+        own = context.make_array(signature.args[2])(context, builder, part).data
+        value = builder.load(vector, align=16) if is_load else kind(None)
+        for k in map(ir.IntType(32), range(kind.count)):
+            if is_load:
+                builder.store(builder.extract_element(value, k), builder.gep(own, [k]))
+            else:
+                value = builder.insert_element(value, builder.load(builder.gep(own, [k])), k)
+        if not is_load:
+            builder.store(value, vector, align=16)
+        return context.get_dummy_value()
+
+    @extending.intrinsic
+    def move(context: Any, pointer: Any, address: Any, part: Any) -> Any:
+        return types.none(pointer, types.int64, part), emit
+
+    return move
+
+
+if USES_MLIR:
+    load_wide, store_wide = specialized(_vector_load, 3), specialized(_vector_store, 3)
+else:
+    load_wide, store_wide = _wide_by_intrinsic(is_load=True), _wide_by_intrinsic(is_load=False)

@@ -22,3 +22,7 @@ specialized = _chosen.specialized
 library = _chosen.library
 # as_array(pointer, length) gives the array that atomic operations need.
 as_array = _chosen.as_array
+# load_wide(pointer, address, part) fills a local array with 16 aligned bytes, in one access.
+load_wide = _chosen.load_wide
+# store_wide(pointer, address, part) writes one back.
+store_wide = _chosen.store_wide

@@ -26,6 +26,8 @@ from symcomp.lowering.gpu.statements import (
     Exchange,
     Kernel,
     Let,
+    WideAccess,
+    WideLoad,
 )
 from symcomp.lowering.statements import Check, Choice, For, Repeat, Statement, Store, walk
 from symcomp.ops.control import Step
@@ -149,6 +151,8 @@ class KernelWriter(BlockWriter):
         for dtype in sorted({_carrier(s.target.dtype) for s in inside if isinstance(s, Exchange)}):
             self.imports.update(("cuda", "MOST_WARPS"))
             self.line(f"shared_{dtype} = cuda.shared.array(MOST_WARPS, {self.type(dtype)})")
+        for access in (s for s in inside if isinstance(s, WideAccess)):
+            self.names.of(access.part, f"{self.names.buffer(access.array)}_part")
         first_written = _written_first(self.kernel.body)
         for buffer in self.kernel.private:
             name = self.names.buffer(buffer)
@@ -208,6 +212,10 @@ class KernelWriter(BlockWriter):
             if statement.divisor != 1:
                 value += f" // {self.text(statement.divisor, ATOM)}"
             self.line(f"{self.leaf(statement.index)} = {value}")
+        elif isinstance(statement, WideAccess):
+            array, part = map(self.names.buffer, (statement.array, statement.part))
+            function = "load_wide" if isinstance(statement, WideLoad) else "store_wide"
+            self.line(self.call(function, array, self.text(statement.address), part))
         elif isinstance(statement, Barrier):
             self.imports.add("cuda")
             self.line("cuda.syncthreads()")

@@ -48,7 +48,7 @@ _HOMES = {
     "symcomp.codegen.cuda.scalars": (*SCALARS, *map(type_name, DTYPE_NAMES), "select"),
     "symcomp.codegen.cuda.support": (
         *("MOST_WARPS", "apply_swaps", "atomic_max", "atomic_sum", "cuda", "kernel"),
-        *("merge_runs", "report"),
+        *("load_wide", "merge_runs", "report", "store_wide"),
         *("team_max", "team_min", "team_prod", "team_sum", "thread_count", "thread_number"),
     ),
 }
@@ -285,13 +285,13 @@ class _DriverWriter(BlockWriter):
 
 
 def _spacing(offset: Size, stack: Mapping[int, Size]) -> tuple[Size, Size] | None:
-    """The offset of the first matrix of a stack, and the gap from each to the next if it is even."""
+    """The offset of a stack's first matrix, and the gap from each to the next if it is even."""
     if not stack:
         return offset, 0
 
     def at(position: Mapping[int, Size]) -> Size:
         return sizes.as_size(
-            reindex([sizes.size_node(offset)], dict.fromkeys(stack, 0) | position)[0]
+            reindex([sizes.size_node(offset)], {**dict.fromkeys(stack, 0), **position})[0]
         )
 
     first = at({})

@@ -224,9 +224,19 @@ multiply_high = specialized(_upper_half, 2)
 
 _SPECIAL = special.bind(
     {
-        **{"abs": _fabs, "copysign": copysign, "exp": exp, "floor": floor, "gamma": gamma},
-        **{"log": log, "log1p": log1p, "rint": rint, "sin": sin, "sqrt": sqrt, "tan": tan},
-        **{"where": select, "whole_power": _pow},
+        "abs": _fabs,
+        "copysign": copysign,
+        "exp": exp,
+        "floor": floor,
+        "gamma": gamma,
+        "log": log,
+        "log1p": log1p,
+        "rint": rint,
+        "sin": sin,
+        "sqrt": sqrt,
+        "tan": tan,
+        "where": select,
+        "whole_power": _pow,
     },
     device,
 )

@@ -92,7 +92,7 @@ def device(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def specialized(make: Callable[[str], Any], arity: int) -> Any:
-    choose = functools.cache(lambda kind: make(np.dtype(kind).name))
+    choose: Any = functools.cache(lambda kind: make(np.dtype(kind).name))
     return lambda *operands: choose(type(operands[0]))(*operands)
 
 
@@ -104,3 +104,18 @@ def library(name: str, dtype: str) -> Any:
 
 def as_array(pointer: Any, length: int) -> Any:
     return pointer
+
+
+def _wide(pointer: Any, address: int) -> Any:
+    elements = pointer[address : address + 16 // pointer.itemsize]
+    if elements.nbytes != 16 or elements.ctypes.data % 16:
+        raise RuntimeError("a GPU would refuse this wide access")
+    return elements
+
+
+def load_wide(pointer: Any, address: int, part: Any) -> None:
+    part[:] = _wide(pointer, address)
+
+
+def store_wide(pointer: Any, address: int, part: Any) -> None:
+    _wide(pointer, address)[:] = part

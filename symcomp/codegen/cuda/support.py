@@ -2,11 +2,20 @@
 
 from typing import Any
 
-from symcomp.codegen.cuda.dialect import WARP_SIZE, as_array, cuda, device, kernel, specialized
+from symcomp.codegen.cuda.dialect import (
+    WARP_SIZE,
+    as_array,
+    cuda,
+    device,
+    kernel,
+    load_wide,
+    specialized,
+    store_wide,
+)
 from symcomp.codegen.cuda.scalars import int64, like, maximum, minimum
 from symcomp.graph.dtypes import is_float
 
-__all__ = ["cuda", "kernel"]
+__all__ = ["cuda", "kernel", "load_wide", "store_wide"]
 
 # No block has more warps than this.
 MOST_WARPS = 32

@@ -15,7 +15,7 @@ from symcomp.lowering.elements import Buffer, Load, index, indices, is_small, lo
 from symcomp.lowering.fusion import group_stages
 from symcomp.lowering.gpu import lanes, ordered
 from symcomp.lowering.gpu.rows import Pass, Teams, rows_kernel
-from symcomp.lowering.gpu.statements import SPLIT, Ask
+from symcomp.lowering.gpu.statements import MISALIGNED, SPLIT, Ask
 from symcomp.lowering.statements import Check, Choice, Repeat, Stage, Statement, walk
 
 # A reduction or a scan that is known to be no longer than this is not worth dividing.
@@ -33,14 +33,17 @@ class Plan(NamedTuple):
 
 def plan_kernels(block: Sequence[Statement]) -> Plan:
     planner = _Planner(block)
-    return Plan(planner.block(block), planner.on_host)
+    body = planner.block(block)
+    if wide := [k for k, statement in enumerate(body) if MISALIGNED in statement.reads]:
+        body.insert(wide[0], Ask("misaligned", [], [MISALIGNED]))
+    return Plan(body, planner.on_host)
 
 
 class _Planner:
     def __init__(self, block: Sequence[Statement]) -> None:
         self.users = count_users(block)
         self.writers = Counter(b.storage for s in walk(block) for b in s.outputs())
-        self.on_host: set[Buffer] = set()
+        self.on_host = {MISALIGNED}
         self.short: set[Size] = set()  # the counts of partial results
         self.done: list[Statement] = []
         # Small statements wait for one another, until a kernel needs what they compute.
@@ -203,7 +206,7 @@ class _Planner:
         return first, second
 
     def several_passes(self, members: list[Stage], depth: int) -> None:
-        """Stages that share only their rows: a team takes each row through all of them, if it can."""
+        """Stages that share only rows: a team takes each row through all of them, if it can."""
         runs: list[list[Stage]] = []
         for group in group_stages(members, depth, mix_depths=True):
             if runs and _end_at([*runs[-1], *group], depth):
@@ -215,9 +218,10 @@ class _Planner:
         walks = [each for each in passes if each.axes]
         rows = sizes.static_count(members[0].extents[:depth])
         awaited = any(s.target.storage in reader.reads for s in crosswise for reader in members)
-        if 0 < len(crosswise) < len(members) and not awaited and _can_be_reordered(members):
-            self.stages([stage for stage in members if stage not in crosswise], depth)
-            for group in group_stages(crosswise, 0, mix_depths=True):
+        later = self.with_own_terms(members, crosswise)
+        if 0 < len(later) < len(members) and not awaited and _can_be_reordered(members):
+            self.stages([stage for stage in members if stage not in later], depth)
+            for group in group_stages(later, 0, mix_depths=True):
                 self.stages(group)
         elif (
             crosswise
@@ -229,6 +233,18 @@ class _Planner:
                 self.stages(each.stages, depth + len(each.axes))
         else:
             self.rows(range(depth), passes, teamed=True)
+
+    def with_own_terms(self, members: list[Stage], reductions: list[Stage]) -> list[Stage]:
+        """Reductions, and the stages that only they need, which would be stored if left behind."""
+        chosen, inside = set(reductions), count_users(members)
+        for stage in reversed(members):
+            buffer = stage.target.storage
+            readers = [other for other in members if buffer in other.reads]
+            is_own = buffer.is_temporary and inside[buffer] >= self.users[buffer]
+            alike = all(other in chosen and other.extents == stage.extents for other in readers)
+            if stage.combine is None and is_own and readers and alike:
+                chosen.add(stage)
+        return [stage for stage in members if stage in chosen]
 
     def rows(
         self, rows: Sequence[int], passes: list[Pass], teamed: bool, split: bool = False

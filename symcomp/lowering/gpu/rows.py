@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections import Counter
 from collections.abc import Container, Sequence
 from typing import NamedTuple
@@ -11,7 +12,16 @@ from symcomp.graph.node import Node, Size
 from symcomp.lowering.contraction import contract
 from symcomp.lowering.elements import Buffer, index
 from symcomp.lowering.fusion import Nest
-from symcomp.lowering.gpu.statements import LANE, SPLIT, TEAM, Barrier, Exchange, Kernel, Let
+from symcomp.lowering.gpu.statements import (
+    LANE,
+    SPLIT,
+    TEAM,
+    WIDE_BYTES,
+    Barrier,
+    Exchange,
+    Kernel,
+    Let,
+)
 from symcomp.lowering.gpu.threads import (
     MOST_PRIVATE,
     Home,
@@ -23,10 +33,13 @@ from symcomp.lowering.gpu.threads import (
     loops_of,
     with_indices,
 )
+from symcomp.lowering.gpu.wide import FIRST, widened
 from symcomp.lowering.statements import Choice, For, Stage, Statement, Store
+from symcomp.ops.elementwise import Cast
 from symcomp.ops.formula import Term, fn
 
-TURN = index("turn")
+TURN, RUN = index("turn"), index("run_start")
+_RUN_TERMS = 16
 
 
 class Pass(NamedTuple):
@@ -49,8 +62,35 @@ class Pass(NamedTuple):
 class Teams(NamedTuple):
     """How many teams there are, and how many threads each has. The host chooses both."""
 
-    count: Node
+    number: Node
     lanes: Node
+
+
+class _Runs(NamedTuple):
+    """Float32 terms are added in float32 for a few steps, and only then to their float64 total.
+
+    That is as accurate as a pairwise sum, and float64 is up to 64 times slower on a GPU.
+    """
+
+    starts: list[Statement]
+    ends: list[Statement]
+
+    def around(self, loop: For) -> For:
+        if not self.starts:
+            return loop
+        width = WIDE_BYTES // 4 if loop.index is FIRST else 1
+        span = sizes.multiply(_RUN_TERMS // width, loop.step)
+        run = dataclasses.replace(
+            loop, start=RUN, stop=sizes.minimum(sizes.add(RUN, span), loop.stop)
+        )
+        return For(RUN, loop.start, loop.stop, [*self.starts, run, *self.ends], span)
+
+
+def _is_float32_sum(stage: Stage) -> bool:
+    """Whether it takes in float64 a sum that the user has asked for in float32."""
+    is_widened = isinstance(stage.value.op, Cast) and stage.value.inputs[0].dtype == "float32"
+    asked = stage.source and stage.source.dtype
+    return is_widened and (stage.combine, asked, stage.value.dtype) == ("sum", "float32", "float64")
 
 
 def rows_kernel(
@@ -67,7 +107,7 @@ def rows_kernel(
     loops: Loops = {} if splits is None else {SPLIT: splits}
     loops |= loops_of(passes[0].stages[0], rows)
     if teams is None:
-        return builder.across_grid(loops, builder.row)
+        return builder.across_threads(loops)
     return builder.across_teams(loops, teams)
 
 
@@ -103,9 +143,19 @@ class _RowBuilder(ThreadBuilder):
                 if isinstance(count, int) and count <= MOST_PRIVATE:
                     self.homes[buffer] = Home(self.own(buffer, count), kept)
             elif along_pass == 0 and self.teams is not None and self.splits is None:
-                room = Buffer(buffer.dtype, (self.teams.count, count), buffer.source, buffer.hint)
+                room = Buffer(buffer.dtype, (self.teams.number, count), buffer.source, buffer.hint)
                 self.homes[buffer] = Home(room, kept, sizes.multiply(TEAM, self.size(count)))
                 self.has_scratch = True
+
+    def across_threads(self, loops: Loops) -> Kernel:
+        kernel = self.across_grid(loops, self.row)
+        if not loops:
+            return kernel
+        *opening, loop = kernel.body
+        assert isinstance(loop, For)
+        statements, width = widened(self, loop)
+        threads = sizes.quotient(sizes.add(kernel.threads, width - 1), width)
+        return dataclasses.replace(kernel, threads=threads, body=opening + statements)
 
     def across_teams(self, loops: Loops, teams: Teams) -> Kernel:
         """All threads take equally many turns, so that none misses a barrier or an exchange."""
@@ -113,7 +163,7 @@ class _RowBuilder(ThreadBuilder):
         self.has_row = fn.less(joined, sizes.size_node(length)).node
         body = with_indices(lets, self.row()) + [Barrier()] * self.has_scratch
         if loops:
-            body = [For(TURN, 0, length, [Let(joined, sizes.add(TURN, TEAM)), *body], teams.count)]
+            body = [For(TURN, 0, length, [Let(joined, sizes.add(TURN, TEAM)), *body], teams.number)]
         return self.kernel(sizes.multiply(*teams), body, teams.lanes)
 
     def row(self) -> list[Statement]:
@@ -164,6 +214,7 @@ class _RowBuilder(ThreadBuilder):
         steps: list[Statement] = []
         exchanges: list[Statement] = []
         finishes = []
+        runs = _Runs([], [])
         for stage in each.stages:
             inner = self.inner_axes(each, stage)
             if not each.is_reduction(stage):
@@ -171,9 +222,19 @@ class _RowBuilder(ThreadBuilder):
                 continue
             assert stage.combine is not None
             kept = loops_of(stage, (axis for axis in inner if not stage.reduces(axis)))
-            total = self.own(stage.target, sizes.static_count(kept.values()) or 0, "total")
+            count = sizes.static_count(kept.values()) or 0
+            total = self.own(stage.target, count, "total")
             at = Buffer(total.dtype, tuple(kept.values())).address(list(kept))
-            step = combined(total, at, self.flat(stage.value), stage.combine)
+            term, into = self.flat(stage.value), total
+            if _is_float32_sum(stage):
+                term, into = (
+                    self.flat(stage.value.inputs[0]),
+                    self.own(Buffer("float32", ()), count, "run_total"),
+                )
+                runs.starts.extend(self.nested(kept, Store(into, at, identity("sum", "float32"))))
+                end = combined(total, at, Cast("float64")(element(into, at)), "sum")
+                runs.ends.extend(self.nested(kept, end))
+            step = combined(into, at, term, stage.combine)
             self.body += self.nested(kept, Store(total, at, identity(stage.combine, total.dtype)))
             steps += self.nested(loops_of(stage, inner), step)
             exchanges += self.nested(kept, Exchange(total, at, element(total, at), stage.combine))
@@ -181,9 +242,9 @@ class _RowBuilder(ThreadBuilder):
             finishes.append((stage, self.nested(kept, finish)))
         start, stride = (LANE, self.teams.lanes) if self.teams else (0, 1)
         first, step_size = self.share(start, stride)
-        self.guarded(
-            self.has_row, [For(joined, first, length, with_indices(lets, steps), step_size)]
-        )
+        loop = For(joined, first, length, with_indices(lets, steps), step_size)
+        loops = widened(self, loop)[0] if self.teams else [loop]
+        self.guarded(self.has_row, [runs.around(s) if isinstance(s, For) else s for s in loops])
         self.body += exchanges if self.teams else []
         for stage, statements in finishes:
             self.once(stage, statements)

@@ -13,6 +13,10 @@ from symcomp.lowering.statements import Check, Statement, Store, walk
 THREAD, THREADS, TEAM, LANE = map(index, ("thread", "threads", "team", "lane"))
 # Which share of a row a team takes, where several take one row.
 SPLIT = index("split")
+# The most that a thread moves in one access, whose address must be a multiple of it.
+WIDE_BYTES = 16
+# On the host: 1 if some argument starts at another address, else 0. All other arrays are aligned.
+MISALIGNED = Buffer("int64", (), hint="misaligned")
 
 
 @dataclass(eq=False)
@@ -72,6 +76,34 @@ class Exchange(Store):
 
     All threads of the block must reach it.
     """
+
+
+@dataclass(eq=False)
+class WideAccess(Statement):
+    """Moves `WIDE_BYTES` between an array in memory and a `part` that one thread has to itself."""
+
+    array: Buffer
+    address: Size
+    part: Buffer
+
+    def expressions(self) -> Iterable[Size | None]:
+        return (self.address,)
+
+
+class WideLoad(WideAccess):
+    def inputs(self) -> Iterable[Buffer]:
+        return (self.array,)
+
+    def outputs(self) -> Iterable[Buffer]:
+        return (self.part,)
+
+
+class WideStore(WideAccess):
+    def inputs(self) -> Iterable[Buffer]:
+        return (self.part,)
+
+    def outputs(self) -> Iterable[Buffer]:
+        return (self.array,)
 
 
 @dataclass(eq=False)

@@ -59,14 +59,23 @@ def allocate(device: Device, shape: tuple[int, ...], dtype: str) -> Any:
 def issue(device: Device, step: tuple, locate: Callable[[Region], tuple[Any, int]]) -> None:
     """Runs a device's method, given by name, with each pointer among its arguments resolved."""
 
+    # Neither calls itself: that cycle would keep the call's memory until a garbage collection.
+    def place(pointer: Pointer) -> Any:
+        array, start = locate(pointer.region)
+        start += pointer.offset * np.dtype(pointer.dtype).itemsize
+        return device.pointer(array, start, pointer.dtype)
+
     def resolved(value: Any) -> Any:
-        if type(value) is Pointer:
-            array, start = locate(value.region)
-            start += value.offset * np.dtype(value.dtype).itemsize
-            return device.pointer(array, start, value.dtype)
-        return value._replace(pointer=resolved(value.pointer)) if type(value) is Strided else value
+        if type(value) is Strided:
+            return value._replace(pointer=place(value.pointer))
+        return place(value) if type(value) is Pointer else value
 
     getattr(device, step[0])(*map(resolved, step[1:]))
+
+
+def any_misaligned(device: Device, arrays: Sequence[Any]) -> bool:
+    """Whether one starts where a 16-byte access cannot, as a slice of another array may."""
+    return any(device.address(array) % 16 for array in arrays)
 
 
 def _ceiling(dividend: int, divisor: int) -> int:
@@ -142,12 +151,15 @@ class Call:
             )
             self.do("launch", kernel.loaded, blocks, block, *values)
 
+    def misaligned(self) -> int:
+        return int(any_misaligned(self.device, list(self.of_kind("argument").values())))
+
     def most_blocks(self) -> int:
         waves = min(_MOST_WAVES, _ceiling(self.device.resident_blocks, 4))
         return self.device.resident_blocks * waves
 
     def lanes(self, rows: int, length: int) -> int:
-        """The threads for each row: more for long rows, and where rows alone would leave some idle."""
+        """The threads for each row: more for long rows, and where some would otherwise idle."""
         lanes = 1
         while lanes < min(length, self.device.block_size) and (
             2 * lanes * _ELEMENTS_PER_THREAD <= length or rows * lanes < self.resident
@@ -182,7 +194,7 @@ class Call:
         return max(_ceiling(int(length), max(pieces, 1)), 1)
 
     def product(self, count: int, rows: int, columns: int, inner: int, *matrices: tuple) -> None:
-        """``c = a @ b`` for row-major stacks, each as (pointer, offset, gap, stride, transposed)."""
+        """``c = a @ b`` for row-major stacks, each (pointer, offset, gap, stride, transposed)."""
         count, rows, columns, inner = int(count), int(rows), int(columns), int(inner)
         a, b, c = (
             Strided(pointer._replace(offset=int(offset)), transposed, int(stride), int(gap))

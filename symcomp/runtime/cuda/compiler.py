@@ -44,7 +44,19 @@ def execute(source: str, given: dict[str, Any] | None = None) -> dict[str, Any]:
 def to_ptx(source: str, kernels: Sequence[str], capability: tuple[int, int]) -> dict[str, str]:
     with _one_at_a_time:
         module = execute(source)
-        return {name: module[name].ptx(capability) for name in kernels}
+        return {name: _without_uncalled(module[name].ptx(capability)) for name in kernels}
+
+
+def _without_uncalled(ptx: str) -> str:
+    """numba-cuda-mlir also emits, and exports, each function that it has inlined."""
+    parts = re.split(r"(?m)^(?=\.(?:visible|weak|func)\b)", re.sub(r"\s*// \.globl.*", "", ptx))
+    calls = " ".join(re.findall(r"\bcall\b[^;]*", ptx))
+
+    def is_needed(part: str) -> bool:
+        defined = re.match(r"\.visible \.func\s*(?:\(.*?\))?\s*([\w$]+)", part)
+        return not defined or defined[1] in calls
+
+    return "".join(filter(is_needed, parts))
 
 
 def to_ptx_elsewhere(

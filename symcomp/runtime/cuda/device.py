@@ -47,7 +47,7 @@ class Device(abc.ABC):
 
     @abc.abstractmethod
     def session(self, arguments: Sequence[Any]) -> AbstractContextManager[Any]:
-        """Surrounds a call: its work comes after what made the arguments, and before what follows."""
+        """Surrounds a call: its work follows what made the arguments, and precedes later work."""
 
     @abc.abstractmethod
     def empty(self, shape: tuple[int, ...], dtype: str) -> Any:
@@ -136,10 +136,26 @@ def gpu_names() -> list[str]:
     """The name of each GPU that the cuda target can use, or Unavailable."""
     if is_simulated():
         return [_simulator().name]
-    runtime = _cupy().cuda.runtime
-    return [
-        runtime.getDeviceProperties(k)["name"].decode() for k in range(runtime.getDeviceCount())
-    ]
+    names, refusal = [], Unavailable("the cuda target found no GPU. To see why, run: nvidia-smi")
+    for number in range(_cupy().cuda.runtime.getDeviceCount()):
+        try:
+            names.append(_usable_name(number))
+        except Unavailable as error:
+            refusal = error
+    if not names:
+        raise refusal
+    return names
+
+
+def _usable_name(number: int) -> str:
+    found = _cupy().cuda.runtime.getDeviceProperties(number)
+    name, major, minor = found["name"].decode(), found["major"], found["minor"]
+    if (major, minor) < (7, 5):
+        raise Unavailable(
+            f"{name} has compute capability {major}.{minor}, and CUDA 13 needs 7.5 or more. "
+            "To choose another GPU, set CUDA_VISIBLE_DEVICES."
+        )
+    return name
 
 
 def has_compiler() -> bool:
@@ -175,4 +191,4 @@ def _simulator() -> Device:
 def _gpu(number: int) -> Device:
     from symcomp.runtime.cuda.gpu import Gpu
 
-    return Gpu(number)
+    return Gpu(number, _usable_name(number))

@@ -40,10 +40,10 @@ class Gpu(Device):
     block_size = 256
     xp = cupy
 
-    def __init__(self, number: int) -> None:
+    def __init__(self, number: int, name: str) -> None:
         super().__init__()
         properties = cupy.cuda.runtime.getDeviceProperties(number)
-        self.number, self.name = number, properties["name"].decode()
+        self.number, self.name = number, name
         self.capability = properties["major"], properties["minor"]
         self.key = repr((self.capability, compiler.versions()))
         resident = properties["maxThreadsPerMultiProcessor"] * properties["multiProcessorCount"]

@@ -70,7 +70,7 @@ class Simulator(Device):
         return array if array.dtype == dtype else self.upload(array.get().astype(dtype))
 
     def address(self, array: Any) -> int:
-        return id(array.memory)
+        return array.memory.ctypes.data
 
     def pointer(self, array: Any, start: int, dtype: str) -> Any:
         size = np.dtype(dtype).itemsize
@@ -120,7 +120,8 @@ class Simulator(Device):
         self.enqueue(multiply)
 
     def capture(self, issue: Callable[[], None]) -> Callable[[], None]:
-        self.held_back = held = []
+        held: list[Callable[[], None]] = []
+        self.held_back = held
         try:
             issue()
         finally:

@@ -1,0 +1,196 @@
+"""Each kind of kernel gives the interpreter's values, both simulated and really compiled."""
+
+import re
+
+import numpy as np
+import pytest
+
+import symcomp as sc
+import symcomp.tensor as st
+from symcomp.graph.dtypes import NAMES
+
+# Empty, one element, rows that are not a whole number of wide accesses, and rows that are.
+FEW = [(0, 3), (1, 1), (5, 7), (2, 24)]
+# Teams of part of a warp, one warp, several and a whole block; more rows than teams.
+MANY = [*FEW, (300, 12), (40, 130), (13, 520), (2, 3000)]
+
+
+def check(device, build, *dtypes, has=(), launches=None, shapes=None):
+    """Compares ``build(*matrices)`` on all shapes. Its source `has` some words."""
+    inputs = [st.matrix(name, dtype=dtype) for name, dtype in zip("xyz", dtypes)]
+    outputs = build(*inputs)
+    f, reference = (sc.function(inputs, outputs, target=name) for name in ("cuda", "numpy"))
+    source = f.source
+    assert [word for word in has if word not in source] == [], source
+    assert launches in (None, source.count("call.launch(")), source
+    rng = np.random.default_rng(0)
+    for shape in shapes or (FEW if device.name == "simulator" else MANY):
+        arrays = [
+            rng.uniform(-2, 2, shape).astype(dtype)
+            if dtype.startswith("float")
+            else rng.integers(-100, 100, shape).astype(dtype)
+            for dtype in dtypes
+        ]
+        assert_same(f(*arrays), reference(*arrays))
+    return f
+
+
+def assert_same(found, expected):
+    for ours, theirs in zip(found, expected, strict=True):
+        if theirs.dtype.kind != "f":
+            np.testing.assert_array_equal(ours, theirs, strict=True)
+            continue
+        tolerance = 2e-5 if theirs.dtype == "float32" else 1e-11
+        scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=1)
+        np.testing.assert_allclose(ours, theirs, tolerance, tolerance * scale, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32"])
+def test_elementwise(each_device, dtype):
+    def build(x):
+        return [x * x + x, st.maximum(x, x[:1]) - x[:, :1]]
+
+    check(each_device, build, dtype, has=["load_wide", "store_wide"], launches=1)
+
+
+def test_views_and_mixed_widths(each_device):
+    def build(x, y):
+        return [x.T + 1, x[::-1, 1:] * 2, x > 0, st.concatenate([x, x * x], 1), (x * y).sum(1)]
+
+    check(each_device, build, "float32", "float64")
+
+
+def test_reductions_of_rows(each_device):
+    def build(x):
+        return [x.sum(1), st.cos(x / 20).prod(1), (x > 1.9).any(1), (x > 0).sum(1)]
+
+    check(each_device, build, "float32", has=["team_sum", "team_prod", "team_max", "load_wide"])
+
+
+def test_reductions_of_columns_and_whole_arrays(each_device):
+    def build(x):
+        return [x.sum(0), x.max(0), x.argmin(0), (x * x).sum(), x.min()]
+
+    shapes = FEW[1:] if each_device.name == "simulator" else [*MANY[1:], (2000, 3)]
+    check(each_device, build, "float64", has=["call.splits", "call.split_teams"], shapes=shapes)
+
+
+def test_teams_carry_every_dtype(each_device):
+    def build(x):
+        return [x.astype(dtype).max(1) for dtype in NAMES] + [x.astype("uint64").sum(1)]
+
+    check(each_device, build, "int64", shapes=[(3, 9 if each_device.name == "simulator" else 200)])
+
+
+def test_a_row_goes_through_all_its_passes_in_one_kernel(each_device):
+    def build(x):
+        return [st.special.softmax(x, axis=1), x.var(1)]
+
+    shapes = (FEW if each_device.name == "simulator" else MANY)[1:]
+    check(each_device, build, "float32", has=["team_max", "team_sum"], launches=1, shapes=shapes)
+
+
+def test_pairs_are_reduced_without_a_square_temporary(each_device):
+    x = st.tensor("x", shape=(None, 3))
+    energy = (1 / st.sqrt(((x[:, None] - x) ** 2).sum(2) + 1)).sum()
+    outputs = [energy, sc.grad(energy, x)]
+    points = np.random.default_rng(0).normal(size=(6 if each_device.name == "simulator" else 70, 3))
+    f = sc.function([x], outputs, target="cuda")
+    assert_same(f(points), sc.function([x], outputs, target="numpy")(points))
+    assert not re.search(r"call\.scratch\(.*\b(\w+) \* \1\b", f.source), f.source
+
+
+def test_terms_that_only_column_sums_need_are_not_stored(device):
+    def build(x, y):
+        weights = st.exp(x.sum(1) / 9)[:, None] * y[0]
+        terms = st.tanh(weights[:, :, None] * (x[:, None] - y[0][:, None]))
+        return [weights, terms.sum(0), (terms * x[:, None]).sum(0)]
+
+    f = check(device, build, "float64", "float64", shapes=FEW[1:3])
+    assert "tanh_1 = call.scratch" not in f.source and "tanh_1 = tanh(" in f.source, f.source
+
+
+def test_gathers_and_scatters(each_device):
+    def build(x, y):
+        at, flat = y.ravel() % 5, x.ravel()
+        table = st.zeros(5, "float64")
+        counts = st.zeros(5, "int8")[at].inc(np.int8(1))
+        return [table[at].inc(flat)[at], table[at].set(flat), counts]
+
+    shapes = FEW if each_device.name == "simulator" else [*FEW, (30, 50)]
+    check(each_device, build, "float64", "int64", has=["atomic_sum", "atomic_max"], shapes=shapes)
+
+
+def test_running_sums_products_and_masks(each_device):
+    def build(x):
+        return [st.cumsum(x, 1), st.cumprod(st.cos(x / 9), 0), x[x > 0.5]]
+
+    shapes = FEW if each_device.name == "simulator" else MANY[:-2]
+    check(each_device, build, "float32", has=["call.piece_length"], shapes=shapes)
+
+
+def test_sorting_is_stable_and_puts_nan_last(each_device):
+    def build(x):
+        keys = st.where(x > 1.5, np.nan, st.floor(x))
+        return [st.argsort(keys, 1), st.sort(x, 0)]
+
+    shapes = FEW if each_device.name == "simulator" else [*FEW, (3, 300)]
+    check(each_device, build, "float64", has=["merge_runs"], shapes=shapes)
+
+
+def test_independent_lanes_loop_inside_one_kernel(each_device):
+    def build(x):
+        def step(carry, _):
+            return (carry[1], 0.5 * carry[0] - 0.1 * carry[1] * carry[0]), carry[0]
+
+        (u, _), trace = sc.loop(step, (x, x * x), length=9)
+        return [u, trace]
+
+    f = check(each_device, build, "float32")
+    assert "for " not in f.source[f.source.index("def run(") :]
+
+
+def test_other_loops_and_branches(each_device):
+    def build(x):
+        coupled, _ = sc.loop(lambda c, row: (row - c / (1 + c @ c), None), x.sum(0), x)
+        scalar, _ = sc.loop(lambda c, v: (0.5 * c + v, None), np.float64(0), x.ravel())
+        return [coupled, scalar, sc.ifelse(x.sum() > 0, x * 2, x - 1)]
+
+    check(each_device, build, "float64", has=["call.read"], shapes=FEW)
+
+
+def test_products_and_convolutions(each_device):
+    def build(x, y):
+        images = x.reshape((1, 1, *x.shape))
+        kernels = st.stack([y[:2, :3], x[:2, :3]])[:, None]
+        stack = st.stack([x, y])
+        return [x @ y.T, x.T @ y, stack @ stack.swapaxes(1, 2), sc.nn.conv2d(images, kernels)]
+
+    check(each_device, build, "float32", "float32", has=["call.product"], shapes=[(5, 7)])
+
+
+def test_factorizations(each_device):
+    def build(x):
+        positive = x @ x.T + st.eye(x.shape[0])
+        la = st.linalg
+        return [la.cholesky(positive), la.solve(x[:, 1:-1], x), la.eigvalsh(positive)]
+
+    check(each_device, build, "float64", has=["call.linalg", "apply_swaps"], shapes=[(5, 7)])
+
+
+def test_random_numbers(each_device):
+    def draws(target):
+        stream = st.random.RandomStream(7)
+        outputs = [stream.normal(size=37), stream.integers(0, 9, size=37)]
+        f = sc.function([], outputs, target=target)
+        return f() + f()
+
+    assert_same(draws("cuda"), draws("numpy"))
+
+
+def test_a_failed_check_is_reported_with_its_details(each_device):
+    x, at = st.vector("x"), st.lvector("at")
+    f = sc.function([x, at], x[at], target="cuda")
+    with pytest.raises(IndexError, match=r"index 4000000000 is out of bounds.*3"):
+        f(np.arange(3.0), [0, 4_000_000_000, 1])
+    assert f(np.arange(3.0), [-1, 1]).tolist() == [2, 1]

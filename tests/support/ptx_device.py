@@ -1,0 +1,48 @@
+"""A device that compiles kernels as for a GPU, and runs their PTX on `ptx_machine`."""
+
+import functools
+import gc
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
+
+from ptx_machine import Module
+
+from symcomp.runtime.cuda import compiler
+from symcomp.runtime.cuda.simulator import Simulator
+
+CAPABILITY = divmod(int(os.environ.get("SYMCOMP_TEST_SM", "90")), 10)
+
+
+def _compile(source, kernels):
+    os.environ["NUMBA_ENABLE_CUDASIM"] = "0"
+    gc.disable()  # collections take much of the compilers' time, and free little
+    compiled = compiler.to_ptx(source, kernels, CAPABILITY)
+    for ptx in compiled.values():
+        assert compiler.to_cubin(ptx, CAPABILITY).startswith(b"\x7fELF")
+    return compiled
+
+
+@functools.cache
+def _compiling_process():
+    """This process may be simulating kernels, and then cannot compile them."""
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+@functools.cache
+def ptx_of(source, kernels):
+    """The PTX of each kernel, which has also been assembled to machine code."""
+    return _compiling_process().submit(_compile, source, kernels).result()
+
+
+class PtxDevice(Simulator):
+    name = key = "PTX machine"
+    block_size, resident_blocks = 256, 3
+
+    def ptx(self, source, kernels):
+        return ptx_of(source, tuple(kernels))
+
+    build = ptx
+
+    def load(self, built):
+        return {name: Module(ptx) for name, ptx in built.items()}
