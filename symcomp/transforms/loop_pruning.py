@@ -33,17 +33,33 @@ def prune_loops(program: Program) -> Program:
         for node in order:
             if isinstance(node.op, Output) and node.inputs[0] in read:
                 read[node.inputs[0]].add(node.op.index)
-        moves: dict[Node, Node] = {}
+        changes = []
         for twins in _twins([node for node in read if isinstance(node.op, Loop)]):
             with derived_from(twins[0].origin):
-                moves |= _merged(twins, read)
+                changes.append(_merged(twins, read))
         for node in read:
             if isinstance(node.op, Cond):
                 with derived_from(node.origin):
-                    moves |= _pruned_cond(node, sorted(read[node]))
-        if all(old is new for old, new in moves.items()):
+                    changes.append(_pruned_cond(node, sorted(read[node])))
+        if not (moves := _independent(changes)):
             return program
         program = redirect(program, moves)
+
+
+def _independent(changes: Sequence[Mapping[Node, Node]]) -> dict[Node, Node]:
+    """As many changes as can be made at once.
+
+    One loop or branch, once pruned, may be the same node as another. That other must then wait for
+    the next round, since it does not know that more of its results are about to be read.
+    """
+    moves: dict[Node, Node] = {}
+    made: set[Node] = set()
+    for change in changes:
+        own = {old: new for old, new in change.items() if old is not new}
+        if made.isdisjoint(own) and moves.keys().isdisjoint(own.values()):
+            moves |= own
+            made.update(own.values())
+    return moves
 
 
 def _twins(loops: Sequence[Node]) -> list[list[Node]]:

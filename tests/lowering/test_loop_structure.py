@@ -135,3 +135,26 @@ def test_a_transpose_is_read_in_strips():
     assert generated.source.count(", 32):") == 2
     for result, right in zip(found, [np.exp(x + y), np.exp(x + y) * x, x[0] - y[0]]):
         np.testing.assert_allclose(result, right, 1e-14)
+
+
+def test_a_branch_that_pruning_makes_equal_to_another_keeps_its_results():
+    x = st.scalar("x")
+    three = sc.ifelse(x > 0, [x + 1, x + 2, x + 3], [x - 1, x - 2, x - 3])
+    two = sc.ifelse(x > 0, [x + 1, x + 2], [x - 1, x - 2])
+    assert executor([x], [three[0], three[1], two[1]])(np.array(10.0)) == [11, 12, 12]
+
+
+def test_a_loop_that_pruning_makes_equal_to_another_keeps_its_results():
+    h, start = st.matrix("h"), st.matrix("start")
+
+    def step(spread, _):
+        total = h @ spread @ h.T + st.eye(h.shape[0])
+        gain = st.linalg.solve(total, h @ spread).T
+        return spread - gain @ total @ gain.T, st.linalg.slogdet(total)[1]
+
+    cost = sc.loop(step, start, length=3)[1].sum()
+    outputs = [cost, sc.Rop(cost, h, h), *sc.grad(cost, [h, start])]
+    arrays = np.arange(6.0).reshape(2, 3), np.eye(3)
+    found, expected = (sc.function([h, start], outputs, target=t) for t in ("cpu", "numpy"))
+    for value, right in zip(found(*arrays), expected(*arrays)):
+        np.testing.assert_allclose(value, right, 1e-9, 1e-12, strict=True)
