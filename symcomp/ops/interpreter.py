@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from symcomp.graph.checks import Require
+from symcomp.graph.leaves import Input
 from symcomp.graph.node import Node
 from symcomp.graph.traverse import Either, operands_and_sizes
 from symcomp.ops.control import Cond, Loop, LoopParts, branches
@@ -90,10 +91,7 @@ class _Block:
     def loop(self, node: Node, values: Values) -> list[Any]:
         parts, [body] = LoopParts.of(node), self.inner[node]
         length, step = int(values[node.inputs[0]]), parts.step
-        traces = [
-            np.zeros([length, *(n if isinstance(n, int) else values[n] for n in y.shape)], y.dtype)
-            for y in parts.traced
-        ]
+        traces = [np.zeros([length, *_shape_of(y, values)], y.dtype) for y in parts.traced]
         state, count = [values[init] for init in parts.inits], 0
         for index in reversed(range(length)) if parts.reverse else range(length):
             values[step] = np.int64(index)
@@ -105,6 +103,12 @@ class _Block:
             if parts.until is not None and values[parts.until]:
                 break
         return [*state, *traces, np.int64(count)]
+
+
+def _shape_of(node: Node, values: Values) -> Sequence[int]:
+    if isinstance(node.op, Input):  # nothing need have computed its sizes
+        return np.shape(values[node])
+    return [n if isinstance(n, int) else values[n] for n in node.shape]
 
 
 def _sizes_of_results(node: Node) -> list[Node]:

@@ -177,3 +177,9 @@ def test_a_variable_cannot_leave_its_loop():
 def test_refusals(error, words, build):
     with pytest.raises(error, match=words):
         build(st.vector("x"))
+
+
+def test_a_step_may_give_an_input_as_it_is():
+    v = st.vector("v")
+    rows = sc.loop(lambda carry, _: (carry, v), 0.0, length=2)[1]
+    assert rows.eval({v: [1, 2]}).tolist() == [[1, 2], [1, 2]]
