@@ -31,6 +31,7 @@ from symcomp.tensor.broadcasting import (
     term,
 )
 from symcomp.tensor.norms import matrix_norm, norm, vector_norm
+from symcomp.tensor.theano_names import missing_linalg_name as __getattr__  # noqa: F401
 from symcomp.tensor.variable import Variable, as_tensor
 
 __all__ = [

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import operator
 from typing import Any
 
 _SYNONYMS = {
@@ -12,7 +13,10 @@ _SYNONYMS = {
     "and_": "bitwise_and", "or_": "bitwise_or", "xor": "bitwise_xor", "log1pexp": "softplus",
     "psi": "digamma", "stacklists": "as_tensor",
     "round_half_to_even": "rint", "extract_diag": "diagonal", "shape_padaxis": "expand_dims",
+    "logit": "special.logit", "betaln": "special.betaln", "polygamma": "special.polygamma",
 }  # fmt: skip
+_LINALG_SYNONYMS = {"matrix_inverse": "linalg.inv", "extract_diag": "diagonal"}
+_LINALG_SYNONYMS |= {name: name for name in ("diag", "diagonal", "kron", "trace")}
 _DERIVATIVES = ("grad", "jacobian", "hessian", "Rop", "Lop")
 _REPLACEMENTS = {
     "nnet": "symcomp.nn, or st.sigmoid, st.softplus and st.softmax(x, axis=-1)",
@@ -48,10 +52,21 @@ _REPLACEMENTS |= {
 }
 
 
+def _in_tensor(path: str) -> Any:
+    return operator.attrgetter(path)(importlib.import_module("symcomp.tensor"))
+
+
+def missing_linalg_name(name: str) -> Any:
+    """The ``__getattr__`` of `linalg`."""
+    if name in _LINALG_SYNONYMS:
+        return _in_tensor(_LINALG_SYNONYMS[name])
+    raise AttributeError(f"module 'symcomp.tensor.linalg' has no attribute {name!r}", name=name)
+
+
 def missing_name(name: str) -> Any:
     """The module's ``__getattr__``."""
     if name in _SYNONYMS:
-        return getattr(importlib.import_module("symcomp.tensor"), _SYNONYMS[name])
+        return _in_tensor(_SYNONYMS[name])
     if name in _DERIVATIVES:
         return getattr(importlib.import_module("symcomp.gradient"), name)
     advice = f"; use {_REPLACEMENTS[name]}" if name in _REPLACEMENTS else ""

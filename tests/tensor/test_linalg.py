@@ -226,3 +226,9 @@ def test_every_target_agrees_with_numpy(target, size):
         assert_allclose(found, expected, rtol=1e-9, atol=1e-12)
     with pytest.raises(np.linalg.LinAlgError, match="not positive definite"):
         f(values[0] * [[[1]], [[-1]]], values[1])
+
+
+def test_theanos_names():
+    assert st.nlinalg.matrix_inverse is st.linalg.inv and st.slinalg.kron is st.kron
+    assert st.nlinalg.trace is st.trace and st.logit is st.special.logit
+    assert not hasattr(st.linalg, "expm")
