@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 
-def lambdify(args: Any, exprs: Any, **options: Any) -> Any:
+def lambdify(
+    args: Any, exprs: Any, modules: Any = None, *, cse: bool = True, **options: Any
+) -> Any:
     """Compiles SymPy expressions into a function of numbers and arrays, in float64.
 
     Parameters
@@ -17,11 +19,15 @@ def lambdify(args: Any, exprs: Any, **options: Any) -> Any:
     exprs : expression or matrix, or a list, tuple or dict of them
         What a call returns, in the same arrangement. Each result has the shape that the arguments
         broadcast to, followed by a matrix's own axes.
+    modules, cse
+        Accepted for the sake of calls written for `sympy.lambdify`, and without effect. `modules`
+        may name NumPy, SciPy and math. Shared subexpressions are always computed once.
     **options
         Those of `symcomp.function`, such as ``target`` and ``fastmath``.
     """
-    from symcomp.sympy_bridge.lambdified import Lambdified
+    from symcomp.sympy_bridge.lambdified import Lambdified, check_modules
 
+    check_modules(modules)
     return Lambdified(args, exprs, options)
 
 

@@ -18,6 +18,7 @@ from symcomp.graph.node import Node, Size
 from symcomp.graph.sizes import Larger, Meet, Polynomial, Smaller, static_count
 from symcomp.graph.traverse import toposort
 from symcomp.ops import views
+from symcomp.ops.control import Cond, branches, producer
 from symcomp.ops.elementwise import Cast, Elementwise, Pointwise
 from symcomp.ops.formula import Term, fn
 from symcomp.ops.joining import Pad
@@ -64,6 +65,9 @@ def _only_renames_a_size(node: Node) -> bool:
 def _values_read(node: Node) -> Sequence[Node]:
     if isinstance(node.op, AxisSize):
         return ()
+    if (bundle := producer(node, Cond)) is not None:
+        condition, *sides = branches(bundle)
+        return [condition, *(side.values[vars(node.op)["index"]] for side in sides)]
     return node.inputs[:1] if isinstance(node.op, views.Linear | Pad) else node.inputs
 
 
@@ -272,10 +276,21 @@ class Exporter:
         )
 
     def convert_gather(self, node: Node, x: Node, *indices: Node) -> Any:
+        if indices[0].op.label == "iota" and indices == (indices[0],) * 2:
+            return self.from_entries(node, lambda i, _: self.entry(x, i, i))
         if indices[0].ndim:
             raise self.refusal(node, "indexing by an array")
         known = [self.forms[index] for index in indices]
         return self.from_entries(node, lambda i, j: self.entry(x, *[*known, i][:2]))
+
+    def convert_output(self, node: Node, *operands: Node) -> Any:
+        if producer(node, Cond) is None or operands[1].shape != operands[2].shape:
+            raise self.refusal(node, node.inputs[0].op.label)
+        condition, a, b = operands
+        return self.through(fn.where(views.spread(condition, a.shape), a, b))
+
+    def convert_iota(self, node: Node, length: Node) -> Any:
+        return self.from_entries(node, lambda i, _: i)
 
     def convert_matmul(self, node: Node, a: Node, b: Node) -> Any:
         return self.matrix(a) * self.matrix(b)

@@ -12,6 +12,7 @@ import sympy
 from symcomp import tensor as st
 from symcomp.gradient import stop_gradient
 from symcomp.tensor.arithmetic import apply_scalar
+from symcomp.tensor.variable import Variable
 
 # SymPy's name and the scalar table's, where they take the same arguments.
 _SAME = {name: name for name in ("exp", "log", "sign", "floor", "erf", "erfc", "erfinv", "gamma")}
@@ -30,6 +31,12 @@ def _scalar(name: str) -> Callable[..., Any]:
 
 def _folded(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *values: functools.reduce(function, values)
+
+
+def choice(condition: Any, a: Any, b: Any) -> Variable:
+    """`where`, but a choice between numbers takes the precision of the arrays that it meets."""
+    weak = st.as_tensor(a)._weak and st.as_tensor(b)._weak
+    return Variable(st.where(condition, a, b)._node, weak)
 
 
 def _gamma_sign(x: Any) -> Any:
@@ -89,7 +96,7 @@ FROM_SYMPY: dict[str, Callable[..., Any]] = {
     "Max": _folded(st.maximum),
     "Min": _folded(st.minimum),
     "Heaviside": lambda x, at_zero=0.5: st.heaviside(x, at_zero),
-    "KroneckerDelta": lambda i, j: st.equal(i, j) * 1.0,
+    "KroneckerDelta": lambda i, j: choice(st.equal(i, j), 1.0, 0.0),
     "StrictGreaterThan": st.greater,
     "GreaterThan": st.greater_equal,
     "And": _folded(st.logical_and),

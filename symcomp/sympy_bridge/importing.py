@@ -16,7 +16,7 @@ from symcomp.graph.checks import literal_text, require
 from symcomp.graph.dtypes import is_float
 from symcomp.graph.node import checked
 from symcomp.sympy_bridge import matrices
-from symcomp.sympy_bridge.functions import FROM_SYMPY
+from symcomp.sympy_bridge.functions import FROM_SYMPY, choice
 from symcomp.tensor.variable import Variable
 
 # The subexpressions to convert first, and what to do with their values.
@@ -291,7 +291,7 @@ def _piecewise(importer: Importer, expr: Any) -> Plan:
         for value, condition in reversed(list(zip(values[::2], values[1::2]))):
             if condition is not True and own_rank(expr.args[0][0]):
                 condition = condition[..., None, None]
-            result = value if condition is True else st.where(condition, value, result)
+            result = value if condition is True else choice(condition, value, result)
         return result
 
     return [part for pair in expr.args for part in pair], build

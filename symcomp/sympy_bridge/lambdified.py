@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import itertools
 import keyword
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, KeysView, Sequence, ValuesView
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,10 @@ from symcomp.runtime.function import Function, function
 from symcomp.sympy_bridge.importing import Importer, as_formulas, mapped, own_rank, subexpressions
 from symcomp.tensor.variable import Variable
 
+_ORDERED = (
+    *(list, tuple, Iterator, KeysView, ValuesView),
+    *(np.ndarray, sympy.Tuple, sympy.MatrixBase, sympy.NDimArray),
+)
 # A parameter is a symbol or a tuple of parameters. Its pattern is the rank of the one array that
 # was given for it, or a tuple of its members' patterns.
 
@@ -117,10 +121,20 @@ class Lambdified:
         return self._entries[pattern]
 
 
+def check_modules(modules: Any) -> None:
+    """Refuses the `modules` of `sympy.lambdify` that ask for more than floats and arrays."""
+    for module in modules if isinstance(modules, list | tuple) else [modules]:
+        if getattr(module, "__name__", module) not in (None, "math", "numpy", "scipy"):
+            raise ValueError(
+                f"modules may only name math, numpy and scipy, not {module!r:.60}; for a function "
+                "of your own, use sympy's implemented_function with those of symcomp.tensor"
+            )
+
+
 def _as_parameter(args: Any) -> Any:
     if isinstance(args, str):
         return sympy.symbols(args)
-    if isinstance(args, list | tuple | sympy.Tuple | sympy.MatrixBase | np.ndarray):
+    if isinstance(args, _ORDERED):
         return tuple(map(_as_parameter, args))
     if not isinstance(args, sympy.Basic) or args.is_number or isinstance(args, sympy.Set):
         raise TypeError(

@@ -133,6 +133,20 @@ def _kronecker(a: Variable, b: Variable) -> Variable:
     return pairs.reshape((*pairs.shape[:-4], a.shape[-2] * b.shape[-2], a.shape[-1] * b.shape[-1]))
 
 
+def _as_vector(a: Variable) -> Variable:
+    """The entries of a row or a column."""
+    return a.reshape((*a.shape[:-2], a.shape[-2] * a.shape[-1]))
+
+
+def _on_diagonal(a: Variable) -> Variable:
+    return st.where(st.eye(*a.shape[-2:], dtype="bool"), a, 0)
+
+
+def _from_diagonal(a: Variable) -> Variable:
+    entries = _as_vector(a)
+    return st.where(st.eye(entries.shape[-1], dtype="bool"), entries[..., None], 0)
+
+
 def _on_arguments(function: Callable[..., Any]) -> Callable[[Importer, Any], Plan]:
     return lambda importer, expr: (expr.args, function)
 
@@ -158,6 +172,11 @@ PLANS: dict[str, Callable[[Importer, Any], Plan]] = {
     "Adjoint": _on_arguments(st.matrix_transpose),
     "Determinant": _on_arguments(st.linalg.det),
     "Trace": _on_arguments(lambda a: st.trace(a, axis1=-2, axis2=-1)),
+    "MatrixSolve": _on_arguments(st.linalg.solve),
+    "DotProduct": _on_arguments(lambda a, b: st.vecdot(_as_vector(a), _as_vector(b))),
+    "DiagMatrix": _on_arguments(_from_diagonal),
+    "DiagonalMatrix": _on_arguments(_on_diagonal),
+    "DiagonalOf": _on_arguments(lambda a: st.diagonal(a, 0, -2, -1)[..., None]),
     "Identity": _filled(lambda n, _: st.eye(n, dtype="float64")),
     "ZeroMatrix": _filled(lambda *shape: st.zeros(shape, "float64")),
     "OneMatrix": _filled(lambda *shape: st.ones(shape, "float64")),

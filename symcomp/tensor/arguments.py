@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
-from typing import Any
+from typing import Any, SupportsFloat
 
 import numpy as np
 
@@ -36,8 +37,9 @@ def as_argument(value: Any, node: Node, label: str, allow_downcast: bool = False
         exact = np.array(value, object)
         if all(type(x) is int and x >= 0 for x in exact.flat):
             array = exact.astype("uint64")
-    if array.dtype.kind == "O" and all(type(x) in (int, float) for x in array.flat):
-        array = array.astype("float64")  # such as integers too long for int64
+    if array.dtype.kind == "O" and all(isinstance(x, SupportsFloat) for x in array.flat):
+        with contextlib.suppress(TypeError):  # a SymPy symbol, which is refused below
+            array = array.astype("float64")  # long integers, fractions, SymPy's numbers
     if array.dtype.kind not in "biuf":
         what = f"dtype {array.dtype}" if array.ndim else f"{value!r:.40}"
         raise TypeError(f"{label} must hold real numbers, not {what}{_declared_at(node)}")

@@ -10,6 +10,7 @@ import sympy as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate, optimize
 from sympy.codegen import cfunctions
+from sympy.codegen.matrix_nodes import MatrixSolve
 from sympy.physics.mechanics import dynamicsymbols
 
 import symcomp as sc
@@ -256,3 +257,27 @@ def test_from_sympy_keeps_the_shape_of_a_sum():
 def test_sympy_is_imported_only_when_used():
     code = "import sys, symcomp; assert 'sympy' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_calls_as_they_are_written_for_sympy():
+    for options in [{"modules": "numpy"}, {"modules": ["scipy", np], "cse": True}]:
+        assert sc.lambdify(x, x + 1, target="numpy", **options)(1) == 2
+    for args in [{x: 0, y: 0}.keys(), iter([x, y]), sp.Array([x, y])]:
+        assert sc.lambdify(args, x - y, "numpy", target="numpy")(sp.pi, sp.S.Half) == np.pi - 0.5
+    with pytest.raises(ValueError, match="mpmath"):
+        sc.lambdify(x, x, "mpmath")
+    with pytest.raises(TypeError, match="real numbers"):
+        interpreted(x, x)(y)
+
+
+def test_diagonals_solves_and_dot_products():
+    a, v = sp.MatrixSymbol("A", 2, 2), sp.MatrixSymbol("v", 2, 1)
+    formulas = [sp.DiagonalOf(a), sp.DiagonalMatrix(a), sp.DiagMatrix(v), sp.DotProduct(v, v)]
+    found = interpreted([a, v], [*formulas, MatrixSolve(a, v)])([[2, 1], [0, 4]], [[4], [8]])
+    expected = [[[2], [4]], [[2, 0], [0, 4]], [[4, 0], [0, 8]], 80, [[1], [2]]]
+    assert [value.tolist() for value in found] == expected
+
+
+def test_choices_between_numbers_keep_float32():
+    formula = x * sp.Piecewise((1, x > 0), (2, True)) + sp.KroneckerDelta(x, 1) + sp.Heaviside(x)
+    assert sc.from_sympy(formula, {x: st.fvector()}).dtype == "float32"

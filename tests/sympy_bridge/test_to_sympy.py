@@ -105,3 +105,13 @@ def test_names_stay_text_in_latex():
     name, escaped = "$\\input{a}<b>\n", r"\mathrm{\$\backslash input\{a\}\lt b\gt \backslash n}"
     for value in (st.scalar(name) + 1, st.matrix(name) @ st.vector("v")):
         assert escaped in value._repr_latex_()
+
+
+def test_diagonals_and_branches():
+    a, v, s = st.matrix("A"), st.vector("v"), st.scalar("s")
+    symbols = {a: sp.MatrixSymbol("A", 2, 2), v: sp.MatrixSymbol("v", 2, 1), s: x}
+    a2, v2 = st.specify_shape(a, (2, 2)), st.specify_shape(v, (2,))
+    values = {a: np.array([[1.0, 2], [3, 5]]), v: np.array([7.0, 11]), s: -2.0}
+    for formula in (st.trace(a2 @ a2), st.diag(v2) @ a2, sc.ifelse(s > 0, s, s * s)):
+        back = sc.lambdify(list(symbols.values()), sc.to_sympy(formula, symbols), target="numpy")
+        assert_allclose(back(values[a], values[v][:, None], values[s]), formula.eval(values))
