@@ -28,6 +28,12 @@ def plan_memory(
     return planner.plan
 
 
+def _is_within_one_block(buffer: Buffer, statement: Statement) -> bool:
+    """A buffer has one place, so one that both sides of a branch write is placed before them."""
+    blocks = statement.blocks() if isinstance(statement, Repeat | Choice) else ()
+    return sum(any(buffer in s.writes or buffer in s.reads for s in block) for block in blocks) == 1
+
+
 class _Planner:
     def __init__(self, placed: Container[Buffer], largest_on_stack: int, stack_left: int) -> None:
         self.placed, self.largest_on_stack, self.stack_left = placed, largest_on_stack, stack_left
@@ -45,7 +51,7 @@ class _Planner:
         ends: dict[Statement, list[Buffer]] = {}
         here = set()
         for buffer, users in touched.items():
-            inside = len(users) == 1 and isinstance(users[0], Repeat | Choice)
+            inside = len(users) == 1 and _is_within_one_block(buffer, users[0])
             belongs_here = not inside or (outermost and buffer.result is not None)
             if buffer.argument is None and not buffer.is_variable and belongs_here:
                 starts.setdefault(users[0], []).append(buffer)

@@ -7,8 +7,10 @@ from plain_python import PlainExecutor
 import symcomp as sc
 import symcomp.tensor as st
 from symcomp.graph import sizes
+from symcomp.lowering.elements import Buffer
 from symcomp.lowering.kernels import Kernel
-from symcomp.lowering.statements import Product, Repeat, walk
+from symcomp.lowering.memory import plan_memory
+from symcomp.lowering.statements import Call, Choice, Product, Repeat, walk
 from symcomp.runtime.cpu import machine
 
 
@@ -158,3 +160,13 @@ def test_a_loop_that_pruning_makes_equal_to_another_keeps_its_results():
     found, expected = (sc.function([h, start], outputs, target=t) for t in ("cpu", "numpy"))
     for value, right in zip(found(*arrays), expected(*arrays)):
         np.testing.assert_allclose(value, right, 1e-9, 1e-12, strict=True)
+
+
+def test_a_buffer_that_both_branches_write_is_placed_once():
+    n = st.lscalar("n")._node
+    both, first = (Buffer("float64", (n,)) for _ in range(2))
+    fill, use = (Call(None, reads, [both]) for reads in ([], [first]))
+    again = Call(None, [], [both])
+    choice = Choice(n, [Call(None, [], [first]), again, use, Call(None, [first], [])], [fill])
+    slots = plan_memory([choice], (), 0, 0).slots
+    assert slots[both] != slots[first]
