@@ -115,16 +115,29 @@ def _stored(buffers: Sequence[Buffer]) -> list[Value]:
     return [Value(whole(buffer), 1, stored=True) for buffer in buffers]
 
 
+def _made_here(values: Values, node: Node, shape: Shape, taken: list[Buffer]) -> Buffer | None:
+    """The array of this shape that the current block made for a value, if it is free to pass on."""
+    held = values.buffer_holding(node)
+    if held is None or held not in values.owned or held in taken or held.data is not None:
+        return None
+    return held if shape and held.shape == shape else None
+
+
 def _lower_cond(values: Values, node: Node) -> None:
     condition, *sides = branches(node)
     targets, blocks = _result_buffers(values, node, len(node.results)), []
     for side in sides:
         with values.block() as statements:
             _lower_block(values, side.roots)
-            for target, value in zip(targets, side.values):
-                shape = values.shape(value)
-                values.stage(target, own_indices(shape), shape, values[value].element, source=value)
+            for k, value in enumerate(side.values):
+                shape, element = values.shape(value), values[value].element
+                if not blocks and (made := _made_here(values, value, targets[k].shape, targets)):
+                    targets[k] = made  # or a guarded loop would keep each trace twice
+                else:
+                    values.stage(targets[k], own_indices(shape), shape, element, source=value)
         blocks.append(statements)
+    for target in targets:
+        values.own(target)
     values.statements.append(Choice(values[condition].element, blocks[0], blocks[1], node))
     values.known[node] = _stored(targets)
 

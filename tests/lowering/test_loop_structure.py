@@ -170,3 +170,10 @@ def test_a_buffer_that_both_branches_write_is_placed_once():
     choice = Choice(n, [Call(None, [], [first]), again, use, Call(None, [first], [])], [fill])
     slots = plan_memory([choice], (), 0, 0).slots
     assert slots[both] != slots[first]
+
+
+def test_a_loop_behind_a_check_keeps_one_trace():
+    x, w, k, n = st.vector("x"), st.vector("w"), st.lscalar("k"), st.lscalar("n")
+    last = sc.loop(lambda a, _: (st.sin(a) * w[k], None), x, length=n)[0]
+    body = statements([x, w, k, n], sc.grad(last.sum(), x))
+    assert sum(len(buffer.shape) == 2 for buffer in temporaries(body)) == 1
