@@ -38,12 +38,16 @@ def pytest_configure(config):
         device._simulator = functools.cache(PtxDevice)
 
 
+def _is_simulated():
+    return os.environ["NUMBA_ENABLE_CUDASIM"] != "0"
+
+
 def pytest_generate_tests(metafunc):
     marks = metafunc.definition.iter_markers("parametrize")
     if "target" in metafunc.fixturenames and not any("target" in mark.args[0] for mark in marks):
         chosen = [metafunc.config.option.target] if metafunc.config.option.target else TARGETS
         too_large = metafunc.definition.get_closest_marker("too_large_to_simulate")
-        if too_large and os.environ["NUMBA_ENABLE_CUDASIM"] != "0":
+        if too_large and _is_simulated():
             chosen = [name for name in chosen if name != "cuda"]
         metafunc.parametrize("target", chosen)
 
@@ -52,11 +56,10 @@ def pytest_generate_tests(metafunc):
 def language_on_the_device(request, monkeypatch):
     """Under ``--target cuda``, the language's tests that ask for the interpreter get the device."""
     is_language = "tensor" in request.path.parent.name or request.path.stem in LANGUAGE
-    if (
-        request.config.option.target == "cuda"
-        and is_language
-        and "target" not in request.fixturenames
-    ):
+    is_comparison = "target" in request.fixturenames
+    is_too_large = request.path.stem == "test_random_streams" and _is_simulated()
+    is_wanted = is_language and not is_comparison and not is_too_large
+    if request.config.option.target == "cuda" and is_wanted:
         from symcomp.runtime.function import _EXECUTORS
 
         monkeypatch.setitem(_EXECUTORS, "numpy", _EXECUTORS["cuda"])

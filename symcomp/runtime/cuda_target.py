@@ -16,6 +16,7 @@ from symcomp.runtime.cuda.call import Call, Failure, Kernel, Pointer, any_misali
 from symcomp.runtime.cuda.compiler import execute
 from symcomp.runtime.cuda.device import current_device
 from symcomp.runtime.cuda.replay import Recent, Recording
+from symcomp.runtime.progress import compiling
 from symcomp.runtime.specification import Specification
 from symcomp.tensor.arguments import as_argument, check_shape, lossy_cast
 
@@ -130,8 +131,10 @@ class CudaExecutor(CompiledExecutor):
 
     def compile(self, assumed: tuple) -> _Variant:
         def make() -> bytes:
-            module = self.generate(assumed)[1]
-            built = self.device.build(module.source, list(module.kernels))
+            with compiling(self.binder.title) as report:
+                module = self.generate(assumed)[1]
+                report(f"{len(module.kernels)} kernels for {self.device.name}")
+                built = self.device.build(module.source, list(module.kernels))
             notes = [self.note_for(check.source) for check in module.checks]
             return json.dumps([built, module.kernels, module.driver, notes]).encode()
 

@@ -1,7 +1,6 @@
 """A device that compiles kernels as for a GPU, and runs their PTX on `ptx_machine`."""
 
 import functools
-import gc
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
@@ -10,14 +9,15 @@ from ptx_machine import Module
 
 from symcomp.runtime.cuda import compiler
 from symcomp.runtime.cuda.simulator import Simulator
+from symcomp.runtime.progress import compiling
 
 CAPABILITY = divmod(int(os.environ.get("SYMCOMP_TEST_SM", "90")), 10)
 
 
 def _compile(source, kernels):
     os.environ["NUMBA_ENABLE_CUDASIM"] = "0"
-    gc.disable()  # collections take much of the compilers' time, and free little
-    compiled = compiler.to_ptx(source, kernels, CAPABILITY)
+    with compiling("kernels"):
+        compiled = compiler.to_ptx(source, kernels, CAPABILITY)
     for ptx in compiled.values():
         assert compiler.to_cubin(ptx, CAPABILITY).startswith(b"\x7fELF")
     return compiled
