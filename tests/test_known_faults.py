@@ -58,6 +58,8 @@ VALUES = {
         [[LOWEST]],
         [False, False, True, False],
     ),
+    "interpolation from an infinity": (lambda x: st.interp(x, [0, 1], [-inf, 0]), [0.5], -inf),
+    "beta at its pole": (lambda a, b: st.special.betaln(a, b), [0.0, 0.0], inf),
     "maximum with NaN": (lambda x: x.max(), [[1, nan, 3]], nan),
     "position of NaN": (lambda x: x.argmax(), [[1, nan, 3]], 1),
 }

@@ -150,6 +150,7 @@ def betaln(a: Real, b: Real) -> Real:
     both_large = (low - 0.5) * log(low / total) - 0.5 * log(total) + _HALF_LOG_TWO_PI
     expanded = shared + where(low < 8.0, one_large, both_large + _stirling_rest(low))
     result = where((high < 8.0) | (total < 8.0), direct, expanded)
+    result = where((low == 0.0) & (high >= 0.0), math.inf, result)
     return where((high == math.inf) & (low > 0.0), -math.inf, result)
 
 

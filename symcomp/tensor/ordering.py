@@ -123,10 +123,11 @@ def interp(
     x0, x1, f0, f1 = (
         Variable(Gather()(v._node, k._node)) for v in (xp, fp) for k in (after - 1, after)
     )
-    line, where = (f1 - f0) / (x1 - x0) * (x - x0) + f0, arithmetic.where
-    line = where(
-        arithmetic.isnan(line) & (arithmetic.equal(x, x0) | (f0 == f1) & (x == x)), f0, line
-    )
+    slope, where = (f1 - f0) / (x1 - x0), arithmetic.where
+    line = slope * (x - x0) + f0
+    # Beside an infinity, the line is drawn from its other end.
+    level = arithmetic.equal(x, x0) | (f0 == f1) & (x == x)
+    line = where(arithmetic.isnan(line), where(level, f0, slope * (x - x1) + f1), line)
     line = where(x >= xp[-1], fp[-1] if right is None else where(x > xp[-1], right, fp[-1]), line)
     return where(x < xp[0], fp[0] if left is None else left, line)
 
