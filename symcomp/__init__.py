@@ -15,7 +15,10 @@ from symcomp.tensor.declare import shared
 from symcomp.tensor.scan import foldl, foldr, map, reduce, scan, until
 from symcomp.tensor.subgraph import OpFromGraph
 from symcomp.tensor.substitution import clone_replace, graph_replace
+from symcomp.tensor.theano_names import missing_attribute as _missing_attribute
 from symcomp.tensor.vectorizing import vectorize
+
+__version__ = "0.1.0"
 
 __all__ = [
     "Lop", "OpFromGraph", "Rop", "clone_replace", "config", "devices", "dprint", "draw", "foldl",
@@ -46,5 +49,4 @@ _REPLACEMENTS = {
 
 
 def __getattr__(name: str) -> object:
-    advice = f"; use {_REPLACEMENTS[name]}" if name in _REPLACEMENTS else ""
-    raise AttributeError(f"module 'symcomp' has no attribute {name!r}{advice}", name=name)
+    raise _missing_attribute("module 'symcomp'", name, _REPLACEMENTS.get(name))

@@ -18,6 +18,7 @@ from symcomp.ops.joining import positions
 from symcomp.rewrite.lifting import plain_placeholder
 from symcomp.runtime.function import function
 from symcomp.tensor.substitution import conforming, variable_pairs
+from symcomp.tensor.theano_names import missing_attribute
 from symcomp.tensor.variable import TensorType, Variable, as_tensor
 from symcomp.transforms import gradient as transform
 from symcomp.transforms.batching import vectorize
@@ -27,6 +28,17 @@ __all__ = [
     *("hessian", "hessian_vector_product", "jacobian", "pullback", "pushforward"),
     *("stop_gradient", "verify_grad", "zero_grad"),
 ]
+
+_REPLACEMENTS = {
+    "grad_clip": "st.clip on the gradient, or symcomp.OpFromGraph with a pullback",
+    "grad_scale": "symcomp.OpFromGraph with a pullback",
+    "consider_constant": "stop_gradient",
+    "undefined_grad": "stop_gradient",
+}
+
+
+def __getattr__(name: str) -> Any:
+    raise missing_attribute("module 'symcomp.gradient'", name, _REPLACEMENTS.get(name))
 
 
 class DisconnectedInputError(ValueError):

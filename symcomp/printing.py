@@ -58,3 +58,6 @@ def draw(
             raise FileNotFoundError("writing SVG needs Graphviz's dot program on the PATH")
         Path(path).write_text(text, encoding="utf-8")
     return drawn
+
+
+debugprint, pp = dprint, pprint  # Theano's names

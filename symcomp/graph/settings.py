@@ -1,5 +1,7 @@
 """The few settings that apply to a whole process."""
 
+import math
+import numbers
 import os
 import sys
 from pathlib import Path
@@ -23,7 +25,7 @@ class Config:
         The size in bytes past which the least recently used compiled code is deleted.
     """
 
-    __slots__ = ("_cache_dir", "_float", "_threads", "_watchers", "cache_limit", "stabilize")
+    __slots__ = ("_cache_dir", "_cache_limit", "_float", "_threads", "_watchers", "stabilize")
 
     def __init__(self) -> None:
         self._float = "float64"
@@ -31,7 +33,7 @@ class Config:
         self._cache_dir: Path | None = None
         self._watchers: list = []  # called when the thread count changes
         self.stabilize = True
-        self.cache_limit = 1 << 30
+        self._cache_limit = 1 << 30
 
     @property
     def floatX(self) -> str:
@@ -62,6 +64,16 @@ class Config:
     @cache_dir.setter
     def cache_dir(self, folder: str | os.PathLike | None) -> None:
         self._cache_dir = None if folder is None else Path(folder)
+
+    @property
+    def cache_limit(self) -> int:
+        return self._cache_limit
+
+    @cache_limit.setter
+    def cache_limit(self, size: float) -> None:
+        if not isinstance(size, numbers.Real) or not 0 <= float(size) < math.inf:
+            raise ValueError(f"cache_limit must be a number of bytes, not {size!r}")
+        self._cache_limit = int(size)
 
     def __repr__(self) -> str:
         names = ("floatX", "stabilize", "threads", "cache_dir", "cache_limit")

@@ -125,7 +125,8 @@ def _made_here(values: Values, node: Node, shape: Shape, taken: list[Buffer]) ->
 
 def _lower_cond(values: Values, node: Node) -> None:
     condition, *sides = branches(node)
-    targets, blocks = _result_buffers(values, node, len(node.results)), []
+    targets = _result_buffers(values, node, len(node.results))
+    blocks: list[list[Statement]] = []
     for side in sides:
         with values.block() as statements:
             _lower_block(values, side.roots)

@@ -59,7 +59,10 @@ class CompiledExecutor:
 
         options = self.specification.options
         return lower(
-            *(self.specification.program, self.leaves, Assumptions(*assumed), *rules),
+            self.specification.program,
+            self.leaves,
+            Assumptions(*assumed),
+            *rules,
             stabilize=options.stabilize,
             fastmath=options.fastmath,
             masked_loads=masked_loads,

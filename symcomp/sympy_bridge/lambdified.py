@@ -37,6 +37,7 @@ class Lambdified:
         self._indexed = _indexed_ranks(self._outputs)
         self.__name__ = options.get("name") or "lambdified"
         self.__signature__ = _signature(self._parameters)
+        self.__doc__ = "Compiled SymPy expressions, whose arguments broadcast."
         self._entries: dict[tuple, Callable[..., Any]] = {}
         self._latest: Function | None = None
         self._previous: Callable[..., Any] | None = None
@@ -72,6 +73,10 @@ class Lambdified:
         if self._latest is None:
             self._compile(self._plainest)
         return getattr(self._latest, name)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Lambdified:
+        # With this, `help` shows a function and its signature, and not this class.
+        return self
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Lambdified, (self._parameters, self._exprs, self._options)

@@ -139,7 +139,7 @@ def _as_vector(a: Variable) -> Variable:
 
 
 def _on_diagonal(a: Variable) -> Variable:
-    return st.where(st.eye(*a.shape[-2:], dtype="bool"), a, 0)
+    return st.where(st.eye(a.shape[-2], a.shape[-1], dtype="bool"), a, 0)
 
 
 def _from_diagonal(a: Variable) -> Variable:

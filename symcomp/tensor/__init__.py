@@ -40,7 +40,9 @@ from symcomp.tensor.joining import (
     unstack, vstack,
 )
 from symcomp.tensor.ordering import argsort, bincount, interp, searchsorted, sort
-from symcomp.tensor.products import cross, dot, inner, kron, matmul, outer, tensordot, vdot, vecdot
+from symcomp.tensor.products import (
+    convolve, cross, dot, inner, kron, matmul, outer, tensordot, vdot, vecdot,
+)
 from symcomp.tensor.rearranging import diff, flip, pad, repeat, roll, tile
 from symcomp.tensor.reductions import (
     all, allclose, amax, amin, any, argmax, argmin, average, count_nonzero, cumprod, cumsum,
@@ -51,6 +53,7 @@ from symcomp.tensor.shapes import (
     flatten, matrix_transpose, moveaxis, ndim, permute_dims, ravel, reshape, shape, shape_padleft,
     shape_padright, size, specify_shape, squeeze, swapaxes, transpose,
 )
+from symcomp.tensor.statistics import cov, median, percentile, quantile, unique
 from symcomp.tensor.theano_names import missing_name as __getattr__  # noqa: F401
 from symcomp.tensor.special import digamma, erf, erfc, erfcx, erfinv, gamma, gammaln, i0, i1
 from symcomp.tensor.variable import (
@@ -67,31 +70,32 @@ __all__ = [
     "atleast_1d", "atleast_2d", "atleast_3d", "average", "bincount", "bitwise_and",
     "bitwise_invert", "bitwise_not", "bitwise_or", "bitwise_xor", "broadcast_arrays",
     "broadcast_to", "cast", "cbrt", "ceil", "clip", "column_stack", "concat", "concatenate",
-    "constant", "copysign", "cos", "cosh", "count_nonzero", "cross", "cumprod", "cumsum", "deg2rad",
-    "degrees", "diag", "diagonal", "diff", "digamma", "dimshuffle", "divide", "divmod", "dmatrices",
-    "dmatrix", "dot", "dscalar", "dscalars", "dstack", "dtensor3", "dtensor3s", "dtensor4",
-    "dtensor4s", "dvector", "dvectors", "e", "einsum", "empty", "empty_like", "eq", "equal", "erf",
-    "erfc", "erfcx", "erfinv", "exp", "exp2", "expand_dims", "expit", "expm1", "eye", "fabs", "fix",
-    "flatnonzero", "flatten", "flip", "float_power", "floor", "floor_divide", "fmatrices",
-    "fmatrix", "fmax", "fmin", "fmod", "fscalar", "fscalars", "ftensor3", "ftensor3s", "ftensor4",
-    "ftensor4s", "full", "full_like", "fvector", "fvectors", "gamma", "gammaln", "ge", "greater",
-    "greater_equal", "gt", "heaviside", "hstack", "hypot", "i0", "i1", "identity", "imatrices",
-    "imatrix", "inc_subtensor", "inf", "inner", "interp", "invert", "iscalar", "iscalars",
-    "isclose", "isfinite", "isinf", "isnan", "itensor3", "itensor3s", "itensor4", "itensor4s",
-    "ivector", "ivectors", "join", "kron", "le", "left_shift", "less", "less_equal", "linalg",
-    "linspace", "lmatrices", "lmatrix", "log", "log10", "log1p", "log2", "log_softmax", "logaddexp",
-    "logaddexp2", "logical_and", "logical_not", "logical_or", "logical_xor", "logspace",
-    "logsumexp", "lscalar", "lscalars", "lt", "ltensor3", "ltensor3s", "ltensor4", "ltensor4s",
-    "lvector", "lvectors", "matmul", "matrices", "matrix", "matrix_transpose", "max", "maximum",
-    "mean", "meshgrid", "min", "minimum", "mod", "moveaxis", "multiply", "nan", "nan_to_num",
-    "ndim", "negative", "neq", "newaxis", "nextafter", "nonzero", "not_equal", "ones", "ones_like",
-    "outer", "pad", "permute_dims", "pi", "positive", "pow", "power", "prod", "ptp", "rad2deg",
-    "radians", "random", "ravel", "reciprocal", "remainder", "repeat", "reshape", "right_shift",
-    "rint", "roll", "round", "scalar", "scalars", "searchsorted", "set_subtensor", "shape",
-    "shape_padleft", "shape_padright", "sigmoid", "sign", "signbit", "sin", "sinc", "sinh", "size",
-    "softmax", "softplus", "sort", "special", "specify_shape", "split", "sqr", "sqrt", "square",
-    "squeeze", "stack", "std", "subtract", "sum", "swapaxes", "switch", "take", "take_along_axis",
-    "tan", "tanh", "tensor", "tensor3", "tensor3s", "tensor4", "tensor4s", "tensordot", "tile",
-    "trace", "transpose", "tri", "tril", "triu", "true_divide", "trunc", "unstack", "var", "vdot",
+    "constant", "convolve", "copysign", "cos", "cosh", "count_nonzero", "cov", "cross", "cumprod",
+    "cumsum", "deg2rad", "degrees", "diag", "diagonal", "diff", "digamma", "dimshuffle", "divide",
+    "divmod", "dmatrices", "dmatrix", "dot", "dscalar", "dscalars", "dstack", "dtensor3",
+    "dtensor3s", "dtensor4", "dtensor4s", "dvector", "dvectors", "e", "einsum", "empty",
+    "empty_like", "eq", "equal", "erf", "erfc", "erfcx", "erfinv", "exp", "exp2", "expand_dims",
+    "expit", "expm1", "eye", "fabs", "fix", "flatnonzero", "flatten", "flip", "float_power",
+    "floor", "floor_divide", "fmatrices", "fmatrix", "fmax", "fmin", "fmod", "fscalar", "fscalars",
+    "ftensor3", "ftensor3s", "ftensor4", "ftensor4s", "full", "full_like", "fvector", "fvectors",
+    "gamma", "gammaln", "ge", "greater", "greater_equal", "gt", "heaviside", "hstack", "hypot",
+    "i0", "i1", "identity", "imatrices", "imatrix", "inc_subtensor", "inf", "inner", "interp",
+    "invert", "iscalar", "iscalars", "isclose", "isfinite", "isinf", "isnan", "itensor3",
+    "itensor3s", "itensor4", "itensor4s", "ivector", "ivectors", "join", "kron", "le", "left_shift",
+    "less", "less_equal", "linalg", "linspace", "lmatrices", "lmatrix", "log", "log10", "log1p",
+    "log2", "log_softmax", "logaddexp", "logaddexp2", "logical_and", "logical_not", "logical_or",
+    "logical_xor", "logspace", "logsumexp", "lscalar", "lscalars", "lt", "ltensor3", "ltensor3s",
+    "ltensor4", "ltensor4s", "lvector", "lvectors", "matmul", "matrices", "matrix",
+    "matrix_transpose", "max", "maximum", "mean", "median", "meshgrid", "min", "minimum", "mod",
+    "moveaxis", "multiply", "nan", "nan_to_num", "ndim", "negative", "neq", "newaxis", "nextafter",
+    "nonzero", "not_equal", "ones", "ones_like", "outer", "pad", "percentile", "permute_dims", "pi",
+    "positive", "pow", "power", "prod", "ptp", "quantile", "rad2deg", "radians", "random", "ravel",
+    "reciprocal", "remainder", "repeat", "reshape", "right_shift", "rint", "roll", "round",
+    "scalar", "scalars", "searchsorted", "set_subtensor", "shape", "shape_padleft",
+    "shape_padright", "sigmoid", "sign", "signbit", "sin", "sinc", "sinh", "size", "softmax",
+    "softplus", "sort", "special", "specify_shape", "split", "sqr", "sqrt", "square", "squeeze",
+    "stack", "std", "subtract", "sum", "swapaxes", "switch", "take", "take_along_axis", "tan",
+    "tanh", "tensor", "tensor3", "tensor3s", "tensor4", "tensor4s", "tensordot", "tile", "trace",
+    "transpose", "tri", "tril", "triu", "true_divide", "trunc", "unique", "unstack", "var", "vdot",
     "vecdot", "vector", "vectors", "vstack", "where", "zeros", "zeros_like",
 ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -24,8 +25,10 @@ def tensor(name: str | None = None, *, dtype: Any = None, shape: Sequence[int | 
 
 
 def _declarer(kind: str, rank: int, prefix: str) -> Callable[..., Variable]:
+    usual = {"row": (1, None), "col": (None, 1)}.get(kind, (None,) * rank)
+
     def declare(name: str | None = None, dtype: Any = None, shape: Any = None) -> Variable:
-        sizes = (None,) * rank if shape is None else tuple(shape)
+        sizes = usual if shape is None else tuple(shape)
         if len(sizes) != rank:
             raise ValueError(f"a {kind} has {rank} dimensions, but the shape {sizes} was given")
         return tensor(name, dtype=_PREFIXES[prefix] if dtype is None else dtype, shape=sizes)
@@ -39,7 +42,7 @@ def _declarer(kind: str, rank: int, prefix: str) -> Callable[..., Variable]:
 
 
 def _declarers(kind: str, rank: int) -> list[Callable[..., Variable]]:
-    return [_declarer(kind, rank, prefix) for prefix in _PREFIXES]
+    return [_declarer(kind, rank, prefix) for prefix in ("", "d", "f", "i", "l")]
 
 
 def _plural(declare: Callable[..., Variable]) -> Callable[..., Any]:
@@ -56,6 +59,7 @@ def _plural(declare: Callable[..., Variable]) -> Callable[..., Any]:
 
 
 _PREFIXES = {"": "floatX", "d": "float64", "f": "float32", "i": "int32", "l": "int64"}
+_PREFIXES |= {"b": "int8", "w": "int16"}
 
 scalar, dscalar, fscalar, iscalar, lscalar = _scalars = _declarers("scalar", 0)
 scalars, dscalars, fscalars, iscalars, lscalars = map(_plural, _scalars)
@@ -67,6 +71,17 @@ tensor3, dtensor3, ftensor3, itensor3, ltensor3 = _tensor3s = _declarers("tensor
 tensor3s, dtensor3s, ftensor3s, itensor3s, ltensor3s = map(_plural, _tensor3s)
 tensor4, dtensor4, ftensor4, itensor4, ltensor4 = _tensor4s = _declarers("tensor4", 4)
 tensor4s, dtensor4s, ftensor4s, itensor4s, ltensor4s = map(_plural, _tensor4s)
+
+
+def declarer_named(name: str) -> Callable[..., Any] | None:
+    """Theano's rarer ways to declare an input, such as ``dcol``, ``bvector`` and ``tensor5``."""
+    found = re.fullmatch("([bwdfil]?)(scalar|vector|matrix|row|col|tensor[3-7])(s?)", name)
+    if found is None:
+        return None
+    prefix, kind, plural = found.groups()
+    rank = int(kind[-1]) if kind[-1].isdigit() else {"scalar": 0, "vector": 1}.get(kind, 2)
+    declare = _declarer(kind, rank, prefix)
+    return _plural(declare) if plural else declare
 
 
 class SharedVariable(Variable):

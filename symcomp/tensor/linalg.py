@@ -30,14 +30,15 @@ from symcomp.tensor.broadcasting import (
     require_equal,
     term,
 )
+from symcomp.tensor.matrix_functions import block_diag, expm
 from symcomp.tensor.norms import matrix_norm, norm, vector_norm
 from symcomp.tensor.theano_names import missing_linalg_name as __getattr__  # noqa: F401
 from symcomp.tensor.variable import Variable, as_tensor
 
 __all__ = [
-    "LinAlgError", "cho_solve", "cholesky", "det", "eigh", "eigvalsh", "inv", "matrix_norm",
-    "matrix_power", "norm", "pinv", "qr", "slogdet", "solve", "solve_triangular", "svd", "svdvals",
-    "vector_norm",
+    "LinAlgError", "block_diag", "cho_solve", "cholesky", "det", "eigh", "eigvalsh", "expm", "inv",
+    "matrix_norm", "matrix_power", "norm", "pinv", "qr", "slogdet", "solve", "solve_triangular",
+    "svd", "svdvals", "vector_norm",
 ]  # fmt: skip
 
 _STRUCTURES = {"gen": "gen", "general": "gen", "pos": "pos", "positive definite": "pos"}

@@ -7,13 +7,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from symcomp.graph import sizes
+from symcomp.graph.checks import require
 from symcomp.graph.node import Node, checked
 from symcomp.ops import views
 from symcomp.ops.elementwise import Cast
+from symcomp.ops.joining import Pad
 from symcomp.ops.matmul import Matmul
+from symcomp.ops.windows import Unfold
 from symcomp.tensor import joining, promotion, reductions, shapes
 from symcomp.tensor.axes import as_axes, drop_axes, require_rank, result
-from symcomp.tensor.broadcasting import broadcast_shape, expand, require_equal, sized
+from symcomp.tensor.broadcasting import broadcast_shape, expand, require_equal, sized, term
 from symcomp.tensor.variable import Variable, as_tensor, node_of
 
 
@@ -124,3 +127,25 @@ def cross(
     x, y = shapes.moveaxis(a, axisa, 0), shapes.moveaxis(b, axisb, 0)
     u, v = (list(shapes.specify_shape(w, [3, *[None] * (w.ndim - 1)])) for w in (x, y))
     return joining.stack([u[k - 2] * v[k - 1] - u[k - 1] * v[k - 2] for k in range(3)], axisc)
+
+
+def convolve(a: Any, v: Any, mode: str = "full") -> Variable:
+    """The convolution of two vectors, where they overlap at all, or "same" or "valid"."""
+    if mode not in ("full", "same", "valid"):
+        raise ValueError(f"mode must be 'full', 'same' or 'valid', not {mode!r}")
+    x, y = in_one_dtype(shapes.atleast_1d(a), shapes.atleast_1d(v))
+    if x.ndim + y.ndim != 2:
+        raise ValueError(f"convolve takes vectors, not {x.ndim} and {y.ndim} dimensions")
+    n, m = x.shape[0], y.shape[0]
+    shorter, longer = sizes.minimum(n, m), sizes.maximum(n, m)
+    check = require((term(shorter) > 0).node, ValueError, "cannot convolve an empty vector")
+    overhang = sizes.maximum(sizes.add(shorter, -1), 0)
+    first, count = {
+        "full": (0, sizes.add(longer, overhang)),
+        "same": (sizes.quotient(overhang, 2), longer),
+        "valid": (overhang, sizes.subtract(longer, overhang)),
+    }[mode]
+    padded = Pad(0)(x, *sizes.size_nodes([m, sizes.add(n, m, m)]))
+    span = views.cut(padded, 0, sizes.add(first, 1), sizes.add(count, m, -1))
+    windows = Unfold(0)(span, *sizes.size_nodes([count, m]))
+    return result(contract(windows, Variable(y)[::-1]._node, 0, 1), check)

@@ -27,9 +27,16 @@ from symcomp.tensor.declare import SharedVariable
 from symcomp.tensor.indexing import take
 from symcomp.tensor.ordering import argsort, searchsorted
 from symcomp.tensor.philox import Bits, Source
+from symcomp.tensor.theano_names import missing_attribute
 from symcomp.tensor.variable import Variable, as_tensor
 
 __all__ = ["RandomStream"]
+
+
+def __getattr__(name: str) -> Any:
+    is_draw = not name.startswith("_") and hasattr(RandomStream, name)
+    advice = f"st.random.RandomStream(seed).{name}" if is_draw else None
+    raise missing_attribute("module 'symcomp.tensor.random'", name, advice)
 
 
 def advance_stream(state: Node) -> Node:

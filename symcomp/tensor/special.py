@@ -10,7 +10,9 @@ from symcomp.tensor import promotion
 from symcomp.tensor.arithmetic import (
     apply_scalar,
     equal,
+    exp,
     expit,
+    expm1,
     log,
     log1p,
     scalar_function,
@@ -22,8 +24,8 @@ from symcomp.tensor.variable import Variable, as_tensor
 
 __all__ = [
     "betaln", "digamma", "erf", "erfc", "erfcx", "erfinv", "expit", "gamma", "gammaln", "i0", "i0e",
-    "i1", "i1e", "log_expit", "log_ndtr", "log_softmax", "logit", "logsumexp", "ndtr", "ndtri",
-    "polygamma", "softmax", "xlog1py", "xlogy",
+    "i1", "i1e", "log1mexp", "log_expit", "log_ndtr", "log_softmax", "logit", "logsumexp", "ndtr",
+    "ndtri", "polygamma", "softmax", "xlog1py", "xlogy",
 ]  # fmt: skip
 
 gamma = scalar_function("gamma", "The gamma function.")
@@ -78,3 +80,9 @@ def logit(x: Any, /) -> Variable:
 def log_expit(x: Any, /) -> Variable:
     """``log(expit(x))``, without underflow."""
     return -softplus(-1.0 * as_tensor(x))
+
+
+def log1mexp(x: Any, /) -> Variable:
+    """``log(1 - exp(x))``, accurate near 0 and far below it."""
+    x = 1.0 * as_tensor(x)
+    return where(x > -math.log(2), log(-expm1(x)), log1p(-exp(x)))

@@ -6,6 +6,8 @@ import importlib
 import operator
 from typing import Any
 
+from symcomp.tensor.declare import declarer_named
+
 _SYNONYMS = {
     "slinalg": "linalg", "nlinalg": "linalg", "mul": "multiply", "sub": "subtract",
     "neg": "negative", "sgn": "sign", "abs_": "absolute", "inv": "reciprocal",
@@ -14,6 +16,7 @@ _SYNONYMS = {
     "psi": "digamma", "stacklists": "as_tensor",
     "round_half_to_even": "rint", "extract_diag": "diagonal", "shape_padaxis": "expand_dims",
     "logit": "special.logit", "betaln": "special.betaln", "polygamma": "special.polygamma",
+    "log1mexp": "special.log1mexp", "horizontal_stack": "hstack", "vertical_stack": "vstack",
 }  # fmt: skip
 _LINALG_SYNONYMS = {"matrix_inverse": "linalg.inv", "extract_diag": "diagonal"}
 _LINALG_SYNONYMS |= {name: name for name in ("diag", "diagonal", "kron", "trace")}
@@ -24,20 +27,14 @@ _REPLACEMENTS = {
     "conv": "symcomp.nn.conv2d",
     "shared_randomstreams": "st.random.RandomStream",
     "raw_random": "st.random.RandomStream",
-    "batched_dot": "st.matmul, or st.einsum",
     "batched_tensordot": "st.einsum",
-    "max_and_argmax": "st.max and st.argmax",
     "addbroadcast": "st.specify_shape, with 1 for the axis",
     "specify_broadcastable": "st.specify_shape, with 1 for the axis",
     "patternbroadcast": "the variable itself, since sizes of 1 always broadcast",
     "unbroadcast": "the variable itself, since sizes of 1 always broadcast",
-    "identity_like": "st.eye(*x.shape, dtype=x.dtype)",
-    "fill": "st.full_like",
-    "second": "st.full_like",
-    "iround": "st.rint(x).astype('int64')",
-    "row": "st.tensor(name, shape=(1, None))",
-    "col": "st.tensor(name, shape=(None, 1))",
-    "tensor5": "st.tensor(name, shape=(None,) * 5)",
+    "fill_diagonal": "x[i, i].set(value), with i = st.arange(x.shape[0])",
+    "tril_indices": "st.nonzero(st.tri(n))",
+    "triu_indices": "st.nonzero(st.tri(n).T)",
     "shared": "symcomp.shared",
     "vectorize": "symcomp.vectorize",
 }
@@ -45,11 +42,12 @@ _REPLACEMENTS |= dict.fromkeys(
     ("basic", "math", "extra_ops", "subtensor", "elemwise", "blas"),
     "the functions of symcomp.tensor itself",
 )
-_REPLACEMENTS |= {
-    prefix + kind: f"st.{kind}(name, dtype={dtype!r})"
-    for prefix, dtype in (("b", "int8"), ("w", "int16"))
-    for kind in ("scalar", "vector", "matrix", "tensor3", "tensor4")
-}
+_FUNCTIONS = ("batched_dot", "fill", "identity_like", "iround", "matrix_dot", "max_and_argmax")
+
+
+def missing_attribute(owner: str, name: str, replacement: str | None) -> AttributeError:
+    advice = f"; use {replacement}" if replacement else ""
+    return AttributeError(f"{owner} has no attribute {name!r}{advice}", name=name)
 
 
 def _in_tensor(path: str) -> Any:
@@ -60,7 +58,10 @@ def missing_linalg_name(name: str) -> Any:
     """The ``__getattr__`` of `linalg`."""
     if name in _LINALG_SYNONYMS:
         return _in_tensor(_LINALG_SYNONYMS[name])
-    raise AttributeError(f"module 'symcomp.tensor.linalg' has no attribute {name!r}", name=name)
+    if name == "matrix_dot":
+        return missing_name(name)
+    advice = {"lstsq": "st.linalg.pinv(a) @ b", "eig": "st.linalg.eigh, if it is symmetric"}
+    raise missing_attribute("module 'symcomp.tensor.linalg'", name, advice.get(name))
 
 
 def missing_name(name: str) -> Any:
@@ -69,5 +70,8 @@ def missing_name(name: str) -> Any:
         return _in_tensor(_SYNONYMS[name])
     if name in _DERIVATIVES:
         return getattr(importlib.import_module("symcomp.gradient"), name)
-    advice = f"; use {_REPLACEMENTS[name]}" if name in _REPLACEMENTS else ""
-    raise AttributeError(f"module 'symcomp.tensor' has no attribute {name!r}{advice}", name=name)
+    if name in _FUNCTIONS:
+        return getattr(importlib.import_module("symcomp.tensor.theano_functions"), name)
+    if declare := declarer_named(name):
+        return declare
+    raise missing_attribute("module 'symcomp.tensor'", name, _REPLACEMENTS.get(name))

@@ -81,6 +81,11 @@ class Variable:
         return TensorType(self.dtype, [n if isinstance(n, int) else None for n in self._node.shape])
 
     @property
+    def broadcastable(self) -> tuple[bool, ...]:
+        """For each axis, whether its size is known to be 1."""
+        return tuple(n == 1 for n in self._node.shape)
+
+    @property
     def shape(self) -> SymbolicShape:
         nodes = sizes.size_nodes(self._node.shape)
         return SymbolicShape(Variable(checked(n, self._node), weak=True) for n in nodes)

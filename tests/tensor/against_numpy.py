@@ -166,3 +166,29 @@ def check_derivatives(line):
     for k, name in enumerate(moves, 2):
         assert here[k].shape == np.shape(arrays[name])
         np.testing.assert_allclose(here[k + len(moves)], measured[k], 1e-5, 1e-5)
+
+
+def table_tests(smooth, others, errors, *, compile_every, batched=()):
+    """The tests of a table of lines, as a class for pytest to collect."""
+
+    class Tests:
+        @either_sizes
+        @pytest.mark.parametrize("line", smooth + others)
+        def test_values(self, line, declared):
+            check_values(line, declared=declared)
+
+        @pytest.mark.parametrize("line", smooth)
+        def test_derivatives(self, line):
+            check_derivatives(line)
+            if line in batched:
+                check_batching(line)
+
+        @either_sizes
+        @pytest.mark.parametrize("line", errors)
+        def test_errors(self, line, declared):
+            check_error(line, declared)
+
+        def test_on_each_target(self, target):
+            check_values(*(smooth + others)[::compile_every], target=target)
+
+    return Tests

@@ -10,11 +10,8 @@ import symcomp.tensor as st
 from symcomp.graph.dtypes import NAMES
 from tests.tensor.against_numpy import (
     assert_same,
-    check_derivatives,
-    check_error,
-    check_values,
-    either_sizes,
     lines,
+    table_tests,
 )
 
 UFUNCS = {f.__name__: f for name in st.__all__ if isinstance(f := vars(np).get(name), np.ufunc)}
@@ -120,26 +117,7 @@ ERRORS = lines("""
     xp.clip(v, u, 1); xp.clip(U8, None, -1); i ** np.array([1, -1, 1, 1])
 """)
 
-
-@either_sizes
-@pytest.mark.parametrize("line", SMOOTH + OTHERS)
-def test_values(line, declared):
-    check_values(line, declared=declared)
-
-
-@pytest.mark.parametrize("line", SMOOTH)
-def test_derivatives(line):
-    check_derivatives(line)
-
-
-@either_sizes
-@pytest.mark.parametrize("line", ERRORS)
-def test_errors(line, declared):
-    check_error(line, declared)
-
-
-def test_on_each_target(target):
-    check_values(*(SMOOTH + OTHERS)[::5], target=target)
+TestTable = table_tests(SMOOTH, OTHERS, ERRORS, compile_every=5)
 
 
 def test_an_expression_of_python_numbers_is_weak():

@@ -49,7 +49,8 @@ def test_theanos_synonyms_are_found():
 
 
 @pytest.mark.parametrize(
-    ("name", "advice"), [("nnet", "symcomp.nn"), ("bmatrix", "int8"), ("nothing", "'nothing'$")]
+    ("name", "advice"),
+    [("nnet", "symcomp.nn"), ("addbroadcast", "specify_shape"), ("nothing", "'nothing'$")],
 )
 def test_a_missing_name_says_what_replaces_it(name, advice):
     with pytest.raises(AttributeError, match=advice):

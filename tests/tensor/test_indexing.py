@@ -6,12 +6,9 @@ import pytest
 import symcomp as sc
 import symcomp.tensor as st
 from tests.tensor.against_numpy import (
-    check_batching,
-    check_derivatives,
-    check_error,
     check_values,
-    either_sizes,
     lines,
+    table_tests,
 )
 
 SMOOTH = lines("""
@@ -48,31 +45,7 @@ ERRORS = lines("""
     w[(u + v).shape[0]]; w[: (u + v).shape[0]]
 """)
 
-
-@either_sizes
-@pytest.mark.parametrize("line", SMOOTH + OTHERS)
-def test_values(line, declared):
-    check_values(line, declared=declared)
-
-
-@pytest.mark.parametrize("line", SMOOTH)
-def test_derivatives(line):
-    check_derivatives(line)
-
-
-@pytest.mark.parametrize("line", [line for line in SMOOTH if line != "A[A > 0]"])
-def test_batching(line):
-    check_batching(line)
-
-
-@either_sizes
-@pytest.mark.parametrize("line", ERRORS)
-def test_errors(line, declared):
-    check_error(line, declared)
-
-
-def test_on_each_target(target):
-    check_values(*(SMOOTH + OTHERS)[::7], target=target)
+TestTable = table_tests(SMOOTH, OTHERS, ERRORS, compile_every=7, batched=set(SMOOTH) - {"A[A > 0]"})
 
 
 BOUNDS = [None, -9, -3, -1, 0, 1, 2, 9]

@@ -6,15 +6,12 @@ import pytest
 import symcomp.tensor as st
 from symcomp.graph.traverse import toposort
 from tests.tensor.against_numpy import (
-    check_batching,
-    check_derivatives,
-    check_error,
-    check_values,
-    either_sizes,
     lines,
+    table_tests,
 )
 
 SMOOTH = lines("""
+    xp.convolve(w, v); xp.convolve(v, w, "same"); xp.convolve(w, u, "valid"); xp.convolve(s, u)
     A @ B; A @ v; u @ A; v @ v; T @ B; T @ v; A @ U; v @ U; T @ U; T[:1] @ U; T[:, None] @ U
     np.ones((2, 3)) @ A; A.dot(B); xp.dot(s, A); xp.dot(T, U); xp.dot(v, U); xp.inner(T, A)
     xp.vdot(A, A.T); xp.vecdot(T, v); xp.vecdot(A, u, axis=0); xp.outer(A, u); xp.kron(A, row)
@@ -29,43 +26,21 @@ SMOOTH = lines("""
     xp.einsum("ij,jk,kl", A, S, B, optimize=["einsum_path", (1, 2), (0, 1)])
 """)
 OTHERS = lines("""
+    xp.convolve(u, w, "valid"); xp.convolve(w, v, "same"); xp.convolve(i, counts); xp.convolve(m, m)
     I8 @ I8.T; I8 @ U8.T; M @ M.T; F32 @ I8.T; F32 @ v; E @ B; E.T @ E; none @ none; xp.outer(m, m)
     xp.vecdot(I8, I8); xp.vecdot(M, M); xp.einsum("ij,kj", I8, I8); xp.einsum("ij->i", M)
     xp.einsum("ij,ik", E, E); xp.einsum("ij,ij", I8, I8, dtype="int64"); xp.tensordot(E, E, (0, 0))
     xp.einsum("i,i,i,i,i,i,i,j", v, v, v, v, v, v, v, u)
 """)
 ERRORS = lines("""
+    xp.convolve(none, u); xp.convolve(u, none); xp.convolve(A, u); xp.convolve(u, v, "middle")
     A @ A; A @ u; A @ one; s @ A; T @ Q[:, :, :, 0]; xp.dot(u, v); xp.vecdot(A, one); xp.cross(v, v)
     xp.tensordot(A, A.T); xp.tensordot(A, B, ([0, 1], [0])); xp.einsum("ij,jk", A, A)
     xp.einsum("ii", A); xp.einsum("i", A); xp.einsum("ij,jk", A); xp.einsum("ij->k", A)
     xp.einsum("ij->ii", A); xp.einsum("i.j", A); xp.einsum("...j->j", A); xp.einsum("ijk...", A)
 """)
 
-
-@either_sizes
-@pytest.mark.parametrize("line", SMOOTH + OTHERS)
-def test_values(line, declared):
-    check_values(line, declared=declared)
-
-
-@pytest.mark.parametrize("line", SMOOTH)
-def test_derivatives(line):
-    check_derivatives(line)
-
-
-@pytest.mark.parametrize("line", SMOOTH)
-def test_batching(line):
-    check_batching(line)
-
-
-@either_sizes
-@pytest.mark.parametrize("line", ERRORS)
-def test_errors(line, declared):
-    check_error(line, declared)
-
-
-def test_on_each_target(target):
-    check_values(*(SMOOTH + OTHERS)[::5], target=target)
+TestTable = table_tests(SMOOTH, OTHERS, ERRORS, compile_every=5, batched=SMOOTH)
 
 
 def test_einsum_multiplies_a_chain_from_its_vector_end():

@@ -7,12 +7,8 @@ import symcomp as sc
 import symcomp.tensor as st
 from tests.tensor.against_numpy import (
     assert_same,
-    check_batching,
-    check_derivatives,
-    check_error,
-    check_values,
-    either_sizes,
     lines,
+    table_tests,
 )
 
 SMOOTH = lines("""
@@ -51,31 +47,7 @@ ERRORS = lines("""
     xp.interp(s, rising, v, period=zero); xp.bincount(counts, u); xp.roll(w, (u + v).shape[0])
 """)
 
-
-@either_sizes
-@pytest.mark.parametrize("line", SMOOTH + OTHERS)
-def test_values(line, declared):
-    check_values(line, declared=declared)
-
-
-@pytest.mark.parametrize("line", SMOOTH)
-def test_derivatives(line):
-    check_derivatives(line)
-
-
-@pytest.mark.parametrize("line", SMOOTH)
-def test_batching(line):
-    check_batching(line)
-
-
-@either_sizes
-@pytest.mark.parametrize("line", ERRORS)
-def test_errors(line, declared):
-    check_error(line, declared)
-
-
-def test_on_each_target(target):
-    check_values(*(SMOOTH + OTHERS)[::6], target=target)
+TestTable = table_tests(SMOOTH, OTHERS, ERRORS, compile_every=6, batched=SMOOTH)
 
 
 @pytest.mark.parametrize("side", ["left", "right"])

@@ -8,11 +8,9 @@ import symcomp.tensor as st
 from tests.tensor.against_numpy import (
     ARRAYS,
     assert_same,
-    check_derivatives,
-    check_error,
     check_values,
-    either_sizes,
     lines,
+    table_tests,
 )
 
 SMOOTH = lines("""
@@ -40,26 +38,7 @@ ERRORS = lines("""
     xp.average(A, weights=v); xp.average(v, weights=v - v); (u + v).sum()
 """)
 
-
-@either_sizes
-@pytest.mark.parametrize("line", SMOOTH + OTHERS)
-def test_values(line, declared):
-    check_values(line, declared=declared)
-
-
-@pytest.mark.parametrize("line", SMOOTH)
-def test_derivatives(line):
-    check_derivatives(line)
-
-
-@either_sizes
-@pytest.mark.parametrize("line", ERRORS)
-def test_errors(line, declared):
-    check_error(line, declared)
-
-
-def test_on_each_target(target):
-    check_values(*(SMOOTH + OTHERS)[::6], target=target)
+TestTable = table_tests(SMOOTH, OTHERS, ERRORS, compile_every=6)
 
 
 @pytest.mark.parametrize("array", ["F32", "I8", "U8", "M"])

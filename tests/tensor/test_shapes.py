@@ -5,11 +5,10 @@ import pytest
 
 import symcomp.tensor as st
 from tests.tensor.against_numpy import (
-    check_derivatives,
-    check_error,
     check_values,
     either_sizes,
     lines,
+    table_tests,
 )
 
 SMOOTH = lines("""
@@ -40,26 +39,7 @@ ERRORS = lines("""
     xp.zeros((u + v).shape)
 """)
 
-
-@either_sizes
-@pytest.mark.parametrize("line", SMOOTH + OTHERS)
-def test_values(line, declared):
-    check_values(line, declared=declared)
-
-
-@pytest.mark.parametrize("line", SMOOTH)
-def test_derivatives(line):
-    check_derivatives(line)
-
-
-@either_sizes
-@pytest.mark.parametrize("line", ERRORS)
-def test_errors(line, declared):
-    check_error(line, declared)
-
-
-def test_on_each_target(target):
-    check_values(*(SMOOTH + OTHERS)[::6], target=target)
+TestTable = table_tests(SMOOTH, OTHERS, ERRORS, compile_every=6)
 
 
 @either_sizes

@@ -273,10 +273,10 @@ class _Translator:
                     sides.append((self.expression(side), builder.block))
         first = sides[0][0]
         chosen = builder.phi(first.value.type)
-        for side, block in sides:
-            if types.unliteral(side.kind) != first.kind:
+        for found, block in sides:
+            if types.unliteral(found.kind) != first.kind:
                 raise TypingError(f"line {test.lineno} chooses between two types")
-            chosen.add_incoming(side.value, block)
+            chosen.add_incoming(found.value, block)
         return _Typed(chosen, first.kind)
 
     def constant(self, value: Any) -> _Typed:
