@@ -177,3 +177,13 @@ def test_without_the_extra_the_error_names_the_command(monkeypatch):
     with pytest.raises(RuntimeError, match=r'Run: pip install "symcomp\[cuda\]"'):
         sc.function([x], x + 1, target="cuda")
     assert sc.function([x], x + 1, target="numpy")(1) == 2
+
+
+def test_a_missing_library_names_the_command(device, monkeypatch):
+    def missing(matrix):
+        raise ImportError("libcusolver.so")
+
+    monkeypatch.setattr(device, "lu_factor", missing)
+    x = st.matrix("x")
+    with pytest.raises(RuntimeError, match=r"lu needs cuBLAS and cuSOLVER\. Run: pip install"):
+        sc.function([x], st.linalg.det(x), target="cuda")(np.eye(2))

@@ -10,7 +10,7 @@ import numpy as np
 
 from symcomp.graph.checks import MOST_DETAILS
 from symcomp.runtime.cuda import linalg
-from symcomp.runtime.cuda.device import Device, Strided
+from symcomp.runtime.cuda.device import INSTALL, Device, Strided, Unavailable
 
 # An array of a call, as ("argument", 0), ("result", 0) or ("scratch", 0).
 Region = tuple[str, int]
@@ -219,4 +219,7 @@ class Call:
     def linalg(self, name: str, operands: list[tuple], targets: list[tuple], *options: Any) -> None:
         self.steps = None
         arrays = ([self.view(*each) for each in group] for group in (operands, targets))
-        linalg.ROUTINES[name](self.device, *arrays, *options)
+        try:
+            linalg.ROUTINES[name](self.device, *arrays, *options)
+        except ImportError as error:  # CuPy loads its libraries when they are first used
+            raise Unavailable(f"{name} needs cuBLAS and cuSOLVER. Run: {INSTALL}") from error
