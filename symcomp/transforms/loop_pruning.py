@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 
 from symcomp.graph.node import Node, Output, outputs_of
 from symcomp.graph.origin import derived_from
@@ -33,10 +34,7 @@ def prune_loops(program: Program) -> Program:
         for node in order:
             if isinstance(node.op, Output) and node.inputs[0] in read:
                 read[node.inputs[0]].add(node.op.index)
-        changes = []
-        for twins in _twins([node for node in read if isinstance(node.op, Loop)]):
-            with derived_from(twins[0].origin):
-                changes.append(_merged(twins, read))
+        changes = list(_loop_changes(read))
         for node in read:
             if isinstance(node.op, Cond):
                 with derived_from(node.origin):
@@ -44,6 +42,23 @@ def prune_loops(program: Program) -> Program:
         if not (moves := _independent(changes)):
             return program
         program = redirect(program, moves)
+
+
+def _loop_changes(read: Mapping[Node, set[int]]) -> Iterator[dict[Node, Node]]:
+    """Twins inside a loop merge only once that loop is alone and settled.
+
+    Merged, they read more of its carries than either did, and so it must still have them all.
+    """
+    loops = {node: k for k, node in enumerate(read) if isinstance(node.op, Loop)}
+    counts = Counter(LoopParts.of(node).scope for node in loops)
+    unsettled = {scope for scope, count in counts.items() if count > 1}
+    for twins in sorted(_twins(list(loops)), key=lambda group: -loops[group[-1]]):
+        for group in [twins] if unsettled.isdisjoint(twins[0].free) else [[x] for x in twins]:
+            with derived_from(group[0].origin):
+                change = _merged(group, read)
+            if change[group[0]] is not group[0]:
+                unsettled.add(LoopParts.of(group[0]).scope)
+            yield change
 
 
 def _independent(changes: Sequence[Mapping[Node, Node]]) -> dict[Node, Node]:
