@@ -159,3 +159,9 @@ def test_long_sums_keep_their_digits(target):
     rows = f([], tenths.reshape(2, -1))[2]
     assert total == 1e8
     np.testing.assert_allclose([columns, rows], 200_000, 2e-13)
+
+
+def test_sizes_whose_product_wraps_around_to_zero():
+    n, x = st.lscalar("n"), st.vector("x")
+    with pytest.raises((ValueError, MemoryError)):
+        sc.function([n, x], x.reshape((n, n, -1)))(2**32, [1.0])

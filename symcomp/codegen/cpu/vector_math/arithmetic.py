@@ -50,6 +50,10 @@ def minimum(x: Value, y: Value) -> Value:
 
 def _safe_divisor(y: Value) -> Value:
     """Replace by 1 the divisors that can trap, 0 and -1."""
+    # Frozen, or LLVM would reason that a product of sizes cannot wrap around to 0.
+    frozen = ir.Instruction(y.builder.block, y.type, "freeze", [y.ir])
+    y.builder._insert(frozen)
+    y = y.wrap(frozen)
     return where((y == 0) | (y == -1) if y.signed else y == 0, 1, y)
 
 
