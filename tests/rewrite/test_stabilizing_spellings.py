@@ -170,7 +170,8 @@ def test_rules_add_no_slow_functions_for_nothing():
     assert read.op.label == "gather"
 
 
-def test_ratios_of_neighbors_keep_their_digits():
+def test_values_near_one_keep_their_digits():
+    assert_allclose(log(1 + st.erf(w)).eval({w: [1e-20]}), 2e-20 / np.sqrt(np.pi))
     assert_allclose(log((w + 1) / w).eval({w: [1e17]}), 1e-17)
     assert_allclose(log((1 + w) / (1 - w)).eval({w: [1e-18]}), 2e-18)
 

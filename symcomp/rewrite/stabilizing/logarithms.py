@@ -118,6 +118,8 @@ def log_of_normal_tail(x: Term) -> Term | None:
     if (tail := normal_tail(x)) is None:
         return None
     height, z = tail
+    if height == 2:
+        return _log_erfc(-z)
     value = fn.log_ndtr(math.sqrt(2) * z)
     return value if height == 1 else value + math.log(height)
 
