@@ -4,7 +4,6 @@
 """
 
 import os
-import random
 import re
 
 import numpy as np
@@ -71,12 +70,11 @@ def test_numpy_the_interpreter_and_the_generated_source_agree(program, tiny_chun
     assert_agree(program, found, reference)
 
 
-@pytest.mark.parametrize("seed", range(COUNT // 15))
-def test_each_target_agrees_with_numpy(target, seed):
-    program = Program(random.Random(seed), steps=4 + seed % 5, special=seed % 4 == 3)
+@search(COUNT // 15)
+@given(program=programs)
+def test_each_target_agrees_with_numpy(target, program):
     graph = built(program)
-    if graph is None:
-        pytest.skip("this program stacks ragged rows")
+    assume(graph is not None)
     found = sc.function(*graph, target=target)(*program.arrays)
     assert_agree(program, found, program.expected)
     unrewritten = sc.function(*graph, target="numpy", stabilize=False)(*program.arrays)
