@@ -165,3 +165,13 @@ def test_sizes_whose_product_wraps_around_to_zero():
     n, x = st.lscalar("n"), st.vector("x")
     with pytest.raises((ValueError, MemoryError)):
         sc.function([n, x], x.reshape((n, n, -1)))(2**32, [1.0])
+
+
+def test_work_that_two_branches_share_waits_for_their_checks(target):
+    c, x, y = st.scalar("c"), st.vector("x"), st.vector("y")
+    chosen = sc.ifelse(c > 0, st.exp(x * y).sum(), st.exp(x * 1 * y).max())
+    f = sc.function([c, x, y], [chosen, sc.grad(chosen, x)], target=target)
+    for sign, words in [(1, "multiply x, of"), (-1, r"multiply x\*1, of")]:
+        with pytest.raises(ValueError, match=words):
+            f(sign, np.ones(30_000_000), np.ones(2))
+    assert f(1, [0, 0], [3])[0] == 2

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from symcomp.graph.checks import Require
-from symcomp.graph.leaves import placeholder
+from symcomp.graph.leaves import AxisSize, placeholder
 from symcomp.graph.node import Checked, Node, Type
 from symcomp.graph.origin import derived_from
 from symcomp.graph.sizes import as_shape, size_nodes
@@ -95,18 +95,39 @@ class _Lifter:
             condition, *old_sides = branches(node)
             masks = [self.mask(side.roots) for side in old_sides]
             always = self.mask([condition]) | (masks[0] & masks[1])
+            own = [self.checks_in(mask & ~always) for mask in masks]
             sides = (
-                Branch(side.values, side.checks + self.checks_in(mask & ~always))
-                for side, mask in zip(op.parts(inputs)[1:], masks)
+                Branch(side.values, side.checks + checks)
+                for side, checks in zip(op.parts(inputs)[1:], own)
             )
             plain = cond(inputs[0], *sides)
+            if all(own):
+                # What both sides compute runs before either, and may rely on a check of each.
+                early = (Branch([], list(filter(_reads_no_array, checks))) for checks in own)
+                always |= self.bit_of(cond(inputs[0], *early))
         else:
             plain = with_inputs(node, inputs)
         if node.name and not plain.name and plain.inputs:
             plain.name = node.name
-        self.plain[node], self.masks[node] = plain, always
-        if can_raise(plain):
-            if plain not in self.bits:
-                self.bits[plain] = len(self.checks)
-                self.checks.append(plain)
-            self.masks[node] |= 1 << self.bits[plain]
+        self.plain[node], self.masks[node] = plain, always | self.bit_of(plain)
+
+    def bit_of(self, node: Node) -> int:
+        """The mask of just this node, which is empty unless it can raise."""
+        if not can_raise(node):
+            return 0
+        if node not in self.bits:
+            self.bits[node] = len(self.checks)
+            self.checks.append(node)
+        return 1 << self.bits[node]
+
+
+def _reads_no_array(check: Node) -> bool:
+    """Whether a check follows from sizes and scalars alone, and so relies on no other."""
+    found, seen = [check], {check}
+    for node in found:
+        if node.shape or isinstance(node.op, Loop):
+            return False
+        if not isinstance(node.op, AxisSize):
+            found += [x for x in node.inputs if x not in seen]
+            seen.update(node.inputs)
+    return True
