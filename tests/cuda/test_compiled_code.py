@@ -55,6 +55,15 @@ def test_accesses_are_16_bytes_wide_and_stay_in_registers(ptx_device, dtype):
     assert "shfl.sync" in rows and ".shared" in rows
 
 
+@pytest.mark.parametrize("capability", [(7, 5), (12, 0)], ids=["oldest", "newest"])
+def test_other_generations_of_gpu(ptx_device, capability):
+    ptx_device.capability, ptx_device.key = capability, repr(capability)
+    x, data = st.matrix("x"), np.linspace(1, 2, 600).reshape(2, 300)
+    f = sc.function([x], x * x.max(1, keepdims=True) ** x, target="cuda")
+    assert ".target sm_{}{}".format(*capability) in f.asm
+    np.testing.assert_allclose(f(data), data * data[:, -1:] ** data, 1e-14)
+
+
 def test_addresses_go_past_32_bits(ptx_device):
     """The system gives these zeros no memory until they are touched."""
     rows, length = 5, 2**30 + 4

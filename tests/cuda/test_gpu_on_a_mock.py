@@ -33,7 +33,7 @@ def mocked(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupyx", SimpleNamespace())
     monkeypatch.setattr(device, "is_simulated", lambda: False)
     monkeypatch.setattr(device, "_gpu", functools.cache(device._gpu.__wrapped__))
-    monkeypatch.setattr(compiler, "to_ptx", lambda text, names, _: ptx_of(text, tuple(names)))
+    monkeypatch.setattr(compiler, "to_ptx", lambda text, names, cc: ptx_of(text, tuple(names), cc))
     monkeypatch.setattr(compiler, "to_cubin", assemble)
     gpu = importlib.import_module("symcomp.runtime.cuda.gpu")
     monkeypatch.setattr(gpu, "_cublas_library", functools.cache(mock_cupy.cublas))

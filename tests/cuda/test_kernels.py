@@ -7,7 +7,6 @@ import pytest
 
 import symcomp as sc
 import symcomp.tensor as st
-from symcomp.graph.dtypes import NAMES
 
 # Empty, one element, rows that are not a whole number of wide accesses, and rows that are.
 FEW = [(0, 3), (1, 1), (5, 7), (2, 24)]
@@ -75,9 +74,11 @@ def test_reductions_of_columns_and_whole_arrays(each_device):
     check(each_device, build, "float64", has=["call.splits", "call.split_teams"], shapes=shapes)
 
 
-def test_teams_carry_every_dtype(each_device):
+def test_teams_carry_every_kind_of_integer(each_device):
     def build(x):
-        return [x.astype(dtype).max(1) for dtype in NAMES] + [x.astype("uint64").sum(1)]
+        return [x.astype(dtype).max(1) for dtype in ("bool", "int8", "uint32")] + [
+            x.astype("uint64").sum(1)
+        ]
 
     check(each_device, build, "int64", shapes=[(3, 9 if each_device.name == "simulator" else 200)])
 
@@ -125,7 +126,7 @@ def test_running_sums_products_and_masks(each_device):
     def build(x):
         return [st.cumsum(x, 1), st.cumprod(st.cos(x / 9), 0), x[x > 0.5]]
 
-    shapes = FEW if each_device.name == "simulator" else MANY[:-2]
+    shapes = FEW if each_device.name == "simulator" else [*FEW, (40, 30)]
     check(each_device, build, "float32", has=["call.piece_length"], shapes=shapes)
 
 

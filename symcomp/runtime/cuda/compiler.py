@@ -44,7 +44,9 @@ def execute(source: str, given: dict[str, Any] | None = None) -> dict[str, Any]:
 def to_ptx(source: str, kernels: Sequence[str], capability: tuple[int, int]) -> dict[str, str]:
     with _one_at_a_time:
         module = execute(source)
-        return {name: _without_uncalled(module[name].ptx(capability)) for name in kernels}
+        # For the newest GPUs, the text comes with the end mark of a C string.
+        texts = {name: module[name].ptx(capability).rstrip("\0") for name in kernels}
+    return {name: _without_uncalled(ptx) for name, ptx in texts.items()}
 
 
 def _without_uncalled(ptx: str) -> str:
