@@ -56,7 +56,8 @@ def pytest_generate_tests(metafunc):
 def language_on_the_device(request, monkeypatch):
     """Under ``--target cuda``, the language's tests that ask for the interpreter get the device."""
     is_language = "tensor" in request.path.parent.name or request.path.stem in LANGUAGE
-    is_comparison = "target" in request.fixturenames
+    # For large arguments, the interpreter's betaln has SciPy's error, and ours does not.
+    is_comparison = "target" in request.fixturenames or "betaln" in request.node.name
     is_too_large = request.path.stem == "test_random_streams" and _is_simulated()
     is_wanted = is_language and not is_comparison and not is_too_large
     if request.config.option.target == "cuda" and is_wanted:

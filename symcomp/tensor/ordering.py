@@ -86,11 +86,11 @@ def _bisect(table: Node, values: Node, side: str) -> Node:
 
 
 def _bit_length(n: Size) -> Size:
-    """At least the number of bits in `n`."""
+    """At least the number of bits in `n`, but none for 0: an empty table must not be read."""
     if isinstance(n, int):
         return n.bit_length()
     bits = fn.ceil(fn.log2(term(n).astype("float64") + 1.5)).astype("int64")
-    return sizes.maximum(sizes.as_size(bits.node), 0)
+    return sizes.minimum(sizes.maximum(sizes.as_size(bits.node), 0), n)
 
 
 def _sorts_before(a: Node, b: Node) -> Term:

@@ -139,6 +139,13 @@ def test_sorting_is_stable_and_puts_nan_last(each_device):
     check(each_device, build, "float64", has=["merge_runs"], shapes=shapes)
 
 
+def test_an_empty_table_is_not_searched(device):
+    """An empty array has no address on a GPU, so even a read whose value goes unused is fatal."""
+    table, values = st.vectors("table", "values")
+    f = sc.function([table, values], st.searchsorted(table, values), target="cuda")
+    assert f(np.zeros(0), [1, 2]).tolist() == [0, 0] and f([1.5], [1, 2]).tolist() == [0, 1]
+
+
 def test_independent_lanes_loop_inside_one_kernel(each_device):
     def build(x):
         def step(carry, _):
