@@ -8,6 +8,7 @@ from symcomp.graph.node import Node, Size, intern
 from symcomp.graph.traverse import substitute
 from symcomp.lowering.elements import Buffer, flat_load, index, is_small, load
 from symcomp.lowering.statements import For, Statement, Store
+from symcomp.ops.elementwise import Cast
 from symcomp.ops.reduction import identity_of
 
 CHUNK = index("chunk")
@@ -58,15 +59,18 @@ class Partial:
     loop over the n can update without scattering.
     """
 
-    def __init__(self, chunks: Chunks, target: Buffer, how: str, short_axes_first: bool) -> None:
+    def __init__(
+        self, chunks: Chunks, target: Buffer, how: str, short_axes_first: bool, dtype: str
+    ) -> None:
         self.chunks, self.target, self.how = chunks, target, how
-        self.buffer, self.offset = chunks.array(target, target.count, "partial")
+        like = Buffer(dtype, (), target.source)
+        self.buffer, self.offset = chunks.array(like, target.count, "partial")
         shape = target.shape
         self.split = len(shape)
         while short_axes_first and self.split > 1 and is_small(shape[self.split - 1 :]):
             self.split -= 1
         self.rows, self.width = map(sizes.product, (shape[: self.split], shape[self.split :]))
-        self.identity = constant(identity_of(how, target.dtype), target.dtype)
+        self.identity = constant(identity_of(how, dtype), dtype)
 
     def address(self, position: tuple[Size, ...]) -> Size:
         shape, k = self.target.shape, self.split
@@ -85,7 +89,7 @@ class Partial:
         target = self.target
         row, column = (0 if n == 1 else index(k) for k, n in enumerate([self.rows, self.width]))
         address = sizes.add(sizes.multiply(row, self.width), column)
-        part = flat_load(self.buffer, self.place(row, column))
+        part = Cast(target.dtype)(flat_load(self.buffer, self.place(row, column)))
 
         def each_element(store: Statement) -> Statement:
             for position, extent in ((column, self.width), (row, self.rows)):

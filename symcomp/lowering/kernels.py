@@ -235,10 +235,13 @@ class _NestWriter:
             if self.scatters or (reduces and (write.target.is_variable or not self.serial)):
                 # Loops that were collapsed rely on the target's own layout.
                 rearranged = reduces and len(write.extents) == len(stage.extents)
-                partial = Partial(self.chunks, write.target, stage.combine or "", rearranged)
+                # Any number of terms may go to one entry of a table.
+                widens = self.scatters and write.target.dtype == "float32"
+                dtype = "float64" if widens else write.target.dtype
+                partial = Partial(self.chunks, write.target, stage.combine or "", rearranged, dtype)
                 moved = sizes.add(write.address, partial.offset)
                 write.address = partial.address(stage.position) if rearranged else moved
-                write.target = partial.buffer
+                write.target, write.value = partial.buffer, Cast(dtype)(write.value)
                 self.chunks.sums_rows |= reduces and stage.target.count != 1
                 clearing += [partial.clearing()] * self.scatters
                 joining += partial.joining(keep=self.scatters)

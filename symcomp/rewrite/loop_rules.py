@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from symcomp.graph import sizes
-from symcomp.graph.node import Node, Output
+from symcomp.graph.leaves import value_of
+from symcomp.graph.node import BUNDLE, Node, Output
+from symcomp.graph.traverse import toposort
 from symcomp.ops import views
 from symcomp.ops.control import Loop, LoopParts, new_carry, producer
 from symcomp.ops.elementwise import zeros_like
+from symcomp.ops.formula import fn
 from symcomp.rewrite.engine import node_rule
 
 
@@ -29,3 +32,31 @@ def last_row_is_a_carry(node: Node) -> Node | None:
         parts.inits.append(zeros_like(value))
         parts.nexts.append(value)
     return views.spread(parts.build().finals[parts.nexts.index(value)], (1,))
+
+
+@node_rule("exact", "gather")
+def counted_row_is_a_carry(node: Node) -> Node | None:
+    """A row such as ``n - 1``, of a loop of `n` steps, is kept as the loop passes it."""
+    trace, row, *others = node.inputs
+    loop = producer(trace, Loop)
+    if loop is None or others or row.shape or not row.free <= loop.free:
+        return None
+    assert isinstance(trace.op, Output)
+    parts = LoopParts.of(loop)
+    position, sources = trace.op.index - len(parts.carries), _inputs_of(row)
+    is_counted = sources and sources == _inputs_of(loop.inputs[0])
+    if position < 0 or not is_counted or any(x.dtype == BUNDLE for x in toposort([row])):
+        return None
+    value = parts.traced[position]
+    if any(isinstance(n, Node) and parts.scope in n.free for n in value.shape):
+        return None
+    kept = new_carry(parts.scope, value.type, value.name)
+    is_there = views.spread(fn.equal(parts.step, row).node, value.shape)
+    parts.carries.append(kept)
+    parts.inits.append(zeros_like(value))
+    parts.nexts.append(fn.where(is_there, value, kept).node)
+    return parts.build().finals[-1]
+
+
+def _inputs_of(scalar: Node) -> set[Node]:
+    return {node for node in toposort([scalar]) if not node.inputs and value_of(node) is None}

@@ -15,13 +15,14 @@ from symcomp.rewrite.exact_rules import SCALAR_RULES, SIGN_RULES, drop_stop_grad
 from symcomp.rewrite.lifting import Program
 from symcomp.rewrite.linalg_rules import LINALG_RULES
 from symcomp.rewrite.loop_guard import guard_invariants
-from symcomp.rewrite.loop_rules import last_row_is_a_carry
+from symcomp.rewrite.loop_rules import counted_row_is_a_carry, last_row_is_a_carry
 from symcomp.rewrite.stabilizing import STABILIZING_RULES
 from symcomp.rewrite.structure_rules import STRUCTURE_RULES, VIEW_RULES, expansion_rule
 from symcomp.rewrite.user_rules import rules_key as rules_key
 from symcomp.rewrite.user_rules import user_rules
 
 _SIMPLIFYING = [*SCALAR_RULES, *STRUCTURE_RULES, last_row_is_a_carry, drop_stop_gradient]
+_SIMPLIFYING += [counted_row_is_a_carry]
 
 
 class Phase(NamedTuple):

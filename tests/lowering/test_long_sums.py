@@ -18,3 +18,10 @@ def test_float64_sums_keep_thirteen_digits(last):
         for count in (shape[-1], 1):
             for total in f(np.full(shape, 0.1), np.ones(count)):
                 np.testing.assert_allclose(total, 0.1 * (np.prod(shape) // total.size), 1e-13)
+
+
+def test_float32_increments_of_one_entry():
+    w, x, k = st.fvector("w"), st.fvector("x"), st.lvector("k")
+    f = sc.function([w, x, k], sc.grad((w[k] * x).sum(), w))
+    found = f(np.ones(2, "float32"), np.full(3_000_000, 0.1, "float32"), np.zeros(3_000_000, int))
+    np.testing.assert_allclose(found, [300_000, 0], 1e-6)

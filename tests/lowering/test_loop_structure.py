@@ -72,6 +72,16 @@ def test_the_last_step_of_a_loop_needs_no_trace_and_its_gradient_one():
     assert (len(temporaries(body)), len(of_kind(body, Repeat))) == (1, 2)
 
 
+def test_a_row_counted_from_the_number_of_steps_needs_no_trace():
+    x, n = st.vector("x"), st.iscalar("n")
+    rows = sc.scan(lambda v: v * x, outputs_info=[x], n_steps=n, return_updates=False)
+    outputs = [rows[n - 1], rows[n // 2], rows[-n]]
+    assert all(len(buffer.shape) == 1 for buffer in temporaries(statements([x, n], outputs)))
+    assert np.array_equal(executor([x, n], outputs)([2.0], 5), [[64], [16], [4]])
+    with pytest.raises(IndexError):
+        executor([x, n], outputs)([2.0], 0)
+
+
 def test_only_the_recurrent_products_stay_in_a_loop():
     wx, wh, start, xs = st.matrix("wx"), st.matrix("wh"), st.matrix("start"), st.tensor3("xs")
     cost = sc.loop(lambda h, x: (st.tanh(x @ wx + h @ wh), None), start, xs)[0].sum()
