@@ -175,3 +175,19 @@ def test_work_that_two_branches_share_waits_for_their_checks(target):
         with pytest.raises(ValueError, match=words):
             f(sign, np.ones(30_000_000), np.ones(2))
     assert f(1, [0, 0], [3])[0] == 2
+
+
+def test_a_formula_keeps_the_old_elements_after_its_operand_is_stored(target):
+    x = st.vector("x")
+    sums = st.cumsum(x)
+    doubled = sums * 2
+    y = (doubled + 1) + sums[0].set(st.sort(doubled)[-1])
+    np.testing.assert_array_equal(sc.function([x], y, target=target)([1, 2, 3]), [15, 10, 19])
+
+
+def test_an_array_keeps_its_size_when_the_element_that_gave_it_changes(target):
+    k = st.lvector("k")
+    ends = st.cumsum(k)
+    table = st.cumsum(st.ones((2, ends[0]), "int64"), 1)
+    y = table * ends[0].inc(table.sum()).sum()
+    np.testing.assert_array_equal(sc.function([k], y, target=target)([2, 1]), [[11, 22]] * 2)

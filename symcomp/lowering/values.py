@@ -12,7 +12,16 @@ from symcomp.graph.leaves import constant
 from symcomp.graph.node import Node, Shape, Size
 from symcomp.graph.traverse import operands_and_sizes, toposort
 from symcomp.lowering.axis_order import in_memory_order
-from symcomp.lowering.elements import Buffer, Load, cost_of, is_small, loads_in, own_indices, whole
+from symcomp.lowering.elements import (
+    Buffer,
+    Load,
+    buffer_of,
+    cost_of,
+    is_small,
+    loads_in,
+    own_indices,
+    whole,
+)
 from symcomp.lowering.statements import Stage, Statement
 from symcomp.ops.control import Cond, Loop, LoopParts
 
@@ -45,6 +54,10 @@ def _reads(node: Node) -> Sequence[Node]:
     return node.inputs if isinstance(node.op, Cond) else list(dict.fromkeys(node.inputs))
 
 
+def _lengths(node: Node) -> Sequence[Size]:
+    return node.inputs[:1] if isinstance(node.op, Loop) else node.shape
+
+
 def _long_axes(node: Node) -> int:
     return sum(not is_small([size]) for size in node.shape)
 
@@ -70,6 +83,7 @@ class Values:
         self.costly_shapes, self.masked_loads = costly_shapes, masked_loads
         order = toposort(roots, edges=operands_and_sizes)
         self.roots = set(roots)
+        self.lengths = {size for node in order for size in _lengths(node)}
         self.use_counts = Counter(roots)
         self.consumers: dict[Node, list[Node]] = {}
         for node in order:
@@ -78,6 +92,7 @@ class Values:
             for operand in dict.fromkeys(read):
                 self.consumers.setdefault(operand, []).append(node)
         self.known: ChainMap[Node, Any] = ChainMap()  # a Value, or a list of them for a bundle
+        self.inlined: set[Node] = set()  # values that were stored after a user took their formula
         self.statements: list[Statement] = []
         self.owned: dict[Buffer, Node | None] = {}  # this block's storages, and the value in each
 
@@ -154,6 +169,8 @@ class Values:
         return self.buffer_holding(node) or self.store_anew(node)
 
     def store_anew(self, node: Node) -> Buffer:
+        if any(user in self.known for user in self.consumers.get(node, ())):
+            self.inlined.add(node)
         buffer = self.copy(node)
         self.bind(node, buffer)
         return buffer
@@ -175,26 +192,33 @@ class Values:
         holder = self.owned.get(buffer.storage) if buffer else None
         if buffer is None or holder is None or writer.inputs.count(node) > 1:
             return self.copy(node)
-        waiting = [
-            reader
-            for reader in self._formulas_on(holder)
-            if reader in self.roots
-            or any(
+
+        def is_waiting(reader: Node) -> bool:
+            return reader in self.roots or any(
                 user not in self.known and (reader, user) != (node, writer)
                 for user in self.consumers.get(reader, ())
             )
+
+        waiting = [
+            reader
+            for reader in self._formulas_on(holder)
+            if (reader in self.lengths or is_waiting(reader)) and self._loads(reader, buffer)
         ]
-        if any(_long_axes(reader) >= max(_long_axes(node), 1) for reader in waiting):
+        # A length lives on in the shapes of buffers, where storing it would not reach.
+        if any(x in self.lengths or _long_axes(x) >= max(_long_axes(node), 1) for x in waiting):
             return self.copy(node)
         for reader in waiting:
             self.store_anew(reader)
         return buffer.alias(buffer.shape)
 
+    def _loads(self, node: Node, buffer: Buffer) -> bool:
+        return any(buffer_of(x).storage is buffer.storage for x in loads_in([self[node].element]))
+
     def _formulas_on(self, holder: Node) -> list[Node]:
-        """A stored value, and the values that are still formulas which read it."""
+        """A stored value, and the values whose formulas may read it."""
 
-        def formulas(node: Node) -> list[Node]:
-            users = ((user, self.known.get(user)) for user in self.consumers.get(node, ()))
-            return [user for user, value in users if isinstance(value, Value) and not value.stored]
+        def is_open(node: Node) -> bool:
+            value = self.known.get(node)
+            return isinstance(value, Value) and (not value.stored or node in self.inlined)
 
-        return toposort([holder], edges=formulas)
+        return toposort([holder], edges=lambda n: list(filter(is_open, self.consumers.get(n, ()))))
