@@ -330,7 +330,7 @@ class _NestWriter:
     ) -> None:
         stage, inner = write.stage, {a: n for a, n in write.extents.items() if a > nest.axis}
         if stage.running:
-            if not inner and not nest.tiled:
+            if not inner and write not in self.running:  # one total lasts through all the tiles
                 wide = (
                     stage.combine == "sum"
                     and write.factor is None

@@ -187,3 +187,12 @@ def test_a_loop_behind_a_check_keeps_one_trace():
     last = sc.loop(lambda a, _: (st.sin(a) * w[k], None), x, length=n)[0]
     body = statements([x, w, k, n], sc.grad(last.sum(), x))
     assert sum(len(buffer.shape) == 2 for buffer in temporaries(body)) == 1
+
+
+def test_a_running_sum_carries_on_from_tile_to_tile():
+    x, a, table = st.tensor(shape=(150,)), st.vector("a"), st.matrix("table")
+    cost = st.sin(a * x).sum() + (table * x[:, None]).sum()
+    f = executor([x, a, table], [st.cumsum(x), *sc.grad(cost, [a, table])])
+    found = f(np.ones(150), np.ones(1), np.ones((1, 9)), assumed=f.GENERAL)[0]
+    assert "for tile in" in f.source
+    np.testing.assert_array_equal(found, np.arange(1, 151))
