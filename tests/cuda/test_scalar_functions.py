@@ -61,5 +61,13 @@ def test_on_integers(each_device, dtype):
     compare(names, dtype, values)
 
 
+def test_the_compiler_knows_that_int64_wraps_around(each_device):
+    n, limits = st.lvector("n"), np.iinfo("int64")
+    outputs = [n - 1 < n, n + 1 > n, -n < 0, abs(n) >= 0, n * 2 // 2 == n, n // -1 < 0, n**5 < 0]
+    values = np.array([limits.min, limits.max, -7, 0, 7, 2**14 - 1, 10**5])
+    found, expected = (sc.function([n], outputs, target=x)(values) for x in ("cuda", "numpy"))
+    np.testing.assert_array_equal(found, expected)
+
+
 def test_on_truth_values(each_device):
     compare([*ON_ANY, *ON_BITS, "where"], "bool", [False, True])

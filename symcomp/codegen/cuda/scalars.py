@@ -90,12 +90,13 @@ def _is_negative(x: Any) -> Any:
     return x < like(x, 0)
 
 
-@device
-def _negated(x: Any) -> Any:
-    return like(x, like(x, 0) - x)
+# For integers. These wrap around, where the compilers assume that an int64 operator never does.
+add = device(lambda x, y: like(x, uint64(x) + uint64(y)))
+subtract = device(lambda x, y: like(x, uint64(x) - uint64(y)))
+multiply = device(lambda x, y: like(x, uint64(x) * uint64(y)))
+negative = device(lambda x: like(x, uint64(0) - uint64(x)))
 
-
-absolute = _by_kind(_fabs, device(lambda x: _negated(x) if _is_negative(x) else x), 1)
+absolute = _by_kind(_fabs, device(lambda x: negative(x) if _is_negative(x) else x), 1)
 isinf = _by_kind(device(lambda x: _fabs(x) == like(x, math.inf)), isnan, 1)
 isfinite = _by_kind(device(lambda x: _fabs(x) < like(x, math.inf)), device(lambda x: x == x), 1)
 signbit = _by_kind(device(lambda x: _is_negative(copysign(like(x, 1), x))), _is_negative, 1)
@@ -155,14 +156,14 @@ def _is_minus_one(y: Any) -> Any:
 def _integer_quotient(x: Any, y: Any) -> Any:
     if y == like(y, 0):
         return y
-    return _negated(x) if _is_minus_one(y) else like(x, x // y)
+    return negative(x) if _is_minus_one(y) else like(x, x // y)
 
 
 @device
 def _integer_remainder(x: Any, y: Any) -> Any:
     if y == like(y, 0):
         return y
-    return like(x, x - like(x, _integer_quotient(x, y) * y))
+    return subtract(x, multiply(_integer_quotient(x, y), y))
 
 
 @device
@@ -176,8 +177,8 @@ def _integer_power(x: Any, y: Any) -> Any:
     product, square, left = like(x, 1), x, y
     while left > like(y, 0):
         if like(y, left & like(y, 1)) != like(y, 0):
-            product = like(x, product * square)
-        square, left = like(x, square * square), like(y, left >> like(y, 1))
+            product = multiply(product, square)
+        square, left = multiply(square, square), like(y, left >> like(y, 1))
     return product
 
 
