@@ -191,3 +191,14 @@ def test_an_array_keeps_its_size_when_the_element_that_gave_it_changes(target):
     table = st.cumsum(st.ones((2, ends[0]), "int64"), 1)
     y = table * ends[0].inc(table.sum()).sum()
     np.testing.assert_array_equal(sc.function([k], y, target=target)([2, 1]), [[11, 22]] * 2)
+
+
+def test_shared_work_waits_for_checks_on_sizes_that_depend_on_data(target):
+    c, x, table = st.scalar("c"), st.vector("x"), st.matrix("table")
+    kept = x[x > 0]
+    chosen = sc.ifelse(c > 0, (table @ kept).sum(), (table @ (kept * 1)).max())
+    f = sc.function([c, x, table], chosen, target=target)
+    for sign in (1, -1):
+        with pytest.raises(ValueError, match="cannot take the product of table"):
+            f(sign, [1, -1], np.ones((2, 5_000_000)))
+    assert [f(sign, [1, -1, 2], [[1, 1], [2, 2]]) for sign in (1, -1)] == [9, 6]

@@ -16,10 +16,11 @@ from symcomp.lowering.fusion import Nest, fuse
 from symcomp.lowering.pads import is_deferred, lower_padding
 from symcomp.lowering.statements import Check, Choice, Procedure, Repeat, Stage, Statement, walk
 from symcomp.lowering.values import RECOMPUTED, Value, Values, is_expansion
-from symcomp.lowering.variants import Variant, is_size_check
+from symcomp.lowering.variants import Variant
 from symcomp.ops.control import Cond, Loop, LoopParts, branches
 from symcomp.ops.formula import Term
 from symcomp.ops.schedule import needs, schedule
+from symcomp.rewrite.lifting import is_size_check
 
 
 def stage_program(variant: Variant, masked_loads: bool) -> Procedure:

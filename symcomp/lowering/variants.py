@@ -50,20 +50,6 @@ def from_sizes(order: Sequence[Node]) -> set[Node]:
     return found
 
 
-def is_size_check(check: Node) -> bool:
-    """Whether other operations may rely on this check to stay inside their arrays."""
-    assert isinstance(check.op, Require)
-    if check.op.error == "ValueError":
-        return True
-    scalars = toposort(check.inputs[:1], edges=_scalar_operands)
-    return not any(node.shape for node in scalars)
-
-
-def _scalar_operands(node: Node) -> Sequence[Node]:
-    opaque = node.shape or isinstance(node.op, sizes.SizeOp) or getattr(node.op, "counts", False)
-    return () if opaque else node.inputs
-
-
 def specialize(program: Program, leaves: Sequence[Node], assumed: Assumptions) -> Variant:
     """The program on placeholders of its own, so that compiling it changes no user's node."""
     extents, guards, arguments = [], [], []

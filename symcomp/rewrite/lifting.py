@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 from symcomp.graph.checks import Require
 from symcomp.graph.leaves import AxisSize, placeholder
 from symcomp.graph.node import Checked, Node, Type
 from symcomp.graph.origin import derived_from
-from symcomp.graph.sizes import as_shape, size_nodes
+from symcomp.graph.sizes import SizeOp, as_shape, size_nodes
 from symcomp.graph.traverse import Where, toposort, with_inputs
 from symcomp.ops.control import Branch, Cond, Loop, LoopParts, branches, cond
 
@@ -36,6 +37,20 @@ def can_raise(node: Node) -> bool:
     if isinstance(node.op, Cond):
         return any(can_raise(check) for side in branches(node)[1:] for check in side.checks)
     return isinstance(node.op, Require)
+
+
+def is_size_check(check: Node) -> bool:
+    """Whether other operations may rely on this check to stay inside their arrays."""
+    assert isinstance(check.op, Require)
+    if check.op.error == "ValueError":
+        return True
+    scalars = toposort(check.inputs[:1], edges=_scalar_operands)
+    return not any(node.shape for node in scalars)
+
+
+def _scalar_operands(node: Node) -> Sequence[Node]:
+    opaque = node.shape or isinstance(node.op, SizeOp) or getattr(node.op, "counts", False)
+    return () if opaque else node.inputs
 
 
 def lift_checks(values: Sequence[Node]) -> Program:
@@ -103,8 +118,8 @@ class _Lifter:
             plain = cond(inputs[0], *sides)
             if all(own):
                 # What both sides compute runs before either, and may rely on a check of each.
-                early = (Branch([], list(filter(_reads_no_array, checks))) for checks in own)
-                always |= self.bit_of(cond(inputs[0], *early))
+                for early in _early_rounds(own):
+                    always |= self.bit_of(cond(inputs[0], *(Branch([], c) for c in early)))
         else:
             plain = with_inputs(node, inputs)
         if node.name and not plain.name and plain.inputs:
@@ -119,6 +134,23 @@ class _Lifter:
             self.bits[node] = len(self.checks)
             self.checks.append(node)
         return 1 << self.bits[node]
+
+
+def _early_rounds(sides: Sequence[Sequence[Node]]) -> list[Sequence[list[Node]]]:
+    """Each side's checks on sizes, in rounds that rely only on earlier ones."""
+    first = [list(filter(_reads_no_array, checks)) for checks in sides]
+    later = [
+        [[check] for check in checks if check not in done and _guards_sizes(check)]
+        for checks, done in zip(sides, first)
+    ]
+    # Work that one side can do without such a check is safe for both.
+    return [first, *zip_longest(*later, fillvalue=[])] if all(later) else [first]
+
+
+def _guards_sizes(check: Node) -> bool:
+    if isinstance(check.op, Cond):
+        return not branches(check)[1].values  # an early round of an inner branch
+    return isinstance(check.op, Require) and is_size_check(check)
 
 
 def _reads_no_array(check: Node) -> bool:
