@@ -202,3 +202,14 @@ def test_shared_work_waits_for_checks_on_sizes_that_depend_on_data(target):
         with pytest.raises(ValueError, match="cannot take the product of table"):
             f(sign, [1, -1], np.ones((2, 5_000_000)))
     assert [f(sign, [1, -1, 2], [[1, 1], [2, 2]]) for sign in (1, -1)] == [9, 6]
+
+
+def test_work_that_two_branches_share_stays_in_a_loop_with_their_checks(target):
+    signs, x, table = st.vector("signs"), st.vector("x"), st.matrix("table")
+    sides = (table @ x).sum(), (table @ (x * 1)).max()
+    chosen, _ = sc.map(lambda c: sc.ifelse(c > 0, *sides), signs)
+    f = sc.function([signs, x, table], chosen, target=target)
+    with pytest.raises(ValueError, match="cannot take the product of table"):
+        f([1, -1], [1, 2], np.ones((2, 5_000_000)))
+    assert f([], [1, 2], np.ones((2, 5_000_000))).shape == (0,)
+    np.testing.assert_array_equal(f([1, -1], [1, 2], [[1, 1], [2, 2]]), [9, 6])

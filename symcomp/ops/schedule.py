@@ -35,7 +35,19 @@ def _loop_needs(node: Node) -> Sequence[Node]:
         # A check stays in the body even where it is invariant: no step, no error.
         return parts.scope in n.free or isinstance(n.op, Require)
 
-    reached = toposort([*parts.carries, *parts.body], edges=lambda n: needs(n) if inside(n) else ())
+    def is_early(check: Node) -> bool:
+        invariant = isinstance(check.op, Require) and parts.scope not in check.free
+        return invariant or isinstance(check.op, Cond)
+
+    def edges(n: Node) -> Sequence[Node]:
+        if not inside(n):
+            return ()
+        # What both sides of a branch share may rely on a check of each, so it stays with them.
+        sides = branches(n)[1:] if isinstance(n.op, Cond) else ()
+        stays = sides and all(any(map(is_early, side.checks)) for side in sides)
+        return n.inputs[:1] if stays else needs(n)
+
+    reached = toposort([*parts.carries, *parts.body], edges=edges)
     # A sequence is made once, before the loop, even if only a branch of the body reads its rows.
     body = toposort(parts.body, Where(lambda n: parts.scope not in n.free))
     sequences = filter(None, (sequence_of(n, parts) for n in body))
