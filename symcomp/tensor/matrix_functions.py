@@ -20,7 +20,7 @@ def expm(a: Any) -> Variable:
 
     x = matrix_power(a, 1)  # which checks that it is square
     x = x if x.dtype.startswith("float") else x.astype("float64")
-    size = abs(x).sum(-2, keepdims=True).max(-1, keepdims=True)
+    size = abs(x).sum(-2, keepdims=True).max(-1, keepdims=True, initial=0)
     is_finite = arithmetic.isfinite(size)
     halvings = arithmetic.ceil(arithmetic.log2(indexing.where(is_finite & (size > 1), size, 1)))
     halvings = halvings.astype("int64")
@@ -36,7 +36,7 @@ def expm(a: Any) -> Variable:
         return (indexing.where(done < halvings, root @ root, root), done + 1), None
 
     start = solve(even - odd, even + odd, b_ndim=2), as_tensor(0, dtype="int64")
-    return control.loop(square, start, length=halvings.max())[0][0]
+    return control.loop(square, start, length=halvings.max(initial=0))[0][0]
 
 
 def block_diag(*arrays: Any) -> Variable:

@@ -36,3 +36,9 @@ def test_block_diag():
     inputs = [st.tensor(dtype=np.asarray(b).dtype, shape=(None,) * np.ndim(b)) for b in blocks]
     found = st.linalg.block_diag(*inputs).eval(dict(zip(inputs, blocks)))
     np.testing.assert_array_equal(found, scipy.linalg.block_diag(*blocks), strict=True)
+
+
+@pytest.mark.parametrize("shape", [(0, 2, 2), (2, 0, 0)])
+def test_expm_of_no_elements(shape):
+    a = st.tensor3("a")
+    assert st.linalg.expm(a).eval({a: np.zeros(shape)}).shape == shape
