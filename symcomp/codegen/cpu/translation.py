@@ -271,13 +271,13 @@ class _Translator:
             for branch, side in zip(branches, (then, otherwise)):
                 with branch:
                     sides.append((self.expression(side), builder.block))
-        first = sides[0][0]
-        chosen = builder.phi(first.value.type)
+        kind = types.unliteral(sides[0][0].kind)
+        chosen = builder.phi(sides[0][0].value.type)
         for found, block in sides:
-            if types.unliteral(found.kind) != first.kind:
+            if types.unliteral(found.kind) != kind:
                 raise TypingError(f"line {test.lineno} chooses between two types")
             chosen.add_incoming(found.value, block)
-        return _Typed(chosen, first.kind)
+        return _Typed(chosen, kind)
 
     def constant(self, value: Any) -> _Typed:
         if type(value) is float:
