@@ -213,3 +213,16 @@ def test_work_that_two_branches_share_stays_in_a_loop_with_their_checks(target):
         f([1, -1], [1, 2], np.ones((2, 5_000_000)))
     assert f([], [1, 2], np.ones((2, 5_000_000))).shape == (0,)
     np.testing.assert_array_equal(f([1, -1], [1, 2], [[1, 1], [2, 2]]), [9, 6])
+
+
+@pytest.mark.parametrize("start", [2, [2, 2, 2]], ids=["scalar", "vector"])
+def test_a_column_is_read_before_the_carry_that_gave_its_stride_moves_on(target, start):
+    def step(widths, x):
+        table = st.cumsum(x[:, None] + st.arange(widths.ravel()[0]), 0)
+        return widths + 1, table[:, 1]
+
+    x = st.vector("x", shape=(3,))
+    (_, columns), _ = sc.scan(step, outputs_info=[np.array(start), x], n_steps=2)
+    np.testing.assert_array_equal(
+        sc.function([x], columns[-1], target=target)([1, 2, 3]), [3, 9, 19]
+    )
