@@ -211,7 +211,9 @@ def test_work_that_two_branches_share_stays_in_a_loop_with_their_checks(target):
     f = sc.function([signs, x, table], chosen, target=target)
     with pytest.raises(ValueError, match="cannot take the product of table"):
         f([1, -1], [1, 2], np.ones((2, 5_000_000)))
+    slope = sc.function([signs, x, table], sc.grad(chosen.sum(), x), target=target)
     assert f([], [1, 2], np.ones((2, 5_000_000))).shape == (0,)
+    np.testing.assert_array_equal(slope([], [1, 2], np.ones((2, 5_000_000))), [0, 0])
     np.testing.assert_array_equal(f([1, -1], [1, 2], [[1, 1], [2, 2]]), [9, 6])
 
 

@@ -8,6 +8,7 @@ from collections.abc import MutableMapping, Sequence
 from typing import Any
 
 from symcomp.graph import sizes
+from symcomp.graph.checks import Require
 from symcomp.graph.dtypes import is_float
 from symcomp.graph.node import BUNDLE, Identity, Node, Op, Output, outputs_of
 from symcomp.graph.origin import derived_from
@@ -17,6 +18,7 @@ from symcomp.ops.elementwise import or_zeros
 from symcomp.ops.indexing import row
 from symcomp.ops.joining import Pad
 from symcomp.ops.schedule import needs
+from symcomp.rewrite.lifting import is_size_check
 from symcomp.transforms import bodies
 
 # A tangent, None for zero, or a list of those for a bundle.
@@ -59,8 +61,11 @@ class Forward:
         # What runs before the primal branch runs before this one too. Were it left to the side
         # that uses it, a chain of branches would repeat the primal chain within each.
         earlier = [x for x in needs(node) if x.inputs and is_float(x.dtype)]
+        # Checks on both sides keep the work that the two share from leaving a loop without them.
+        own = [list(filter(_is_on_sizes, side.checks)) for side in (then, otherwise)]
+        kept = ([*earlier, *checks] if all(own) else earlier for checks in own)
         bundle = cond(
-            condition, *(Branch(or_zeros([known[x] for x in xs], xs), earlier) for xs in sides)
+            condition, *map(Branch, (or_zeros([known[x] for x in xs], xs) for xs in sides), kept)
         )
         found = dict(zip(active, outputs_of(bundle)))
         return [found.get(k) for k in range(len(then.values))]
@@ -99,6 +104,10 @@ class Forward:
             *map(traces.get, range(len(primal.traced))),
             None,
         ]
+
+
+def _is_on_sizes(check: Node) -> bool:
+    return isinstance(check.op, Require) and is_size_check(check)
 
 
 def _carries_tangents(node: Node) -> bool:
