@@ -312,7 +312,7 @@ class _NestWriter:
 
     def in_blocks(self, nest: Nest, length: int) -> Statement:
         """A loop in which each block sums from zero, and then adds that to the whole."""
-        first = index("block" if nest.axis <= 1 else f"block {nest.axis}")
+        first = index("block" if nest.axis == 1 else f"block {nest.axis}")
         before: list[Statement] = []
         after: list[Statement] = []
         for write in (self.writes[s] for s in nest.stages if is_float64_sum(s, nest.axis)):
