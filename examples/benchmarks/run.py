@@ -1,6 +1,6 @@
 """Times symcomp beside whichever of JAX, PyTensor and PyTorch are installed.
 
-Each model runs on each system in a new process, and their results must agree.
+Each model runs on each system in a new process. A peer counts only where its results agree.
 """
 
 import argparse
@@ -49,8 +49,19 @@ def in_new_process(*arguments):
         return pool.submit(measure, *arguments).result()
 
 
+def agree(results, others, dtype):
+    tolerance = 1e-8 if dtype == "float64" else 1e-3
+    return all(
+        np.linalg.norm(ours - theirs) <= tolerance * np.linalg.norm(ours)
+        for ours, theirs in zip(results, others, strict=True)
+    )
+
+
 def compare(name, systems, rounds):
-    """For each system that can run the model, its seconds: a call, a cold start, a warm start."""
+    """For each system that can run the model, its seconds: a call, a cold start, a warm start.
+
+    A peer whose results differ from symcomp's has None in their place.
+    """
     row, reference = {}, None
     for system in systems:
         with tempfile.TemporaryDirectory() as cache:
@@ -58,30 +69,30 @@ def compare(name, systems, rounds):
                 continue
             warm, call, results = in_new_process(name, system, cache, rounds)
         reference = reference or results
-        tolerance = 1e-8 if MODELS[name].dtype == "float64" else 1e-3
-        for ours, theirs in zip(reference, results, strict=True):
-            if not np.linalg.norm(ours - theirs) <= tolerance * np.linalg.norm(ours):
-                raise SystemExit(f"{system} and {systems[0]} disagree on {name}")
-        row[system] = call, cold[0], warm
+        same = agree(reference, results, MODELS[name].dtype)
+        row[system] = (call, cold[0], warm) if same else None
+    if None in row.values() and not lead(row, 0):
+        raise SystemExit(f"no peer confirms symcomp's results for {name}")
     return row
 
 
 def lead(row, figure):
     """The best peer's time over symcomp's."""
-    peers = [times[figure] for system, times in row.items() if system != "symcomp"]
+    peers = [times[figure] for system, times in row.items() if system != "symcomp" and times]
     return min(peers) / row["symcomp"][figure] if peers else None
 
 
-def print_table(rows, systems):
-    print(f"| Model | {', µs | '.join(systems)}, µs | Lead | Cold, s | Warm, s |")
-    print("|---" + "|--:" * (len(systems) + 3) + "|")
-    for name, row in rows.items():
-        calls = [
-            f"{row[s][0] * 1e6:,.{2 * (row[s][0] < 1e-5)}f}" if s in row else "" for s in systems
-        ]
-        ahead = f"{lead(row, 0):.1f}" if lead(row, 0) else ""
-        starts = [f"{seconds:.2f}" for seconds in row["symcomp"][1:]]
-        print(f"| {' | '.join([name, *calls, ahead, *starts])} |")
+def table_row(name, row, systems):
+    def microseconds(times):
+        return f"{times[0] * 1e6:,.{2 * (times[0] < 1e-5)}f}" if times else "differs"
+
+    calls = [microseconds(row[system]) if system in row else "" for system in systems]
+    ahead = f"{lead(row, 0):.1f}" if lead(row, 0) else ""
+    starts = [f"{seconds:.2f}" for seconds in row["symcomp"][1:]]
+    return f"| {' | '.join([name, *calls, ahead, *starts])} |"
+
+
+def print_means(rows):
     for figure, title in enumerate(["a call", "a cold start", "a warm start"]):
         if leads := [x for row in rows.values() if (x := lead(row, figure))]:
             mean = statistics.geometric_mean(leads)
@@ -117,8 +128,13 @@ def main():
         print(f"{absent} is not installed, and is skipped")
     names = options.models or (["small_call"] if options.quick else list(MODELS))
     rounds = 1 if options.quick else 15
-    rows = {name: compare(name, systems, rounds) for name in tqdm(names, disable=None)}
-    print_table(rows, systems)
+    print(f"| Model | {', µs | '.join(systems)}, µs | Lead | Cold, s | Warm, s |")
+    print("|---" + "|--:" * (len(systems) + 3) + "|")
+    rows = {}
+    for name in tqdm(names, disable=None):
+        rows[name] = compare(name, systems, rounds)
+        tqdm.write(table_row(name, rows[name], systems))
+    print_means(rows)
     if options.chart:
         draw(rows, options.chart)
 
