@@ -364,9 +364,13 @@ def write_sample(path):
         expected.append(joined(np, case.reference(*case.arrays())))
     whole_table = st.concatenate([*found, np.concatenate(expected)])
     f = sc.function([], whole_table, target="numpy", name="every_operation")
-    for node in toposort([whole_table._node]):
-        node.origin = None
     f.save(path)
+    with open(path, "rb") as file:
+        document = stored.read(file)
+    for origin in document.description["origins"]:
+        origin[0] = Path(origin[0]).name  # the writer's folders stay out of the repository
+    with open(path, "wb") as file:
+        stored.write(file, document)
 
 
 if __name__ == "__main__":
