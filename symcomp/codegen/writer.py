@@ -61,6 +61,9 @@ def comment(source: Node | None, stored: Mapping[Node, str] = {}) -> str:
 class Writer:
     """An expression that is used twice gets a name, which lasts while its value is sure to."""
 
+    # These are calls for int64, which wrap around. Compilers assume that an operator never does.
+    wrapping: tuple[str, ...] = ("add", "subtract", "multiply", "negative")
+
     def __init__(self, names: Names, imports: set[str], block: Iterable[Statement]) -> None:
         self.names, self.imports = names, imports
         self.lines: list[str] = []
@@ -174,6 +177,8 @@ class Writer:
         return self.call("convert", code, self.type(target))
 
     def scalar(self, name: str, dtype: str, operands: Sequence[Text]) -> Text:
+        if dtype == "int64" and name in self.wrapping:
+            return self.call(name, *(code for code, _ in operands)), ATOM
         if name in _OPERATORS:
             sign, strength = _OPERATORS[name]
             left = _bound(operands[0], strength + (strength == 1))

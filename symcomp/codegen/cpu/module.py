@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from symcomp.codegen.cpu import calls
 from symcomp.codegen.names import Names, noun
-from symcomp.codegen.writer import INDEX_NAMES, ROLES, Text, Writer, comment, type_name
+from symcomp.codegen.writer import INDEX_NAMES, ROLES, Writer, comment, type_name
 from symcomp.graph import sizes
 from symcomp.graph.checks import Require
 from symcomp.graph.dtypes import NAMES as DTYPE_NAMES
@@ -125,11 +125,6 @@ def _definition(decorator: str, name: str, parameters: Sequence[str], lines: Ite
 
 class _LoopWriter(Writer):
     """Writes the statements that kernels and the driver have in common."""
-
-    def scalar(self, name: str, dtype: str, operands: Sequence[Text]) -> Text:
-        if dtype == "int64" and name in ("add", "subtract", "multiply", "negative"):
-            return self.call(name, *(code for code, _ in operands)), ATOM  # to wrap around
-        return super().scalar(name, dtype, operands)
 
     def block(self, block: Iterable[Statement]) -> None:
         for statement in block:

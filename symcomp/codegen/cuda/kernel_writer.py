@@ -194,11 +194,6 @@ class KernelWriter(BlockWriter):
             code = self.call("int64", code)  # which then wraps around, as on the CPU
         return self.call(target, code)
 
-    def scalar(self, name: str, dtype: str, operands: Sequence[Text]) -> Text:
-        if dtype == "int64" and name in ("add", "subtract", "multiply", "negative"):
-            return self.call(name, *(code for code, _ in operands)), ATOM  # to wrap around
-        return super().scalar(name, dtype, operands)
-
     def number(self, value: object, dtype: str) -> Text:
         return super().number(float(value) if is_float(dtype) else value, dtype)  # type: ignore[arg-type]
 

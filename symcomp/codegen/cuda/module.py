@@ -102,6 +102,8 @@ def _tuple(entries: Iterable[str]) -> str:
 class _DriverWriter(BlockWriter):
     """The driver's `call` allocates, launches and reads on the device."""
 
+    wrapping = ()  # the driver is not compiled
+
     def __init__(self, names: Names, plan: Plan) -> None:
         on_host = [s for s in plan.body if not isinstance(s, Kernel)]
         super().__init__(names, set(), on_host)
