@@ -155,11 +155,11 @@ def _guards_sizes(check: Node) -> bool:
 
 def _reads_no_array(check: Node) -> bool:
     """Whether a check follows from sizes and scalars alone, and so relies on no other."""
-    found, seen = [check], {check}
-    for node in found:
-        if node.shape or isinstance(node.op, Loop):
-            return False
-        if not isinstance(node.op, AxisSize):
-            found += [x for x in node.inputs if x not in seen]
-            seen.update(node.inputs)
-    return True
+
+    def is_array_work(node: Node) -> bool:
+        return bool(node.shape) or isinstance(node.op, Loop)
+
+    def read_by(node: Node) -> Sequence[Node]:
+        return () if is_array_work(node) or isinstance(node.op, AxisSize) else node.inputs
+
+    return not any(map(is_array_work, toposort([check], edges=read_by)))
