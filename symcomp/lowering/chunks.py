@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from symcomp.graph import sizes
 from symcomp.graph.leaves import constant
 from symcomp.graph.node import Node, Size, intern
@@ -84,22 +86,25 @@ class Partial:
         fill = Store(self.buffer, sizes.add(self.offset, index(0)), self.identity)
         return For(index(0), 0, self.target.count, [fill])
 
-    def joining(self, keep: bool) -> list[Statement]:
-        """Combines the copies into the target, in a fixed order; with `keep`, into its values."""
+    def passing(self, how: str | None) -> Statement:
+        """Combines the current chunk's copy into the target; without `how`, the first sets it."""
         target = self.target
         row, column = (0 if n == 1 else index(k) for k, n in enumerate([self.rows, self.width]))
         address = sizes.add(sizes.multiply(row, self.width), column)
         part = Cast(target.dtype)(flat_load(self.buffer, self.place(row, column)))
+        if how is None:
+            [part] = substitute([part], {CHUNK: sizes.size_node(0)})
+        statement: Statement = Store(target, address, part, how, ordered=True)
+        for position, extent in ((column, self.width), (row, self.rows)):
+            if isinstance(position, Node):
+                statement = For(position, 0, extent, [statement])
+        return statement
 
-        def each_element(store: Statement) -> Statement:
-            for position, extent in ((column, self.width), (row, self.rows)):
-                if isinstance(position, Node):
-                    store = For(position, 0, extent, [store])
-            return store
 
-        combining = each_element(Store(target, address, part, self.how))
-        if keep:
-            return [For(CHUNK, 0, self.chunks.count, [combining])]
-        [first] = substitute([part], {CHUNK: sizes.size_node(0)})
-        starting = each_element(Store(target, address, first))
-        return [starting, For(CHUNK, 1, self.chunks.count, [combining])]
+def joining(partials: Sequence[Partial], keep: bool) -> list[Statement]:
+    """Combines the copies into their targets, in a fixed order; with `keep`, into their values."""
+    if not partials:
+        return []
+    starts = [] if keep else [partial.passing(None) for partial in partials]
+    rest = [partial.passing(partial.how) for partial in partials]
+    return [*starts, For(CHUNK, 0 if keep else 1, partials[0].chunks.count, rest)]

@@ -12,7 +12,7 @@ from symcomp.graph import sizes
 from symcomp.graph.leaves import constant
 from symcomp.graph.node import Node, Size
 from symcomp.graph.traverse import rebuild
-from symcomp.lowering.chunks import Chunks, Partial
+from symcomp.lowering.chunks import Chunks, Partial, joining
 from symcomp.lowering.contraction import TILE_START, contract, count_users
 from symcomp.lowering.elements import (
     Buffer,
@@ -227,8 +227,7 @@ class _NestWriter:
         nest = self.collapsed(self.nest)
         if self.inline:
             return self.loop(nest, 0, nest.extent)
-        clearing: list[Statement] = []
-        joining: list[Statement] = []
+        partials: list[Partial] = []
         for write in self.writes.values():
             stage = write.stage
             reduces = write.fresh and not stage.running and stage.reduces(nest.axis)
@@ -243,11 +242,15 @@ class _NestWriter:
                 write.address = partial.address(stage.position) if rearranged else moved
                 write.target, write.value = partial.buffer, Cast(dtype)(write.value)
                 self.chunks.sums_rows |= reduces and stage.target.count != 1
-                clearing += [partial.clearing()] * self.scatters
-                joining += partial.joining(keep=self.scatters)
+                partials.append(partial)
+        clearing = [partial.clearing() for partial in partials if self.scatters]
         body = [*clearing, *self.loop(nest, START, STOP)]
         kernel = Kernel(nest.extent, self.chunks.count, body, self.private, self.stages)
-        return [*self.chunks.counting(self.work, nest.extent), kernel, *joining]
+        return [
+            *self.chunks.counting(self.work, nest.extent),
+            kernel,
+            *joining(partials, self.scatters),
+        ]
 
     def collapsed(self, nest: Nest, is_turn: bool = False) -> Nest:
         """The nest with each pair of loops that walks memory without a gap made into one."""

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from symcomp.codegen.cpu import calls
+from symcomp.codegen.cpu.repeats import form_of
 from symcomp.codegen.names import Names, noun
 from symcomp.codegen.writer import INDEX_NAMES, ROLES, Writer, comment, type_name
 from symcomp.graph import sizes
@@ -161,10 +162,21 @@ class _LoopWriter(Writer):
                 self.line(f"{self.names.buffer(buffer)} = {room}")
 
 
+class _KernelWriter(_LoopWriter):
+    def __init__(self, names: Names, imports: set[str], block: Iterable[Statement]) -> None:
+        super().__init__(names, imports, block)
+        self.unwrapped: list[str] = []
+
+    def line(self, text: str) -> None:
+        super().line(text)
+        self.unwrapped.append(" " * self.depth + text)
+
+
 class DriverWriter(_LoopWriter):
     def __init__(self, names: Names, body: list[Statement]) -> None:
         super().__init__(names, {"driver"}, body)
         self.kernels: list[str] = []
+        self.forms: dict[tuple[str, ...], str] = {}  # of the kernels so far, with their names
         self.checks: list[Check] = []
         private = {b for s in walk(body) if isinstance(s, Kernel) for b in s.private}
         self.plan = plan_memory(body, private, _LARGEST_ON_STACK, _STACK_TOTAL)
@@ -294,23 +306,35 @@ class DriverWriter(_LoopWriter):
         sources = purpose_of(kernel)
         named = [source for source in sources if source.name] or sources
         verb = "copy" if all(map(is_copy, kernel.stages)) else "compute"
-        name = self.names.of(kernel, f"{verb}_{noun(named[-1] if named else None)}")
-        writer = _LoopWriter(self.names.inside([*buffers, *numbers]), self.imports, kernel.body)
+        writer = _KernelWriter(self.names.inside([*buffers, *numbers]), self.imports, kernel.body)
         computed = sources if verb == "compute" else []
-        comments = dict.fromkeys(filter(None, (comment(x, self.stored) for x in computed)))
-        for text in list(comments)[-_MOST_COMMENTS:]:
+        for text in self.last_comments(computed):
             writer.line(text)
         writer.declare(kernel.private)
         writer.block(kernel.body)
-        self.kernels.append(
-            _definition("kernel", name, ["chunk", "start", "stop", *given], writer.lines)
-        )
+        form = form_of(given, writer.unwrapped, self.names.reserved), *(b.dtype for b in buffers)
+        if form in self.forms:
+            name = self.names.given[kernel] = self.forms[form]
+            self.remark(computed[-1] if computed else None)
+        else:
+            wish = f"{verb}_{noun(named[-1] if named else None)}"
+            name = self.forms[form] = self.names.of(kernel, wish)
+            self.kernels.append(
+                _definition("kernel", name, ["chunk", "start", "stop", *given], writer.lines)
+            )
         extent = self.text(kernel.extent)
         if kernel.chunks == 1:
             self.line(f"{name}(0, 0, {extent}, {', '.join(given)})")
         else:
             packed = f"({', '.join(given)}{',' * (len(given) == 1)})"
             self.line(self.call("launch", "call", name, self.text(kernel.chunks), extent, packed))
+
+    def last_comments(self, sources: Sequence[Node]) -> list[str]:
+        found: dict[str, None] = {}
+        for source in reversed(sources):
+            if len(found) < _MOST_COMMENTS and (text := comment(source, self.stored)):
+                found[text] = None
+        return list(reversed(found))
 
     def product(self, product: Product, axis: int) -> None:
         target, own = product.target, indices(len(product.stack))

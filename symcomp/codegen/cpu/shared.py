@@ -9,9 +9,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
+from symcomp.codegen.cpu.short_calls import call_for_status, members
 from symcomp.codegen.cpu.status import SHARED_PREFIX
 from symcomp.codegen.cpu.support import CALL, routine
 from symcomp.codegen.cpu.target import Function, Pointer
@@ -47,15 +47,9 @@ def shared(function: Callable[..., int]) -> Any:
         symbol = ".".join([SHARED_PREFIX + name, *(_CODES[kind] for kind in kinds)])
 
         def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
-            given = zip(cgutils.unpack_tuple(builder, args[0]), arguments, kinds)
+            given = zip(members(builder, args[0]), arguments, kinds)
             values = [context.cast(builder, *each) for each in given]
-            convention = context.call_conv
-            prototype = convention.get_function_type(types.int64, kinds)
-            callee = cgutils.get_or_insert_function(builder.module, prototype, symbol)
-            outcome, status = convention.call_function(builder, callee, types.int64, kinds, values)
-            with builder.if_then(outcome.is_error, likely=False):
-                convention.return_status_propagate(builder, outcome)
-            return status
+            return call_for_status(context, builder, symbol, kinds, values)
 
         return types.int64(types.StarArgTuple.from_types(arguments)), emit
 

@@ -13,6 +13,7 @@ from numba.core import cgutils
 from numba.core.errors import TypingError
 from numba.extending import intrinsic
 
+from symcomp.codegen.cpu.short_calls import room_for
 from symcomp.codegen.cpu.status import CHECK_FAILED, OUT_OF_MEMORY
 from symcomp.codegen.cpu.target import Function, Pointer, jit
 
@@ -209,7 +210,8 @@ def launch(typing: Any, call: Any, body: Any, chunks: Any, count: Any, arguments
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
         context.add_linking_libs([compiled.library])
         task = _task(context, builder.module, compiled, args[4].type)
-        packed = cgutils.alloca_once_value(builder, args[4])
+        packed = room_for(builder, args[4].type)
+        builder.store(args[4], packed)
         call_native(builder, "symcomp_launch", VOID, [task, packed, args[2], args[3]])
 
     return types.void(CALL, body, types.int64, types.int64, arguments), emit

@@ -18,6 +18,8 @@ from numba.core.errors import TypingError
 from numba.core.extending import _Intrinsic
 
 from symcomp.codegen.cpu import target
+from symcomp.codegen.cpu.pieces import Piece, in_pieces, statements_of
+from symcomp.codegen.cpu.short_calls import call_for_status
 
 _OPERATORS = {
     ast.Add: operator.add,
@@ -46,6 +48,7 @@ _SYNTAX = {
     *(ast.Constant, ast.IfExp, ast.Load, ast.Store, *_OPERATORS),
 }
 _WORD = ir.IntType(64)
+_GO_ON = _WORD(-1)  # the status of a piece that has not returned
 
 
 def load_module(source: str, filename: str, namespace: dict[str, Any]) -> None:
@@ -119,18 +122,31 @@ class PlainFunction:
         name = f"generated.{spelled}.{len(self.compiled)}"
         parameters = [parameter.arg for parameter in definition.args.args]
         is_kernel = ast.unparse(definition.decorator_list[0]) == "kernel"
-        labels = [f"argument{k}" for k in range(len(kinds))]
-        description = _Description(name, labels, kinds, types.int64, noalias=is_kernel)
+        body, in_frame = (
+            (definition.body, []) if is_kernel else in_pieces(definition.body, parameters)
+        )
         library, module = context.codegen().create_library(name), context.create_module(name)
-        function = context.declare_function(module, description)
-        builder = ir.IRBuilder(function.append_basic_block("entry"))
-        values = context.call_conv.decode_arguments(builder, kinds, function)
-        given = dict(zip(parameters, map(_Typed, values, kinds), strict=True))
+        description, builder, values = _begin(context, module, name, kinds, noalias=is_kernel)
+        frame = cgutils.alloca_once(builder, _WORD, len(in_frame)) if in_frame else None
+        whole = _Whole(context, self.namespace, {x: k for k, x in enumerate(in_frame)}, {}, {})
+        translator = _Translator(whole, builder, frame)
+        for parameter, value, kind in zip(parameters, values, kinds, strict=True):
+            translator.bind(parameter, _Typed(value, kind))
         with context.push_code_library(library):
-            status = _Translator(context, builder, self.namespace, given).function(definition.body)
-        context.call_conv.return_value(builder, status)
+            translator.function(body, _WORD(0))
         library.add_ir_module(module)
         return _Compiled(context, types.int64(*kinds), description, library)
+
+
+def _begin(
+    context: Any, module: ir.Module, name: str, kinds: tuple[types.Type, ...], noalias: bool
+) -> tuple[_Description, ir.IRBuilder, list[ir.Value]]:
+    """Starts a function that returns a status. The values are its arguments."""
+    labels = [f"argument{k}" for k in range(len(kinds))]
+    description = _Description(name, labels, kinds, types.int64, noalias)
+    function = context.declare_function(module, description)
+    builder = ir.IRBuilder(function.append_basic_block("entry"))
+    return description, builder, context.call_conv.decode_arguments(builder, kinds, function)
 
 
 class _Typed(NamedTuple):
@@ -138,30 +154,70 @@ class _Typed(NamedTuple):
     kind: types.Type
 
 
+class _Whole(NamedTuple):
+    """What a function and its pieces have in common."""
+
+    context: Any
+    namespace: dict[str, Any]
+    slots: dict[str, int]  # of the variables that they share, in a frame of words
+    kinds: dict[str, types.Type]  # of those that have been assigned
+    resolved: dict[tuple, tuple[Any, Any]]
+
+
 class _Translator:
-    def __init__(
-        self,
-        context: Any,
-        builder: ir.IRBuilder,
-        namespace: dict[str, Any],
-        given: dict[str, _Typed],
-    ) -> None:
-        self.context, self.builder, self.namespace = context, builder, namespace
-        self.values = given  # of the names that are assigned once
+    def __init__(self, whole: _Whole, builder: ir.IRBuilder, frame: ir.Value | None) -> None:
+        self.whole, self.builder, self.frame = whole, builder, frame
+        self.context, self.namespace, self.resolved = whole.context, whole.namespace, whole.resolved
+        self.is_piece = isinstance(frame, ir.Argument)
+        self.values: dict[str, _Typed] = {}  # of the names that are assigned once
         self.cells: dict[str, _Typed] = {}  # pointers to the others
         self.assignments: Counter[str] = Counter()
-        self.resolved: dict[tuple, tuple[Any, Any]] = {}
         self.loop_ends: list[ir.Block] = []
-        self.status = cgutils.alloca_once(builder, _WORD, zfill=True)
+        self.status = cgutils.alloca_once(builder, _WORD)
         self.end = builder.append_basic_block("end")
 
-    def function(self, body: list[ast.stmt]) -> ir.Value:
-        for node in (node for statement in body for node in ast.walk(statement)):
-            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-                self.assignments[node.id] += 1
+    def function(self, body: list[ast.stmt], default: ir.Constant) -> None:
+        for statement in statements_of(body):
+            match statement:
+                case ast.Assign([ast.Name(name)]) | ast.AugAssign(ast.Name(name)):
+                    self.assignments[name] += 1
+        self.builder.store(default, self.status)
         self.block(body, self.end)
         self.builder.position_at_end(self.end)
-        return self.builder.load(self.status)
+        self.context.call_conv.return_value(self.builder, self.builder.load(self.status))
+
+    def piece(self, body: list[ast.stmt]) -> None:
+        builder, module, kind = self.builder, self.builder.module, types.CPointer(types.int64)
+        name = module.get_unique_name(f"{builder.function.name}.piece")
+        _, inner, [frame] = _begin(self.context, module, name, (kind,), noalias=True)
+        inner.function.attributes.add("noinline")
+        _Translator(self.whole, inner, frame).function(body, _GO_ON)
+        status = call_for_status(self.context, builder, name, [kind], [self.frame])
+        with builder.if_then(builder.icmp_signed("!=", status, _GO_ON), likely=False):
+            self.leave(status)
+
+    def leave(self, status: ir.Value) -> None:
+        self.builder.store(status, self.status)
+        self.builder.branch(self.end)
+
+    def bind(self, name: str, given: _Typed) -> None:
+        """Names a parameter, or the index of a loop."""
+        self.values[name] = given
+        if name in self.whole.slots and not self.is_piece:
+            self.whole.kinds[name] = given.kind
+            self.builder.store(given.value, self.slot(name))
+
+    def shared(self, name: str) -> _Typed:
+        if not self.is_piece or self.assignments[name]:
+            return _Typed(self.builder.load(self.slot(name)), self.whole.kinds[name])
+        with self.builder.goto_entry_block():
+            self.values[name] = _Typed(self.builder.load(self.slot(name)), self.whole.kinds[name])
+        return self.values[name]
+
+    def slot(self, name: str) -> ir.Value:
+        word = self.builder.gep(self.frame, [_WORD(self.whole.slots[name])], inbounds=True)
+        held = self.context.get_value_type(self.whole.kinds[name])
+        return self.builder.bitcast(word, held.as_pointer())
 
     def block(self, body: list[ast.stmt], then: ir.Block) -> None:
         for statement in body:
@@ -179,19 +235,21 @@ class _Translator:
             case ast.Expr(value):
                 self.expression(value)
             case ast.Return(value) if value is not None:
-                builder.store(self.converted(self.expression(value), types.int64), self.status)
-                builder.branch(self.end)
+                self.leave(self.converted(self.expression(value), types.int64))
             case ast.Break():
                 builder.branch(self.loop_ends[-1])
             case ast.If(test, then, otherwise):
-                blocks = [builder.append_basic_block() for _ in range(3)]
+                sides = [then, otherwise] if otherwise else [then]
+                blocks = [builder.append_basic_block() for _ in range(len(sides) + 1)]
                 builder.cbranch(self.converted(self.expression(test), types.boolean), *blocks[:2])
-                for start, body in zip(blocks, (then, otherwise)):
+                for start, body in zip(blocks, sides):
                     builder.position_at_end(start)
-                    self.block(body, blocks[2])
-                builder.position_at_end(blocks[2])
+                    self.block(body, blocks[-1])
+                builder.position_at_end(blocks[-1])
             case ast.For(ast.Name(name), ast.Call(ast.Name("range"), bounds), body, []):
                 self.loop(name, bounds, body)
+            case Piece(body=body):
+                self.piece(body)
             case ast.Pass():
                 pass
             case _:
@@ -210,7 +268,7 @@ class _Translator:
         index = builder.phi(_WORD)
         builder.cbranch(builder.icmp_signed(">" if downwards else "<", index, stop), inside, after)
         builder.position_at_end(inside)
-        self.values[name] = _Typed(index, types.int64)
+        self.bind(name, _Typed(index, types.int64))
         self.loop_ends.append(after)
         self.block(body, advance)
         self.loop_ends.pop()
@@ -225,23 +283,36 @@ class _Translator:
             self.apply(operator.setitem, *map(self.expression, (target.value, target.slice)), new)
             return
         assert isinstance(target, ast.Name)
-        kind = types.unliteral(new.kind)
-        if self.assignments[target.id] == 1 and target.id not in self.values:
-            self.values[target.id] = _Typed(new.value, kind)
+        name, kind = target.id, types.unliteral(new.kind)
+        is_once = self.assignments[name] == 1 and name not in self.values
+        if name in self.whole.slots:
+            if is_once and self.is_piece and name not in self.whole.kinds:
+                self.values[name], self.whole.kinds[name] = _Typed(new.value, kind), kind
+                self.builder.store(new.value, self.slot(name))
+                return
+            held = self.whole.kinds.setdefault(name, kind)
+            cell = _Typed(self.slot(name), held)
+        elif is_once:
+            self.values[name] = _Typed(new.value, kind)
             return
-        if target.id not in self.cells:
-            self.cells[target.id] = _Typed(cgutils.alloca_once(self.builder, new.value.type), kind)
-        cell = self.cells[target.id]
-        if cell.kind != kind or target.id in self.values:
-            raise TypingError(f"{target.id} changes from {cell.kind} to {kind}, or is a parameter")
+        else:
+            if name not in self.cells:
+                self.cells[name] = _Typed(cgutils.alloca_once(self.builder, new.value.type), kind)
+            cell = self.cells[name]
+        if cell.kind != kind or name in self.values:
+            raise TypingError(f"{name} changes from {cell.kind} to {kind}, or is a parameter")
         self.builder.store(new.value, cell.value)
 
     def expression(self, node: ast.expr) -> _Typed:
         match node:
             case ast.Name(name) if name in self.cells:
                 return _Typed(self.builder.load(self.cells[name].value), self.cells[name].kind)
+            case ast.Name(name) if name in self.values:
+                return self.values[name]
+            case ast.Name(name) if name in self.whole.kinds:
+                return self.shared(name)
             case ast.Name(name):
-                return self.values.get(name) or self.constant(self.namespace[name])
+                return self.constant(self.namespace[name])
             case ast.Constant(value):
                 return self.constant(value)
             case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as value)):

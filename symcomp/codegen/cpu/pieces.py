@@ -1,0 +1,100 @@
+"""Cuts a long driver into pieces, each of which becomes an LLVM function of its own.
+
+LLVM takes about the square of a function's length over one with many loops, branches and calls.
+"""
+
+from __future__ import annotations
+
+import ast
+import copy
+from collections import Counter
+from collections.abc import Iterator
+
+# In branches, loops and calls. Plain arithmetic counts for less, since a cut slows it.
+_HEAVIEST_WHOLE, _HEAVIEST_PIECE = 400, 100
+_WEIGHT_OF_ARITHMETIC = 0.125
+
+
+class Piece(ast.stmt):
+    """A run of statements that may return, but does not break out of a loop around it."""
+
+    _fields = ("body",)
+
+    def __init__(self) -> None:
+        self.body: list[ast.stmt] = []
+
+
+def in_pieces(body: list[ast.stmt], parameters: list[str]) -> tuple[list[ast.stmt], list[str]]:
+    """The body with runs of it made pieces, and the names that these share with the rest."""
+    if sum(map(_weight, body)) <= _HEAVIEST_WHOLE:
+        return body, []
+    arrays = {name: s for s in body if (name := _declared_array(s))}
+    body = _cut([s for s in body if not _declared_array(s)])
+    pieces = [s for s in statements_of(body) if isinstance(s, Piece)]
+    mentions = [(block, _names_in(block)) for block in (body, *(piece.body for piece in pieces))]
+    counts = Counter(name for _, names in mentions for name in names)
+    # An array on the stack can become registers only if it is private to one function.
+    for block, names in mentions:
+        block[:0] = [arrays.pop(name) for name in names if name in arrays and counts[name] == 1]
+    counts.update(parameters)
+    return [*arrays.values(), *body], [name for name, count in counts.items() if count > 1]
+
+
+def _declared_array(statement: ast.stmt) -> str | None:
+    match statement:
+        case ast.Assign([ast.Name(name)], ast.Call(ast.Name("stack"))):
+            return name
+    return None
+
+
+def _weight(statement: ast.stmt) -> float:
+    match statement:
+        case ast.For() | ast.If():
+            return 1 + sum(map(_weight, (*statement.body, *statement.orelse)))
+        case ast.Expr() | ast.Assign(value=ast.Call(ast.Name("scratch"))):
+            return 1
+    return _WEIGHT_OF_ARITHMETIC
+
+
+def _breaks(statement: ast.stmt) -> bool:
+    if isinstance(statement, ast.If):
+        return any(map(_breaks, (*statement.body, *statement.orelse)))
+    return isinstance(statement, ast.Break)
+
+
+def _cut(block: list[ast.stmt]) -> list[ast.stmt]:
+    done: list[ast.stmt] = []
+    room = 0.0
+    for statement in block:
+        weight = _weight(statement)
+        if weight > _HEAVIEST_WHOLE:
+            assert isinstance(statement, ast.For | ast.If)
+            statement = copy.copy(statement)
+            statement.body, statement.orelse = _cut(statement.body), _cut(statement.orelse)
+        if weight > _HEAVIEST_WHOLE or _breaks(statement):
+            done.append(statement)
+            room = 0
+            continue
+        if weight > room:
+            done.append(piece := Piece())
+            room = _HEAVIEST_PIECE
+        piece.body.append(statement)
+        room -= weight
+    return done
+
+
+def statements_of(block: list[ast.stmt]) -> Iterator[ast.stmt]:
+    """Those of a block and of its loops and branches, but not those inside its pieces."""
+    for statement in block:
+        yield statement
+        if isinstance(statement, ast.For | ast.If):
+            yield from statements_of([*statement.body, *statement.orelse])
+
+
+def _names_in(block: list[ast.stmt]) -> dict[str, None]:
+    """The names that a block mentions outside its pieces."""
+    pending: list[ast.AST] = list(block)
+    for node in pending:
+        if not isinstance(node, Piece | ast.Name | ast.Constant):
+            pending += ast.iter_child_nodes(node)
+    return dict.fromkeys(node.id for node in pending if isinstance(node, ast.Name))
