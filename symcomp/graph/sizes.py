@@ -41,8 +41,9 @@ def size_nodes(shape: Iterable[Size]) -> list[Node]:
 
 def static_count(shape: Iterable[Size]) -> int | None:
     """The number of elements, if it is known."""
-    count = product(shape)
-    return count if isinstance(count, int) else None
+    shape = tuple(shape)
+    known = [size for size in shape if isinstance(size, int)]
+    return math.prod(known) if len(known) == len(shape) or 0 in known else None
 
 
 class SizeOp(Op):
@@ -140,6 +141,9 @@ def _from_terms(terms: Terms) -> Size:
 
 
 def total(sizes: Iterable[Size]) -> Size:
+    sizes = [size for size in sizes if size != 0]
+    if len(sizes) == 1:
+        return sizes[0]
     terms: Terms = {}
     for size in sizes:
         for atoms, c in terms_of(size).items():
@@ -148,6 +152,9 @@ def total(sizes: Iterable[Size]) -> Size:
 
 
 def product(sizes: Iterable[Size]) -> Size:
+    sizes = [size for size in sizes if size != 1]
+    if len(sizes) == 1:
+        return sizes[0]
     terms: Terms = {(): 1}
     for size in sizes:
         expanded: Terms = {}

@@ -64,6 +64,7 @@ HOMES = {
 }
 _LARGEST_ON_STACK, _STACK_TOTAL = 256, 8192
 _MOST_COMMENTS = 6
+_MOST_IN_ONE_TEST = 16  # Python's parser takes a long expression by recursion
 
 # A chunk is some ten microseconds of vector code. Starting and joining a chunk's own arrays must
 # stay a small part of that, and all of those must fit in cache unless the chunks are few.
@@ -214,9 +215,10 @@ class DriverWriter(_LoopWriter):
                     "scratch", "call", self.plan.slots[buffer], dtype, self.count(buffer)
                 )
             self.line(f"{self.names.buffer(buffer)} = {room}")
-        if buffers:
+        for first in range(0, len(buffers), _MOST_IN_ONE_TEST):
             self.imports.add("OUT_OF_MEMORY")
-            failed = " | ".join(self.call("is_null", self.names.buffer(b)) for b in buffers)
+            tested = buffers[first : first + _MOST_IN_ONE_TEST]
+            failed = " | ".join(self.call("is_null", self.names.buffer(b)) for b in tested)
             self.line(f"if {failed}: return OUT_OF_MEMORY")
 
     def count(self, buffer: Buffer) -> str:

@@ -24,23 +24,29 @@ class Piece(ast.stmt):
         self.body: list[ast.stmt] = []
 
 
+def is_long(body: list[ast.stmt]) -> bool:
+    return sum(map(_weight, body)) > _HEAVIEST_WHOLE
+
+
 def in_pieces(body: list[ast.stmt], parameters: list[str]) -> tuple[list[ast.stmt], list[str]]:
-    """The body with runs of it made pieces, and the names that these share with the rest."""
-    if sum(map(_weight, body)) <= _HEAVIEST_WHOLE:
-        return body, []
-    arrays = {name: s for s in body if (name := _declared_array(s))}
-    body = _cut([s for s in body if not _declared_array(s)])
+    """The body with runs of it made pieces, and the names that these share with the rest.
+
+    The names begin with all the `parameters`.
+    """
+    arrays = {name: s for s in body if (name := declared_array(s))}
+    body = _cut([s for s in body if not declared_array(s)])
     pieces = [s for s in statements_of(body) if isinstance(s, Piece)]
-    mentions = [(block, _names_in(block)) for block in (body, *(piece.body for piece in pieces))]
+    blocks = [body, *(piece.body for piece in pieces)]
+    mentions = [(block, dict.fromkeys(names_in(block))) for block in blocks]
     counts = Counter(name for _, names in mentions for name in names)
     # An array on the stack can become registers only if it is private to one function.
     for block, names in mentions:
         block[:0] = [arrays.pop(name) for name in names if name in arrays and counts[name] == 1]
-    counts.update(parameters)
-    return [*arrays.values(), *body], [name for name, count in counts.items() if count > 1]
+    shared = [name for name, count in counts.items() if count > 1]
+    return [*arrays.values(), *body], list(dict.fromkeys([*parameters, *shared]))
 
 
-def _declared_array(statement: ast.stmt) -> str | None:
+def declared_array(statement: ast.stmt) -> str | None:
     match statement:
         case ast.Assign([ast.Name(name)], ast.Call(ast.Name("stack"))):
             return name
@@ -51,7 +57,7 @@ def _weight(statement: ast.stmt) -> float:
     match statement:
         case ast.For() | ast.If():
             return 1 + sum(map(_weight, (*statement.body, *statement.orelse)))
-        case ast.Expr() | ast.Assign(value=ast.Call(ast.Name("scratch"))):
+        case ast.Expr() | ast.Assign(value=ast.Call(ast.Name("scratch" | "result"))):
             return 1
     return _WEIGHT_OF_ARITHMETIC
 
@@ -91,10 +97,10 @@ def statements_of(block: list[ast.stmt]) -> Iterator[ast.stmt]:
             yield from statements_of([*statement.body, *statement.orelse])
 
 
-def _names_in(block: list[ast.stmt]) -> dict[str, None]:
-    """The names that a block mentions outside its pieces."""
+def names_in(block: list[ast.stmt]) -> list[str]:
+    """Each mention of a name in a block, outside its pieces."""
     pending: list[ast.AST] = list(block)
     for node in pending:
         if not isinstance(node, Piece | ast.Name | ast.Constant):
             pending += ast.iter_child_nodes(node)
-    return dict.fromkeys(node.id for node in pending if isinstance(node, ast.Name))
+    return [node.id for node in pending if isinstance(node, ast.Name)]

@@ -14,17 +14,9 @@ def room_for(builder: ir.IRBuilder, kind: ir.Type) -> ir.Value:
         return builder.alloca(kind)
 
 
-def members(builder: ir.IRBuilder, packed: ir.Value) -> list[ir.Value]:
-    """The items of a tuple. Those that were just put in it are not taken out again."""
-    inserted: dict[int, ir.Value] = {}
-    part = packed
-    while isinstance(part, ir.InsertValue) and len(part.indices) == 1:
-        inserted.setdefault(part.indices[0], part.value)
-        part = part.aggregate
-    count = len(packed.type.elements)
-    return [
-        inserted[k] if k in inserted else builder.extract_value(packed, k) for k in range(count)
-    ]
+def members(builder: ir.IRBuilder, packed: ir.Value | list[ir.Value]) -> list[ir.Value]:
+    """The starred arguments of an intrinsic: Numba packs them, and the translator does not."""
+    return packed if isinstance(packed, list) else cgutils.unpack_tuple(builder, packed)
 
 
 def call_for_status(

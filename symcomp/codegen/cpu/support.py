@@ -13,7 +13,7 @@ from numba.core import cgutils
 from numba.core.errors import TypingError
 from numba.extending import intrinsic
 
-from symcomp.codegen.cpu.short_calls import room_for
+from symcomp.codegen.cpu.short_calls import members, room_for
 from symcomp.codegen.cpu.status import CHECK_FAILED, OUT_OF_MEMORY
 from symcomp.codegen.cpu.target import Function, Pointer, jit
 
@@ -81,10 +81,14 @@ def _words(context: Any, builder: ir.IRBuilder, kinds: Any, values: Any, room: i
     """Store a tuple of integers on the stack as int64, padded with zeros."""
     words = [
         context.cast(builder, value, kind, types.int64)
-        for value, kind in zip(cgutils.unpack_tuple(builder, values, len(kinds)), kinds)
+        for value, kind in zip(members(builder, values), kinds)
     ]
-    words += [WORD(0)] * (room - len(words))
-    return cgutils.alloca_once_value(builder, cgutils.pack_array(builder, words, WORD))
+    kind = ir.ArrayType(WORD, max(room, len(words)))
+    packed, memory = kind(None), room_for(builder, kind)
+    for k, word in enumerate(words):
+        packed = builder.insert_value(packed, word, k)
+    builder.store(packed, memory)
+    return memory
 
 
 @intrinsic

@@ -6,6 +6,7 @@ enough. Every operator and call is still typed and lowered by Numba, so the mean
 """
 
 import ast
+import keyword
 import operator
 from collections import Counter
 from typing import Any, NamedTuple
@@ -18,7 +19,8 @@ from numba.core.errors import TypingError
 from numba.core.extending import _Intrinsic
 
 from symcomp.codegen.cpu import target
-from symcomp.codegen.cpu.pieces import Piece, in_pieces, statements_of
+from symcomp.codegen.cpu.pieces import Piece, in_pieces, is_long, statements_of
+from symcomp.codegen.cpu.repeated_loops import with_loops_shared
 from symcomp.codegen.cpu.short_calls import call_for_status
 
 _OPERATORS = {
@@ -47,6 +49,7 @@ _SYNTAX = {
     *(ast.BinOp, ast.UnaryOp, ast.Compare, ast.Call, ast.Subscript, ast.Tuple, ast.Name),
     *(ast.Constant, ast.IfExp, ast.Load, ast.Store, *_OPERATORS),
 }
+WORDS = types.CPointer(types.int64)
 _WORD = ir.IntType(64)
 _GO_ON = _WORD(-1)  # the status of a piece that has not returned
 
@@ -120,22 +123,41 @@ class PlainFunction:
         context = shared.subtarget(error_model=callconv.create_error_model("numpy", shared))
         spelled = "".join(c if c.isascii() else f".{ord(c)}." for c in definition.name)
         name = f"generated.{spelled}.{len(self.compiled)}"
-        parameters = [parameter.arg for parameter in definition.args.args]
-        is_kernel = ast.unparse(definition.decorator_list[0]) == "kernel"
-        body, in_frame = (
-            (definition.body, []) if is_kernel else in_pieces(definition.body, parameters)
-        )
         library, module = context.codegen().create_library(name), context.create_module(name)
-        description, builder, values = _begin(context, module, name, kinds, noalias=is_kernel)
-        frame = cgutils.alloca_once(builder, _WORD, len(in_frame)) if in_frame else None
-        whole = _Whole(context, self.namespace, {x: k for k, x in enumerate(in_frame)}, {}, {})
-        translator = _Translator(whole, builder, frame)
-        for parameter, value, kind in zip(parameters, values, kinds, strict=True):
-            translator.bind(parameter, _Typed(value, kind))
+        marks = [ast.unparse(decorator) for decorator in definition.decorator_list]
+        is_cut = marks == ["driver"] and is_long(definition.body)
+        taken = (kinds[0], WORDS) if is_cut else kinds
+        description, builder, values = _begin(context, module, name, taken, marks == ["kernel"])
+        if not marks:  # a shared loop, which LLVM would copy back to each of its places
+            builder.function.attributes.add("noinline")
+        given = dict(zip((x.arg for x in definition.args.args), kinds, strict=True))
         with context.push_code_library(library):
-            translator.function(body, _WORD(0))
+            (self.write_cut if is_cut else self.write_whole)(context, builder, given, values)
         library.add_ir_module(module)
-        return _Compiled(context, types.int64(*kinds), description, library)
+        return _Compiled(context, types.int64(*taken), description, library)
+
+    def write_whole(
+        self, context: Any, builder: ir.IRBuilder, given: dict[str, types.Type], values: list
+    ) -> None:
+        translator = _Translator(_Whole(context, self.namespace, {}, {}, {}), builder, None)
+        for (parameter, kind), value in zip(given.items(), values):
+            translator.bind(parameter, _Typed(value, kind))
+        translator.function(self.definition.body, _WORD(0))
+
+    def write_cut(
+        self, context: Any, builder: ir.IRBuilder, given: dict[str, types.Type], values: list
+    ) -> None:
+        """Writes a long driver, whose arguments after the call come as an array of words."""
+        (call, *packed), fixed = given, {*self.namespace, *keyword.kwlist, "range"}
+        body, loops = with_loops_shared(self.definition.body, fixed)
+        body, shared = in_pieces(body, [*packed, call])
+        frame = cgutils.alloca_once(builder, _WORD, len(shared))
+        cgutils.raw_memcpy(builder, frame, values[1], _WORD(len(packed)), _WORD(8))
+        namespace = self.namespace | {x.name: PlainFunction(x, self.namespace) for x in loops}
+        slots = {name: k for k, name in enumerate(shared)}
+        translator = _Translator(_Whole(context, namespace, slots, dict(given), {}), builder, frame)
+        translator.bind(call, _Typed(values[0], given[call]))
+        translator.function(body, _WORD(0))
 
 
 def _begin(
@@ -187,12 +209,12 @@ class _Translator:
         self.context.call_conv.return_value(self.builder, self.builder.load(self.status))
 
     def piece(self, body: list[ast.stmt]) -> None:
-        builder, module, kind = self.builder, self.builder.module, types.CPointer(types.int64)
+        builder, module = self.builder, self.builder.module
         name = module.get_unique_name(f"{builder.function.name}.piece")
-        _, inner, [frame] = _begin(self.context, module, name, (kind,), noalias=True)
+        _, inner, [frame] = _begin(self.context, module, name, (WORDS,), noalias=True)
         inner.function.attributes.add("noinline")
         _Translator(self.whole, inner, frame).function(body, _GO_ON)
-        status = call_for_status(self.context, builder, name, [kind], [self.frame])
+        status = call_for_status(self.context, builder, name, [WORDS], [self.frame])
         with builder.if_then(builder.icmp_signed("!=", status, _GO_ON), likely=False):
             self.leave(status)
 
@@ -333,7 +355,8 @@ class _Translator:
             case ast.Tuple(items):
                 typed = [self.expression(item) for item in items]
                 kind = types.BaseTuple.from_types([types.unliteral(x.kind) for x in typed])
-                return self.packed(kind, typed)
+                values = list(map(self.converted, typed, kind))
+                return _Typed(self.context.make_tuple(self.builder, kind, values), kind)
         raise TypingError(f"cannot translate line {node.lineno}")
 
     def choice(self, test: ast.expr, then: ast.expr, otherwise: ast.expr) -> _Typed:
@@ -364,10 +387,6 @@ class _Translator:
             return x.value
         return self.context.cast(self.builder, x.value, x.kind, kind)
 
-    def packed(self, kind: types.Type, items: Any) -> _Typed:
-        values = [self.converted(item, member) for item, member in zip(items, kind)]
-        return _Typed(self.context.make_tuple(self.builder, kind, values), kind)
-
     def apply(self, function: Any, *operands: _Typed) -> _Typed:
         # Only an intrinsic can ask for the value of a literal; others are resolved once per type.
         exact = getattr(function, "_prefer_literal", False)
@@ -376,10 +395,11 @@ class _Translator:
             self.resolved[key] = self.resolve(function, key[1:])
         signature, emit = self.resolved[key]
         *fixed, last = signature.args or [None]
-        if isinstance(last, types.StarArgTuple | types.StarArgUniTuple):
-            operands = (*operands[: len(fixed)], self.packed(last, operands[len(fixed) :]))
-        value = emit(self.builder, list(map(self.converted, operands, signature.args)))
-        return _Typed(value, signature.return_type)
+        is_starred = isinstance(last, types.StarArgTuple | types.StarArgUniTuple)
+        values = list(map(self.converted, operands, fixed if is_starred else signature.args))
+        if is_starred:
+            values.append(list(map(self.converted, operands[len(fixed) :], last)))
+        return _Typed(emit(self.builder, values), signature.return_type)
 
     def resolve(self, function: Any, kinds: tuple[types.Type, ...]) -> tuple[Any, Any]:
         """The signature of a call, and a function of the builder and the operands that emits it."""
@@ -387,8 +407,8 @@ class _Translator:
         if isinstance(function, PlainFunction):
             compiled = function.specialize(kinds)
             context.add_linking_libs([compiled.library])
-            return compiled.signature, lambda builder, values: context.call_internal(
-                builder, compiled.fndesc, compiled.signature, values
+            return compiled.signature, lambda builder, values: call_for_status(
+                context, builder, compiled.fndesc.mangled_name, kinds, values
             )
         if isinstance(function, _Intrinsic):
             # Resolving it through Numba would register each use for the life of the process.

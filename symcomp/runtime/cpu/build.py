@@ -17,7 +17,7 @@ from symcomp.codegen.cpu import status
 from symcomp.codegen.cpu.shared import specialization
 from symcomp.codegen.cpu.support import ADDRESS, CALL, WORD
 from symcomp.codegen.cpu.target import Function, Pointer
-from symcomp.codegen.cpu.translation import load_module
+from symcomp.codegen.cpu.translation import WORDS, load_module
 from symcomp.codegen.cpu.vector_math.outlining import inlining_at_most
 from symcomp.runtime.cpu import machine
 from symcomp.runtime.cpu.artifact import Artifact
@@ -25,6 +25,7 @@ from symcomp.runtime.cpu.signature import Signature
 
 # Calls of long scalar functions, such as `exp`, beyond this many share one copy of each.
 _MOST_INLINED = 40
+_LINES_OF_LONG_MODULE = 16_000  # of IR
 
 
 def build(source: str, signature: Signature, digest: str) -> Artifact:
@@ -78,7 +79,8 @@ def _linked(
     # The vectorizer looks for the vector variants of functions late, so they stay until then.
     _hide_all_but((name, "symcomp_"), module)
     module.verify()
-    machine.optimize(module, target, lightly)
+    lines = sum(text.count("\n") for text in texts)
+    machine.optimize(module, target, lightly, long=lines > _LINES_OF_LONG_MODULE)
     _hide_all_but((name,), module)
     machine.drop_unused(module, target)
     return module
@@ -98,7 +100,10 @@ def _imported(source: str) -> Iterator[Function]:
 
 
 def _start(compiled: Any, name: str) -> ir.Module:
-    """Define ``name(call, words)``, which calls the driver with one argument from each word."""
+    """Define ``name(call, words)``, which calls the driver with one argument from each word.
+
+    A long driver takes the words as they are.
+    """
     context, signature = compiled.target_context, compiled.signature
     if not isinstance(signature.return_type, types.Integer):
         raise TypeError(f"a driver must return an integer status, not {signature.return_type}")
@@ -109,9 +114,8 @@ def _start(compiled: Any, name: str) -> ir.Module:
     values = [call]
     for index, kind in enumerate(signature.args[1:]):
         word = builder.gep(words, [WORD(index)])
-        values.append(
-            builder.load(builder.bitcast(word, context.get_value_type(kind).as_pointer()))
-        )
+        held = builder.bitcast(word, context.get_value_type(kind).as_pointer())
+        values.append(words if kind == WORDS else builder.load(held))
     driver = context.declare_function(module, compiled.fndesc)
     outcome, returned = context.call_conv.call_function(
         builder, driver, signature.return_type, signature.args, values

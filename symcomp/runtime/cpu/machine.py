@@ -68,10 +68,16 @@ def parse(text: str, machine: llvm.TargetMachine, context: llvm.ContextRef) -> l
     return module
 
 
-def optimize(module: llvm.ModuleRef, machine: llvm.TargetMachine, lightly: bool = False) -> None:
-    """Run LLVM's full pipeline on `module`, or a light one on code that is already in vectors."""
+def optimize(
+    module: llvm.ModuleRef, machine: llvm.TargetMachine, lightly: bool = False, long: bool = False
+) -> None:
+    """Run LLVM's full pipeline on `module`, or a light one on code that is already in vectors.
+
+    In a `long` module, only loops are vectorized: packing straight code takes quadratic time.
+    """
     options = llvm.create_pipeline_tuning_options(speed_level=1 if lightly else 3)
-    options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = not lightly
+    options.loop_vectorization = options.loop_unrolling = not lightly
+    options.slp_vectorization = not (lightly or long)
     builder = llvm.create_pass_builder(machine, options)
     _run_once(builder.getModulePassManager(), module, builder)
 
