@@ -262,11 +262,10 @@ def members(size: Size) -> tuple[Size, ...]:
 def meet(*sizes: Size) -> Size:
     unknown: set[Node] = set()
     for size in sizes:
-        for member in members(size):
-            if isinstance(member, Node):
-                unknown.add(member)
-            elif member != 1:
-                return member
+        if isinstance(size, Node):
+            unknown.update(members(size))
+        elif size != 1:
+            return size
     if len(unknown) <= 1:
         return unknown.pop() if unknown else 1
     return intern(Meet(), tuple(sorted(unknown, key=_serial)))

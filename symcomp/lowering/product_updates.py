@@ -25,17 +25,20 @@ def with_updates_in_products(body: Sequence[Statement]) -> list[Statement]:
 def _in_block(block: Sequence[Statement], readers: Counter[Buffer]) -> list[Statement]:
     kept: dict[Statement, None] = {}
     movable: dict[Node, Product] = {}  # by the element of the result
+    touching: dict[Buffer, list[Node]] = {}  # the keys of the products that use each storage
     for statement in block:
         if isinstance(statement, Repeat):
             statement = dataclasses.replace(statement, body=_in_block(statement.body, readers))
         elif isinstance(statement, Choice):
             then, otherwise = (_in_block(inner, readers) for inner in statement.blocks())
             statement = dataclasses.replace(statement, then=then, otherwise=otherwise)
-        written = statement.writes.keys()
-        movable = {x: p for x, p in movable.items() if written.isdisjoint(p.reads | p.writes)}
+        for element in (x for written in statement.writes for x in touching.pop(written, ())):
+            movable.pop(element, None)
         if isinstance(statement, Product):
             if statement.target.is_temporary and readers[statement.target.storage] == 1:
-                movable[whole(statement.target)] = statement
+                movable[element := whole(statement.target)] = statement
+                for used in statement.reads | statement.writes:
+                    touching.setdefault(used, []).append(element)
         elif isinstance(statement, Stage) and movable and (found := _update(statement, movable)):
             product, statement = found
             del kept[product]

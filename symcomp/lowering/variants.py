@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -101,17 +102,16 @@ def _size_word(axis: int, rank: int) -> str:
     return {1: ["size"], 2: ["rows", "columns"]}[rank][axis] if rank <= 2 else f"size{axis}"
 
 
-def _meeting_sizes(order: Sequence[Node]) -> Iterator[Sequence[Size]]:
+def _meeting_sizes(order: Sequence[Node]) -> Iterator[tuple[Size, ...]]:
     for node in order:
         if isinstance(node.op, views.Stretch | views.Shrink):
-            pair = node.shape[node.op.axis], node.inputs[0].shape[node.op.axis]
-            yield [member for size in pair for member in sizes.members(size)]
+            yield node.shape[node.op.axis], node.inputs[0].shape[node.op.axis]
         elif isinstance(node.op, sizes.Meet):
-            yield node.inputs
+            yield (node,)
         elif isinstance(node.op, Require) and node.inputs[0].op.label == "equal":
             operands = node.inputs[0].inputs
             if operands[0].dtype == "int64":
-                yield [member for x in operands for member in sizes.members(sizes.as_size(x))]
+                yield sizes.as_shape(operands)
 
 
 def _equal_sizes(roots: Sequence[Node]) -> dict[Node, Node]:
@@ -129,8 +129,12 @@ def _equal_sizes(roots: Sequence[Node]) -> dict[Node, Node]:
     def rank(size: Size) -> tuple[int, int]:
         return (0, 0) if isinstance(size, int) else (1, position[size])
 
+    @functools.cache  # in a deep model, thousands of sizes meet, and do so many times
+    def leaders(size: Size) -> list[Size]:
+        return [*{find(x): None for x in sizes.members(size) if isinstance(x, int) or x in known}]
+
     for group in _meeting_sizes(order):
-        usable = {find(size): None for size in group if isinstance(size, int) or size in known}
+        usable = {find(member): None for size in group for member in leaders(size)}
         best, *others = sorted(usable, key=rank) or [0]
         for other in others:
             if isinstance(other, Node):
