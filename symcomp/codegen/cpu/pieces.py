@@ -23,6 +23,12 @@ class Piece(ast.stmt):
     def __init__(self) -> None:
         self.body: list[ast.stmt] = []
 
+    def only_directs(self) -> bool:
+        """Whether its time goes to the kernels and allocations that it calls."""
+        inside = list(statements_of(self.body))
+        has_loop = any(isinstance(statement, ast.For) for statement in inside)
+        return not has_loop and 3 * sum(map(_is_call, inside)) >= sum(map(_weight, self.body))
+
 
 def is_long(body: list[ast.stmt]) -> bool:
     return sum(map(_weight, body)) > _HEAVIEST_WHOLE
@@ -54,12 +60,16 @@ def declared_array(statement: ast.stmt) -> str | None:
 
 
 def _weight(statement: ast.stmt) -> float:
+    if isinstance(statement, ast.For | ast.If):
+        return 1 + sum(map(_weight, (*statement.body, *statement.orelse)))
+    return 1 if _is_call(statement) else _WEIGHT_OF_ARITHMETIC
+
+
+def _is_call(statement: ast.stmt) -> bool:
     match statement:
-        case ast.For() | ast.If():
-            return 1 + sum(map(_weight, (*statement.body, *statement.orelse)))
         case ast.Expr() | ast.Assign(value=ast.Call(ast.Name("scratch" | "result"))):
-            return 1
-    return _WEIGHT_OF_ARITHMETIC
+            return True
+    return False
 
 
 def _breaks(statement: ast.stmt) -> bool:

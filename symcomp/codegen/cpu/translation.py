@@ -208,12 +208,14 @@ class _Translator:
         self.builder.position_at_end(self.end)
         self.context.call_conv.return_value(self.builder, self.builder.load(self.status))
 
-    def piece(self, body: list[ast.stmt]) -> None:
+    def piece(self, piece: Piece) -> None:
         builder, module = self.builder, self.builder.module
         name = module.get_unique_name(f"{builder.function.name}.piece")
         _, inner, [frame] = _begin(self.context, module, name, (WORDS,), noalias=True)
         inner.function.attributes.add("noinline")
-        _Translator(self.whole, inner, frame).function(body, _GO_ON)
+        if piece.only_directs() and not self.loop_ends:
+            inner.function.attributes.add("optnone")  # optimizing would gain a call nanoseconds
+        _Translator(self.whole, inner, frame).function(piece.body, _GO_ON)
         status = call_for_status(self.context, builder, name, [WORDS], [self.frame])
         with builder.if_then(builder.icmp_signed("!=", status, _GO_ON), likely=False):
             self.leave(status)
@@ -270,8 +272,8 @@ class _Translator:
                 builder.position_at_end(blocks[-1])
             case ast.For(ast.Name(name), ast.Call(ast.Name("range"), bounds), body, []):
                 self.loop(name, bounds, body)
-            case Piece(body=body):
-                self.piece(body)
+            case Piece():
+                self.piece(statement)
             case ast.Pass():
                 pass
             case _:

@@ -1,0 +1,99 @@
+"""Long models: repeated kernels and loops are compiled once, and the driver in pieces."""
+
+import random
+import re
+
+import numpy as np
+import pytest
+from control_programs import control_program
+from numpy.testing import assert_allclose
+
+import symcomp as sc
+import symcomp.tensor as st
+from symcomp.codegen.cpu import pieces, repeated_loops
+
+
+def network(depth, dtypes=("float64",)):
+    """A residual network's loss and gradients, with weights of its own in each layer."""
+    rng = np.random.default_rng(0)
+    x = y = st.matrix("x")
+    weights = []
+    for k in range(depth):
+        dtype = dtypes[k % len(dtypes)]
+        w, b = (sc.shared(rng.normal(0, 0.3, shape).astype(dtype)) for shape in [(5, 5), 5])
+        y = y + 0.1 * st.tanh(y @ w + b)
+        weights += [w, b]
+    loss = (y**2).sum()
+    return [x], [loss, *sc.grad(loss, weights)]
+
+
+def assert_as_interpreted(inputs, outputs, *arguments, rtol=1e-9):
+    f = sc.function(inputs, outputs)
+    expected = sc.function(inputs, outputs, target="numpy")(*arguments)
+    for got, wanted in zip(f(*arguments), expected, strict=True):
+        assert_allclose(got, wanted, rtol, atol=rtol)
+    return f
+
+
+def test_layers_share_their_kernels():
+    counts = [sc.function(*network(depth)).source.count("@kernel") for depth in (6, 12)]
+    assert counts[0] == counts[1]
+
+
+def test_kernels_that_differ_in_a_dtype_or_a_constant_are_not_shared():
+    x = np.linspace(-1, 1, 15).reshape(3, 5)
+    assert_as_interpreted(*network(6, ("float64", "float32")), x, rtol=1e-5)
+    a, b, c = st.vector("a"), st.vector("b"), st.vector("c")
+    assert_as_interpreted([a, b, c], [a * 2 + 1, b * 3 + 1, c * 2 + 1], [1.0], x[0], x[:, 0])
+
+
+def test_a_deep_network_compiles_to_short_functions():
+    x = np.linspace(-1, 1, 15).reshape(3, 5)
+    f = assert_as_interpreted(*network(60), x)
+    text = f.llvm
+    assert text.count(".piece") > 10 and "generated.loop." in text
+    lengths = [body.count("\n") for body in re.findall(r"(?ms)^define .*?^}", text)]
+    assert max(lengths) < sum(lengths) / 8
+
+
+def test_a_failed_check_late_in_a_long_driver_is_the_one_reported():
+    x, picks = st.vector("x"), st.vector("picks", dtype="int64")
+    total = 0.0
+    for k in range(250):
+        total = 0.5 * total + x[picks[k]]
+    chosen = np.arange(250) % 7
+    f = assert_as_interpreted([x, picks], [total], np.arange(7.0), chosen)
+    assert ".piece" in f.llvm
+    chosen[[230, 240]] = 9, 11
+    with pytest.raises(IndexError, match="index 9 is out of bounds for x, of length 7"):
+        f(np.arange(7.0), chosen)
+
+
+def test_thousands_of_results():
+    x = st.scalar("x")
+    assert_allclose(sc.function([x], [x + k for k in range(1200)])(0.5), np.arange(1200) + 0.5)
+
+
+@pytest.fixture
+def cut_everywhere(monkeypatch):
+    monkeypatch.setattr(pieces, "_HEAVIEST_WHOLE", 4)
+    monkeypatch.setattr(pieces, "_HEAVIEST_PIECE", 3)
+    monkeypatch.setattr(repeated_loops, "_FEWEST_REPEATS", 1)
+
+
+def test_pieces_inside_a_loop_that_stops_early(cut_everywhere):
+    x, table = st.vector("x"), st.vector("table", shape=(3,))
+
+    def step(state, small):
+        state = sc.ifelse(state.sum() > 4, st.sqrt(state) * small[0], state * 1.5 + small.sum())
+        return [state, st.sin(small[::-1]) + 1], sc.until(state.max() > 3.9)
+
+    states, smalls = sc.scan(step, outputs_info=[x, table], n_steps=50, return_updates=False)
+    f = assert_as_interpreted([x, table], [states, smalls], [0.1, 0.2], [0.1, 0.0, 0.1])
+    assert 1 < len(f([0.1, 0.2], [0.1, 0.0, 0.1])[0]) < 50 and ".piece" in f.llvm
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_loops_and_branches_in_pieces(cut_everywhere, seed):
+    inputs, outputs, arguments = control_program(random.Random(seed))
+    assert_as_interpreted(inputs, outputs, *arguments, rtol=1e-7)
