@@ -44,9 +44,9 @@ def measure(name, system, cache, rounds):
     )
 
 
-def in_new_process(*arguments):
+def in_new_process(function, *arguments):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(measure, *arguments).result()
+        return pool.submit(function, *arguments).result()
 
 
 def agree(results, others, dtype):
@@ -65,9 +65,9 @@ def compare(name, systems, rounds):
     row, reference = {}, None
     for system in systems:
         with tempfile.TemporaryDirectory() as cache:
-            if (cold := in_new_process(name, system, cache, 1)) is None:
+            if (cold := in_new_process(measure, name, system, cache, 1)) is None:
                 continue
-            warm, call, results = in_new_process(name, system, cache, rounds)
+            warm, call, results = in_new_process(measure, name, system, cache, rounds)
         reference = reference or results
         same = agree(reference, results, MODELS[name].dtype)
         row[system] = (call, cold[0], warm) if same else None

@@ -263,7 +263,7 @@ def meet(*sizes: Size) -> Size:
     unknown: set[Node] = set()
     for size in sizes:
         if isinstance(size, Node):
-            unknown.update(members(size))
+            unknown.update(size.inputs if isinstance(size.op, Meet) else (size,))
         elif size != 1:
             return size
     if len(unknown) <= 1:

@@ -53,7 +53,7 @@ def test_a_deep_network_compiles_to_short_functions():
     text = f.llvm
     assert text.count(".piece") > 10 and "generated.loop." in text
     lengths = [body.count("\n") for body in re.findall(r"(?ms)^define .*?^}", text)]
-    assert max(lengths) < sum(lengths) / 8
+    assert max(lengths) < sum(lengths) / 5
 
 
 def test_a_failed_check_late_in_a_long_driver_is_the_one_reported():

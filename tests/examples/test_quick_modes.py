@@ -63,6 +63,13 @@ def test_benchmarks():
     assert numbers(r"\| small_call \| ([\d.]+) \|", printed).item() > 0
 
 
+def test_growth_benchmark():
+    command = [sys.executable, ROOT / "examples" / "benchmarks" / "growth.py", "20"]
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    printed = subprocess.check_output(command, env=environment, text=True, timeout=300)
+    assert len(numbers(r"\| \w+ \| ([\d.]+) \|", printed)) == 4
+
+
 def test_no_example_lacks_a_test():
     for path in (ROOT / "examples").glob("*.py"):
         has_a_file = Path(__file__).with_name(f"test_{path.name}").exists()

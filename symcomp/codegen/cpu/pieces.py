@@ -24,10 +24,11 @@ class Piece(ast.stmt):
         self.body: list[ast.stmt] = []
 
     def only_directs(self) -> bool:
-        """Whether its time goes to the kernels and allocations that it calls."""
+        """Whether it mostly calls kernels, allocates, or compares the sizes of the arguments."""
         inside = list(statements_of(self.body))
         has_loop = any(isinstance(statement, ast.For) for statement in inside)
-        return not has_loop and 3 * sum(map(_is_call, inside)) >= sum(map(_weight, self.body))
+        directing = sum(_is_call(statement) or _is_guard(statement) for statement in inside)
+        return not has_loop and 3 * directing >= sum(map(_weight, self.body))
 
 
 def is_long(body: list[ast.stmt]) -> bool:
@@ -68,6 +69,13 @@ def _weight(statement: ast.stmt) -> float:
 def _is_call(statement: ast.stmt) -> bool:
     match statement:
         case ast.Expr() | ast.Assign(value=ast.Call(ast.Name("scratch" | "result"))):
+            return True
+    return False
+
+
+def _is_guard(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.Return(ast.Call(ast.Name("fail"), [_, _])):  # a check with no details to report
             return True
     return False
 
