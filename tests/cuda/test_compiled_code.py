@@ -55,6 +55,15 @@ def test_accesses_are_16_bytes_wide_and_stay_in_registers(ptx_device, dtype):
     assert "shfl.sync" in rows and ".shared" in rows
 
 
+def test_totals_of_columns_stay_in_registers_and_are_accurate(ptx_device):
+    x = st.fmatrix("x")
+    f = sc.function([x], x.T @ st.tanh(x.sum(1)), target="cuda")
+    assert "call.column_teams" in f.source and ".local" not in f.asm
+    ptx_device.block_size, ptx_device.resident_blocks = 2, 1  # for many rows in each team
+    data = np.full((1500, 8), 0.3, "float32")
+    np.testing.assert_allclose(f(data), data.T @ np.tanh(data.sum(1, "float64")), 3e-7)
+
+
 @pytest.mark.parametrize("capability", [(7, 5), (12, 0)], ids=["oldest", "newest"])
 def test_other_generations_of_gpu(ptx_device, capability):
     ptx_device.capability, ptx_device.key = capability, repr(capability)

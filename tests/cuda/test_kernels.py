@@ -91,6 +91,57 @@ def test_a_row_goes_through_all_its_passes_in_one_kernel(each_device):
     check(each_device, build, "float32", has=["team_max", "team_sum"], launches=1, shapes=shapes)
 
 
+def regression(x, y):
+    weights, shift = st.sin(x[:1].sum(0)), y.sum() / 1000
+    score = x @ weights / 9 + shift
+    cost = (st.softplus(score) - score * y[:, :1].sum(1)).sum()
+    return [cost, *sc.grad(cost, [weights, shift])]
+
+
+def normalization(x, y):
+    gain, bias = st.cos(x[:1].sum(0)), y[:1].sum(0)
+    centered = x - x.mean(1, keepdims=True)
+    normal = centered / st.sqrt((centered**2).mean(1, keepdims=True) + 0.1)
+    return sc.grad(((normal * gain + bias) * y).sum(), [x, gain, bias])
+
+
+def margins(x, y):
+    return [x.sum(1), x.sum(0), (x > 1.9).any(0), (x * y).sum(), st.cos(y / 20).prod(0)]
+
+
+def stacked(x, y):
+    z = x[:, None] * y[:2] + x[:, None]
+    return [(z * st.tanh(z.sum(2, keepdims=True))).sum((0, 1))]
+
+
+def several_outputs(x, y):
+    pair = st.stack([x.sum(1), st.tanh(y.sum(1))], 1)
+    return [(x[:, :, None] * pair[:, None]).sum(0), pair.sum(0)]
+
+
+@pytest.mark.parametrize(
+    ("build", "dtype"),
+    [
+        *((build, "float32") for build in (regression, normalization, several_outputs)),
+        *((build, "float64") for build in (margins, stacked)),
+    ],
+)
+def test_rows_and_columns_are_reduced_in_one_pass(each_device, build, dtype):
+    # The last rows are too long for a team's registers, and the ones before just fit.
+    small = [*FEW, (70, 9), (2, 32), (2, 33)]
+    large = [*FEW, (800, 6), (40, 130), (3, 2048), (2, 2049)]
+    shapes = small if each_device.name == "simulator" else large
+    check(each_device, build, dtype, dtype, has=["call.column_teams"], shapes=shapes)
+
+
+def test_a_regression_reads_short_rows_in_one_kernel(device):
+    x, y, weights = st.fmatrix("x"), st.fvector("y"), st.fvector("weights")
+    cost = ((x @ weights - y) ** 2).sum()
+    source = sc.function([x, y, weights], [cost, sc.grad(cost, weights)], target="cuda").source
+    short, long = source[source.index("if 0 < lanes:") :].split("else:")
+    assert [len(re.findall(r"\bx,", side)) for side in (short, long)] == [1, 2], source
+
+
 def test_pairs_are_reduced_without_a_square_temporary(each_device):
     x = st.tensor("x", shape=(None, 3))
     energy = (1 / st.sqrt(((x[:, None] - x) ** 2).sum(2) + 1)).sum()

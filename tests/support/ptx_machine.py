@@ -217,6 +217,17 @@ class _Grid:
             result = _PLAIN[op](*values)
         self.write(target, np.clip(np.nan_to_num(result), 0, 1) if "sat" in modes else result)
 
+    def do_prmt(self, modes, target, low, high, choices):
+        """Each half-byte of `choices` picks a byte of the pair, or with 8 added, its sign."""
+        assert modes == ["b32"], modes
+        low, high, choices = (self.read(x, "u32").astype("u8") for x in (low, high, choices))
+        result = np.zeros_like(low)
+        for k in range(4):
+            choice = choices >> 4 * k
+            byte = (high << 32 | low) >> 8 * (choice & 7) & 255
+            result |= np.where(choice & 8, 255 * (byte >> 7), byte) << 8 * k
+        self.write(target, result.astype("u4"))
+
     def with_carry(self, op, modes, values, dtype):
         bits, sign = 8 * dtype.itemsize, -1 if op.startswith("sub") else 1
         if op.startswith("m"):

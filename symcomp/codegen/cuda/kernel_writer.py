@@ -208,6 +208,7 @@ class KernelWriter(BlockWriter):
         elif isinstance(statement, Store):
             self.store(statement)
         elif isinstance(statement, Let):
+            del self.use_counts[statement.dividend]  # the index is name enough
             value = self.text(statement.dividend)
             if statement.divisor != 1:
                 value += f" // {self.text(statement.divisor, ATOM)}"

@@ -4,19 +4,30 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import groupby
 from typing import NamedTuple
 
 from symcomp.graph import sizes
 from symcomp.graph.node import Node, Size
 from symcomp.lowering.contraction import count_users
-from symcomp.lowering.elements import Buffer, Load, index, indices, is_small, load, reindex
+from symcomp.lowering.elements import Buffer, Load, index, indices, load, reindex
 from symcomp.lowering.fusion import group_stages
-from symcomp.lowering.gpu import lanes, ordered
-from symcomp.lowering.gpu.rows import Pass, Teams, rows_kernel
-from symcomp.lowering.gpu.statements import MISALIGNED, SPLIT, Ask
+from symcomp.lowering.gpu import columns, lanes, ordered
+from symcomp.lowering.gpu.passes import (
+    Pass,
+    as_passes,
+    crosses,
+    end_at,
+    lengths_of,
+    longest,
+    shared_depth,
+)
+from symcomp.lowering.gpu.rows import Teams, rows_kernel
+from symcomp.lowering.gpu.statements import COLUMNS_PER_LANE, MISALIGNED, SPLIT, TEAM, Ask
 from symcomp.lowering.statements import Check, Choice, Repeat, Stage, Statement, walk
+from symcomp.ops.formula import fn
 
 # A reduction or a scan that is known to be no longer than this is not worth dividing.
 _SHORT = 1024
@@ -52,21 +63,27 @@ class _Planner:
         self.small_writes: set[Buffer] = set()
         # The second steps of reductions wait for the next stages, whose kernel they may share.
         self.folds: list[Stage] = []
+        self.rows_may_be_short = True
 
-    def block(self, block: Sequence[Statement]) -> list[Statement]:
+    @contextmanager
+    def new_block(self) -> Iterator[list[Statement]]:
         outer, self.done = self.done, []
-        for members in group_stages(block, 0, mix_depths=True):
-            if self.suits_host(members[0]):
-                self.on_host.update(members[0].writes)
-                self.done.append(members[0])
-            elif isinstance(members[0], Stage):
-                self.stages(members)
-            else:
-                self.finish_folds()
-                self.statement(members[0])
+        yield self.done
         self.finish_folds()
         self.launch_small()
-        done, self.done = self.done, outer
+        self.done = outer
+
+    def block(self, block: Sequence[Statement]) -> list[Statement]:
+        with self.new_block() as done:
+            for members in group_stages(block, 0, mix_depths=True):
+                if self.suits_host(members[0]):
+                    self.on_host.update(members[0].writes)
+                    self.done.append(members[0])
+                elif isinstance(members[0], Stage):
+                    self.stages(members)
+                else:
+                    self.finish_folds()
+                    self.statement(members[0])
         return done
 
     def suits_host(self, statement: Statement) -> bool:
@@ -134,8 +151,10 @@ class _Planner:
             for stage in members:
                 self.add_small(stage)
         elif not any(map(ordered.is_ordered, members)):
-            depth = _shared_depth(members, depth)
-            if _end_at(members, depth):
+            depth = shared_depth(members, depth)
+            if self.rows_may_be_short and (found := columns.passes_with_columns(members, depth)):
+                self.both_ways(members, depth, *found)
+            elif end_at(members, depth):
                 self.one_domain(members, depth)
             else:
                 self.several_passes(members, depth)
@@ -144,6 +163,30 @@ class _Planner:
         else:
             for _, run in groupby(members, lambda stage: ordered.is_ordered(stage) and stage):
                 self.stages(list(run), depth)
+
+    def both_ways(self, members: list[Stage], depth: int, rows: range, passes: list[Pass]) -> None:
+        """Reductions of rows and of columns share a kernel if, at the call, the rows are short."""
+        self.launch_small()
+        operands = [sizes.product(members[0].extents[: len(rows)]), longest(passes)]
+        teams = Teams(*self.ask("column_teams", [*operands, COLUMNS_PER_LANE], "teams", "lanes"))
+        self.short.add(teams.number)
+        with self.new_block() as together:
+            passes = [
+                Pass(each.axes, [self.team_step(s, rows, each, teams) for s in each.stages])
+                for each in passes
+            ]
+            self.add(columns.columns_kernel(rows, passes, teams, self.users, self.on_host))
+        self.rows_may_be_short = False
+        with self.new_block() as apart:
+            self.stages(members, depth)
+        self.rows_may_be_short = True
+        self.add(Choice(fn.less(0, teams.lanes).node, together, apart))
+
+    def team_step(self, stage: Stage, rows: range, each: Pass, teams: Teams) -> Stage:
+        if not columns.is_carried(stage, rows, each):
+            return self.first_step(stage, rows, each, None)
+        kept = [axis for axis in range(len(stage.extents)) if not stage.reduces(axis)]
+        return self.partly(stage, kept, {TEAM: teams.number})
 
     def in_order(self, stage: Stage) -> None:
         is_sum = stage.running and stage.combine == "sum" and stage.factor is None
@@ -168,7 +211,7 @@ class _Planner:
         """Stages over the same axes: those that most of them reduce make a pass, the rest rows."""
         while (
             depth > 1
-            and _end_at(members, depth - 1)
+            and end_at(members, depth - 1)
             and any(stage.reduces(depth - 1) for stage in members)
         ):
             depth -= 1
@@ -207,14 +250,8 @@ class _Planner:
 
     def several_passes(self, members: list[Stage], depth: int) -> None:
         """Stages that share only rows: a team takes each row through all of them, if it can."""
-        runs: list[list[Stage]] = []
-        for group in group_stages(members, depth, mix_depths=True):
-            if runs and _end_at([*runs[-1], *group], depth):
-                runs[-1] += group
-            else:
-                runs.append(group)
-        passes = [_as_pass(run, depth) for run in runs]
-        crosswise = [s for p in passes for s in p.stages if _crosses(s, range(depth), p.axes)]
+        passes = as_passes(members, depth)
+        crosswise = [s for p in passes for s in p.stages if crosses(s, range(depth), p.axes)]
         walks = [each for each in passes if each.axes]
         rows = sizes.static_count(members[0].extents[:depth])
         awaited = any(s.target.storage in reader.reads for s in crosswise for reader in members)
@@ -225,9 +262,9 @@ class _Planner:
                 self.stages(group)
         elif (
             crosswise
-            or not all(_end_at(each.stages, depth + len(each.axes)) for each in passes)
+            or not all(end_at(each.stages, depth + len(each.axes)) for each in passes)
             or (len(walks) == 1 and self.may_be_long(walks[0].length))
-            or (rows is not None and rows < _FEW_ROWS and self.short.isdisjoint(_lengths(walks)))
+            or (rows is not None and rows < _FEW_ROWS and self.short.isdisjoint(lengths_of(walks)))
         ):
             for each in passes:
                 self.stages(each.stages, depth + len(each.axes))
@@ -250,9 +287,7 @@ class _Planner:
         self, rows: Sequence[int], passes: list[Pass], teamed: bool, split: bool = False
     ) -> None:
         count = sizes.product(passes[0].stages[0].extents[axis] for axis in rows)
-        length: Size = 0
-        for other in _lengths(passes):
-            length = other if length == 0 else sizes.maximum(length, other)
+        length = longest(passes)
         teams = splits = None
         if teamed and split:
             *both, splits = self.ask("split_teams", [count, length], "teams", "lanes", "splits")
@@ -273,52 +308,24 @@ class _Planner:
         self, stage: Stage, rows: Sequence[int], each: Pass, splits: Node | None
     ) -> Stage:
         """A reduction over more than one team's share leaves partial results, to be folded."""
-        shares = [splits] if splits is not None and each.is_reduction(stage) else []
+        shares = {SPLIT: splits} if splits is not None and each.is_reduction(stage) else {}
         if not shares and not any(map(stage.reduces, rows)):
             return stage
         kept = [a for a in range(len(stage.extents)) if a in rows or not stage.reduces(a)]
-        shape = (*(stage.extents[axis] for axis in kept), *shares)
+        return self.partly(stage, kept, shares)
+
+    def partly(self, stage: Stage, kept: list[int], shares: dict[Node, Node]) -> Stage:
+        """A reduction that stops at the `kept` axes and at the count of each index of `shares`."""
+        shape = (*(stage.extents[axis] for axis in kept), *shares.values())
         partial = Buffer(stage.target.dtype, shape, stage.target.source, "partial")
         self.users[partial] = 2
         renamed = {axis: index(k) for k, axis in enumerate(kept)}
         position = sizes.as_shape(reindex(sizes.size_nodes(stage.position), renamed))
         value = load(partial, indices(len(shape)))
         self.folds.append(dataclasses.replace(stage, position=position, extents=shape, value=value))
-        own = (*map(index, kept), *[SPLIT] * len(shares))
+        own = (*map(index, kept), *shares)
         combine = stage.combine if len(kept) < len(stage.extents) else None
         return dataclasses.replace(stage, target=partial, position=own, combine=combine)
-
-
-def _lengths(passes: Iterable[Pass]) -> list[Size]:
-    return [each.length for each in passes if each.axes]
-
-
-def _shared_depth(members: list[Stage], depth: int) -> int:
-    """How many loops the stages can share, given that they can share `depth`."""
-    while all(len(stage.extents) > depth for stage in members):
-        if len(group_stages(members, depth, mix_depths=True)) > 1:
-            break
-        depth += 1
-    return depth
-
-
-def _end_at(members: Iterable[Stage], depth: int) -> bool:
-    """Whether the loops from this depth on are short enough for each thread to run its own."""
-    return all(is_small(stage.extents[depth:]) for stage in members)
-
-
-def _as_pass(run: list[Stage], depth: int) -> Pass:
-    if _end_at(run, depth):
-        return Pass((), run)
-    end = _shared_depth(run, depth + 1)
-    while _end_at(run, end - 1):
-        end -= 1
-    return Pass(tuple(range(depth, end)), run)
-
-
-def _crosses(stage: Stage, rows: Iterable[int], along: Sequence[int]) -> bool:
-    """Whether it combines elements that lie in different lanes, other than along the whole pass."""
-    return not all(map(stage.reduces, along)) and any(map(stage.reduces, (*rows, *along)))
 
 
 def _can_be_reordered(members: list[Stage]) -> bool:

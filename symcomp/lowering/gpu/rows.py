@@ -12,11 +12,12 @@ from symcomp.graph.node import Node, Size
 from symcomp.lowering.contraction import contract
 from symcomp.lowering.elements import Buffer, index
 from symcomp.lowering.fusion import Nest
+from symcomp.lowering.gpu.passes import Pass
+from symcomp.lowering.gpu.runs import Runs
 from symcomp.lowering.gpu.statements import (
     LANE,
     SPLIT,
     TEAM,
-    WIDE_BYTES,
     Barrier,
     Exchange,
     Kernel,
@@ -33,30 +34,11 @@ from symcomp.lowering.gpu.threads import (
     loops_of,
     with_indices,
 )
-from symcomp.lowering.gpu.wide import FIRST, widened
+from symcomp.lowering.gpu.wide import widened
 from symcomp.lowering.statements import Choice, For, Stage, Statement, Store
-from symcomp.ops.elementwise import Cast
 from symcomp.ops.formula import Term, fn
 
-TURN, RUN = index("turn"), index("run_start")
-_RUN_TERMS = 16
-
-
-class Pass(NamedTuple):
-    """Stages that walk along some axes of a row together. With no axes, they run once a row.
-
-    Each reduces all of these axes or none, and no axis of the rows. Its other loops are short.
-    """
-
-    axes: tuple[int, ...]
-    stages: list[Stage]
-
-    @property
-    def length(self) -> Size:
-        return sizes.product(self.stages[0].extents[axis] for axis in self.axes)
-
-    def is_reduction(self, stage: Stage) -> bool:
-        return bool(self.axes) and stage.reduces(self.axes[0])
+TURN = index("turn")
 
 
 class Teams(NamedTuple):
@@ -64,33 +46,6 @@ class Teams(NamedTuple):
 
     number: Node
     lanes: Node
-
-
-class _Runs(NamedTuple):
-    """Float32 terms are added in float32 for a few steps, and only then to their float64 total.
-
-    That is as accurate as a pairwise sum, and float64 is up to 64 times slower on a GPU.
-    """
-
-    starts: list[Statement]
-    ends: list[Statement]
-
-    def around(self, loop: For) -> For:
-        if not self.starts:
-            return loop
-        width = WIDE_BYTES // 4 if loop.index is FIRST else 1
-        span = sizes.multiply(_RUN_TERMS // width, loop.step)
-        run = dataclasses.replace(
-            loop, start=RUN, stop=sizes.minimum(sizes.add(RUN, span), loop.stop)
-        )
-        return For(RUN, loop.start, loop.stop, [*self.starts, run, *self.ends], span)
-
-
-def _is_float32_sum(stage: Stage) -> bool:
-    """Whether it takes in float64 a sum that the user has asked for in float32."""
-    is_widened = isinstance(stage.value.op, Cast) and stage.value.inputs[0].dtype == "float32"
-    asked = stage.source and stage.source.dtype
-    return is_widened and (stage.combine, asked, stage.value.dtype) == ("sum", "float32", "float64")
 
 
 def rows_kernel(
@@ -102,7 +57,7 @@ def rows_kernel(
     on_host: Container[Buffer],
 ) -> Kernel:
     """With `splits`, that many threads or teams take interleaved shares of each row."""
-    builder = _RowBuilder(rows, passes, teams, splits, on_host)
+    builder = RowBuilder(rows, passes, teams, splits, on_host)
     builder.shrink_temporaries(users)
     loops: Loops = {} if splits is None else {SPLIT: splits}
     loops |= loops_of(passes[0].stages[0], rows)
@@ -111,7 +66,7 @@ def rows_kernel(
     return builder.across_teams(loops, teams)
 
 
-class _RowBuilder(ThreadBuilder):
+class RowBuilder(ThreadBuilder):
     def __init__(
         self,
         rows: Sequence[int],
@@ -214,7 +169,7 @@ class _RowBuilder(ThreadBuilder):
         steps: list[Statement] = []
         exchanges: list[Statement] = []
         finishes = []
-        runs = _Runs([], [])
+        runs = Runs(self)
         for stage in each.stages:
             inner = self.inner_axes(each, stage)
             if not each.is_reduction(stage):
@@ -225,15 +180,7 @@ class _RowBuilder(ThreadBuilder):
             count = sizes.static_count(kept.values()) or 0
             total = self.own(stage.target, count, "total")
             at = Buffer(total.dtype, tuple(kept.values())).address(list(kept))
-            term, into = self.flat(stage.value), total
-            if _is_float32_sum(stage):
-                term, into = (
-                    self.flat(stage.value.inputs[0]),
-                    self.own(Buffer("float32", ()), count, "run_total"),
-                )
-                runs.starts.extend(self.nested(kept, Store(into, at, identity("sum", "float32"))))
-                end = combined(total, at, Cast("float64")(element(into, at)), "sum")
-                runs.ends.extend(self.nested(kept, end))
+            term, into = runs.term_and_total(stage, total, kept)
             step = combined(into, at, term, stage.combine)
             self.body += self.nested(kept, Store(total, at, identity(stage.combine, total.dtype)))
             steps += self.nested(loops_of(stage, inner), step)
@@ -243,12 +190,16 @@ class _RowBuilder(ThreadBuilder):
         start, stride = (LANE, self.teams.lanes) if self.teams else (0, 1)
         first, step_size = self.share(start, stride)
         loop = For(joined, first, length, with_indices(lets, steps), step_size)
-        loops = widened(self, loop)[0] if self.teams else [loop]
-        self.guarded(self.has_row, [runs.around(s) if isinstance(s, For) else s for s in loops])
+        self.guarded(self.has_row, self.lane_loops(loop, lets, runs))
         self.body += exchanges if self.teams else []
         for stage, statements in finishes:
             self.once(stage, statements)
         self.joins.pop()
+
+    def lane_loops(self, loop: For, lets: list[Let], runs: Runs) -> list[Statement]:
+        """The final form of a pass's loop, from whose index the `lets` define those of the axes."""
+        loops = widened(self, loop)[0] if self.teams else [loop]
+        return [runs.around(s) if isinstance(s, For) else s for s in loops]
 
     def share(self, start: Size, stride: Size) -> tuple[Size, Size]:
         """Where a thread starts along a row, and how far it steps."""

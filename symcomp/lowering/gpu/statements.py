@@ -15,6 +15,8 @@ THREAD, THREADS, TEAM, LANE = map(index, ("thread", "threads", "team", "lane"))
 SPLIT = index("split")
 # The most that a thread moves in one access, whose address must be a multiple of it.
 WIDE_BYTES = 16
+# The most columns whose totals a lane keeps from row to row.
+COLUMNS_PER_LANE = 8
 # On the host: 1 if some argument starts at another address, else 0. All other arrays are aligned.
 MISALIGNED = Buffer("int64", (), hint="misaligned")
 

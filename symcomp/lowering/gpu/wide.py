@@ -25,16 +25,18 @@ _SHORTEST = 16
 Access = tuple[Buffer, Size]  # a storage, and an address in it
 
 
-def widened(builder: ThreadBuilder, loop: For) -> tuple[list[Statement], int]:
+def widened(builder: ThreadBuilder, loop: For, wholly: bool = False) -> tuple[list[Statement], int]:
     """A loop that threads share, as a wide loop and then a plain one for what that leaves.
 
     Also returns the elements that a thread takes at a step: 1 where the loop stays as it is.
+    With `wholly`, one of the two loops takes all the elements.
     """
     accesses = _wide_accesses(builder, loop)
     if not accesses:
         return [loop], 1
     width = WIDE_BYTES // _itemsize(accesses[0])
     strides = dict.fromkeys(s for _, at in accesses for s in _strides(at, loop, width) or ())
+    strides |= {sizes.size_node(loop.stop): None} if wholly else {}
     remainders = functools.reduce(operator.or_, map(Term, strides), Term(element(MISALIGNED)))
     fits = fn.equal(remainders & (width - 1), 0)
     end = builder.own(Buffer("int64", ()), 1, "wide_end")

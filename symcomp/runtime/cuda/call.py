@@ -18,6 +18,8 @@ Region = tuple[str, int]
 # A thread gets about this many elements before work is spread over more threads.
 _ELEMENTS_PER_THREAD = 4
 _MOST_SPLITS = 1 << 15
+# A team that reduces columns writes a row of totals, which must be little beside what it reads.
+_ROWS_PER_TEAM = 16
 # Blocks beyond those that run at once even out the load, up to this multiple.
 _MOST_WAVES = 32
 _LONGEST_RECORDING = 1 << 13
@@ -182,6 +184,13 @@ class Call:
         lanes = self.lanes(rows, length)
         splits = self.splits(rows * lanes, length // lanes)
         return self.whole_blocks(rows * splits, lanes), lanes, splits
+
+    def column_teams(self, rows: int, length: int, most: int) -> tuple[int, int]:
+        """Teams whose lanes each take up to `most` elements of a row; none if it is too long."""
+        lanes = 1 << max(_ceiling(int(length), most) - 1, 0).bit_length()
+        if lanes > self.device.block_size:
+            return 0, 0
+        return self.whole_blocks(_ceiling(int(rows), _ROWS_PER_TEAM), lanes), lanes
 
     def splits(self, columns: int, length: int) -> int:
         """How many threads share each column, so that few columns still fill the device."""
