@@ -86,14 +86,15 @@ class Partial:
         fill = Store(self.buffer, sizes.add(self.offset, index(0)), self.identity)
         return For(index(0), 0, self.target.count, [fill])
 
-    def passing(self, how: str | None) -> Statement:
-        """Combines the current chunk's copy into the target; without `how`, the first sets it."""
+    def passing(self, is_first: bool) -> Statement:
+        """Combines the current chunk's copy into the target, or sets that to the first's."""
         target = self.target
         row, column = (0 if n == 1 else index(k) for k, n in enumerate([self.rows, self.width]))
         address = sizes.add(sizes.multiply(row, self.width), column)
         part = Cast(target.dtype)(flat_load(self.buffer, self.place(row, column)))
-        if how is None:
+        if is_first:
             [part] = substitute([part], {CHUNK: sizes.size_node(0)})
+        how = None if is_first else self.how
         statement: Statement = Store(target, address, part, how, ordered=True)
         for position, extent in ((column, self.width), (row, self.rows)):
             if isinstance(position, Node):
@@ -105,6 +106,6 @@ def joining(partials: Sequence[Partial], keep: bool) -> list[Statement]:
     """Combines the copies into their targets, in a fixed order; with `keep`, into their values."""
     if not partials:
         return []
-    starts = [] if keep else [partial.passing(None) for partial in partials]
-    rest = [partial.passing(partial.how) for partial in partials]
+    starts = [] if keep else [partial.passing(is_first=True) for partial in partials]
+    rest = [partial.passing(is_first=False) for partial in partials]
     return [*starts, For(CHUNK, 0 if keep else 1, partials[0].chunks.count, rest)]

@@ -93,6 +93,20 @@ def test_pieces_inside_a_loop_that_stops_early(cut_everywhere):
     assert 1 < len(f([0.1, 0.2], [0.1, 0.0, 0.1])[0]) < 50 and ".piece" in f.llvm
 
 
+def test_loops_that_call_different_kernels_with_accented_names_are_not_shared(cut_everywhere):
+    x = y = st.vector("x")
+    for k in range(4):
+
+        def step(state, _, shift=k / 4):
+            new = st.sin(state) + shift
+            new.name = "x\N{COMBINING CIRCUMFLEX ACCENT}"
+            return new, None
+
+        y, _ = sc.loop(step, y, length=3)
+        y = y - 0.5 * y.mean()
+    assert_as_interpreted([x], [y], [1.0, 2.0, 3.0])
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_random_loops_and_branches_in_pieces(cut_everywhere, seed):
     inputs, outputs, arguments = control_program(random.Random(seed))

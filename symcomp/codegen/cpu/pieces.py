@@ -13,6 +13,8 @@ from collections.abc import Iterator
 # In branches, loops and calls. Plain arithmetic counts for less, since a cut slows it.
 _HEAVIEST_WHOLE, _HEAVIEST_PIECE = 400, 100
 _WEIGHT_OF_ARITHMETIC = 0.125
+# With this share of its weight in calls, a piece spends little of its time on the rest.
+_SHARE_OF_CALLS = 1 / 3
 
 
 class Piece(ast.stmt):
@@ -24,11 +26,11 @@ class Piece(ast.stmt):
         self.body: list[ast.stmt] = []
 
     def only_directs(self) -> bool:
-        """Whether it mostly calls kernels, allocates, or compares the sizes of the arguments."""
+        """Whether its work is to call kernels, allocate, or compare the sizes of the arguments."""
         inside = list(statements_of(self.body))
         has_loop = any(isinstance(statement, ast.For) for statement in inside)
         directing = sum(_is_call(statement) or _is_guard(statement) for statement in inside)
-        return not has_loop and 3 * directing >= sum(map(_weight, self.body))
+        return not has_loop and directing >= _SHARE_OF_CALLS * sum(map(_weight, self.body))
 
 
 def is_long(body: list[ast.stmt]) -> bool:
@@ -74,8 +76,9 @@ def _is_call(statement: ast.stmt) -> bool:
 
 
 def _is_guard(statement: ast.stmt) -> bool:
+    """Whether it fails with no details, as a variant's guard does and a check of an index not."""
     match statement:
-        case ast.Return(ast.Call(ast.Name("fail"), [_, _])):  # a check with no details to report
+        case ast.Return(ast.Call(ast.Name("fail"), [_, _])):
             return True
     return False
 

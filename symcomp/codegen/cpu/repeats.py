@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Container, Iterable
 
-_WORD = re.compile(r"\b[^\W\d]\w*")
+# A name may hold accents and vowel signs, which `\w` leaves out.
+_WORD = re.compile(r"(?<![\w\x80-\U0010ffff])(?![0-9])[\w\x80-\U0010ffff]+")
 
 
 def form_of(parameters: Iterable[str], lines: Iterable[str], fixed: Container[str]) -> str:

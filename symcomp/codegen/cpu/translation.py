@@ -51,7 +51,7 @@ _SYNTAX = {
 }
 WORDS = types.CPointer(types.int64)
 _WORD = ir.IntType(64)
-_GO_ON = _WORD(-1)  # the status of a piece that has not returned
+_GO_ON = _WORD(-1)  # from a piece that has not returned; no status of a call is negative
 
 
 def load_module(source: str, filename: str, namespace: dict[str, Any]) -> None:
@@ -100,7 +100,10 @@ class _Compiled(NamedTuple):
 
 
 class PlainFunction:
-    """A kernel or a driver. Unlike Numba's dispatchers, it leaves nothing in global registries."""
+    """A kernel, a driver, a routine or, with no decorator, a loop that a driver repeats.
+
+    Unlike Numba's dispatchers, it leaves nothing in global registries.
+    """
 
     def __init__(self, definition: ast.FunctionDef, namespace: dict[str, Any]) -> None:
         self.definition, self.namespace = definition, namespace
