@@ -49,7 +49,8 @@ def test_accesses_are_16_bytes_wide_and_stay_in_registers(ptx_device, dtype):
     [rows] = kernels_of(
         sc.function([x], x - x.sum(1, keepdims=True) * x.max(1, keepdims=True), target="cuda")
     )
-    for ptx in elementwise, rows:
+    columns, *_ = kernels_of(sc.function([x, y], [x * y, (x * y).sum(0)], target="cuda"))
+    for ptx in elementwise, rows, columns:
         assert re.search(rf"\bld{wide}", ptx) and re.search(rf"\bst{wide}", ptx)
         assert ".local" not in ptx
     assert "shfl.sync" in rows and ".shared" in rows

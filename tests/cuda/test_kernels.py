@@ -134,6 +134,24 @@ def test_rows_and_columns_are_reduced_in_one_pass(each_device, build, dtype):
     check(each_device, build, dtype, dtype, has=["call.column_teams"], shapes=shapes)
 
 
+def test_rows_that_the_kernel_picks_are_read_aligned(each_device):
+    x, table = st.fmatrices("x", "table")
+    picked = table[(x.sum(1) > 0).astype("int64")][:, : x.shape[1]]
+    f = sc.function([x, table], (picked * x).sum(0), target="cuda")
+    assert "call.column_teams" in f.source
+    assert f(np.ones((2, 8), "float32"), np.ones((2, 9), "float32")).tolist() == [2] * 8
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_columns_are_walked_several_at_a_time(each_device, dtype):
+    def build(x, y):
+        slope = x * (y > 0)
+        return [slope, slope.sum(0), (x > y).any(0)]
+
+    f = check(each_device, build, dtype, dtype)
+    assert "load_wide(x," in f.source and "store_wide(output0," in f.source, f.source
+
+
 def test_a_regression_reads_short_rows_in_one_kernel(device):
     x, y, weights = st.fmatrix("x"), st.fvector("y"), st.fvector("weights")
     cost = ((x @ weights - y) ** 2).sum()

@@ -128,7 +128,7 @@ class _ColumnBuilder(RowBuilder):
 
     def lane_loops(self, loop: For, lets: list[Let], runs: Runs) -> list[Statement]:
         statements, width = widened(self, loop, wholly=True)
-        self.opening += [s for s in statements if not isinstance(s, For)]
+        self.opening += statements[:-2]  # where a wide loop ends, which the closing needs too
         hand_over, self.handing_over = with_indices(lets, self.handing_over), []
         parts = For(PART, 0, width, [Let(loop.index, sizes.add(FIRST, PART)), *hand_over])
         steps = []

@@ -63,7 +63,7 @@ class _Planner:
         self.small_writes: set[Buffer] = set()
         # The second steps of reductions wait for the next stages, whose kernel they may share.
         self.folds: list[Stage] = []
-        self.rows_may_be_short = True
+        self.has_long_rows = False  # while the second branch of `both_ways` is planned
 
     @contextmanager
     def new_block(self) -> Iterator[list[Statement]]:
@@ -152,7 +152,7 @@ class _Planner:
                 self.add_small(stage)
         elif not any(map(ordered.is_ordered, members)):
             depth = shared_depth(members, depth)
-            if self.rows_may_be_short and (found := columns.passes_with_columns(members, depth)):
+            if not self.has_long_rows and (found := columns.passes_with_columns(members, depth)):
                 self.both_ways(members, depth, *found)
             elif end_at(members, depth):
                 self.one_domain(members, depth)
@@ -176,10 +176,10 @@ class _Planner:
                 for each in passes
             ]
             self.add(columns.columns_kernel(rows, passes, teams, self.users, self.on_host))
-        self.rows_may_be_short = False
+        self.has_long_rows = True
         with self.new_block() as apart:
             self.stages(members, depth)
-        self.rows_may_be_short = True
+        self.has_long_rows = False
         self.add(Choice(fn.less(0, teams.lanes).node, together, apart))
 
     def team_step(self, stage: Stage, rows: range, each: Pass, teams: Teams) -> Stage:

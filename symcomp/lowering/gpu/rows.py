@@ -35,6 +35,7 @@ from symcomp.lowering.gpu.threads import (
     with_indices,
 )
 from symcomp.lowering.gpu.wide import widened
+from symcomp.lowering.gpu.wide_columns import with_wide_columns
 from symcomp.lowering.statements import Choice, For, Stage, Statement, Store
 from symcomp.ops.formula import Term, fn
 
@@ -109,6 +110,9 @@ class RowBuilder(ThreadBuilder):
         *opening, loop = kernel.body
         assert isinstance(loop, For)
         statements, width = widened(self, loop)
+        if width == 1:
+            column = list(loops)[-1]
+            statements = with_wide_columns(self, loop, column, self.size(loops[column]))
         threads = sizes.quotient(sizes.add(kernel.threads, width - 1), width)
         return dataclasses.replace(kernel, threads=threads, body=opening + statements)
 

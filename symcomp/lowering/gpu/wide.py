@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import numpy as np
 
@@ -31,21 +32,36 @@ def widened(builder: ThreadBuilder, loop: For, wholly: bool = False) -> tuple[li
     Also returns the elements that a thread takes at a step: 1 where the loop stays as it is.
     With `wholly`, one of the two loops takes all the elements.
     """
-    accesses = _wide_accesses(builder, loop)
+    accesses = accesses_of(builder, loop, loop.writes)
     if not accesses:
         return [loop], 1
-    width = WIDE_BYTES // _itemsize(accesses[0])
-    strides = dict.fromkeys(s for _, at in accesses for s in _strides(at, loop, width) or ())
-    strides |= {sizes.size_node(loop.stop): None} if wholly else {}
-    remainders = functools.reduce(operator.or_, map(Term, strides), Term(element(MISALIGNED)))
+    width = width_of(accesses[0])
+    strides = strides_of(builder, loop, accesses) + [sizes.size_node(loop.stop)] * wholly
+    wide = dataclasses.replace(loop, index=FIRST, body=step(builder, loop, accesses, width))
+    return and_plain(builder, loop, wide, strides, width), width
+
+
+def and_plain(
+    builder: ThreadBuilder, loop: For, wide: For, strides: Sequence[Node], width: int
+) -> list[Statement]:
+    """Shares a loop's range with its `wide` form, which takes none unless all strides are aligned.
+
+    The first statement sets where the two meet, which is the same for every row.
+    """
+    terms = map(Term, dict.fromkeys(strides))
+    remainders = functools.reduce(operator.or_, terms, Term(element(MISALIGNED)))
     fits = fn.equal(remainders & (width - 1), 0)
     end = builder.own(Buffer("int64", ()), 1, "wide_end")
-    start, step = (sizes.multiply(width, size) for size in (loop.start, loop.step))
+    start, stride = (sizes.multiply(width, size) for size in (loop.start, loop.step))
     return [
         Store(end, 0, fn.where(fits, Term(sizes.size_node(loop.stop)) & -width, 0).node),
-        For(FIRST, start, element(end), _wide_step(builder, loop, accesses, width), step),
-        For(loop.index, sizes.add(element(end), loop.start), loop.stop, loop.body, loop.step),
-    ], width
+        For(wide.index, start, element(end), wide.body, stride),
+        dataclasses.replace(loop, start=sizes.add(element(end), loop.start)),
+    ]
+
+
+def width_of(access: Access) -> int:
+    return WIDE_BYTES // _itemsize(access)
 
 
 def _itemsize(access: Access) -> int:
@@ -56,8 +72,11 @@ def _access_of(load: Node) -> Access:
     return buffer_of(load).storage, sizes.as_size(load.inputs[0]) if load.inputs else 0
 
 
-def _wide_accesses(builder: ThreadBuilder, loop: For) -> list[Access]:
-    """The accesses to widen, all of one size. None are, unless all stores to memory can be."""
+def accesses_of(builder: ThreadBuilder, loop: For, varying: Container[Buffer]) -> list[Access]:
+    """The accesses to widen, all of one size. None are, unless all stores to memory can be.
+
+    What is read from the `varying` storages may differ from one element to the next.
+    """
     stores = [s for s in loop.body if type(s) is Store]
     if (
         not all(type(s) in (Store, Let) for s in loop.body)
@@ -71,8 +90,7 @@ def _wide_accesses(builder: ThreadBuilder, loop: For) -> list[Access]:
     fit = [
         access
         for access in touched
-        if _itemsize(access) in (4, 8)
-        and _strides(access[1], loop, WIDE_BYTES // _itemsize(access)) is not None
+        if _itemsize(access) in (4, 8) and _strides(builder, access, loop, varying) is not None
     ]
     chosen = [access for access in fit if _itemsize(access) == _itemsize(fit[0])]
     # What is written waits in the thread for a while, so no other address may reach it.
@@ -83,33 +101,41 @@ def _wide_accesses(builder: ThreadBuilder, loop: For) -> list[Access]:
     return chosen if is_safe else []
 
 
-def _strides(address: Size, loop: For, width: int) -> list[Node] | None:
+def strides_of(builder: ThreadBuilder, loop: For, accesses: Sequence[Access]) -> list[Node]:
+    return [s for access in accesses for s in _strides(builder, access, loop, ()) or ()]
+
+
+def _strides(
+    builder: ThreadBuilder, access: Access, loop: For, varying: Container[Buffer]
+) -> list[Node] | None:
     """The sizes that must be multiples of the width for an address to be aligned in every row.
 
     None if the address does not follow the loop's index one for one, or is never aligned.
     """
-    terms = sizes.terms_of(address)
+    terms = sizes.terms_of(access[1])
     own = [loop.index, *(let.index for let in loop.body if isinstance(let, Let))]
     moving = frozenset().union(*(node.free for node in own))
     if terms.pop((loop.index,), 0) != 1:
         return None
+    by_row = {builder.homes[b].buffer if b in builder.homes else b for b in builder.written}
     strides = []
     for atoms, factor in terms.items():
-        if any(atom.free & moving or _is_written(atom, loop) for atom in atoms):
+        if any(atom.free & moving or _reads(atom, varying) for atom in atoms):
             return None
-        stride = sizes.product([factor, *(atom for atom in atoms if not atom.free)])
-        if factor % width:
+        fixed = (atom for atom in atoms if not atom.free and not _reads(atom, by_row))
+        stride = sizes.product([factor, *fixed])
+        if factor % width_of(access):
             if isinstance(stride, int):
                 return None
             strides.append(stride)
     return strides
 
 
-def _is_written(size: Node, loop: For) -> bool:
-    return any(buffer_of(load).storage in loop.writes for load in loads_in([size]))
+def _reads(size: Node, storages: Container[Buffer]) -> bool:
+    return any(buffer_of(load).storage in storages for load in loads_in([size]))
 
 
-def _wide_step(
+def step(
     builder: ThreadBuilder, loop: For, accesses: Sequence[Access], width: int
 ) -> list[Statement]:
     parts = {access: builder.own(access[0], width, "part") for access in accesses}
