@@ -5,6 +5,7 @@ A size is an int or an int64 scalar node. Sums and products are kept as one poly
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable
 from typing import Any, TypeAlias
@@ -15,6 +16,10 @@ from symcomp.graph.leaves import AxisSize, Extent, constant
 from symcomp.graph.node import Node, Op, Shape, Size, Type, intern
 
 Terms: TypeAlias = dict[tuple[Node, ...], int]  # product of atoms -> coefficient
+
+# Where this many sizes have met, they count as one. Each layer of a residual network would
+# otherwise list the sizes of all the layers before it.
+_MOST_MERGED = 16
 
 
 def as_size(node: Node, depth: int = 0) -> Size:
@@ -32,7 +37,12 @@ def as_shape(nodes: Iterable[Node]) -> Shape:
 
 
 def size_node(size: Size) -> Node:
-    return constant(size, "int64") if isinstance(size, int) else size
+    return _whole_number(size)() if isinstance(size, int) else size
+
+
+@functools.lru_cache(1024)  # the operation and not its node, which can carry a name and a line
+def _whole_number(value: int) -> Op:
+    return constant(value, "int64").op
 
 
 def size_nodes(shape: Iterable[Size]) -> list[Node]:
@@ -254,18 +264,15 @@ def exact_quotient(a: Size, b: Size) -> Size | None:
     return _from_terms(terms)
 
 
-def members(size: Size) -> tuple[Size, ...]:
-    """The sizes that meet in this one."""
-    return size.inputs if isinstance(size, Node) and isinstance(size.op, Meet) else (size,)
-
-
 def meet(*sizes: Size) -> Size:
     unknown: set[Node] = set()
     for size in sizes:
         if isinstance(size, Node):
-            unknown.update(size.inputs if isinstance(size.op, Meet) else (size,))
+            is_merged = isinstance(size.op, Meet) and len(size.inputs) < _MOST_MERGED
+            unknown.update(size.inputs if is_merged else (size,))
         elif size != 1:
             return size
+    unknown.difference_update(*[size.inputs for size in unknown if isinstance(size.op, Meet)])
     if len(unknown) <= 1:
         return unknown.pop() if unknown else 1
     return intern(Meet(), tuple(sorted(unknown, key=_serial)))

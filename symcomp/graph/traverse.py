@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -48,7 +49,7 @@ def toposort(
 
 def with_inputs(node: Node, inputs: Sequence[Node]) -> Node:
     """The node's operation on other operands, keeping its name and origin."""
-    if all(new is old for new, old in zip(inputs, node.inputs)):
+    if all(map(operator.is_, inputs, node.inputs)):
         return node
     token = inherited.set(node.origin)
     try:
@@ -119,7 +120,7 @@ class Where:
 class Either:
     """The union of two containers, which may go on growing."""
 
-    def __init__(self, first: Container[Node], second: Container[Node]) -> None:
+    def __init__(self, first: Container[Any], second: Container[Any]) -> None:
         self.first, self.second = first, second
 
     def __contains__(self, node: object) -> bool:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,7 +12,7 @@ from symcomp.graph.checks import Require, is_true
 from symcomp.graph.leaves import AxisSize, Constant, Extent, constant, placeholder
 from symcomp.graph.node import Identity, Node, Size, Type
 from symcomp.graph.state import state_of
-from symcomp.graph.traverse import rebuild, substitute, toposort
+from symcomp.graph.traverse import Either, Where, rebuild, substitute, toposort
 from symcomp.ops import views
 from symcomp.ops.elementwise import Cast, Elementwise
 from symcomp.ops.formula import fn
@@ -129,16 +128,20 @@ def _equal_sizes(roots: Sequence[Node]) -> dict[Node, Node]:
     def rank(size: Size) -> tuple[int, int]:
         return (0, 0) if isinstance(size, int) else (1, position[size])
 
-    @functools.cache  # in a deep model, thousands of sizes meet, and do so many times
-    def leaders(size: Size) -> list[Size]:
-        return [*{find(x): None for x in sizes.members(size) if isinstance(x, int) or x in known}]
+    def join(group: Iterable[Size]) -> Size | None:
+        """Takes the usable sizes of a group to be equal, and gives the best known of them."""
+        members = (met.get(size, size) for size in group)
+        usable = {find(x): None for x in members if isinstance(x, int) or x in known}
+        ranked = sorted(usable, key=rank)
+        leader.update({other: ranked[0] for other in ranked[1:] if isinstance(other, Node)})
+        return ranked[0] if ranked else None
 
+    met: dict[Size, Size | None] = {}  # one member stands for all the sizes that meet
+    others = Either(met, Where(lambda node: not isinstance(node.op, sizes.Meet)))
     for group in _meeting_sizes(order):
-        usable = {find(member): None for size in group for member in leaders(size)}
-        best, *others = sorted(usable, key=rank) or [0]
-        for other in others:
-            if isinstance(other, Node):
-                leader[other] = best
+        for meet in toposort((size for size in group if isinstance(size, Node)), others):
+            met[meet] = join(meet.inputs)
+        join(group)
     # Earlier sizes replace later ones, so no replacement can hold what it replaces.
     direct = {old: sizes.size_node(find(old)) for old in leader if isinstance(old, Node)}
     settled = rebuild(direct.values(), visit=lambda old, new: direct.get(old, new))

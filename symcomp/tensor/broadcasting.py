@@ -88,8 +88,9 @@ def broadcast_shape(
 
 
 def _surely_meet(a: Size, b: Size) -> bool:
-    first, second = set(sizes.members(a)) - {1}, set(sizes.members(b)) - {1}
-    return first <= second or second <= first
+    if isinstance(a, int) or isinstance(b, int):
+        return a == b or 1 in (a, b)
+    return sizes.meet(a, b) in (a, b)
 
 
 def expand(x: Node, shape: Shape) -> Node:

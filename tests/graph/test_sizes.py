@@ -1,5 +1,6 @@
 """Symbolic sizes: equal ones are identical, and simplifying one never changes its value."""
 
+import functools
 import operator
 import random
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from symcomp.graph import sizes
 from symcomp.graph.leaves import new_input
+from symcomp.graph.traverse import toposort
 from symcomp.ops.interpreter import Interpreter
 
 X = new_input("float64", [None, None])
@@ -23,6 +25,14 @@ def test_equal_sizes_are_one_object():
     )
     once = sizes.maximum(sizes.add(N, -1), 0)
     assert sizes.maximum(sizes.add(once, -1), 0) is sizes.maximum(sizes.add(N, -2), 0)
+
+
+def test_many_sizes_meet_in_short_lists_and_none_is_lost():
+    lengths = new_input("float64", [None] * 60).shape
+    met = functools.reduce(sizes.meet, lengths)
+    assert max(len(node.inputs) for node in toposort([met])) < 20
+    assert set(lengths) <= set(toposort([met]))
+    assert sizes.meet(met, lengths[-1], 1) is met is met.op(*met.inputs)
 
 
 def test_what_is_known_of_a_size_holds_for_its_value():
