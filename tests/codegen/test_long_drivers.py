@@ -11,6 +11,8 @@ from numpy.testing import assert_allclose
 import symcomp as sc
 import symcomp.tensor as st
 from symcomp.codegen.cpu import pieces, repeated_loops
+from symcomp.graph.sizes import Meet
+from symcomp.graph.traverse import toposort
 
 
 def network(depth, dtypes=("float64",)):
@@ -111,3 +113,29 @@ def test_loops_that_call_different_kernels_with_accented_names_are_not_shared(cu
 def test_random_loops_and_branches_in_pieces(cut_everywhere, seed):
     inputs, outputs, arguments = control_program(random.Random(seed))
     assert_as_interpreted(inputs, outputs, *arguments, rtol=1e-7)
+
+
+def test_a_loop_with_many_sums_is_compiled_once_for_vectors_and_once_for_the_rest():
+    x = st.vector("x")
+    sums = [((x - k) ** 2).sum() for k in range(60)]
+    f = assert_as_interpreted([x], sums, np.linspace(-1, 1, 300_001))
+    loads = re.findall(r"load <\d+ x double>", f.llvm)
+    assert 1 <= len(loads) <= 2
+
+
+def test_layers_that_broadcast_in_a_deep_residual_chain():
+    x = y = st.vector("x")
+    shifts = [st.vector(f"shift{k}") for k in range(50)]
+    for shift in shifts:
+        y = y + 0.1 * st.sin(y * x + shift)
+    inputs, outputs = [x, *shifts], [y, *sc.grad(y.sum(), [x, shifts[3], shifts[40]])]
+    assert max(len(n.inputs) for n in toposort([y._node]) if isinstance(n.op, Meet)) < 20
+    arrays = [np.linspace(k, k + 1, 3) for k in range(51)]
+    f = assert_as_interpreted(inputs, outputs, *arrays)
+    assert "!= 1" not in f.source
+    arrays[0], arrays[4] = arrays[0][:1], arrays[4][:1]
+    assert_as_interpreted(inputs, outputs, *arrays)
+    assert [a.shape for a in f(*arrays)] == [(3,), (1,), (1,), (3,)]
+    arrays[45] = np.zeros(4)
+    with pytest.raises(ValueError, match=r"of length 3, with shift44, of length 4"):
+        f(*arrays)

@@ -7,15 +7,36 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+_WORD = ir.IntType(64)
 
-def room_for(builder: ir.IRBuilder, kind: ir.Type) -> ir.Value:
-    """Stack memory for one value. Unlike Numba's, it is not filled with zeros first."""
+
+def _room_for(builder: ir.IRBuilder, words: int) -> ir.Value:
+    """Stack memory. Unlike Numba's, it is not filled with zeros first."""
     with builder.goto_entry_block():
-        return builder.alloca(kind)
+        return builder.alloca(_WORD, words)
+
+
+def retyped(pointer: ir.Instruction, kind: ir.PointerType) -> ir.Value:
+    """Give another type to a pointer that has no use yet. LLVM's own pointers have none."""
+    pointer.type = kind
+    return pointer
+
+
+def word_at(builder: ir.IRBuilder, words: ir.Value, k: int, held: ir.Type) -> ir.Value:
+    """A pointer to the value of type `held` in one of an array's 64-bit words."""
+    return retyped(builder.gep(words, [_WORD(k)], inbounds=True), held.as_pointer())
+
+
+def in_words(builder: ir.IRBuilder, values: Sequence[ir.Value]) -> ir.Value:
+    """Store each value in one word on the stack. A structure would take quadratic time."""
+    words = _room_for(builder, max(len(values), 1))
+    for k, value in enumerate(values):
+        builder.store(value, word_at(builder, words, k, value.type))
+    return words
 
 
 def members(builder: ir.IRBuilder, packed: ir.Value | list[ir.Value]) -> list[ir.Value]:
-    """The starred arguments of an intrinsic: Numba packs them, and the translator does not."""
+    """The items of a tuple that an intrinsic takes: Numba packs them, and the translator not."""
     return packed if isinstance(packed, list) else cgutils.unpack_tuple(builder, packed)
 
 
@@ -25,7 +46,7 @@ def call_for_status(
     """Call a function of Numba's convention that returns an int64, and pass on its exception."""
     prototype = context.call_conv.get_function_type(types.int64, kinds)
     callee = cgutils.get_or_insert_function(builder.module, prototype, symbol)
-    status, exception = room_for(builder, ir.IntType(64)), builder.function.args[1]
+    status, exception = _room_for(builder, 1), builder.function.args[1]
     arguments = context.get_arg_packer(kinds).as_arguments(builder, values)
     code = builder.call(callee, [status, exception, *arguments])
     with builder.if_then(builder.icmp_signed("!=", code, code.type(0)), likely=False):

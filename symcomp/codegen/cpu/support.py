@@ -13,7 +13,7 @@ from numba.core import cgutils
 from numba.core.errors import TypingError
 from numba.extending import intrinsic
 
-from symcomp.codegen.cpu.short_calls import members, room_for
+from symcomp.codegen.cpu.short_calls import in_words, members, retyped, word_at
 from symcomp.codegen.cpu.status import CHECK_FAILED, OUT_OF_MEMORY
 from symcomp.codegen.cpu.target import Function, Pointer, jit
 
@@ -43,6 +43,7 @@ VOID = ir.VoidType()
 # but milliseconds if another thread takes it meanwhile.
 _WORK_WORTH_UNLOCKING = 1 << 15
 _DETAILS = 4
+_MOST_ARGUMENTS_OPTIMIZED = 32  # LLVM takes quadratic time over passing them on
 
 
 def kernel(function: Callable) -> Function:
@@ -77,18 +78,12 @@ def _item_size(context: Any, pointer: Pointer) -> ir.Constant:
     return WORD(context.get_abi_sizeof(context.get_data_type(pointer.dtype)))
 
 
-def _words(context: Any, builder: ir.IRBuilder, kinds: Any, values: Any, room: int) -> ir.Value:
-    """Store a tuple of integers on the stack as int64, padded with zeros."""
-    words = [
+def _words(context: Any, builder: ir.IRBuilder, kinds: Any, values: Any) -> list[ir.Value]:
+    """The integers of a tuple, as int64."""
+    return [
         context.cast(builder, value, kind, types.int64)
         for value, kind in zip(members(builder, values), kinds)
     ]
-    kind = ir.ArrayType(WORD, max(room, len(words)))
-    packed, memory = kind(None), room_for(builder, kind)
-    for k, word in enumerate(words):
-        packed = builder.insert_value(packed, word, k)
-    builder.store(packed, memory)
-    return memory
 
 
 @intrinsic
@@ -98,8 +93,8 @@ def fail(typing: Any, call: Any, check: Any, *details: Any) -> Any:
         raise TypingError(f"a check has at most {_DETAILS} details")
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
-        words = _words(context, builder, details, args[2], _DETAILS)
-        call_native(builder, "symcomp_fail", VOID, [args[0], args[1], words])
+        words = _words(context, builder, details, args[2]) + [WORD(0)] * (_DETAILS - len(details))
+        call_native(builder, "symcomp_fail", VOID, [args[0], args[1], *words])
         return WORD(CHECK_FAILED)
 
     return types.int64(CALL, types.int64, types.StarArgTuple.from_types(details)), emit
@@ -124,7 +119,7 @@ def _reserve(dtype: Any, keep: bool) -> Any:
         call, slot, _, count = args
         request = [call, slot, count, _item_size(context, pointer), WORD(int(keep))]
         memory = call_native(builder, "symcomp_scratch", ADDRESS, request)
-        return builder.bitcast(memory, context.get_value_type(pointer))
+        return retyped(memory, context.get_value_type(pointer))
 
     return pointer(CALL, types.int64, dtype, types.int64), emit
 
@@ -148,10 +143,10 @@ def result(typing: Any, call: Any, index: Any, dtype: Any, shape: Any) -> Any:
     number = WORD(np.dtype(str(pointer.dtype)).num)
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
-        sizes = _words(context, builder, shape, args[3], 1)
+        sizes = in_words(builder, _words(context, builder, shape, args[3]))
         request = [*args[:2], number, _item_size(context, pointer), WORD(len(shape)), sizes]
         memory = call_native(builder, "symcomp_result", ADDRESS, request)
-        return builder.bitcast(memory, context.get_value_type(pointer))
+        return retyped(memory, context.get_value_type(pointer))
 
     return pointer(CALL, types.int64, dtype, shape), emit
 
@@ -213,24 +208,27 @@ def launch(typing: Any, call: Any, body: Any, chunks: Any, count: Any, arguments
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
         context.add_linking_libs([compiled.library])
-        task = _task(context, builder.module, compiled, args[4].type)
-        packed = room_for(builder, args[4].type)
-        builder.store(args[4], packed)
-        call_native(builder, "symcomp_launch", VOID, [task, packed, args[2], args[3]])
+        task = _task(context, builder.module, compiled)
+        words = in_words(builder, members(builder, args[4]))
+        call_native(builder, "symcomp_launch", VOID, [task, words, args[2], args[3]])
 
     return types.void(CALL, body, types.int64, types.int64, arguments), emit
 
 
-def _task(context: Any, module: ir.Module, compiled: Any, packing: ir.Type) -> ir.Function:
-    """Define ``task(packed arguments, chunk, start, stop)``, which is what the pool calls."""
+def _task(context: Any, module: ir.Module, compiled: Any) -> ir.Function:
+    """Define ``task(words of arguments, chunk, start, stop)``, which is what the pool calls."""
     name = f"task.{compiled.fndesc.mangled_name}"
     if name in module.globals:
         return module.globals[name]
-    task = ir.Function(module, ir.FunctionType(VOID, [packing.as_pointer(), *[WORD] * 3]), name)
+    task = ir.Function(module, ir.FunctionType(VOID, [WORD.as_pointer(), *[WORD] * 3]), name)
     task.linkage = "internal"
     builder = ir.IRBuilder(task.append_basic_block())
     signature = compiled.signature
-    packed = cgutils.unpack_tuple(builder, builder.load(task.args[0]), len(signature.args) - 3)
+    kinds = map(context.get_value_type, signature.args[3:])
+    packed = [builder.load(word_at(builder, task.args[0], *each)) for each in enumerate(kinds)]
+    if len(packed) > _MOST_ARGUMENTS_OPTIMIZED:
+        task.attributes.add("noinline")
+        task.attributes.add("optnone")
     body = context.declare_function(module, compiled.fndesc)
     values = [*task.args[1:], *packed]
     context.call_conv.call_function(builder, body, signature.return_type, signature.args, values)

@@ -9,6 +9,7 @@ import ast
 import keyword
 import operator
 from collections import Counter
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from llvmlite import ir
@@ -19,9 +20,10 @@ from numba.core.errors import TypingError
 from numba.core.extending import _Intrinsic
 
 from symcomp.codegen.cpu import target
+from symcomp.codegen.cpu.loop_hints import hint_loop
 from symcomp.codegen.cpu.pieces import Piece, in_pieces, is_long, statements_of
 from symcomp.codegen.cpu.repeated_loops import with_loops_shared
-from symcomp.codegen.cpu.short_calls import call_for_status
+from symcomp.codegen.cpu.short_calls import call_for_status, word_at
 
 _OPERATORS = {
     ast.Add: operator.add,
@@ -52,6 +54,8 @@ _SYNTAX = {
 WORDS = types.CPointer(types.int64)
 _WORD = ir.IntType(64)
 _GO_ON = _WORD(-1)  # from a piece that has not returned; no status of a call is negative
+# In statements. LLVM would copy a body of any length four times if it holds a sum.
+_LONGEST_INTERLEAVED = 48
 
 
 def load_module(source: str, filename: str, namespace: dict[str, Any]) -> None:
@@ -142,7 +146,7 @@ class PlainFunction:
     def write_whole(
         self, context: Any, builder: ir.IRBuilder, given: dict[str, types.Type], values: list
     ) -> None:
-        translator = _Translator(_Whole(context, self.namespace, {}, {}, {}), builder, None)
+        translator = _Translator(_Whole(context, self.namespace), builder, None)
         for (parameter, kind), value in zip(given.items(), values):
             translator.bind(parameter, _Typed(value, kind))
         translator.function(self.definition.body, _WORD(0))
@@ -158,7 +162,7 @@ class PlainFunction:
         cgutils.raw_memcpy(builder, frame, values[1], _WORD(len(packed)), _WORD(8))
         namespace = self.namespace | {x.name: PlainFunction(x, self.namespace) for x in loops}
         slots = {name: k for k, name in enumerate(shared)}
-        translator = _Translator(_Whole(context, namespace, slots, dict(given), {}), builder, frame)
+        translator = _Translator(_Whole(context, namespace, slots, dict(given)), builder, frame)
         translator.bind(call, _Typed(values[0], given[call]))
         translator.function(body, _WORD(0))
 
@@ -179,14 +183,16 @@ class _Typed(NamedTuple):
     kind: types.Type
 
 
-class _Whole(NamedTuple):
+@dataclass
+class _Whole:
     """What a function and its pieces have in common."""
 
     context: Any
     namespace: dict[str, Any]
-    slots: dict[str, int]  # of the variables that they share, in a frame of words
-    kinds: dict[str, types.Type]  # of those that have been assigned
-    resolved: dict[tuple, tuple[Any, Any]]
+    slots: dict[str, int] = field(default_factory=dict)  # of shared variables, in a frame of words
+    kinds: dict[str, types.Type] = field(default_factory=dict)  # of those that have been assigned
+    resolved: dict[tuple, tuple[Any, Any]] = field(default_factory=dict)
+    of_constants: dict[tuple, types.Type] = field(default_factory=dict)
 
 
 class _Translator:
@@ -242,9 +248,8 @@ class _Translator:
         return self.values[name]
 
     def slot(self, name: str) -> ir.Value:
-        word = self.builder.gep(self.frame, [_WORD(self.whole.slots[name])], inbounds=True)
         held = self.context.get_value_type(self.whole.kinds[name])
-        return self.builder.bitcast(word, held.as_pointer())
+        return word_at(self.builder, self.frame, self.whole.slots[name], held)
 
     def block(self, body: list[ast.stmt], then: ir.Block) -> None:
         for statement in body:
@@ -302,7 +307,9 @@ class _Translator:
         builder.position_at_end(advance)
         index.add_incoming(start, before)
         index.add_incoming(builder.add(index, step, flags=["nsw"]), advance)
-        builder.branch(test)
+        latch = builder.branch(test)
+        if len(body) > _LONGEST_INTERLEAVED:
+            hint_loop(latch, "llvm.loop.interleave.count", ir.IntType(32)(1))
         builder.position_at_end(after)
 
     def assign(self, target: ast.expr, new: _Typed) -> None:
@@ -355,14 +362,21 @@ class _Translator:
                 return self.apply(operator.getitem, *map(self.expression, (pointer, address)))
             case ast.IfExp(test, then, otherwise):
                 return self.choice(test, then, otherwise)
+            case ast.Call(ast.Name("launch" | "result" as name), [*arguments, ast.Tuple(items)]):
+                given = [*map(self.expression, arguments), self.unpacked(items)]
+                return self.apply(self.namespace[name], *given)
             case ast.Call(ast.Name(name), arguments):
                 return self.apply(self.namespace[name], *map(self.expression, arguments))
             case ast.Tuple(items):
-                typed = [self.expression(item) for item in items]
-                kind = types.BaseTuple.from_types([types.unliteral(x.kind) for x in typed])
-                values = list(map(self.converted, typed, kind))
+                values, kind = self.unpacked(items)
                 return _Typed(self.context.make_tuple(self.builder, kind, values), kind)
         raise TypingError(f"cannot translate line {node.lineno}")
+
+    def unpacked(self, items: list[ast.expr]) -> _Typed:
+        """A tuple whose value is a list of its items."""
+        typed = [self.expression(item) for item in items]
+        kind = types.BaseTuple.from_types([types.unliteral(x.kind) for x in typed])
+        return _Typed(list(map(self.converted, typed, kind)), kind)
 
     def choice(self, test: ast.expr, then: ast.expr, otherwise: ast.expr) -> _Typed:
         builder, sides = self.builder, []
@@ -383,8 +397,10 @@ class _Translator:
             return _Typed(ir.DoubleType()(value), types.float64)
         if isinstance(value, PlainFunction):
             return _Typed(self.context.get_dummy_value(), value)
-        typing = self.context.typing_context
-        kind = types.literal(value) if isinstance(value, int) else typing.resolve_value_type(value)
+        typing, key = self.context.typing_context, (type(value), value)
+        if (kind := self.whole.of_constants.get(key)) is None:
+            find = types.literal if isinstance(value, int) else typing.resolve_value_type
+            kind = self.whole.of_constants[key] = find(value)
         return _Typed(self.context.get_constant_generic(self.builder, kind, value), kind)
 
     def converted(self, x: _Typed, kind: types.Type) -> ir.Value:

@@ -15,6 +15,7 @@ from numpy import dtype
 
 from symcomp.codegen.cpu import status
 from symcomp.codegen.cpu.shared import specialization
+from symcomp.codegen.cpu.short_calls import word_at
 from symcomp.codegen.cpu.support import ADDRESS, CALL, WORD
 from symcomp.codegen.cpu.target import Function, Pointer
 from symcomp.codegen.cpu.translation import WORDS, load_module
@@ -113,8 +114,7 @@ def _start(compiled: Any, name: str) -> ir.Module:
     call, words = start.args
     values = [call]
     for index, kind in enumerate(signature.args[1:]):
-        word = builder.gep(words, [WORD(index)])
-        held = builder.bitcast(word, context.get_value_type(kind).as_pointer())
+        held = word_at(builder, words, index, context.get_value_type(kind))
         values.append(words if kind == WORDS else builder.load(held))
     driver = context.declare_function(module, compiled.fndesc)
     outcome, returned = context.call_conv.call_function(

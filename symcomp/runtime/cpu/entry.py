@@ -201,12 +201,15 @@ refuse:
 """
 
 _SERVICES = """
-define void @symcomp_fail(ptr %call, i64 %check, ptr %details) {
+define void @symcomp_fail(ptr %call, i64 %check, i64 %a, i64 %b, i64 %c, i64 %d) {
   %check.at = getelementptr %call, ptr %call, i32 0, i32 3
   store i64 %check, ptr %check.at
-  %values = load [4 x i64], ptr %details
+  %one = insertvalue [4 x i64] poison, i64 %a, 0
+  %two = insertvalue [4 x i64] %one, i64 %b, 1
+  %three = insertvalue [4 x i64] %two, i64 %c, 2
+  %details = insertvalue [4 x i64] %three, i64 %d, 3
   %details.at = getelementptr %call, ptr %call, i32 0, i32 4
-  store [4 x i64] %values, ptr %details.at
+  store [4 x i64] %details, ptr %details.at
   ret void
 }
 

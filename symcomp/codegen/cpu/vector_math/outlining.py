@@ -11,6 +11,8 @@ from contextvars import ContextVar
 from llvmlite import ir
 from numba.core import cgutils
 
+from symcomp.codegen.cpu.loop_hints import hint_loop
+
 _inlined_left: ContextVar[float] = ContextVar("inlined_left", default=float("inf"))
 _VECTOR_BITS = (128, 256, 512)
 
@@ -56,10 +58,7 @@ def _wide(scalar: ir.Function, name: str, lanes: int) -> str:
         )
         builder.store(builder.call(scalar, [builder.load(source) for source in sources]), result)
         latch = builder.block
-    rolled = module.add_metadata(["llvm.loop.unroll.disable"])  # or the vectorizer sees no loop
-    identity = ir.MDValue(module, [], name=str(len(module.metadata)))
-    identity.operands = (identity, rolled)  # LLVM knows a loop's hints by this self-reference
-    latch.terminator.set_metadata("llvm.loop", identity)
+    hint_loop(latch.terminator, "llvm.loop.unroll.disable")  # or the vectorizer sees no loop
     builder.ret(builder.load(rooms[-1]))
     return name
 
