@@ -45,6 +45,8 @@ class Op:
     cosmetic: ClassVar[tuple[str, ...]] = ()
     classes: ClassVar[dict[str, type[Op]]] = {}
     _label: ClassVar[str]
+    _key: tuple[Any, ...]
+    _hash: int
 
     def __init_subclass__(cls) -> None:
         own = inspect.get_annotations(cls)
@@ -55,18 +57,18 @@ class Op:
     def __init__(self, *values: Any, **named: Any) -> None:
         state = vars(self)
         state.update(zip(self.fields, values), **named)
-        state["_key"] = (type(self), *(getattr(self, name) for name in self.fields))
-        state["_hash"] = hash(state["_key"])
+        state["_key"] = key = (type(self), *[getattr(self, name) for name in self.fields])
+        state["_hash"] = hash(key)
 
     @property
     def parameters(self) -> tuple[Any, ...]:
-        return vars(self)["_key"][1:]
+        return self._key[1:]
 
     def __hash__(self) -> int:
-        return vars(self)["_hash"]
+        return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Op) and vars(self)["_key"] == vars(other)["_key"]
+        return isinstance(other, Op) and self._key == other._key
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(map(repr, self.parameters))})"

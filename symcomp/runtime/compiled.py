@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -113,9 +114,17 @@ class CompiledExecutor:
         """What is cached for one check: where its words are in the live graph, if they are."""
         if check is None:
             return None
-        same = [k for k, node in enumerate(self.requirements) if node.op == check.op]
-        exact = [k for k in same if self.requirements[k].origin == check.origin]
-        return (exact or same)[0] if same else list(check.op.parameters)
+        places = self.places_of_checks
+        return places.get((check.op, check.origin), places.get(check.op, [*check.op.parameters]))
+
+    @cached_property
+    def places_of_checks(self) -> dict[object, int]:
+        """The first requirement with each wording and line, and with each wording alone."""
+        places: dict[object, int] = {}
+        for k, node in enumerate(self.requirements):
+            places.setdefault((node.op, node.origin), k)
+            places.setdefault(node.op, k)
+        return places
 
     def error_for(self, note: Any, details: Sequence[int]) -> Exception:
         if isinstance(note, list):

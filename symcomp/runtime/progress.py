@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import gc
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+from symcomp.graph.collecting import collector_paused
 
 # Shorter compilations stay silent.
 PATIENCE = 2.0
@@ -30,14 +31,10 @@ def compiling(title: str) -> Iterator[Callable[[str], None]]:
     reporter = threading.Thread(target=report, daemon=True)
     if shown := sys.stderr is not None and sys.stderr.isatty():
         reporter.start()
-    # Compiling makes millions of objects that all stay alive, which the collector would rescan.
-    collects = gc.isenabled()
-    gc.disable()
     try:
-        yield doing.append
+        with collector_paused():
+            yield doing.append
     finally:
-        if collects:
-            gc.enable()
         done.set()
         if shown:
             reporter.join()
