@@ -137,5 +137,5 @@ def test_layers_that_broadcast_in_a_deep_residual_chain():
     assert_as_interpreted(inputs, outputs, *arrays)
     assert [a.shape for a in f(*arrays)] == [(3,), (1,), (1,), (3,)]
     arrays[45] = np.zeros(4)
-    with pytest.raises(ValueError, match=r"of length 3, with shift44, of length 4"):
+    with pytest.raises(ValueError, match=r"of length 3, to shift44, of length 4"):
         f(*arrays)

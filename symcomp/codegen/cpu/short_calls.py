@@ -1,6 +1,7 @@
 """Emits calls in few instructions, since a long driver makes thousands of them."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 from llvmlite import ir
@@ -27,12 +28,23 @@ def word_at(builder: ir.IRBuilder, words: ir.Value, k: int, held: ir.Type) -> ir
     return retyped(builder.gep(words, [_WORD(k)], inbounds=True), held.as_pointer())
 
 
+def _words_for(kind: ir.Type) -> int:
+    return sum(map(_words_for, kind.elements)) if isinstance(kind, ir.Aggregate) else 1
+
+
 def in_words(builder: ir.IRBuilder, values: Sequence[ir.Value]) -> ir.Value:
-    """Store each value in one word on the stack. A structure would take quadratic time."""
-    words = _room_for(builder, max(len(values), 1))
-    for k, value in enumerate(values):
-        builder.store(value, word_at(builder, words, k, value.type))
+    """Store values in an array of words on the stack. A structure would take quadratic time."""
+    *starts, end = accumulate((_words_for(value.type) for value in values), initial=0)
+    words = _room_for(builder, max(end, 1))
+    for start, value in zip(starts, values):
+        builder.store(value, word_at(builder, words, start, value.type))
     return words
+
+
+def from_words(builder: ir.IRBuilder, words: ir.Value, kinds: Sequence[ir.Type]) -> list[ir.Value]:
+    """Load the values that `in_words` stored."""
+    starts = accumulate(map(_words_for, kinds), initial=0)
+    return [builder.load(word_at(builder, words, k, kind)) for k, kind in zip(starts, kinds)]
 
 
 def members(builder: ir.IRBuilder, packed: ir.Value | list[ir.Value]) -> list[ir.Value]:

@@ -13,7 +13,7 @@ from numba.core import cgutils
 from numba.core.errors import TypingError
 from numba.extending import intrinsic
 
-from symcomp.codegen.cpu.short_calls import in_words, members, retyped, word_at
+from symcomp.codegen.cpu.short_calls import from_words, in_words, members, retyped
 from symcomp.codegen.cpu.status import CHECK_FAILED, OUT_OF_MEMORY
 from symcomp.codegen.cpu.target import Function, Pointer, jit
 
@@ -224,8 +224,7 @@ def _task(context: Any, module: ir.Module, compiled: Any) -> ir.Function:
     task.linkage = "internal"
     builder = ir.IRBuilder(task.append_basic_block())
     signature = compiled.signature
-    kinds = map(context.get_value_type, signature.args[3:])
-    packed = [builder.load(word_at(builder, task.args[0], *each)) for each in enumerate(kinds)]
+    packed = from_words(builder, task.args[0], [*map(context.get_value_type, signature.args[3:])])
     if len(packed) > _MOST_ARGUMENTS_OPTIMIZED:
         task.attributes.add("noinline")
         task.attributes.add("optnone")

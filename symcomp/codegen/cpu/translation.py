@@ -249,6 +249,7 @@ class _Translator:
 
     def slot(self, name: str) -> ir.Value:
         held = self.context.get_value_type(self.whole.kinds[name])
+        assert not isinstance(held, ir.Aggregate), f"{name} does not fit in a word"
         return word_at(self.builder, self.frame, self.whole.slots[name], held)
 
     def block(self, body: list[ast.stmt], then: ir.Block) -> None:
