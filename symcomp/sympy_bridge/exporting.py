@@ -126,7 +126,8 @@ class Exporter:
                 *map(self.size, size.inputs)
             )
         if isinstance(size.op, Meet):
-            return self.size(size.inputs[0])
+            met = toposort([size], edges=lambda x: x.inputs if isinstance(x.op, Meet) else ())
+            return self.size(min(met, key=lambda x: x.serial))
         if not isinstance(size.op, AxisSize):
             raise self.refusal(size, "a size that is computed")
         if size not in self.sizes:

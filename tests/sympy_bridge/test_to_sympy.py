@@ -115,3 +115,8 @@ def test_diagonals_and_branches():
     for formula in (st.trace(a2 @ a2), st.diag(v2) @ a2, sc.ifelse(s > 0, s, s * s)):
         back = sc.lambdify(list(symbols.values()), sc.to_sympy(formula, symbols), target="numpy")
         assert_allclose(back(values[a], values[v][:, None], values[s]), formula.eval(values))
+
+
+def test_any_number_of_lengths_that_meet_share_the_first_one_s_symbol():
+    vectors = [st.vector(f"x{k}") for k in range(40)]
+    assert sc.to_sympy(sum(vectors).shape[0] - vectors[0].shape[0]) == 0

@@ -69,10 +69,8 @@ def address(typing: Any, pointer: Any) -> Any:
     return types.int64(pointer), emit
 
 
-def _fail(call: Any, check: int, details: Any) -> None:
-    call[0] = check
-    for k in range(FIRST_HANDLE - 1):
-        call[1 + k] = details[k]
+def _fail(call: Any, check: int, a: int, b: int, c: int, d: int) -> None:
+    call[0], call[1], call[2], call[3], call[4] = check, a, b, c, d
 
 
 def _scratch(call: Any, slot: int, count: int, item_size: int, keep: int) -> int:
@@ -108,7 +106,7 @@ def _result(call: Any, index: int, number: int, item_size: int, rank: int, shape
 
 
 _SERVICES: dict[str, tuple[Callable, Any]] = {
-    "symcomp_fail": (_fail, types.void(WORDS, types.int64, WORDS)),
+    "symcomp_fail": (_fail, types.void(WORDS, *[types.int64] * 5)),
     "symcomp_scratch": (_scratch, types.int64(WORDS, *[types.int64] * 4)),
     "symcomp_result": (_result, types.int64(WORDS, *[types.int64] * 4, WORDS)),
 }
