@@ -1,6 +1,7 @@
 """Each kind of kernel gives the interpreter's values, both simulated and really compiled."""
 
 import re
+import time
 
 import numpy as np
 import pytest
@@ -72,6 +73,19 @@ def test_reductions_of_columns_and_whole_arrays(each_device):
 
     shapes = FEW[1:] if each_device.name == "simulator" else [*MANY[1:], (2000, 3)]
     check(each_device, build, "float64", has=["call.splits", "call.split_teams"], shapes=shapes)
+
+
+def test_threads_that_ask_for_a_shared_array_at_once_get_the_same(device, monkeypatch):
+    x = st.vector("x")
+    f = sc.function([x], x.sum(), target="cuda")
+    assert "cuda.shared.array" in f.source
+
+    def letting_others_run(allocate):
+        return lambda *arguments, **options: time.sleep(0.005) or allocate(*arguments, **options)
+
+    for name in ("empty", "full"):
+        monkeypatch.setattr(np, name, letting_others_run(getattr(np, name)))
+    assert f(np.arange(64.0)) == 2016
 
 
 def test_teams_carry_every_kind_of_integer(each_device):

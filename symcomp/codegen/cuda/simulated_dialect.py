@@ -22,11 +22,23 @@ _SCIPY_NAMES = {"tgamma": "gamma", "normcdf": "ndtr", "normcdfinv": "ndtri"}
 _one_launch = threading.Lock()
 
 
+class _SharedMemory:
+    """In the simulator's own, two threads that ask for an array at once may get one each."""
+
+    def __init__(self) -> None:
+        self.arrays: dict[tuple[int, int], np.ndarray] = {}  # of one launch, by block and line
+
+    def array(self, length: int, dtype: Any) -> np.ndarray:
+        garbage = np.full(length * np.dtype(dtype).itemsize, 0xFF, np.uint8).view(dtype)
+        return self.arrays.setdefault((running.blockIdx.x, sys._getframe(1).f_lineno), garbage)
+
+
 class _Cuda:
     """The simulator's `cuda`, for every module at once, with the warp operation that it lacks."""
 
     def __init__(self) -> None:
         self.offered: dict[int, Any] = {}
+        self.shared = _SharedMemory()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(running, name)
@@ -74,6 +86,7 @@ class Kernel(NamedTuple):
                 running.jit(thread)[blocks, threads]()
             finally:
                 sys.setswitchinterval(interval)
+                cuda.shared.arrays.clear()
 
 
 def kernel(parameters: str) -> Callable[[Callable[..., None]], Kernel]:
