@@ -136,6 +136,9 @@ def _serial(node: Node) -> int:
     return node.serial
 
 
+_polynomial = functools.lru_cache(maxsize=256)(Polynomial)  # the same few forms keep coming
+
+
 def _from_terms(terms: Terms) -> Size:
     terms = {atoms: c for atoms, c in terms.items() if c}
     if not any(terms):
@@ -147,7 +150,7 @@ def _from_terms(terms: Terms) -> Size:
     operands = sorted({atom for atoms in terms for atom in atoms}, key=_serial)
     position = {atom: k for k, atom in enumerate(operands)}
     rows = sorted((not atoms, tuple(position[a] for a in atoms), c) for atoms, c in terms.items())
-    return intern(Polynomial(tuple((c, factors) for _, factors, c in rows)), tuple(operands))
+    return intern(_polynomial(tuple((c, factors) for _, factors, c in rows)), tuple(operands))
 
 
 def total(sizes: Iterable[Size]) -> Size:
@@ -165,6 +168,8 @@ def product(sizes: Iterable[Size]) -> Size:
     sizes = [size for size in sizes if size != 1]
     if len(sizes) == 1:
         return sizes[0]
+    if 0 in sizes:
+        return 0
     terms: Terms = {(): 1}
     for size in sizes:
         expanded: Terms = {}

@@ -85,7 +85,7 @@ def rebuild(
 def substitute(
     roots: Sequence[Node], replacements: Mapping[Node, Node], stop: Container[Node] = ()
 ) -> list[Node]:
-    new = rebuild(roots, replacements, stop=stop)
+    new = rebuild(roots, replacements, stop=stop) if replacements else {}
     return [new.get(root, root) for root in roots]
 
 

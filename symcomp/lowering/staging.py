@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Sequence
 
 from symcomp.graph import sizes
@@ -21,6 +23,8 @@ from symcomp.ops.control import Cond, Loop, LoopParts, branches
 from symcomp.ops.formula import Term
 from symcomp.ops.schedule import needs, schedule
 from symcomp.rewrite.lifting import is_size_check
+
+_MOST_SEPARATE_GUARDS, _GUARDS_IN_A_TEST = 32, 8
 
 
 def stage_program(variant: Variant, masked_loads: bool) -> Procedure:
@@ -53,8 +57,8 @@ def _stage(variant: Variant, costly_shapes: set[Shape], masked_loads: bool) -> P
     program = variant.program
     values = Values([*variant.guards, *program.roots], costly_shapes, masked_loads)
     _lower_block(values, variant.guards)
-    for guard in variant.guards:
-        values.statements.append(Check(values[guard].element, [], on_sizes=True))
+    for guard in _joined([values[guard].element for guard in variant.guards]):
+        values.statements.append(Check(guard, [], on_sizes=True))
     arguments = []
     for position, node in enumerate(variant.arguments):
         _lower_block(values, node.inputs)
@@ -64,6 +68,15 @@ def _stage(variant: Variant, costly_shapes: set[Shape], masked_loads: bool) -> P
     results = [_result(values, node, position) for position, node in enumerate(program.values)]
     body = _without_unused(values.statements)
     return Procedure(arguments, variant.extents, results, body, variant.long_sums)
+
+
+def _joined(guards: list[Node]) -> list[Node]:
+    """A few guards read best one by one. Many compile faster with several to a branch."""
+    if len(guards) <= _MOST_SEPARATE_GUARDS:
+        return guards
+    starts = range(0, len(guards), _GUARDS_IN_A_TEST)
+    groups = (map(Term, guards[start : start + _GUARDS_IN_A_TEST]) for start in starts)
+    return [functools.reduce(operator.and_, group).node for group in groups]
 
 
 def _result(values: Values, node: Node, position: int) -> Buffer:

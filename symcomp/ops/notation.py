@@ -58,15 +58,19 @@ def describe(
 
     `names` may give a part another name.
     """
+    spelled: dict[tuple[Node, int], Text] = {}
 
     def text(node: Node, depth: int, use_name: bool = True) -> Text:
         while not (name := use_name and (names(node) or node.name)) and is_silent(node):
             node, use_name = node.inputs[0], True
-        if name := name or (is_leaf(node) and (names(node) or node.name)):
+        ends = bool(name) or is_leaf(node)
+        if name := name or (ends and (names(node) or node.name)):
             return printable(name), ATOM
-        if not is_leaf(node) and (depth == 0 or isinstance(node.op, SizeOp)):
+        if not ends and (depth == 0 or isinstance(node.op, SizeOp)):
             return "...", ATOM
-        return spell(node, lambda operand: text(operand, depth - 1))
+        if (key := (node, 0 if ends else depth)) not in spelled:
+            spelled[key] = spell(node, lambda operand: text(operand, depth - 1))
+        return spelled[key]
 
     best = text(node, 1, use_name)[0]
     for depth in range(2, 8):
@@ -74,11 +78,14 @@ def describe(
         if len(deeper) > width or deeper == best:
             break
         best = deeper
+    spelled.clear()  # `text` refers to itself, so this would wait for the collector
     return best
 
 
 def printable(name: str) -> str:
     """A name with control characters spelled out, so that it stays on its line."""
+    if name.isprintable():
+        return name
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in name)
 
 

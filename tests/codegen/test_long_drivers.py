@@ -139,3 +139,14 @@ def test_layers_that_broadcast_in_a_deep_residual_chain():
     arrays[45] = np.zeros(4)
     with pytest.raises(ValueError, match=r"of length 3, to shift44, of length 4"):
         f(*arrays)
+
+
+def test_each_of_many_guards_holds_though_they_share_branches():
+    vectors = [st.vector(f"v{k}") for k in range(43)]
+    arrays = [np.full(3, float(k)) for k in range(43)]
+    f = assert_as_interpreted(vectors, [sum(vectors)], *arrays)
+    assert 1 < f.source.count("Another variant") < 10
+    for k in range(43):
+        with pytest.raises(ValueError, match=r"cannot add .* of length 4"):
+            f(*arrays[:k], np.zeros(4), *arrays[k + 1 :])
+    assert_allclose(f(*arrays[:42], [100.0])[0], np.full(3, sum(range(42)) + 100))

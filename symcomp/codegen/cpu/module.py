@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from symcomp.codegen.cpu import calls
 from symcomp.codegen.cpu.repeats import form_of
+from symcomp.codegen.layout import wrapped
 from symcomp.codegen.names import Names, noun
 from symcomp.codegen.writer import INDEX_NAMES, ROLES, Writer, comment, type_name
 from symcomp.graph import sizes
@@ -223,13 +224,14 @@ class DriverWriter(_LoopWriter):
 
     def count(self, buffer: Buffer) -> str:
         """The number of elements, or -1 if it overflows, which no allocation accepts."""
-        terms = sizes.terms_of(buffer.count)
+        count = buffer.count
+        terms = sizes.terms_of(count)
         factors = [size for size in buffer.shape if size != 1]
         if len(terms) == 1:
             [(atoms, c)] = terms.items()
             factors = [*atoms, *[c] * (c != 1)]
-        if len(factors) < 2 or buffer.count in self.argument_counts or buffer.hint == "partial":
-            return self.text(buffer.count)
+        if len(factors) < 2 or count in self.argument_counts or buffer.hint == "partial":
+            return self.text(count)
         return functools.reduce(functools.partial(self.call, "count_of"), map(self.text, factors))
 
     def statement(self, statement: Statement) -> None:
@@ -310,8 +312,6 @@ class DriverWriter(_LoopWriter):
         verb = "copy" if all(map(is_copy, kernel.stages)) else "compute"
         writer = _KernelWriter(self.names.inside([*buffers, *numbers]), self.imports, kernel.body)
         computed = sources if verb == "compute" else []
-        for text in self.last_comments(computed):
-            writer.line(text)
         writer.declare(kernel.private)
         writer.block(kernel.body)
         form = form_of(given, writer.unwrapped, self.names.reserved), *(b.dtype for b in buffers)
@@ -321,9 +321,9 @@ class DriverWriter(_LoopWriter):
         else:
             wish = f"{verb}_{noun(named[-1] if named else None)}"
             name = self.forms[form] = self.names.of(kernel, wish)
-            self.kernels.append(
-                _definition("kernel", name, ["chunk", "start", "stop", *given], writer.lines)
-            )
+            about = [x for text in self.last_comments(computed) for x in wrapped(text, "    ")]
+            parameters = ["chunk", "start", "stop", *given]
+            self.kernels.append(_definition("kernel", name, parameters, about + writer.lines))
         extent = self.text(kernel.extent)
         if kernel.chunks == 1:
             self.line(f"{name}(0, 0, {extent}, {', '.join(given)})")

@@ -33,6 +33,9 @@ class Piece(ast.stmt):
         return not has_loop and directing >= _SHARE_OF_CALLS * sum(map(_weight, self.body))
 
 
+_LEAVES = {Piece, ast.Name, ast.Constant}
+
+
 def is_long(body: list[ast.stmt]) -> bool:
     return sum(map(_weight, body)) > _HEAVIEST_WHOLE
 
@@ -118,10 +121,20 @@ def statements_of(block: list[ast.stmt]) -> Iterator[ast.stmt]:
             yield from statements_of([*statement.body, *statement.orelse])
 
 
+def nodes_in(block: list[ast.stmt]) -> list[ast.AST]:
+    """The syntax of a block, outside its pieces. `ast.walk` takes several times as long."""
+    found: list[ast.AST] = list(block)
+    for node in found:
+        if type(node) not in _LEAVES:
+            for field in node._fields:
+                child = getattr(node, field, None)
+                if isinstance(child, list):
+                    found += (item for item in child if isinstance(item, ast.AST))
+                elif isinstance(child, ast.AST) and field != "ctx":
+                    found.append(child)
+    return found
+
+
 def names_in(block: list[ast.stmt]) -> list[str]:
     """Each mention of a name in a block, outside its pieces."""
-    pending: list[ast.AST] = list(block)
-    for node in pending:
-        if not isinstance(node, Piece | ast.Name | ast.Constant):
-            pending += ast.iter_child_nodes(node)
-    return [node.id for node in pending if isinstance(node, ast.Name)]
+    return [node.id for node in nodes_in(block) if isinstance(node, ast.Name)]

@@ -56,8 +56,9 @@ def call_for_status(
     context: Any, builder: ir.IRBuilder, symbol: str, kinds: Sequence[Any], values: Sequence[Any]
 ) -> ir.Value:
     """Call a function of Numba's convention that returns an int64, and pass on its exception."""
-    prototype = context.call_conv.get_function_type(types.int64, kinds)
-    callee = cgutils.get_or_insert_function(builder.module, prototype, symbol)
+    if (callee := builder.module.globals.get(symbol)) is None:
+        prototype = context.call_conv.get_function_type(types.int64, kinds)
+        callee = ir.Function(builder.module, prototype, symbol)
     status, exception = _room_for(builder, 1), builder.function.args[1]
     arguments = context.get_arg_packer(kinds).as_arguments(builder, values)
     code = builder.call(callee, [status, exception, *arguments])

@@ -38,6 +38,7 @@ CALL = types.voidptr  # the state of one call, which only the native runtime loo
 WORD = ir.IntType(64)
 ADDRESS = ir.IntType(8).as_pointer()
 VOID = ir.VoidType()
+_ANY_POINTER = ir.PointerType()
 
 # Releasing and retaking the interpreter lock costs about as much as a hundred operations alone,
 # but milliseconds if another thread takes it meanwhile.
@@ -66,11 +67,8 @@ def driver(function: Callable) -> Function:
 
 def call_native(builder: ir.IRBuilder, name: str, returns: ir.Type, args: Sequence) -> ir.Value:
     """Emit a call to a function that is found when the code is loaded."""
-    args = [
-        builder.bitcast(arg, ADDRESS) if isinstance(arg.type, ir.PointerType) else arg
-        for arg in args
-    ]
-    prototype = ir.FunctionType(returns, [arg.type for arg in args])
+    kinds = [_ANY_POINTER if isinstance(arg.type, ir.PointerType) else arg.type for arg in args]
+    prototype = ir.FunctionType(returns, kinds)
     return builder.call(cgutils.get_or_insert_function(builder.module, prototype, name), args)
 
 

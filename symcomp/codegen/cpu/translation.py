@@ -9,6 +9,7 @@ import ast
 import keyword
 import operator
 from collections import Counter
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -21,7 +22,7 @@ from numba.core.extending import _Intrinsic
 
 from symcomp.codegen.cpu import target
 from symcomp.codegen.cpu.loop_hints import hint_loop
-from symcomp.codegen.cpu.pieces import Piece, in_pieces, is_long, statements_of
+from symcomp.codegen.cpu.pieces import Piece, in_pieces, is_long, nodes_in, statements_of
 from symcomp.codegen.cpu.repeated_loops import with_loops_shared
 from symcomp.codegen.cpu.short_calls import call_for_status, word_at
 
@@ -49,7 +50,7 @@ _OPERATORS = {
 _SYNTAX = {
     *(ast.Assign, ast.AugAssign, ast.For, ast.If, ast.Return, ast.Break, ast.Pass, ast.Expr),
     *(ast.BinOp, ast.UnaryOp, ast.Compare, ast.Call, ast.Subscript, ast.Tuple, ast.Name),
-    *(ast.Constant, ast.IfExp, ast.Load, ast.Store, *_OPERATORS),
+    *(ast.Constant, ast.IfExp, *_OPERATORS),
 }
 WORDS = types.CPointer(types.int64)
 _WORD = ir.IntType(64)
@@ -72,8 +73,10 @@ def _is_plain(function: ast.FunctionDef) -> bool:
     marks = [ast.unparse(x) for x in (*function.decorator_list, function.returns) if x]
     if marks not in (["kernel"], ["driver"], ["routine", "int64"]):
         return False
-    for node in (node for statement in function.body for node in ast.walk(statement)):
+    for node in nodes_in(function.body):
         match node:
+            case ast.Name():
+                pass
             case ast.Constant(value=str() | None) | ast.Assign(targets=[ast.Tuple()] | [_, _, *_]):
                 return False
             case ast.Compare(ops=[_, _, *_]) | ast.Subscript(value=ast.Call() | ast.Tuple()):
@@ -141,6 +144,7 @@ class PlainFunction:
         with context.push_code_library(library):
             (self.write_cut if is_cut else self.write_whole)(context, builder, given, values)
         library.add_ir_module(module)
+        _discard_instructions(module)
         return _Compiled(context, types.int64(*taken), description, library)
 
     def write_whole(
@@ -178,6 +182,14 @@ def _begin(
     return description, builder, context.call_conv.decode_arguments(builder, kinds, function)
 
 
+def _discard_instructions(module: ir.Module) -> None:
+    """Breaks the cycles between blocks and instructions, which the collector is slow to free."""
+    for function in module.functions:
+        for block in function.blocks:
+            block.instructions.clear()
+            block.terminator = None
+
+
 class _Typed(NamedTuple):
     value: ir.Value
     kind: types.Type
@@ -192,7 +204,7 @@ class _Whole:
     slots: dict[str, int] = field(default_factory=dict)  # of shared variables, in a frame of words
     kinds: dict[str, types.Type] = field(default_factory=dict)  # of those that have been assigned
     resolved: dict[tuple, tuple[Any, Any]] = field(default_factory=dict)
-    of_constants: dict[tuple, types.Type] = field(default_factory=dict)
+    constants: dict[tuple, _Typed] = field(default_factory=dict)
 
 
 class _Translator:
@@ -203,7 +215,9 @@ class _Translator:
         self.values: dict[str, _Typed] = {}  # of the names that are assigned once
         self.cells: dict[str, _Typed] = {}  # pointers to the others
         self.assignments: Counter[str] = Counter()
+        self.nesting = 0  # of blocks, and of expressions that may be skipped
         self.loop_ends: list[ir.Block] = []
+        self.exits: dict[str, ir.Block] = {}
         self.status = cgutils.alloca_once(builder, _WORD)
         self.end = builder.append_basic_block("end")
 
@@ -233,6 +247,14 @@ class _Translator:
         self.builder.store(status, self.status)
         self.builder.branch(self.end)
 
+    def exit_for(self, status: ast.Name) -> ir.Block:
+        """The one block that returns a constant of the module."""
+        if status.id not in self.exits:
+            self.exits[status.id] = self.builder.append_basic_block()
+            with self.builder.goto_block(self.exits[status.id]):
+                self.leave(self.converted(self.expression(status), types.int64))
+        return self.exits[status.id]
+
     def bind(self, name: str, given: _Typed) -> None:
         """Names a parameter, or the index of a loop."""
         self.values[name] = given
@@ -243,7 +265,8 @@ class _Translator:
     def shared(self, name: str) -> _Typed:
         if not self.is_piece or self.assignments[name]:
             return _Typed(self.builder.load(self.slot(name)), self.whole.kinds[name])
-        with self.builder.goto_entry_block():
+        # Registers are allocated slowly for values that are all loaded long before their use.
+        with self.builder.goto_entry_block() if self.nesting > 1 else nullcontext():
             self.values[name] = _Typed(self.builder.load(self.slot(name)), self.whole.kinds[name])
         return self.values[name]
 
@@ -253,8 +276,10 @@ class _Translator:
         return word_at(self.builder, self.frame, self.whole.slots[name], held)
 
     def block(self, body: list[ast.stmt], then: ir.Block) -> None:
+        self.nesting += 1
         for statement in body:
             self.statement(statement)
+        self.nesting -= 1
         if not self.builder.block.is_terminated:
             self.builder.branch(then)
 
@@ -271,6 +296,10 @@ class _Translator:
                 self.leave(self.converted(self.expression(value), types.int64))
             case ast.Break():
                 builder.branch(self.loop_ends[-1])
+            case ast.If(test, [ast.Return(ast.Name("OUT_OF_MEMORY") as status)], []):
+                failed = self.converted(self.expression(test), types.boolean)
+                builder.cbranch(failed, self.exit_for(status), rest := builder.append_basic_block())
+                builder.position_at_end(rest)
             case ast.If(test, then, otherwise):
                 sides = [then, otherwise] if otherwise else [then]
                 blocks = [builder.append_basic_block() for _ in range(len(sides) + 1)]
@@ -382,9 +411,11 @@ class _Translator:
     def choice(self, test: ast.expr, then: ast.expr, otherwise: ast.expr) -> _Typed:
         builder, sides = self.builder, []
         with builder.if_else(self.converted(self.expression(test), types.boolean)) as branches:
+            self.nesting += 1
             for branch, side in zip(branches, (then, otherwise)):
                 with branch:
                     sides.append((self.expression(side), builder.block))
+            self.nesting -= 1
         kind = types.unliteral(sides[0][0].kind)
         chosen = builder.phi(sides[0][0].value.type)
         for found, block in sides:
@@ -399,10 +430,12 @@ class _Translator:
         if isinstance(value, PlainFunction):
             return _Typed(self.context.get_dummy_value(), value)
         typing, key = self.context.typing_context, (type(value), value)
-        if (kind := self.whole.of_constants.get(key)) is None:
-            find = types.literal if isinstance(value, int) else typing.resolve_value_type
-            kind = self.whole.of_constants[key] = find(value)
-        return _Typed(self.context.get_constant_generic(self.builder, kind, value), kind)
+        if (typed := self.whole.constants.get(key)) is None:
+            kind = (types.literal if isinstance(value, int) else typing.resolve_value_type)(value)
+            typed = _Typed(self.context.get_constant_generic(self.builder, kind, value), kind)
+            if isinstance(typed.value, ir.Constant):  # an instruction serves only its own block
+                self.whole.constants[key] = typed
+        return typed
 
     def converted(self, x: _Typed, kind: types.Type) -> ir.Value:
         if x.kind == kind or types.unliteral(x.kind) == kind:

@@ -98,6 +98,7 @@ def _imported(source: str) -> Iterator[Function]:
         yield module.run
     finally:
         del sys.modules[module.__name__]
+        vars(module).clear()  # frees the syntax tree, without a wait for the collector
 
 
 def _start(compiled: Any, name: str) -> ir.Module:
