@@ -63,14 +63,16 @@ def describe(
     def text(node: Node, depth: int, use_name: bool = True) -> Text:
         while not (name := use_name and (names(node) or node.name)) and is_silent(node):
             node, use_name = node.inputs[0], True
-        ends = bool(name) or is_leaf(node)
-        if name := name or (ends and (names(node) or node.name)):
+        if name:
             return printable(name), ATOM
-        if not ends and (depth == 0 or isinstance(node.op, SizeOp)):
+        if is_leaf(node):
+            name = names(node) or node.name
+            return (printable(name), ATOM) if name else _leaf(node, complete=False)
+        if depth == 0 or isinstance(node.op, SizeOp):
             return "...", ATOM
-        if (key := (node, 0 if ends else depth)) not in spelled:
-            spelled[key] = spell(node, lambda operand: text(operand, depth - 1))
-        return spelled[key]
+        if (node, depth) not in spelled:
+            spelled[node, depth] = spell(node, lambda operand: text(operand, depth - 1))
+        return spelled[node, depth]
 
     best = text(node, 1, use_name)[0]
     for depth in range(2, 8):

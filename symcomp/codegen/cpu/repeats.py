@@ -12,12 +12,12 @@ _WORD = re.compile(r"(?<![\w\x80-\U0010ffff])(?![0-9])[\w\x80-\U0010ffff]+")
 def form_of(parameters: Iterable[str], lines: Iterable[str], fixed: Container[str]) -> str:
     """The code with a number in the place of each name but the `fixed` ones.
 
-    Functions of one form do the same with their arguments. The `lines` must not be wrapped.
+    Functions of one form do the same with their arguments. The `lines` must not be wrapped, and
+    must hold no comments.
     """
     numbers: dict[str, str] = {}
 
     def numbered(word: re.Match) -> str:
         return word[0] if word[0] in fixed else numbers.setdefault(word[0], f"${len(numbers)}")
 
-    code = (line for line in lines if not line.lstrip().startswith("#"))
-    return _WORD.sub(numbered, "\n".join([", ".join(parameters), *code]))
+    return _WORD.sub(numbered, "\n".join([", ".join(parameters), *lines]))

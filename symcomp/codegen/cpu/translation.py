@@ -11,6 +11,7 @@ import operator
 from collections import Counter
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from llvmlite import ir
@@ -25,6 +26,7 @@ from symcomp.codegen.cpu.loop_hints import hint_loop
 from symcomp.codegen.cpu.pieces import Piece, in_pieces, is_long, nodes_in, statements_of
 from symcomp.codegen.cpu.repeated_loops import with_loops_shared
 from symcomp.codegen.cpu.short_calls import call_for_status, word_at
+from symcomp.codegen.cpu.status import OUT_OF_MEMORY
 
 _OPERATORS = {
     ast.Add: operator.add,
@@ -217,7 +219,6 @@ class _Translator:
         self.assignments: Counter[str] = Counter()
         self.nesting = 0  # of blocks, and of expressions that may be skipped
         self.loop_ends: list[ir.Block] = []
-        self.exits: dict[str, ir.Block] = {}
         self.status = cgutils.alloca_once(builder, _WORD)
         self.end = builder.append_basic_block("end")
 
@@ -247,13 +248,13 @@ class _Translator:
         self.builder.store(status, self.status)
         self.builder.branch(self.end)
 
-    def exit_for(self, status: ast.Name) -> ir.Block:
-        """The one block that returns a constant of the module."""
-        if status.id not in self.exits:
-            self.exits[status.id] = self.builder.append_basic_block()
-            with self.builder.goto_block(self.exits[status.id]):
-                self.leave(self.converted(self.expression(status), types.int64))
-        return self.exits[status.id]
+    @cached_property
+    def out_of_memory(self) -> ir.Block:
+        """The exit that all failed allocations share."""
+        block = self.builder.append_basic_block()
+        with self.builder.goto_block(block):
+            self.leave(_WORD(OUT_OF_MEMORY))
+        return block
 
     def bind(self, name: str, given: _Typed) -> None:
         """Names a parameter, or the index of a loop."""
@@ -296,9 +297,9 @@ class _Translator:
                 self.leave(self.converted(self.expression(value), types.int64))
             case ast.Break():
                 builder.branch(self.loop_ends[-1])
-            case ast.If(test, [ast.Return(ast.Name("OUT_OF_MEMORY") as status)], []):
+            case ast.If(test, [ast.Return(ast.Name("OUT_OF_MEMORY"))], []):
                 failed = self.converted(self.expression(test), types.boolean)
-                builder.cbranch(failed, self.exit_for(status), rest := builder.append_basic_block())
+                builder.cbranch(failed, self.out_of_memory, rest := builder.append_basic_block())
                 builder.position_at_end(rest)
             case ast.If(test, then, otherwise):
                 sides = [then, otherwise] if otherwise else [then]
