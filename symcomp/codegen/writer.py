@@ -38,6 +38,7 @@ _SIZE_FUNCTIONS: dict[type, str] = {
     Choose: "select",
 }
 _LONGEST_PART = 56
+_MOST_TERMS = 16  # in one expression for a size, since compilers take expressions by recursion
 
 
 def type_name(dtype: str) -> str:
@@ -69,6 +70,7 @@ class Writer:
         self.lines: list[str] = []
         self.depth = 1
         self.named: dict[Node, Text] = {}
+        self.named_in_block: list[Node] = []
         self.loaded: set[Buffer] = set()
         roots = [x for s in walk(block) for x in s.expressions() if isinstance(x, Node)]
         self.use_counts = Counter(roots)
@@ -82,13 +84,21 @@ class Writer:
         """A nested block. For a loop, `writes` is what may change from one step to the next."""
         self.line(header)
         self.forget(writes)
-        outer, length = set(self.named), len(self.lines)
+        outer, self.named_in_block, length = self.named_in_block, [], len(self.lines)
         self.depth += 1
         yield
         if all(line.lstrip().startswith("#") for line in self.lines[length:]):
             self.line("pass")
         self.depth -= 1
-        self.named = {node: text for node, text in self.named.items() if node in outer}
+        for node in self.named_in_block:
+            self.named.pop(node, None)
+        self.named_in_block = outer
+
+    def remember(self, node: Node, name: str) -> Text:
+        """Lets an expression go by a name until the end of the current block."""
+        self.named[node] = name, ATOM
+        self.named_in_block.append(node)
+        return name, ATOM
 
     def forget(self, written: Iterable[Buffer]) -> None:
         """Drops the names of expressions that read storages which have been written since."""
@@ -124,7 +134,7 @@ class Writer:
             ):
                 name = self.names.fresh(noun(node))
                 self.line(f"{name} = {code}")
-                self.named[node] = name, ATOM
+                self.remember(node, name)
             else:
                 texts[node] = code, own
         return _bound(texts.get(root) or self.named[root], strength)
@@ -199,7 +209,7 @@ class Writer:
     def size(self, node: Node, operands: Sequence[Text]) -> Text:
         op, plain = node.op, [code for code, _ in operands]
         if isinstance(op, sizes.Polynomial):
-            return polynomial(op.terms, operands, " * ")
+            return self.polynomial(op.terms, operands)
         if isinstance(op, sizes.Quotient):
             divisor = sizes.as_size(node.inputs[1])
             if isinstance(divisor, int) and divisor > 0:
@@ -207,12 +217,26 @@ class Writer:
             return self.call("floor_divide", *plain), ATOM
         if isinstance(op, sizes.Meet):
             code = plain[-1]
-            for operand in reversed(operands[:-1]):
+            for k, operand in enumerate(reversed(operands[:-1]), 1):
+                code = code if k % _MOST_TERMS else self.part(code)
                 code = self.call("select", f"{_bound(operand, _SUM)} != 1", operand[0], code)
             return code, ATOM
         if op.label == "chunks_for":
             return self.call(op.label, *plain), ATOM
         return self.call(_SIZE_FUNCTIONS[type(op)], *plain), ATOM
+
+    def polynomial(self, terms: Sequence[Any], operands: Sequence[Text]) -> Text:
+        if len(terms) <= _MOST_TERMS:
+            return polynomial(terms, operands, " * ")
+        groups = (terms[k : k + _MOST_TERMS] for k in range(0, len(terms), _MOST_TERMS))
+        parts = [(self.part(polynomial(group, operands, " * ")[0]), ATOM) for group in groups]
+        return self.polynomial([(1, (k,)) for k in range(len(parts))], parts)
+
+    def part(self, code: str) -> str:
+        """Names a part of a long expression."""
+        name = self.names.fresh("part")
+        self.line(f"{name} = {code}")
+        return name
 
 
 def _evaluated_first(node: Node) -> Sequence[Node]:

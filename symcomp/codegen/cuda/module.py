@@ -35,7 +35,6 @@ from symcomp.lowering.statements import (
     walk,
 )
 from symcomp.ops.linalg import LU, LibraryOp
-from symcomp.ops.notation import ATOM
 from symcomp.ops.ordering import Argsort
 from symcomp.ops.scalar_table import SCALARS
 
@@ -150,7 +149,7 @@ class _DriverWriter(BlockWriter):
         if isinstance(node.op, Load) and node.op.buffer.storage not in self.plan.on_host:
             name = self.names.fresh(f"{self.names.buffer(node.op.buffer)}_value")
             self.line(f"{name} = {text[0]}")
-            self.named[node] = text = name, ATOM
+            text = self.remember(node, name)
         return text
 
     def element(self, buffer: Buffer, address: str) -> str:
