@@ -49,13 +49,22 @@ def test_kernels_that_differ_in_a_dtype_or_a_constant_are_not_shared():
     assert_as_interpreted([a, b, c], [a * 2 + 1, b * 3 + 1, c * 2 + 1], [1.0], x[0], x[:, 0])
 
 
-def test_a_deep_network_compiles_to_short_functions():
+def test_more_layers_add_rows_to_a_table_and_little_code():
     x = np.linspace(-1, 1, 15).reshape(3, 5)
-    f = assert_as_interpreted(*network(60), x)
-    text = f.llvm
-    assert text.count(".piece") > 10 and "generated.loop." in text
-    lengths = [body.count("\n") for body in re.findall(r"(?ms)^define .*?^}", text)]
-    assert max(lengths) < sum(lengths) / 5
+    texts = [assert_as_interpreted(*network(depth), x).llvm for depth in (40, 80)]
+    assert all(".step" in text and "generated.loop." in text for text in texts)
+    # A piece that holds a loop stays code, and its length depends on where the cuts fall.
+    assert texts[1].count("\n") < 1.3 * texts[0].count("\n")
+
+
+def test_the_sizes_of_hundreds_of_layers_add_up_without_deep_recursion():
+    x = y = st.vector("x")
+    weights = [st.matrix(f"w{k}") for k in range(1100)]
+    for w in weights:
+        y = w @ y
+    turn = np.array([[0.6, 0.8], [-0.8, 0.6]])
+    got = sc.function([x, *weights], y)([1.0, 2.0], *[turn] * 1100)
+    assert_allclose(got, np.linalg.matrix_power(turn, 1100) @ [1.0, 2.0])
 
 
 def test_a_failed_check_late_in_a_long_driver_is_the_one_reported():
@@ -81,6 +90,38 @@ def cut_everywhere(monkeypatch):
     monkeypatch.setattr(pieces, "_HEAVIEST_WHOLE", 4)
     monkeypatch.setattr(pieces, "_HEAVIEST_PIECE", 3)
     monkeypatch.setattr(repeated_loops, "_FEWEST_REPEATS", 1)
+
+
+@pytest.fixture
+def tables_everywhere(cut_everywhere, monkeypatch):
+    monkeypatch.setattr(pieces, "_SHARE_OF_CALLS", 0)
+
+
+def test_steps_of_one_form_keep_their_own_numbers_and_types(tables_everywhere):
+    numbers = {
+        "float64": [0.1, -2.5, 1e300, 5e-324, -0.0, np.inf],
+        "float32": [0.1, -2.5, 3e38],
+        "int64": [3, -7, 2**63 - 1, -(2**63)],
+        "int8": [3, -7, 127],
+        "uint8": [3, 255],
+    }
+    inputs = [st.scalar(dtype, dtype=dtype) for dtype in numbers]
+    outputs = [x * np.array(n, x.dtype) for x in inputs for n in numbers[x.dtype]]
+    f = sc.function(inputs, outputs)
+    expected = [np.array(n, dtype) for dtype in numbers for n in numbers[dtype]]
+    assert [x.tobytes() for x in f(*[1] * 5)] == [x.tobytes() for x in expected]
+    assert ".step" in f.llvm
+
+
+def test_a_table_stops_at_the_step_that_fails(tables_everywhere):
+    x, picks = st.vector("x"), st.vector("picks", dtype="int64", shape=(6,))
+    f = sc.function([x, picks], [st.ones(picks[0]) * x[picks[k]] for k in range(1, 6)])
+    assert ".step" in f.llvm
+    with pytest.raises(IndexError, match="index 9 is out of bounds"):
+        f(np.arange(7.0), [2, 1, 1, 9, 11, 1])
+    with pytest.raises(MemoryError):
+        f(np.arange(7.0), [2**61, 1, 1, 1, 1, 1])
+    assert_allclose(f(np.arange(7.0), [1, 2, 3, 4, 5, 6]), np.arange(2.0, 7)[:, None])
 
 
 def test_pieces_inside_a_loop_that_stops_early(cut_everywhere):
@@ -110,7 +151,9 @@ def test_loops_that_call_different_kernels_with_accented_names_are_not_shared(cu
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_random_loops_and_branches_in_pieces(cut_everywhere, seed):
+@pytest.mark.parametrize("cutting", ["cut_everywhere", "tables_everywhere"])
+def test_random_loops_and_branches_in_pieces(request, cutting, seed):
+    request.getfixturevalue(cutting)
     inputs, outputs, arguments = control_program(random.Random(seed))
     assert_as_interpreted(inputs, outputs, *arguments, rtol=1e-7)
 

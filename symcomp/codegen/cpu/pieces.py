@@ -9,6 +9,8 @@ import ast
 import copy
 from collections import Counter
 from collections.abc import Iterator
+from functools import cached_property
+from itertools import groupby
 
 # In branches, loops and calls. Plain arithmetic counts for less, since a cut slows it.
 _HEAVIEST_WHOLE, _HEAVIEST_PIECE = 400, 100
@@ -22,15 +24,17 @@ class Piece(ast.stmt):
 
     _fields = ("body",)
 
-    def __init__(self) -> None:
+    def __init__(self, in_loop: bool) -> None:
         self.body: list[ast.stmt] = []
+        self.in_loop = in_loop
 
+    @cached_property
     def only_directs(self) -> bool:
-        """Whether its work is to call kernels, allocate, or compare the sizes of the arguments."""
+        """Whether it runs once, to call kernels, allocate, or compare the arguments' sizes."""
         inside = list(statements_of(self.body))
-        has_loop = any(isinstance(statement, ast.For) for statement in inside)
+        repeats = self.in_loop or any(isinstance(statement, ast.For) for statement in inside)
         directing = sum(_is_call(statement) or _is_guard(statement) for statement in inside)
-        return not has_loop and directing >= _SHARE_OF_CALLS * sum(map(_weight, self.body))
+        return not repeats and directing >= _SHARE_OF_CALLS * sum(map(_weight, self.body))
 
 
 _LEAVES = {Piece, ast.Name, ast.Constant}
@@ -51,6 +55,9 @@ def in_pieces(body: list[ast.stmt], parameters: list[str]) -> tuple[list[ast.stm
     blocks = [body, *(piece.body for piece in pieces)]
     mentions = [(block, dict.fromkeys(names_in(block))) for block in blocks]
     counts = Counter(name for _, names in mentions for name in names)
+    for piece, (_, names) in zip(pieces, mentions[1:]):
+        if piece.only_directs:  # each of its statements is a function of its own
+            counts.update(iter(names))
     # An array on the stack can become registers only if it is private to one function.
     for block, names in mentions:
         block[:0] = [arrays.pop(name) for name in names if name in arrays and counts[name] == 1]
@@ -79,9 +86,9 @@ def _is_call(statement: ast.stmt) -> bool:
 
 
 def _is_guard(statement: ast.stmt) -> bool:
-    """Whether it fails with no details, as a variant's guard does and a check of an index not."""
+    """Whether it ends a call for its sizes or for lack of memory. A check of data gives details."""
     match statement:
-        case ast.Return(ast.Call(ast.Name("fail"), [_, _])):
+        case ast.Return(ast.Call(ast.Name("fail"), [_, _]) | ast.Name("OUT_OF_MEMORY")):
             return True
     return False
 
@@ -92,7 +99,7 @@ def _breaks(statement: ast.stmt) -> bool:
     return isinstance(statement, ast.Break)
 
 
-def _cut(block: list[ast.stmt]) -> list[ast.stmt]:
+def _cut(block: list[ast.stmt], in_loop: bool = False) -> list[ast.stmt]:
     done: list[ast.stmt] = []
     room = 0.0
     for statement in block:
@@ -100,17 +107,31 @@ def _cut(block: list[ast.stmt]) -> list[ast.stmt]:
         if weight > _HEAVIEST_WHOLE:
             assert isinstance(statement, ast.For | ast.If)
             statement = copy.copy(statement)
-            statement.body, statement.orelse = _cut(statement.body), _cut(statement.orelse)
+            repeats = in_loop or isinstance(statement, ast.For)
+            statement.body = _cut(statement.body, repeats)
+            statement.orelse = _cut(statement.orelse, repeats)
         if weight > _HEAVIEST_WHOLE or _breaks(statement):
             done.append(statement)
             room = 0
             continue
         if weight > room:
-            done.append(piece := Piece())
+            done.append(piece := Piece(in_loop))
             room = _HEAVIEST_PIECE
         piece.body.append(statement)
         room -= weight
-    return done
+    return list(_joined(done))
+
+
+def _joined(block: list[ast.stmt]) -> Iterator[ast.stmt]:
+    """Pieces that only direct become tables, which may have any length."""
+    for directs, run in groupby(block, lambda s: isinstance(s, Piece) and s.only_directs):
+        first, *rest = run
+        yield first
+        if directs:
+            assert isinstance(first, Piece)
+            first.body += (s for piece in rest if isinstance(piece, Piece) for s in piece.body)
+        else:
+            yield from rest
 
 
 def statements_of(block: list[ast.stmt]) -> Iterator[ast.stmt]:

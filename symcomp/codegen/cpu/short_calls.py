@@ -1,14 +1,37 @@
-"""Emits calls in few instructions, since a long driver makes thousands of them."""
+"""Defines and calls functions of Numba's convention in few instructions."""
 
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+WORDS = types.CPointer(types.int64)
 _WORD = ir.IntType(64)
+
+
+class Description(NamedTuple):
+    """What Numba needs to declare a function."""
+
+    mangled_name: str
+    args: list[str]
+    argtypes: tuple[types.Type, ...]
+    restype: types.Type
+    noalias: bool
+    inline: bool = False
+
+
+def begin_function(
+    context: Any, module: ir.Module, name: str, kinds: tuple[types.Type, ...], noalias: bool = False
+) -> tuple[Description, ir.IRBuilder, list[ir.Value]]:
+    """Starts a function that returns a status. The values are its arguments."""
+    labels = [f"argument{k}" for k in range(len(kinds))]
+    description = Description(name, labels, kinds, types.int64, noalias)
+    function = context.declare_function(module, description)
+    builder = ir.IRBuilder(function.append_basic_block("entry"))
+    return description, builder, context.call_conv.decode_arguments(builder, kinds, function)
 
 
 def _room_for(builder: ir.IRBuilder, words: int) -> ir.Value:
@@ -23,9 +46,10 @@ def retyped(pointer: ir.Instruction, kind: ir.PointerType) -> ir.Value:
     return pointer
 
 
-def word_at(builder: ir.IRBuilder, words: ir.Value, k: int, held: ir.Type) -> ir.Value:
+def word_at(builder: ir.IRBuilder, words: ir.Value, k: int | ir.Value, held: ir.Type) -> ir.Value:
     """A pointer to the value of type `held` in one of an array's 64-bit words."""
-    return retyped(builder.gep(words, [_WORD(k)], inbounds=True), held.as_pointer())
+    index = _WORD(k) if isinstance(k, int) else k
+    return retyped(builder.gep(words, [index], inbounds=True), held.as_pointer())
 
 
 def _words_for(kind: ir.Type) -> int:
@@ -53,12 +77,16 @@ def members(builder: ir.IRBuilder, packed: ir.Value | list[ir.Value]) -> list[ir
 
 
 def call_for_status(
-    context: Any, builder: ir.IRBuilder, symbol: str, kinds: Sequence[Any], values: Sequence[Any]
+    context: Any,
+    builder: ir.IRBuilder,
+    callee: str | ir.Value,
+    kinds: Sequence[Any],
+    values: Sequence[Any],
 ) -> ir.Value:
     """Call a function of Numba's convention that returns an int64, and pass on its exception."""
-    if (callee := builder.module.globals.get(symbol)) is None:
+    if isinstance(callee, str):
         prototype = context.call_conv.get_function_type(types.int64, kinds)
-        callee = ir.Function(builder.module, prototype, symbol)
+        callee = cgutils.get_or_insert_function(builder.module, prototype, callee)
     status, exception = _room_for(builder, 1), builder.function.args[1]
     arguments = context.get_arg_packer(kinds).as_arguments(builder, values)
     code = builder.call(callee, [status, exception, *arguments])

@@ -25,8 +25,15 @@ from symcomp.codegen.cpu import target
 from symcomp.codegen.cpu.loop_hints import hint_loop
 from symcomp.codegen.cpu.pieces import Piece, in_pieces, is_long, nodes_in, statements_of
 from symcomp.codegen.cpu.repeated_loops import with_loops_shared
-from symcomp.codegen.cpu.short_calls import call_for_status, word_at
+from symcomp.codegen.cpu.short_calls import (
+    WORDS,
+    Description,
+    begin_function,
+    call_for_status,
+    word_at,
+)
 from symcomp.codegen.cpu.status import OUT_OF_MEMORY
+from symcomp.codegen.cpu.step_tables import GO_ON, Operands, run_steps
 
 _OPERATORS = {
     ast.Add: operator.add,
@@ -54,9 +61,7 @@ _SYNTAX = {
     *(ast.BinOp, ast.UnaryOp, ast.Compare, ast.Call, ast.Subscript, ast.Tuple, ast.Name),
     *(ast.Constant, ast.IfExp, *_OPERATORS),
 }
-WORDS = types.CPointer(types.int64)
 _WORD = ir.IntType(64)
-_GO_ON = _WORD(-1)  # from a piece that has not returned; no status of a call is negative
 # In statements. LLVM would copy a body of any length four times if it holds a sum.
 _LONGEST_INTERLEAVED = 48
 
@@ -88,23 +93,12 @@ def _is_plain(function: ast.FunctionDef) -> bool:
     return True
 
 
-class _Description(NamedTuple):
-    """What Numba needs to declare a function."""
-
-    mangled_name: str
-    args: list[str]
-    argtypes: tuple[types.Type, ...]
-    restype: types.Type
-    noalias: bool
-    inline: bool = False
-
-
 class _Compiled(NamedTuple):
     """The parts of a Numba compile result that callers use."""
 
     target_context: Any
     signature: Any
-    fndesc: _Description
+    fndesc: Description
     library: Any
 
 
@@ -139,7 +133,9 @@ class PlainFunction:
         marks = [ast.unparse(decorator) for decorator in definition.decorator_list]
         is_cut = marks == ["driver"] and is_long(definition.body)
         taken = (kinds[0], WORDS) if is_cut else kinds
-        description, builder, values = _begin(context, module, name, taken, marks == ["kernel"])
+        description, builder, values = begin_function(
+            context, module, name, taken, marks == ["kernel"]
+        )
         if not marks:  # a shared loop, which LLVM would copy back to each of its places
             builder.function.attributes.add("noinline")
         given = dict(zip((x.arg for x in definition.args.args), kinds, strict=True))
@@ -173,17 +169,6 @@ class PlainFunction:
         translator.function(body, _WORD(0))
 
 
-def _begin(
-    context: Any, module: ir.Module, name: str, kinds: tuple[types.Type, ...], noalias: bool
-) -> tuple[_Description, ir.IRBuilder, list[ir.Value]]:
-    """Starts a function that returns a status. The values are its arguments."""
-    labels = [f"argument{k}" for k in range(len(kinds))]
-    description = _Description(name, labels, kinds, types.int64, noalias)
-    function = context.declare_function(module, description)
-    builder = ir.IRBuilder(function.append_basic_block("entry"))
-    return description, builder, context.call_conv.decode_arguments(builder, kinds, function)
-
-
 def _discard_instructions(module: ir.Module) -> None:
     """Breaks the cycles between blocks and instructions, which the collector is slow to free."""
     for function in module.functions:
@@ -207,6 +192,8 @@ class _Whole:
     kinds: dict[str, types.Type] = field(default_factory=dict)  # of those that have been assigned
     resolved: dict[tuple, tuple[Any, Any]] = field(default_factory=dict)
     constants: dict[tuple, _Typed] = field(default_factory=dict)
+    # By form and the types of its variables: a step, and their types after it.
+    steps: dict[tuple, tuple[ir.Function, list[types.Type]]] = field(default_factory=dict)
 
 
 class _Translator:
@@ -233,16 +220,35 @@ class _Translator:
         self.context.call_conv.return_value(self.builder, self.builder.load(self.status))
 
     def piece(self, piece: Piece) -> None:
-        builder, module = self.builder, self.builder.module
-        name = module.get_unique_name(f"{builder.function.name}.piece")
-        _, inner, [frame] = _begin(self.context, module, name, (WORDS,), noalias=True)
-        inner.function.attributes.add("noinline")
-        if piece.only_directs() and not self.loop_ends:
-            inner.function.attributes.add("optnone")  # optimizing would gain a call nanoseconds
-        _Translator(self.whole, inner, frame).function(piece.body, _GO_ON)
-        status = call_for_status(self.context, builder, name, [WORDS], [self.frame])
-        with builder.if_then(builder.icmp_signed("!=", status, _GO_ON), likely=False):
+        builder = self.builder
+        if piece.only_directs:
+            status = run_steps(self.context, builder, self.frame, [*map(self.step, piece.body)])
+        else:
+            inner, [frame] = self.begin_part("piece", WORDS)
+            _Translator(self.whole, inner, frame).function(piece.body, GO_ON)
+            status = call_for_status(self.context, builder, inner.function, [WORDS], [self.frame])
+        with builder.if_then(builder.icmp_signed("!=", status, GO_ON), likely=False):
             self.leave(status)
+
+    def step(self, statement: ast.stmt) -> tuple[ir.Function, list[int]]:
+        """The function for a statement's form, and the row that makes it this statement."""
+        whole, operands = self.whole, Operands(statement, self.namespace)
+        key = (operands.form, *map(whole.kinds.get, operands.variables))
+        if key not in whole.steps:
+            inner, [frame, row] = self.begin_part("step", WORDS, WORDS)
+            inner.function.attributes.add("optnone")  # optimizing would gain a call nanoseconds
+            _StepTranslator(whole, inner, frame, row, operands).function([statement], GO_ON)
+            whole.steps[key] = inner.function, [whole.kinds[name] for name in operands.variables]
+        function, kinds = whole.steps[key]
+        whole.kinds.update(zip(operands.variables, kinds))
+        return function, operands.row(whole.slots)
+
+    def begin_part(self, role: str, *kinds: types.Type) -> tuple[ir.IRBuilder, list[ir.Value]]:
+        module = self.builder.module
+        name = module.get_unique_name(f"{self.builder.function.name}.{role}")
+        _, inner, arguments = begin_function(self.context, module, name, kinds, noalias=True)
+        inner.function.attributes.add("noinline")
+        return inner, arguments
 
     def leave(self, status: ir.Value) -> None:
         self.builder.store(status, self.status)
@@ -478,3 +484,36 @@ class _Translator:
             if (signature := typing.resolve_function_type(callee, kinds, {})) is not None:
                 return signature, context.get_function(callee, signature)
         raise TypingError(f"cannot apply {function} to {kinds}")
+
+
+class _StepTranslator(_Translator):
+    """Finds the variables and the numbers of a statement through a row of a table."""
+
+    def __init__(
+        self,
+        whole: _Whole,
+        builder: ir.IRBuilder,
+        frame: ir.Value,
+        row: ir.Value,
+        operands: Operands,
+    ) -> None:
+        super().__init__(whole, builder, frame)
+        self.is_piece = False  # so no value is kept outside the frame
+        self.row, self.variables = row, operands.variables
+        self.numbers = {node: k for k, node in enumerate(operands.numbers, len(self.variables))}
+
+    def slot(self, name: str) -> ir.Value:
+        held = self.context.get_value_type(self.whole.kinds[name])
+        place = self.builder.load(word_at(self.builder, self.row, self.variables[name], _WORD))
+        return word_at(self.builder, self.frame, place, held)
+
+    def expression(self, node: ast.expr) -> _Typed:
+        match node:
+            case ast.Constant(value) if node in self.numbers:
+                kind = types.float64 if isinstance(value, float) else types.int64
+                held = self.context.get_value_type(kind)
+                word = word_at(self.builder, self.row, self.numbers[node], held)
+                return _Typed(self.builder.load(word), kind)
+            case ast.UnaryOp(ast.USub(), ast.Constant() as number) if number in self.numbers:
+                return self.apply(operator.neg, self.expression(number))
+        return super().expression(node)
