@@ -141,7 +141,8 @@ def _transpose(values: Values, node: Node, op: views.Transpose) -> None:
 def stepped(values: Values, node: Node, position: Sequence[Size]) -> tuple[Size, ...]:
     """Where an element of a slice, or of what a pad lays in, lies in the longer array."""
     axis, step = node.op.parameters
-    along = sizes.add(values.size(node.inputs[1]), sizes.multiply(step, position[axis]))
+    start = values.offset(values.size(node.inputs[1]))
+    along = sizes.add(start, sizes.multiply(step, position[axis]))
     return views.replaced(position, axis, along)
 
 
@@ -265,6 +266,7 @@ def _concatenate(values: Values, node: Node, op: Concatenate) -> None:
     target = values.new_buffer(node)
     start: Size = 0
     for part in node.inputs:
+        start = values.offset(start)
         shape = views.replaced(target.shape, op.axis, values.size(part.shape[op.axis]))
         own = own_indices(shape)
         position = views.replaced(own, op.axis, sizes.add(start, own[op.axis]))

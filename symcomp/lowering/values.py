@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from symcomp.graph import sizes
-from symcomp.graph.leaves import constant
+from symcomp.graph.leaves import Extent, constant
 from symcomp.graph.node import Node, Shape, Size
 from symcomp.graph.traverse import operands_and_sizes, toposort
 from symcomp.lowering.axis_order import in_memory_order
@@ -31,6 +31,7 @@ RECOMPUTED = 6
 RECOMPUTED_TO_SAVE_MEMORY = 300
 # A costlier formula is stored in any case, so that no loop grows too long to compile quickly.
 _COSTLIEST = 1000
+_MOST_SIZES_IN_OFFSET = 4
 
 
 class Value(NamedTuple):
@@ -60,6 +61,10 @@ def _lengths(node: Node) -> Sequence[Size]:
 
 def _long_axes(node: Node) -> int:
     return sum(not is_small([size]) for size in node.shape)
+
+
+def _sizes_in(size: Size) -> int:
+    return sum(isinstance(x.op, Extent | Load) for x in toposort([sizes.size_node(size)]))
 
 
 def _reads_a_buffer(element: Node) -> bool:
@@ -95,13 +100,14 @@ class Values:
         self.inlined: set[Node] = set()  # values that were stored after a user took their formula
         self.statements: list[Statement] = []
         self.owned: dict[Buffer, Node | None] = {}  # this block's storages, and the value in each
+        self.last_offset: tuple[Size, Size] = 0, 0  # a long one, and the variable that holds it
 
     @contextmanager
     def block(self) -> Iterator[list[Statement]]:
-        outer = self.known, self.statements, self.owned
+        outer = self.known, self.statements, self.owned, self.last_offset
         self.known, self.statements, self.owned = self.known.new_child(), [], {}
         yield self.statements
-        self.known, self.statements, self.owned = outer
+        self.known, self.statements, self.owned, self.last_offset = outer
 
     def __getitem__(self, node: Node) -> Value:
         return self.known[node]
@@ -131,6 +137,24 @@ class Values:
         if not isinstance(size.op, sizes.SizeOp) and self[size].cost > 1 and loads_in([element]):
             element = whole(self.store(size))
         return sizes.as_size(element)
+
+    def offset(self, start: Size) -> Size:
+        """Where a part of an array begins. A long sum gets a variable, built on the one before.
+
+        Otherwise each of n joined arrays would have a kernel of its own, with n sizes to add.
+        """
+        if (count := _sizes_in(start)) <= _MOST_SIZES_IN_OFFSET:
+            return start
+        last, held = self.last_offset
+        if start is last:
+            return held
+        onwards = sizes.add(held, sizes.subtract(start, last))
+        variable = self.own(Buffer("int64", (), hint="begins"))
+        shorter = onwards if _sizes_in(onwards) < count else start
+        self.assign(variable, sizes.size_node(shorter))
+        if not loads_in([start]):  # what it loads may be overwritten by the time of the next
+            self.last_offset = start, whole(variable)
+        return whole(variable)
 
     def shape(self, node: Node) -> Shape:
         return tuple(map(self.size, node.shape))

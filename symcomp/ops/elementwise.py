@@ -121,6 +121,14 @@ class Elementwise(Pointwise):
         return size if small and len(terms) <= _LONGEST_SIZE else node
 
 
+def short_sum(a: Size, b: Size) -> Size:
+    """`a + b`, as one opaque size if it has many terms, so that running totals stay short."""
+    total = sizes.add(a, b)
+    if len(sizes.terms_of(total)) <= _LONGEST_SIZE:
+        return total
+    return sizes.as_size(Elementwise("add")(*sizes.size_nodes([a, b])))
+
+
 def _are_lengths(*values: Size) -> bool:
     """Whether arithmetic on these cannot wrap around, so that the order of integers holds."""
     return all(

@@ -73,7 +73,7 @@ class Concatenate(Op):
         """Where each part begins."""
         starts: list[Size] = [0]
         for part in parts[:-1]:
-            starts.append(sizes.add(starts[-1], part.shape[self.axis]))
+            starts.append(elementwise.short_sum(starts[-1], part.shape[self.axis]))
         return starts
 
 
