@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import accumulate
+
 from symcomp.graph import sizes
 from symcomp.graph.leaves import value_of
 from symcomp.graph.node import Node, Op, Output
@@ -69,8 +71,10 @@ def slice_of_joined(node: Node) -> Node | None:
     assert isinstance(op, views.Slice)
     wanted = sizes.as_size(start), sizes.as_size(length)
     if isinstance(x.op, Concatenate) and x.op.axis == op.axis and op.step == 1:
-        for part, begins in zip(x.inputs, x.op.starts(x.inputs)):
-            if (begins, part.shape[op.axis]) == wanted:
+        # After many parts, a gradient's slice starts at an opaque size, and a user's at a full sum.
+        sums = accumulate((part.shape[op.axis] for part in x.inputs), sizes.add, initial=0)
+        for part, *begins in zip(x.inputs, x.op.starts(x.inputs), sums):
+            if wanted[0] in begins and wanted[1] == part.shape[op.axis]:
                 return part
     if x.op.label == "pad" and x.op.parameters == op.parameters:
         inner = x.inputs[0]

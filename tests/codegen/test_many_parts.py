@@ -50,3 +50,11 @@ def test_an_offset_from_one_branch_is_not_used_in_the_other():
     f = sc.function([flag, *parts], [either, st.concatenate(parts) + either])
     for chosen, k in [(True, 2), (False, 3)]:
         assert_allclose(f(chosen, *arrays), np.outer([k, k + 1], np.concatenate(arrays)))
+
+
+def test_a_slice_that_is_the_last_of_many_parts_copies_none_of_them():
+    (parts, arrays), last = vectors(20), st.vector("last")
+    head = st.concatenate(parts)
+    f = sc.function([last, *parts], st.concatenate([head, last])[head.shape[0] :].sum())
+    assert f.source.count("launch(") == 1
+    assert f([1.0, 2.0], *arrays) == 3
