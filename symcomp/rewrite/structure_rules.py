@@ -72,7 +72,7 @@ def slice_of_joined(node: Node) -> Node | None:
     wanted = sizes.as_size(start), sizes.as_size(length)
     if isinstance(x.op, Concatenate) and x.op.axis == op.axis and op.step == 1:
         # After many parts, a gradient's slice starts at an opaque size, and a user's at a full sum.
-        sums = accumulate((part.shape[op.axis] for part in x.inputs), sizes.add, initial=0)
+        sums = accumulate([0, *(part.shape[op.axis] for part in x.inputs)], sizes.add)
         for part, *begins in zip(x.inputs, x.op.starts(x.inputs), sums):
             if wanted[0] in begins and wanted[1] == part.shape[op.axis]:
                 return part
