@@ -49,6 +49,12 @@ def test_kernels_that_differ_in_a_dtype_or_a_constant_are_not_shared():
     assert_as_interpreted([a, b, c], [a * 2 + 1, b * 3 + 1, c * 2 + 1], [1.0], x[0], x[:, 0])
 
 
+def test_a_deep_network_compiles_to_short_functions():
+    text = sc.function(*network(60)).llvm
+    lengths = [body.count("\n") for body in re.findall(r"(?ms)^define .*?^}", text)]
+    assert max(lengths) < sum(lengths) / 5
+
+
 def test_more_layers_add_rows_to_a_table_and_little_code():
     x = np.linspace(-1, 1, 15).reshape(3, 5)
     texts = [assert_as_interpreted(*network(depth), x).llvm for depth in (40, 80)]
