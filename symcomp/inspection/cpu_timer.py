@@ -15,7 +15,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from symcomp.codegen.cpu.module import DriverWriter
-from symcomp.codegen.cpu.support import WORD, call_native
+from symcomp.codegen.cpu.short_calls import WORD
+from symcomp.codegen.cpu.support import call_native
 from symcomp.inspection import parts
 from symcomp.inspection.profiling import Timer
 from symcomp.lowering.elements import Buffer

@@ -8,8 +8,9 @@ from numba.core import cgutils
 from numba.core.errors import TypingError
 from numba.extending import intrinsic
 
+from symcomp.codegen.cpu.short_calls import WORD
 from symcomp.codegen.cpu.status import TOO_LARGE_FOR_BLAS
-from symcomp.codegen.cpu.support import CALL, VOID, WORD, call_native
+from symcomp.codegen.cpu.support import CALL, VOID, call_native
 
 __all__ = ["fortran", "gemm", "letter"]
 

@@ -8,8 +8,7 @@ from __future__ import annotations
 import ast
 import copy
 from collections import Counter
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 # In branches, loops and calls. Plain arithmetic counts for less, since a cut slows it.
@@ -24,20 +23,15 @@ class Piece(ast.stmt):
 
     _fields = ("body",)
 
-    def __init__(self, in_loop: bool) -> None:
-        self.body: list[ast.stmt] = []
-        self.in_loop = in_loop
-
-    @cached_property
-    def only_directs(self) -> bool:
-        """Whether it runs once, to call kernels, allocate, or compare the arguments' sizes."""
-        inside = list(statements_of(self.body))
-        repeats = self.in_loop or any(isinstance(statement, ast.For) for statement in inside)
-        directing = sum(_is_call(statement) or _is_guard(statement) for statement in inside)
-        return not repeats and directing >= _SHARE_OF_CALLS * sum(map(_weight, self.body))
+    def __init__(self, body: Iterable[ast.stmt] = ()) -> None:
+        self.body = list(body)
 
 
-_LEAVES = {Piece, ast.Name, ast.Constant}
+class Table(Piece):
+    """A piece of any length that only directs. Each statement in it is a function of its own."""
+
+
+_LEAVES = {Piece, Table, ast.Name, ast.Constant}
 
 
 def is_long(body: list[ast.stmt]) -> bool:
@@ -56,8 +50,8 @@ def in_pieces(body: list[ast.stmt], parameters: list[str]) -> tuple[list[ast.stm
     mentions = [(block, dict.fromkeys(names_in(block))) for block in blocks]
     counts = Counter(name for _, names in mentions for name in names)
     for piece, (_, names) in zip(pieces, mentions[1:]):
-        if piece.only_directs:  # each of its statements is a function of its own
-            counts.update(iter(names))
+        if isinstance(piece, Table):  # its statements share their names with one another
+            counts.update(names.keys())
     # An array on the stack can become registers only if it is private to one function.
     for block, names in mentions:
         block[:0] = [arrays.pop(name) for name in names if name in arrays and counts[name] == 1]
@@ -115,23 +109,29 @@ def _cut(block: list[ast.stmt], in_loop: bool = False) -> list[ast.stmt]:
             room = 0
             continue
         if weight > room:
-            done.append(piece := Piece(in_loop))
+            done.append(piece := Piece())
             room = _HEAVIEST_PIECE
         piece.body.append(statement)
         room -= weight
-    return list(_joined(done))
+    return done if in_loop else list(_with_tables(done))
 
 
-def _joined(block: list[ast.stmt]) -> Iterator[ast.stmt]:
-    """Pieces that only direct become tables, which may have any length."""
-    for directs, run in groupby(block, lambda s: isinstance(s, Piece) and s.only_directs):
-        first, *rest = run
-        yield first
+def _with_tables(block: list[ast.stmt]) -> Iterator[ast.stmt]:
+    for directs, run in groupby(block, _only_directs):
         if directs:
-            assert isinstance(first, Piece)
-            first.body += (s for piece in rest if isinstance(piece, Piece) for s in piece.body)
+            yield Table(s for piece in run if isinstance(piece, Piece) for s in piece.body)
         else:
-            yield from rest
+            yield from run
+
+
+def _only_directs(piece: ast.stmt) -> bool:
+    """Whether it is a piece whose work is to call kernels, allocate, or compare sizes."""
+    if not isinstance(piece, Piece):
+        return False
+    inside = list(statements_of(piece.body))
+    has_loop = any(isinstance(statement, ast.For) for statement in inside)
+    directing = sum(_is_call(statement) or _is_guard(statement) for statement in inside)
+    return not has_loop and directing >= _SHARE_OF_CALLS * sum(map(_weight, piece.body))
 
 
 def statements_of(block: list[ast.stmt]) -> Iterator[ast.stmt]:

@@ -9,7 +9,7 @@ from numba import types
 from numba.core import cgutils
 
 WORDS = types.CPointer(types.int64)
-_WORD = ir.IntType(64)
+WORD = ir.IntType(64)
 
 
 class Description(NamedTuple):
@@ -37,7 +37,7 @@ def begin_function(
 def _room_for(builder: ir.IRBuilder, words: int) -> ir.Value:
     """Stack memory. Unlike Numba's, it is not filled with zeros first."""
     with builder.goto_entry_block():
-        return builder.alloca(_WORD, words)
+        return builder.alloca(WORD, words)
 
 
 def retyped(pointer: ir.Instruction, kind: ir.PointerType) -> ir.Value:
@@ -48,7 +48,7 @@ def retyped(pointer: ir.Instruction, kind: ir.PointerType) -> ir.Value:
 
 def word_at(builder: ir.IRBuilder, words: ir.Value, k: int | ir.Value, held: ir.Type) -> ir.Value:
     """A pointer to the value of type `held` in one of an array's 64-bit words."""
-    index = _WORD(k) if isinstance(k, int) else k
+    index = WORD(k) if isinstance(k, int) else k
     return retyped(builder.gep(words, [index], inbounds=True), held.as_pointer())
 
 

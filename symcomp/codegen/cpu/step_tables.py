@@ -16,10 +16,9 @@ from llvmlite import ir
 from numba import types
 
 from symcomp.codegen.cpu.pieces import nodes_in
-from symcomp.codegen.cpu.short_calls import WORDS, begin_function, call_for_status, word_at
+from symcomp.codegen.cpu.short_calls import WORD, WORDS, begin_function, call_for_status, word_at
 
-_WORD = ir.IntType(64)
-GO_ON = _WORD(-1)  # from a piece or a step that has not returned; no status of a call is negative
+GO_ON = WORD(-1)  # from a piece or a step that has not returned; no status of a call is negative
 _RUNNER = "generated.run_steps"
 _HEADER = 2  # words before each row: which step takes it, and its length
 
@@ -66,21 +65,21 @@ def run_steps(
     steps: dict[ir.Function, int] = {}
     for step, row in rows:
         words += [steps.setdefault(step, len(steps)), len(row), *row]
-    addresses = _table(module, [step.ptrtoint(_WORD).get_reference() for step in steps])
+    addresses = _table(module, [step.ptrtoint(WORD).get_reference() for step in steps])
     kinds = (WORDS, WORDS, WORDS, types.int64)
     if _RUNNER not in module.globals:
         _define_runner(context, module, kinds)
-    given = [frame, addresses, _table(module, words), _WORD(len(words))]
+    given = [frame, addresses, _table(module, words), WORD(len(words))]
     return call_for_status(context, builder, _RUNNER, kinds, given)
 
 
 def _table(module: ir.Module, words: Sequence[int | str]) -> ir.Value:
-    kind = ir.ArrayType(_WORD, len(words))
+    kind = ir.ArrayType(WORD, len(words))
     table = ir.GlobalVariable(module, kind, module.get_unique_name("generated.table"))
     # One text, since llvmlite would make an object of each word.
     table.initializer = ir.FormattedConstant(kind, f"[{', '.join(f'i64 {x}' for x in words)}]")
     table.global_constant, table.linkage = True, "internal"
-    return table.bitcast(_WORD.as_pointer())
+    return table.bitcast(WORD.as_pointer())
 
 
 def _define_runner(context: Any, module: ir.Module, kinds: tuple[types.Type, ...]) -> None:
@@ -89,17 +88,17 @@ def _define_runner(context: Any, module: ir.Module, kinds: tuple[types.Type, ...
     entry, loop = builder.block, builder.append_basic_block()
     builder.branch(loop)
     builder.position_at_end(loop)
-    position = builder.phi(_WORD)
-    position.add_incoming(_WORD(0), entry)
+    position = builder.phi(WORD)
+    position.add_incoming(WORD(0), entry)
     with builder.if_then(builder.icmp_signed("==", position, count)):
         context.call_conv.return_value(builder, GO_ON)
     header = builder.gep(words, [position])
-    which, length = (builder.load(word_at(builder, header, k, _WORD)) for k in range(_HEADER))
+    which, length = (builder.load(word_at(builder, header, k, WORD)) for k in range(_HEADER))
     prototype = context.call_conv.get_function_type(types.int64, [WORDS, WORDS])
     step = builder.inttoptr(builder.load(builder.gep(steps, [which])), prototype.as_pointer())
-    row = word_at(builder, header, _HEADER, _WORD)
+    row = word_at(builder, header, _HEADER, WORD)
     status = call_for_status(context, builder, step, [WORDS, WORDS], [frame, row])
     with builder.if_then(builder.icmp_signed("!=", status, GO_ON), likely=False):
         context.call_conv.return_value(builder, status)
-    position.add_incoming(builder.add(position, builder.add(length, _WORD(_HEADER))), builder.block)
+    position.add_incoming(builder.add(position, builder.add(length, WORD(_HEADER))), builder.block)
     builder.branch(loop)

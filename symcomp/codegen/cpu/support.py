@@ -13,7 +13,7 @@ from numba.core import cgutils
 from numba.core.errors import TypingError
 from numba.extending import intrinsic
 
-from symcomp.codegen.cpu.short_calls import from_words, in_words, members, retyped
+from symcomp.codegen.cpu.short_calls import WORD, from_words, in_words, members, retyped
 from symcomp.codegen.cpu.status import CHECK_FAILED, OUT_OF_MEMORY
 from symcomp.codegen.cpu.target import Function, Pointer, jit
 
@@ -35,7 +35,6 @@ __all__ = [
 ]
 
 CALL = types.voidptr  # the state of one call, which only the native runtime looks into
-WORD = ir.IntType(64)
 ADDRESS = ir.IntType(8).as_pointer()
 VOID = ir.VoidType()
 _ANY_POINTER = ir.PointerType()

@@ -6,8 +6,8 @@ enough. Every operator and call is still typed and lowered by Numba, so the mean
 """
 
 import ast
-import keyword
 import operator
+from abc import ABC, abstractmethod
 from collections import Counter
 from contextlib import nullcontext
 from dataclasses import dataclass, field
@@ -16,16 +16,14 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
-from numba.core import callconv, cgutils, target_extension
-from numba.core.compiler_lock import global_compiler_lock
+from numba.core import cgutils
 from numba.core.errors import TypingError
 from numba.core.extending import _Intrinsic
 
-from symcomp.codegen.cpu import target
 from symcomp.codegen.cpu.loop_hints import hint_loop
-from symcomp.codegen.cpu.pieces import Piece, in_pieces, is_long, nodes_in, statements_of
-from symcomp.codegen.cpu.repeated_loops import with_loops_shared
+from symcomp.codegen.cpu.pieces import Piece, Table, nodes_in, statements_of
 from symcomp.codegen.cpu.short_calls import (
+    WORD,
     WORDS,
     Description,
     begin_function,
@@ -61,22 +59,11 @@ _SYNTAX = {
     *(ast.BinOp, ast.UnaryOp, ast.Compare, ast.Call, ast.Subscript, ast.Tuple, ast.Name),
     *(ast.Constant, ast.IfExp, *_OPERATORS),
 }
-_WORD = ir.IntType(64)
 # In statements. LLVM would copy a body of any length four times if it holds a sum.
 _LONGEST_INTERLEAVED = 48
 
 
-def load_module(source: str, filename: str, namespace: dict[str, Any]) -> None:
-    """Runs a generated module. If any function in it is not plain, Numba reads them all itself."""
-    tree = ast.parse(source, filename)
-    functions = [node for node in tree.body if isinstance(node, ast.FunctionDef)]
-    if all(map(_is_plain, functions)):
-        tree.body = [node for node in tree.body if not isinstance(node, ast.FunctionDef)]
-        namespace.update({node.name: PlainFunction(node, namespace) for node in functions})
-    exec(compile(tree, filename, "exec"), namespace)
-
-
-def _is_plain(function: ast.FunctionDef) -> bool:
+def is_plain(function: ast.FunctionDef) -> bool:
     marks = [ast.unparse(x) for x in (*function.decorator_list, function.returns) if x]
     if marks not in (["kernel"], ["driver"], ["routine", "int64"]):
         return False
@@ -93,7 +80,7 @@ def _is_plain(function: ast.FunctionDef) -> bool:
     return True
 
 
-class _Compiled(NamedTuple):
+class Compiled(NamedTuple):
     """The parts of a Numba compile result that callers use."""
 
     target_context: Any
@@ -102,88 +89,21 @@ class _Compiled(NamedTuple):
     library: Any
 
 
-class PlainFunction:
-    """A kernel, a driver, a routine or, with no decorator, a loop that a driver repeats.
+class Generated(ABC):
+    """A function of the same module, which translated code can call or launch."""
 
-    Unlike Numba's dispatchers, it leaves nothing in global registries.
-    """
-
-    def __init__(self, definition: ast.FunctionDef, namespace: dict[str, Any]) -> None:
-        self.definition, self.namespace = definition, namespace
-        self.compiled: dict[tuple, _Compiled] = {}
-
-    @property
-    def dispatcher(self) -> "PlainFunction":
-        """It stands for its own type when it is passed to `launch`."""
-        return self
-
-    def specialize(self, kinds: tuple[types.Type, ...]) -> _Compiled:
-        if kinds not in self.compiled:
-            with global_compiler_lock, target_extension.target_override(target.NAME):
-                self.compiled[kinds] = self.translate(kinds)
-        return self.compiled[kinds]
-
-    def translate(self, kinds: tuple[types.Type, ...]) -> _Compiled:
-        shared, definition = target.Function.targetdescr.target_context, self.definition
-        shared.refresh()
-        context = shared.subtarget(error_model=callconv.create_error_model("numpy", shared))
-        spelled = "".join(c if c.isascii() else f".{ord(c)}." for c in definition.name)
-        name = f"generated.{spelled}.{len(self.compiled)}"
-        library, module = context.codegen().create_library(name), context.create_module(name)
-        marks = [ast.unparse(decorator) for decorator in definition.decorator_list]
-        is_cut = marks == ["driver"] and is_long(definition.body)
-        taken = (kinds[0], WORDS) if is_cut else kinds
-        description, builder, values = begin_function(
-            context, module, name, taken, marks == ["kernel"]
-        )
-        if not marks:  # a shared loop, which LLVM would copy back to each of its places
-            builder.function.attributes.add("noinline")
-        given = dict(zip((x.arg for x in definition.args.args), kinds, strict=True))
-        with context.push_code_library(library):
-            (self.write_cut if is_cut else self.write_whole)(context, builder, given, values)
-        library.add_ir_module(module)
-        _discard_instructions(module)
-        return _Compiled(context, types.int64(*taken), description, library)
-
-    def write_whole(
-        self, context: Any, builder: ir.IRBuilder, given: dict[str, types.Type], values: list
-    ) -> None:
-        translator = _Translator(_Whole(context, self.namespace), builder, None)
-        for (parameter, kind), value in zip(given.items(), values):
-            translator.bind(parameter, _Typed(value, kind))
-        translator.function(self.definition.body, _WORD(0))
-
-    def write_cut(
-        self, context: Any, builder: ir.IRBuilder, given: dict[str, types.Type], values: list
-    ) -> None:
-        """Writes a long driver, whose arguments after the call come as an array of words."""
-        (call, *packed), fixed = given, {*self.namespace, *keyword.kwlist, "range"}
-        body, loops = with_loops_shared(self.definition.body, fixed)
-        body, shared = in_pieces(body, [*packed, call])
-        frame = cgutils.alloca_once(builder, _WORD, len(shared))
-        cgutils.raw_memcpy(builder, frame, values[1], _WORD(len(packed)), _WORD(8))
-        namespace = self.namespace | {x.name: PlainFunction(x, self.namespace) for x in loops}
-        slots = {name: k for k, name in enumerate(shared)}
-        translator = _Translator(_Whole(context, namespace, slots, dict(given)), builder, frame)
-        translator.bind(call, _Typed(values[0], given[call]))
-        translator.function(body, _WORD(0))
+    @abstractmethod
+    def specialize(self, kinds: tuple[types.Type, ...]) -> Compiled:
+        """Its code for arguments of these types."""
 
 
-def _discard_instructions(module: ir.Module) -> None:
-    """Breaks the cycles between blocks and instructions, which the collector is slow to free."""
-    for function in module.functions:
-        for block in function.blocks:
-            block.instructions.clear()
-            block.terminator = None
-
-
-class _Typed(NamedTuple):
+class Typed(NamedTuple):
     value: ir.Value
     kind: types.Type
 
 
 @dataclass
-class _Whole:
+class Whole:
     """What a function and its pieces have in common."""
 
     context: Any
@@ -191,22 +111,22 @@ class _Whole:
     slots: dict[str, int] = field(default_factory=dict)  # of shared variables, in a frame of words
     kinds: dict[str, types.Type] = field(default_factory=dict)  # of those that have been assigned
     resolved: dict[tuple, tuple[Any, Any]] = field(default_factory=dict)
-    constants: dict[tuple, _Typed] = field(default_factory=dict)
+    constants: dict[tuple, Typed] = field(default_factory=dict)
     # By form and the types of its variables: a step, and their types after it.
     steps: dict[tuple, tuple[ir.Function, list[types.Type]]] = field(default_factory=dict)
 
 
-class _Translator:
-    def __init__(self, whole: _Whole, builder: ir.IRBuilder, frame: ir.Value | None) -> None:
+class Translator:
+    def __init__(self, whole: Whole, builder: ir.IRBuilder, frame: ir.Value | None) -> None:
         self.whole, self.builder, self.frame = whole, builder, frame
         self.context, self.namespace, self.resolved = whole.context, whole.namespace, whole.resolved
         self.is_piece = isinstance(frame, ir.Argument)
-        self.values: dict[str, _Typed] = {}  # of the names that are assigned once
-        self.cells: dict[str, _Typed] = {}  # pointers to the others
+        self.values: dict[str, Typed] = {}  # of the names that are assigned once
+        self.cells: dict[str, Typed] = {}  # pointers to the others
         self.assignments: Counter[str] = Counter()
         self.nesting = 0  # of blocks, and of expressions that may be skipped
         self.loop_ends: list[ir.Block] = []
-        self.status = cgutils.alloca_once(builder, _WORD)
+        self.status = cgutils.alloca_once(builder, WORD)
         self.end = builder.append_basic_block("end")
 
     def function(self, body: list[ast.stmt], default: ir.Constant) -> None:
@@ -221,11 +141,11 @@ class _Translator:
 
     def piece(self, piece: Piece) -> None:
         builder = self.builder
-        if piece.only_directs:
+        if isinstance(piece, Table):
             status = run_steps(self.context, builder, self.frame, [*map(self.step, piece.body)])
         else:
             inner, [frame] = self.begin_part("piece", WORDS)
-            _Translator(self.whole, inner, frame).function(piece.body, GO_ON)
+            Translator(self.whole, inner, frame).function(piece.body, GO_ON)
             status = call_for_status(self.context, builder, inner.function, [WORDS], [self.frame])
         with builder.if_then(builder.icmp_signed("!=", status, GO_ON), likely=False):
             self.leave(status)
@@ -259,22 +179,22 @@ class _Translator:
         """The exit that all failed allocations share."""
         block = self.builder.append_basic_block()
         with self.builder.goto_block(block):
-            self.leave(_WORD(OUT_OF_MEMORY))
+            self.leave(WORD(OUT_OF_MEMORY))
         return block
 
-    def bind(self, name: str, given: _Typed) -> None:
+    def bind(self, name: str, given: Typed) -> None:
         """Names a parameter, or the index of a loop."""
         self.values[name] = given
         if name in self.whole.slots and not self.is_piece:
             self.whole.kinds[name] = given.kind
             self.builder.store(given.value, self.slot(name))
 
-    def shared(self, name: str) -> _Typed:
+    def shared(self, name: str) -> Typed:
         if not self.is_piece or self.assignments[name]:
-            return _Typed(self.builder.load(self.slot(name)), self.whole.kinds[name])
+            return Typed(self.builder.load(self.slot(name)), self.whole.kinds[name])
         # Registers are allocated slowly for values that are all loaded long before their use.
         with self.builder.goto_entry_block() if self.nesting > 1 else nullcontext():
-            self.values[name] = _Typed(self.builder.load(self.slot(name)), self.whole.kinds[name])
+            self.values[name] = Typed(self.builder.load(self.slot(name)), self.whole.kinds[name])
         return self.values[name]
 
     def slot(self, name: str) -> ir.Value:
@@ -328,16 +248,16 @@ class _Translator:
         """A step that is not written with a minus sign must be positive."""
         builder = self.builder
         given = [self.converted(self.expression(bound), types.int64) for bound in bounds]
-        start, stop, step, *_ = [*[_WORD(0)] * (len(given) == 1), *given, _WORD(1)]
+        start, stop, step, *_ = [*[WORD(0)] * (len(given) == 1), *given, WORD(1)]
         downwards = len(bounds) == 3 and isinstance(bounds[2], ast.UnaryOp)
         before = builder.block
         test, inside, advance, after = (builder.append_basic_block() for _ in range(4))
         builder.branch(test)
         builder.position_at_end(test)
-        index = builder.phi(_WORD)
+        index = builder.phi(WORD)
         builder.cbranch(builder.icmp_signed(">" if downwards else "<", index, stop), inside, after)
         builder.position_at_end(inside)
-        self.bind(name, _Typed(index, types.int64))
+        self.bind(name, Typed(index, types.int64))
         self.loop_ends.append(after)
         self.block(body, advance)
         self.loop_ends.pop()
@@ -349,7 +269,7 @@ class _Translator:
             hint_loop(latch, "llvm.loop.interleave.count", ir.IntType(32)(1))
         builder.position_at_end(after)
 
-    def assign(self, target: ast.expr, new: _Typed) -> None:
+    def assign(self, target: ast.expr, new: Typed) -> None:
         if isinstance(target, ast.Subscript):
             self.apply(operator.setitem, *map(self.expression, (target.value, target.slice)), new)
             return
@@ -358,26 +278,26 @@ class _Translator:
         is_once = self.assignments[name] == 1 and name not in self.values
         if name in self.whole.slots:
             if is_once and self.is_piece and name not in self.whole.kinds:
-                self.values[name], self.whole.kinds[name] = _Typed(new.value, kind), kind
+                self.values[name], self.whole.kinds[name] = Typed(new.value, kind), kind
                 self.builder.store(new.value, self.slot(name))
                 return
             held = self.whole.kinds.setdefault(name, kind)
-            cell = _Typed(self.slot(name), held)
+            cell = Typed(self.slot(name), held)
         elif is_once:
-            self.values[name] = _Typed(new.value, kind)
+            self.values[name] = Typed(new.value, kind)
             return
         else:
             if name not in self.cells:
-                self.cells[name] = _Typed(cgutils.alloca_once(self.builder, new.value.type), kind)
+                self.cells[name] = Typed(cgutils.alloca_once(self.builder, new.value.type), kind)
             cell = self.cells[name]
         if cell.kind != kind or name in self.values:
             raise TypingError(f"{name} changes from {cell.kind} to {kind}, or is a parameter")
         self.builder.store(new.value, cell.value)
 
-    def expression(self, node: ast.expr) -> _Typed:
+    def expression(self, node: ast.expr) -> Typed:
         match node:
             case ast.Name(name) if name in self.cells:
-                return _Typed(self.builder.load(self.cells[name].value), self.cells[name].kind)
+                return Typed(self.builder.load(self.cells[name].value), self.cells[name].kind)
             case ast.Name(name) if name in self.values:
                 return self.values[name]
             case ast.Name(name) if name in self.whole.kinds:
@@ -406,16 +326,16 @@ class _Translator:
                 return self.apply(self.namespace[name], *map(self.expression, arguments))
             case ast.Tuple(items):
                 values, kind = self.unpacked(items)
-                return _Typed(self.context.make_tuple(self.builder, kind, values), kind)
+                return Typed(self.context.make_tuple(self.builder, kind, values), kind)
         raise TypingError(f"cannot translate line {node.lineno}")
 
-    def unpacked(self, items: list[ast.expr]) -> _Typed:
+    def unpacked(self, items: list[ast.expr]) -> Typed:
         """A tuple whose value is a list of its items."""
         typed = [self.expression(item) for item in items]
         kind = types.BaseTuple.from_types([types.unliteral(x.kind) for x in typed])
-        return _Typed(list(map(self.converted, typed, kind)), kind)
+        return Typed(list(map(self.converted, typed, kind)), kind)
 
-    def choice(self, test: ast.expr, then: ast.expr, otherwise: ast.expr) -> _Typed:
+    def choice(self, test: ast.expr, then: ast.expr, otherwise: ast.expr) -> Typed:
         builder, sides = self.builder, []
         with builder.if_else(self.converted(self.expression(test), types.boolean)) as branches:
             self.nesting += 1
@@ -429,27 +349,27 @@ class _Translator:
             if types.unliteral(found.kind) != kind:
                 raise TypingError(f"line {test.lineno} chooses between two types")
             chosen.add_incoming(found.value, block)
-        return _Typed(chosen, kind)
+        return Typed(chosen, kind)
 
-    def constant(self, value: Any) -> _Typed:
+    def constant(self, value: Any) -> Typed:
         if type(value) is float:
-            return _Typed(ir.DoubleType()(value), types.float64)
-        if isinstance(value, PlainFunction):
-            return _Typed(self.context.get_dummy_value(), value)
+            return Typed(ir.DoubleType()(value), types.float64)
+        if isinstance(value, Generated):
+            return Typed(self.context.get_dummy_value(), value)
         typing, key = self.context.typing_context, (type(value), value)
         if (typed := self.whole.constants.get(key)) is None:
             kind = (types.literal if isinstance(value, int) else typing.resolve_value_type)(value)
-            typed = _Typed(self.context.get_constant_generic(self.builder, kind, value), kind)
+            typed = Typed(self.context.get_constant_generic(self.builder, kind, value), kind)
             if isinstance(typed.value, ir.Constant):  # an instruction serves only its own block
                 self.whole.constants[key] = typed
         return typed
 
-    def converted(self, x: _Typed, kind: types.Type) -> ir.Value:
+    def converted(self, x: Typed, kind: types.Type) -> ir.Value:
         if x.kind == kind or types.unliteral(x.kind) == kind:
             return x.value
         return self.context.cast(self.builder, x.value, x.kind, kind)
 
-    def apply(self, function: Any, *operands: _Typed) -> _Typed:
+    def apply(self, function: Any, *operands: Typed) -> Typed:
         # Only an intrinsic can ask for the value of a literal; others are resolved once per type.
         exact = getattr(function, "_prefer_literal", False)
         key = (function, *(x.kind if exact else types.unliteral(x.kind) for x in operands))
@@ -461,12 +381,12 @@ class _Translator:
         values = list(map(self.converted, operands, fixed if is_starred else signature.args))
         if is_starred:
             values.append(list(map(self.converted, operands[len(fixed) :], last)))
-        return _Typed(emit(self.builder, values), signature.return_type)
+        return Typed(emit(self.builder, values), signature.return_type)
 
     def resolve(self, function: Any, kinds: tuple[types.Type, ...]) -> tuple[Any, Any]:
         """The signature of a call, and a function of the builder and the operands that emits it."""
         context, typing = self.context, self.context.typing_context
-        if isinstance(function, PlainFunction):
+        if isinstance(function, Generated):
             compiled = function.specialize(kinds)
             context.add_linking_libs([compiled.library])
             return compiled.signature, lambda builder, values: call_for_status(
@@ -486,12 +406,12 @@ class _Translator:
         raise TypingError(f"cannot apply {function} to {kinds}")
 
 
-class _StepTranslator(_Translator):
+class _StepTranslator(Translator):
     """Finds the variables and the numbers of a statement through a row of a table."""
 
     def __init__(
         self,
-        whole: _Whole,
+        whole: Whole,
         builder: ir.IRBuilder,
         frame: ir.Value,
         row: ir.Value,
@@ -504,16 +424,16 @@ class _StepTranslator(_Translator):
 
     def slot(self, name: str) -> ir.Value:
         held = self.context.get_value_type(self.whole.kinds[name])
-        place = self.builder.load(word_at(self.builder, self.row, self.variables[name], _WORD))
+        place = self.builder.load(word_at(self.builder, self.row, self.variables[name], WORD))
         return word_at(self.builder, self.frame, place, held)
 
-    def expression(self, node: ast.expr) -> _Typed:
+    def expression(self, node: ast.expr) -> Typed:
         match node:
             case ast.Constant(value) if node in self.numbers:
                 kind = types.float64 if isinstance(value, float) else types.int64
                 held = self.context.get_value_type(kind)
                 word = word_at(self.builder, self.row, self.numbers[node], held)
-                return _Typed(self.builder.load(word), kind)
+                return Typed(self.builder.load(word), kind)
             case ast.UnaryOp(ast.USub(), ast.Constant() as number) if number in self.numbers:
                 return self.apply(operator.neg, self.expression(number))
         return super().expression(node)

@@ -14,7 +14,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from symcomp.codegen.cpu.support import VOID, WORD
+from symcomp.codegen.cpu.short_calls import WORD
+from symcomp.codegen.cpu.support import VOID
 
 _INDEX = ir.IntType(32)
 

@@ -14,11 +14,11 @@ from numba import from_dtype, types
 from numpy import dtype
 
 from symcomp.codegen.cpu import status
+from symcomp.codegen.cpu.plain_functions import load_module
 from symcomp.codegen.cpu.shared import specialization
-from symcomp.codegen.cpu.short_calls import WORDS, word_at
-from symcomp.codegen.cpu.support import ADDRESS, CALL, WORD
+from symcomp.codegen.cpu.short_calls import WORD, WORDS, word_at
+from symcomp.codegen.cpu.support import ADDRESS, CALL
 from symcomp.codegen.cpu.target import Function, Pointer
-from symcomp.codegen.cpu.translation import load_module
 from symcomp.codegen.cpu.vector_math.outlining import inlining_at_most
 from symcomp.runtime.cpu import machine
 from symcomp.runtime.cpu.artifact import Artifact
