@@ -18,7 +18,7 @@ from symcomp.runtime.cuda.device import current_device
 from symcomp.runtime.cuda.replay import Recent, Recording
 from symcomp.runtime.progress import compiling
 from symcomp.runtime.specification import Specification
-from symcomp.tensor.arguments import as_argument, check_shape, lossy_cast
+from symcomp.tensor.arguments import as_argument, check_on_device
 
 _MOST_RECORDINGS = 16
 # What decides the work of a call: the unknown sizes, and whether an argument is misaligned.
@@ -80,12 +80,7 @@ class CudaExecutor(CompiledExecutor):
             raise ValueError(f"{label} cannot be used: {error}") from None
         if array is None:
             return self.upload(as_argument(value, node, label, binder.downcast)), False
-        check_shape(array.shape, node, label)
-        if array.dtype != node.dtype:
-            if array.dtype.kind not in "biuf":
-                raise TypeError(f"{label} must hold real numbers, not dtype {array.dtype}")
-            if not (binder.downcast or np.can_cast(array.dtype, node.dtype)):
-                raise lossy_cast(array.dtype.name, node, label)
+        check_on_device(array, node, label, binder.downcast)
         return self.device.converted(array, node.dtype), True
 
     def resident(self, state: State) -> Any:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from symcomp.graph import sizes
 from symcomp.graph.checks import require
 from symcomp.graph.dtypes import is_float
@@ -152,6 +154,10 @@ def logspace(
     start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base: Any = 10.0, dtype: Any = None
 ) -> Variable:
     """`base` raised to evenly spaced powers."""
+    if isinstance(endpoint, Variable) or np.ndim(endpoint) or endpoint not in (True, False):
+        raise TypeError(f"logspace's endpoint cannot be {endpoint}; give the base as base=")
+    rank = as_tensor(base).ndim  # the samples' axis comes before those of the base
+    start = shapes.shape_padleft(start, rank - as_tensor(start).ndim) if rank else start
     values = arithmetic.power(base, linspace(start, stop, num, endpoint))
     return values if dtype is None else values.astype(dtype)
 

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from symcomp.graph.dtypes import as_dtype
+from symcomp.graph.dtypes import NAMES, as_dtype
 from symcomp.graph.leaves import new_input
 from symcomp.graph.settings import config
 from symcomp.graph.state import State, state_of
-from symcomp.tensor.arguments import as_argument, as_array
+from symcomp.tensor.arguments import as_argument
+from symcomp.tensor.conversion import as_operand
 from symcomp.tensor.variable import TensorType, Variable
 
 
@@ -21,6 +22,8 @@ def tensor(name: str | None = None, *, dtype: Any = None, shape: Sequence[int | 
 
     The dtype is ``config.floatX`` unless one is given.
     """
+    if dtype is None and name in (*NAMES, "floatX"):  # Theano's first argument
+        raise TypeError(f"tensor's first argument is a name; write dtype={name!r}")
     return TensorType(config.floatX if dtype in (None, "floatX") else dtype, shape)(name)
 
 
@@ -120,7 +123,7 @@ def shared(
     """
     if isinstance(value, Variable):
         raise TypeError(f"a shared variable needs a value, but {value} is symbolic")
-    array = as_array(value)
+    array = as_operand(value)
     kind = TensorType(as_dtype(array.dtype), (None,) * array.ndim if shape is None else shape)
     variable = SharedVariable(new_input(kind.dtype, kind.shape, name, State(None)))
     variable.set_value(array)

@@ -6,6 +6,8 @@ import importlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from symcomp.tensor import arithmetic, reductions, shapes
 from symcomp.tensor.variable import as_tensor
 
@@ -45,6 +47,13 @@ def _without_out(kwargs: Mapping[str, Any], called: str) -> dict[str, Any]:
     return {key: value for key, value in kwargs.items() if key != "out"}
 
 
+def _operand_types(ufunc: np.ufunc, args: Sequence[Any], dtype: Any) -> tuple[np.dtype, ...]:
+    """A ufunc's `dtype` is that of its results, which for a comparison is not its operands'."""
+    kinds = (np.dtype(x.dtype) for x in map(as_tensor, args))
+    wanted = (None,) * ufunc.nin + (np.dtype(dtype),) * ufunc.nout
+    return ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout), signature=wanted, casting="unsafe")
+
+
 def call_ufunc(ufunc: Any, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     name = _UFUNC_NAMES.get(ufunc.__name__, ufunc.__name__)
     options = _without_out(kwargs, name)
@@ -55,7 +64,7 @@ def call_ufunc(ufunc: Any, method: str, args: Sequence[Any], kwargs: Mapping[str
     if method == "outer":
         args = shapes.shape_padright(args[0], as_tensor(args[1]).ndim), args[1]
     if (dtype := options.pop("dtype", None)) is not None:
-        args = [arithmetic.cast(x, dtype) for x in args]
+        args = list(map(arithmetic.cast, args, _operand_types(ufunc, args, dtype)))
     return function(*args, **options)
 
 

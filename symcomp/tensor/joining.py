@@ -13,12 +13,13 @@ from symcomp.ops import joining, views
 from symcomp.tensor import promotion, shapes
 from symcomp.tensor.axes import as_axis, as_sequence, as_shape, flat, require_rank, result
 from symcomp.tensor.broadcasting import as_size, require_equal, sized
+from symcomp.tensor.conversion import in_order
 from symcomp.tensor.variable import Variable, as_tensor, node_of
 
 
 def _parts(arrays: Iterable[Any], dtype: Any, verb: str) -> list[Node]:
     """The arrays in one dtype."""
-    parts = [as_tensor(x) for x in arrays]
+    parts = [as_tensor(x) for x in in_order(arrays)]
     if not parts:
         raise ValueError(f"there is nothing to {verb}")
     dtype = promotion.result_type(parts) if dtype is None else as_dtype(dtype)

@@ -36,6 +36,8 @@ def _read_item(item: Any) -> Item:
     try:
         node = node_of(item)
     except TypeError:
+        if hasattr(item, "shape") or isinstance(item, list):
+            raise  # an array, which is refused for a cause of its own
         raise IndexError(
             f"an index is made of integers, slices, ..., None and integer or boolean arrays, "
             f"not {item!r:.60}"

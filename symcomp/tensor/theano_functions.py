@@ -29,6 +29,11 @@ def identity_like(x: Any, dtype: Any = None) -> Variable:
     return diagonals.eye(x.shape[0], x.shape[1], dtype=dtype or x.dtype)
 
 
+def inv(x: Any) -> Variable:
+    """``1 / x``, which unlike NumPy's `reciprocal` is not truncated for integers."""
+    return arithmetic.divide(1, x)
+
+
 def iround(x: Any) -> Variable:
     return arithmetic.rint(x).astype("int64")
 

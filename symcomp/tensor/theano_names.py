@@ -10,7 +10,7 @@ from symcomp.tensor.declare import declarer_named
 
 _SYNONYMS = {
     "slinalg": "linalg", "nlinalg": "linalg", "mul": "multiply", "sub": "subtract",
-    "neg": "negative", "sgn": "sign", "abs_": "absolute", "inv": "reciprocal",
+    "neg": "negative", "sgn": "sign", "abs_": "absolute",
     "true_div": "divide", "int_div": "floor_divide", "floor_div": "floor_divide",
     "and_": "bitwise_and", "or_": "bitwise_or", "xor": "bitwise_xor", "log1pexp": "softplus",
     "psi": "digamma", "stacklists": "as_tensor",
@@ -42,7 +42,9 @@ _REPLACEMENTS |= dict.fromkeys(
     ("basic", "math", "extra_ops", "subtensor", "elemwise", "blas"),
     "the functions of symcomp.tensor itself",
 )
-_FUNCTIONS = ("batched_dot", "fill", "identity_like", "iround", "matrix_dot", "max_and_argmax")
+_FUNCTIONS = (
+    "batched_dot", "fill", "identity_like", "inv", "iround", "matrix_dot", "max_and_argmax",
+)  # fmt: skip
 
 
 def missing_attribute(owner: str, name: str, replacement: str | None) -> AttributeError:

@@ -13,6 +13,7 @@ from symcomp.graph import leaves, sizes
 from symcomp.graph.dtypes import as_dtype
 from symcomp.graph.node import Node, checked, unchecked
 from symcomp.ops.notation import describe
+from symcomp.tensor.conversion import as_operand
 
 
 def _language(name: str, module: str = "symcomp.tensor") -> Any:
@@ -264,6 +265,16 @@ class SymbolicShape(tuple):
             return super().__getitem__(index)
         return as_tensor(self)[index]
 
+    def __mul__(self, other: Any) -> Any:
+        if isinstance(other, Variable):
+            return NotImplemented
+        raise TypeError(
+            "* would repeat a shape as in NumPy, or scale it as in PyTensor; "
+            "write tuple(x.shape) * n or st.as_tensor(x.shape) * n"
+        )
+
+    __rmul__ = __mul__
+
     def eval(self, inputs_to_values: Mapping[Any, Any] | None = None) -> np.ndarray:
         """The sizes for these inputs, as a vector."""
         return as_tensor(self, dtype="int64").eval(inputs_to_values)
@@ -334,9 +345,10 @@ def constant(x: Any, name: str | None = None, *, dtype: Any = None) -> Variable:
     weak = dtype is None and type(x) in (int, float)
     if weak and not -(2**63) <= x < 2**64:
         x = float(x)
-    array = np.asarray(x, None if dtype is None else as_dtype(dtype))
-    if array.dtype.kind in "OSU":
-        raise TypeError(f"cannot make a tensor of {type(x).__name__} {x!r:.60}")
+    try:
+        array = as_operand(x, None if dtype is None else as_dtype(dtype))
+    except TypeError as error:
+        raise TypeError(f"cannot make a tensor of {type(x).__name__}: {error}") from None
     node = leaves.constant(array)
     if name is not None and array.ndim:  # equal scalars are one node throughout the process
         node.name = name
