@@ -5,16 +5,14 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, get_args
+from typing import Any
 
-from symcomp.graph.leaves import Constant, new_input
-from symcomp.graph.node import Node
-from symcomp.graph.traverse import toposort
-from symcomp.ops.elementwise import Cast, Elementwise, Pointwise
-from symcomp.ops.notation import describe
+from symcomp.graph.leaves import new_input
+from symcomp.ops.elementwise import Cast
 from symcomp.rewrite.engine import Kind
 from symcomp.rewrite.lifting import lift_checks
-from symcomp.rewrite.user_rules import UserRule, register
+from symcomp.rewrite.user_composites import expand_user_composites
+from symcomp.rewrite.user_rules import UserRule, check_kind, register
 from symcomp.tensor.variable import Variable, as_tensor
 
 
@@ -41,8 +39,7 @@ def rule(formulas: Callable[..., Any] | None = None, *, kind: Kind = "stabilizin
     ...     return 1 + st.tanh(x), 2 * st.sigmoid(2 * x)
     >>> one_plus_tanh.remove()
     """
-    if kind not in get_args(Kind):
-        raise ValueError(f"the kind must be 'stabilizing', 'exact' or 'algebraic', not {kind!r}")
+    check_kind(kind)
     if formulas is None:
         return functools.partial(rule, kind=kind)
     if not inspect.isfunction(formulas):
@@ -52,29 +49,8 @@ def rule(formulas: Callable[..., Any] | None = None, *, kind: Kind = "stabilizin
     pair = formulas(*map(Variable, holes))
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise TypeError(f"the rule {name} must return a pair: (pattern, replacement)")
-    old, new = lift_checks([as_tensor(side)._node for side in pair]).values
-    _check_pattern(name, old, holes)
-    _check_steps(name, new, holes, Pointwise)
-    reason = inspect.getdoc(formulas) or ""
-    made = UserRule(name, kind, reason, holes, old, Cast("float64")(new))
-    place = f"{formulas.__module__}.{formulas.__qualname__}"
-    register(made._key if name == "<lambda>" else place, made)
+    sides = expand_user_composites([as_tensor(side)._node for side in pair])
+    old, new = lift_checks(sides).values
+    made = UserRule(name, kind, inspect.getdoc(formulas) or "", holes, old, Cast("float64")(new))
+    register(made, formulas)
     return made
-
-
-def _check_pattern(name: str, pattern: Node, holes: list[Node]) -> None:
-    if not pattern.inputs or pattern.dtype != "float64":
-        raise TypeError(f"the pattern of the rule {name} must apply a function and give a float")
-    _check_steps(name, pattern, holes, Elementwise)
-    present = set(toposort([pattern]))
-    if missing := [str(hole.name) for hole in holes if hole not in present]:
-        raise ValueError(f"the pattern of the rule {name} does not use {', '.join(missing)}")
-
-
-def _check_steps(name: str, formula: Node, holes: list[Node], allowed: type[Pointwise]) -> None:
-    for node in toposort([formula], holes):
-        if node.ndim or not isinstance(node.op, allowed | Constant):
-            raise TypeError(
-                f"the rule {name} may use only its parameters, numbers and elementwise functions, "
-                f"not {describe(node)} ({node.op.label})"
-            )

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import symcomp as sc
 import symcomp.tensor as st
-from symcomp.rewrite.phases import rules_key
+from symcomp.rewrite.user_rules import rules_in_force, rules_key
 
 x = st.vector("x")
 
@@ -69,9 +69,9 @@ def test_the_key_follows_what_a_rule_does(add_rule):
 
         add_rule(sine)
         assert st.sin(x).eval({x: [1]}) == factor
-        return rules_key()
+        return rules_key(rules_in_force())
 
-    assert len({rules_key(), scaled(2), scaled(3), scaled(2)}) == 3
+    assert len({"", scaled(2), scaled(3), scaled(2)}) == 3
 
 
 @pytest.mark.parametrize(
@@ -88,4 +88,4 @@ def test_the_key_follows_what_a_rule_does(add_rule):
 def test_bad_rules_are_refused(formulas, words):
     with pytest.raises((TypeError, ValueError), match=words):
         sc.rule(formulas)
-    assert not rules_key()
+    assert not rules_in_force()

@@ -21,7 +21,7 @@ from symcomp.ops.linalg import LibraryOp
 from symcomp.ops.matmul import Matmul
 from symcomp.ops.notation import describe, is_leaf, printable
 from symcomp.ops.reduction import Reduce
-from symcomp.rewrite.phases import phases, run_phases
+from symcomp.rewrite.phases import run_phases
 from symcomp.runtime.specification import Specification
 
 # Marks fill the 22 bits that a conversion to float32 keeps. A lower one is an earlier NaN.
@@ -42,9 +42,8 @@ def nan_error(
     specification: Specification, arguments: Sequence[np.ndarray], spoiled: int
 ) -> FloatingPointError:
     """The error for a call whose result at `spoiled` has a NaN. Shared values come last."""
-    options, titles = specification.options, result_titles(specification)
-    chosen = phases(stabilize=options.stabilize, fastmath=options.fastmath)
-    roots = run_phases(specification.program, chosen).values
+    titles = result_titles(specification)
+    roots = run_phases(specification.program, specification.options.phases()).values
     given = dict(zip([*specification.inputs, *specification.shared], arguments))
     # The first run finds the operation, and the second which of its elements got through.
     earliest = _Search().run(roots, given)

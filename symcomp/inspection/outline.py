@@ -20,7 +20,7 @@ from symcomp.ops.indexing import Gather, Scatter
 from symcomp.ops.joining import Pad
 from symcomp.rewrite.engine import Firing
 from symcomp.rewrite.lifting import Program, lift_checks
-from symcomp.rewrite.phases import phases, run_phases
+from symcomp.rewrite.phases import run_phases
 from symcomp.runtime.function import Function
 from symcomp.runtime.specification import Options, Specification
 from symcomp.tensor.variable import as_tensor
@@ -111,7 +111,7 @@ def rewrite_privately(
     """The program after rewriting, on copies of its inputs, where sizes that meet are equal."""
     if any(node.guarded for node in program.values):
         program = lift_checks(program.values)
-    chosen = phases(stabilize=options.stabilize, fastmath=options.fastmath)
+    chosen = options.phases()
     return run_phases(specialize(program, leaves, Assumptions()).program, chosen, firings)
 
 

@@ -18,11 +18,12 @@ from symcomp.rewrite.loop_guard import guard_invariants
 from symcomp.rewrite.loop_rules import counted_row_is_a_carry, last_row_is_a_carry
 from symcomp.rewrite.stabilizing import STABILIZING_RULES
 from symcomp.rewrite.structure_rules import STRUCTURE_RULES, VIEW_RULES, expansion_rule
-from symcomp.rewrite.user_rules import rules_key as rules_key
-from symcomp.rewrite.user_rules import user_rules
+from symcomp.rewrite.user_rules import UserRule, of_kinds
 
 _SIMPLIFYING = [*SCALAR_RULES, *STRUCTURE_RULES, last_row_is_a_carry, drop_stop_gradient]
 _SIMPLIFYING += [counted_row_is_a_carry]
+
+UserRules = Sequence[UserRule] | None  # None stands for those that are in force
 
 
 class Phase(NamedTuple):
@@ -31,9 +32,9 @@ class Phase(NamedTuple):
     engine: Callable[..., list[Node]] = rewrite
 
 
-def algebra_phases() -> list[Phase]:
+def algebra_phases(user_rules: UserRules = None) -> list[Phase]:
     """Real-number algebra. It comes first, so that stabilizing has the last word."""
-    own = user_rules("exact", "algebraic")
+    own = of_kinds(user_rules, "exact", "algebraic")
     return [
         Phase("algebra", [*own, *VIEW_RULES, *SIGN_RULES], rewrite_with_plain_products),
         Phase("algebra", algebra.RULES, algebra.rewrite_by_algebra),
@@ -45,17 +46,17 @@ def algebra_phases() -> list[Phase]:
     ]
 
 
-def stabilize_phase() -> Phase:
+def stabilize_phase(user_rules: UserRules = None) -> Phase:
     """Runs before constants are folded, and also before each differentiation."""
-    own = user_rules("exact", "stabilizing")
+    own = of_kinds(user_rules, "exact", "stabilizing")
     return Phase(
         "stabilize",
         [*own, *VIEW_RULES, *SIGN_RULES, *STABILIZING_RULES, *LINALG_RULES, last_row_is_a_carry],
     )
 
 
-def simplify_phase() -> Phase:
-    return Phase("simplify", [*user_rules("exact"), *_SIMPLIFYING])
+def simplify_phase(user_rules: UserRules = None) -> Phase:
+    return Phase("simplify", [*of_kinds(user_rules, "exact"), *_SIMPLIFYING])
 
 
 def expand_phase() -> Phase:
@@ -67,11 +68,11 @@ def guard_phase() -> Phase:
     return Phase("guard", [guard_invariants])
 
 
-def phases(*, stabilize: bool, fastmath: bool) -> list[Phase]:
+def phases(*, stabilize: bool, fastmath: bool, user_rules: UserRules = None) -> list[Phase]:
     return [
-        *(algebra_phases() if fastmath else []),
-        *([stabilize_phase()] if stabilize else []),
-        simplify_phase(),
+        *(algebra_phases(user_rules) if fastmath else []),
+        *([stabilize_phase(user_rules)] if stabilize else []),
+        simplify_phase(user_rules),
         expand_phase(),
         guard_phase(),
     ]

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from types import FunctionType
+from typing import get_args
 
 from symcomp.graph.digest import digest
 from symcomp.graph.dtypes import is_float
+from symcomp.graph.leaves import Constant
 from symcomp.graph.node import Node
 from symcomp.graph.traverse import rebuild, toposort, with_inputs
-from symcomp.ops.elementwise import Cast, full, literal
+from symcomp.ops.elementwise import Cast, Elementwise, Pointwise, full, literal
+from symcomp.ops.notation import describe
 from symcomp.rewrite.barriers import Opaque
 from symcomp.rewrite.engine import Kind, Rule, rewrite
 from symcomp.rewrite.exact_rules import SCALAR_RULES
 from symcomp.rewrite.matching import match
 from symcomp.rewrite.stabilizing import STABILIZING_RULES
 
-_registry: dict[str, UserRule] = {}
+_registry: dict[UserRule, FunctionType] = {}  # the rules in force, and what defined each
 
 
 class UserRule:
@@ -24,6 +28,10 @@ class UserRule:
     def __init__(
         self, name: str, kind: Kind, reason: str, holes: Sequence[Node], old: Node, new: Node
     ) -> None:
+        check_kind(kind)
+        _check_pattern(name, old, holes)
+        _check_steps(name, new, holes, Pointwise)
+        self._holes, self._old, self._new = holes, old, new
         self._patterns = _spellings(old, holes)
         self._steps = toposort([_shielded(new, self._patterns, holes)])
         self._key = digest([old, new], holes, (name, kind))
@@ -38,13 +46,38 @@ class UserRule:
         return None
 
     def remove(self) -> None:
-        """Stops applying the rule. Functions that are already compiled stay as they are."""
-        for place, rule in list(_registry.items()):
-            if rule is self:
-                del _registry[place]
+        """Stops applying the rule. The functions that were made with it keep it."""
+        _registry.pop(self, None)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        rule = self._rule
+        return UserRule, (rule.name, rule.kind, rule.reason, self._holes, self._old, self._new)
 
     def __repr__(self) -> str:
         return f"<{self._rule.kind} rule {self._rule.name}>"
+
+
+def check_kind(kind: Kind) -> None:
+    if kind not in get_args(Kind):
+        raise ValueError(f"the kind must be 'stabilizing', 'exact' or 'algebraic', not {kind!r}")
+
+
+def _check_pattern(name: str, pattern: Node, holes: Sequence[Node]) -> None:
+    if not pattern.inputs or pattern.dtype != "float64":
+        raise TypeError(f"the pattern of the rule {name} must apply a function and give a float")
+    _check_steps(name, pattern, holes, Elementwise)
+    present = set(toposort([pattern]))
+    if missing := [str(hole.name) for hole in holes if hole not in present]:
+        raise ValueError(f"the pattern of the rule {name} does not use {', '.join(missing)}")
+
+
+def _check_steps(name: str, formula: Node, holes: Sequence[Node], allowed: type[Pointwise]) -> None:
+    for node in toposort([formula], holes):
+        if node.ndim or not isinstance(node.op, allowed | Constant):
+            raise TypeError(
+                f"the rule {name} may use only its parameters, numbers and elementwise functions, "
+                f"not {describe(node)} ({node.op.label})"
+            )
 
 
 def _spellings(pattern: Node, holes: Sequence[Node]) -> list[Node]:
@@ -75,15 +108,35 @@ def _instance(steps: Sequence[Node], bound: Mapping[Node, Node], like: Node) -> 
     return built[steps[-1]]
 
 
-def register(place: str, rule: UserRule) -> None:
-    """Adds a rule. One that was defined at the same place, as in a notebook's cell, gives way."""
-    _registry[place] = rule
+def register(rule: UserRule, formulas: FunctionType) -> None:
+    """Puts a rule in force, in the place of those that it defines anew."""
+    for other, earlier in list(_registry.items()):
+        if (earlier.__module__, earlier.__qualname__) != (
+            formulas.__module__,
+            formulas.__qualname__,
+        ):
+            continue
+        # Running a cell again compiles new code. A factory or a loop runs the same code again.
+        is_rerun = earlier.__code__ is not formulas.__code__ and formulas.__name__ != "<lambda>"
+        if is_rerun or _target(other) == _target(rule):
+            other.remove()
+    _registry[rule] = formulas
 
 
-def user_rules(*kinds: Kind) -> list[Rule]:
-    return [rule._rule for rule in list(_registry.values()) if rule._rule.kind in kinds]
+def _target(rule: UserRule) -> str:
+    return digest([rule._old], rule._holes, rule._rule.kind)
 
 
-def rules_key() -> str:
-    """Text that changes whenever the set or the behaviour of the users' rules does."""
-    return ",".join(rule._key for rule in list(_registry.values()))
+def rules_in_force() -> tuple[UserRule, ...]:
+    return tuple(_registry)
+
+
+def of_kinds(rules: Iterable[UserRule] | None, *kinds: Kind) -> list[Rule]:
+    """Some of these rules, or by default of those in force, as the engine takes them."""
+    chosen = rules_in_force() if rules is None else rules
+    return [rule._rule for rule in chosen if rule._rule.kind in kinds]
+
+
+def rules_key(rules: Iterable[UserRule]) -> str:
+    """Text that differs whenever the set or the behaviour of the rules does."""
+    return ",".join(rule._key for rule in rules)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -14,7 +15,8 @@ from symcomp.graph.leaves import AxisSize, value_of
 from symcomp.graph.node import Node
 from symcomp.graph.traverse import toposort
 from symcomp.ops.interpreter import Interpreter
-from symcomp.rewrite.phases import rules_key
+from symcomp.rewrite.user_composites import is_users
+from symcomp.rewrite.user_rules import rules_key
 from symcomp.runtime import cache
 from symcomp.runtime.binding import Binder
 from symcomp.runtime.specification import Specification
@@ -43,6 +45,9 @@ class CompiledExecutor:
         self.leaves = [*large, *specification.inputs, *specification.shared]
         self.requirements = [node for node in order if isinstance(node.op, Require)]
         self.variants: dict[tuple, Any] = {}
+        # What a user's own primitive does cannot be told, so code for it is never found again.
+        is_known = not any(is_users(node.op) for node in order)
+        self.rewriting_key = rules_key(specification.options.rules) if is_known else os.urandom(16)
 
     def key(self, assumed: tuple, *extra: object) -> str:
         """Covers all that the code depends on: not names, lines or the values of data."""
@@ -50,7 +55,7 @@ class CompiledExecutor:
         wordings: dict[tuple, int] = {}
         alike = [wordings.setdefault((n.op, n.origin), len(wordings)) for n in self.requirements]
         settings = options.target, options.stabilize, options.fastmath, len(program.checks), alike
-        context = cache.environment_key(), rules_key(), tuple(assumed), settings, extra
+        context = cache.environment_key(), self.rewriting_key, tuple(assumed), settings, extra
         return digest(program.roots, self.leaves, context)
 
     def lowered(self, assumed: tuple, *rules: Sequence[Any], masked_loads: bool = False) -> Any:

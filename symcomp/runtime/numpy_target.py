@@ -7,16 +7,14 @@ from typing import Any
 import numpy as np
 
 from symcomp.ops.interpreter import Interpreter
-from symcomp.rewrite.phases import phases, run_phases
+from symcomp.rewrite.phases import run_phases
 from symcomp.runtime.binding import Binder
 from symcomp.runtime.specification import Specification
 
 
 class NumpyExecutor:
     def __init__(self, specification: Specification) -> None:
-        options = specification.options
-        chosen = phases(stabilize=options.stabilize, fastmath=options.fastmath)
-        self.program = run_phases(specification.program, chosen)
+        self.program = run_phases(specification.program, specification.options.phases())
         self.binder, self.states = Binder(specification), specification.read_states
         self.leaves = [*specification.inputs, *specification.shared]
         self.interpreter = Interpreter(self.program.roots, set(self.leaves))

@@ -3,24 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
 from symcomp.graph.leaves import Constant
 from symcomp.graph.node import Node
 from symcomp.graph.state import State, state_of
 from symcomp.ops.notation import describe
 from symcomp.rewrite.lifting import Program, lift_checks
+from symcomp.rewrite.phases import Phase, phases
+from symcomp.rewrite.user_composites import expand_user_composites
+from symcomp.rewrite.user_rules import UserRule, rules_in_force
 from symcomp.tensor import substitution
 from symcomp.tensor.variable import SymbolicShape, Variable, as_tensor
 
 
-class Options(NamedTuple):
+@dataclass(frozen=True)
+class Options:
+    """All that decides what a function computes, besides its graph."""
+
     target: str = "cpu"
     name: str | None = None
     fastmath: bool = False
     stabilize: bool = True
     check_nan: bool = False
     allow_input_downcast: bool = False
+    rules: Sequence[UserRule] = field(default_factory=rules_in_force)
+
+    def phases(self) -> list[Phase]:
+        return phases(stabilize=self.stabilize, fastmath=self.fastmath, user_rules=self.rules)
 
 
 class Specification:
@@ -85,7 +96,7 @@ def specify(
             raise TypeError(f"givens replace variables, and {old!r:.60} is not one")
         replacements[old._node] = substitution.stand_in(old._node, value, f"the given {value}")
     nodes, roots = substitution.as_inputs(wanted, substitution.replace(roots, replacements))
-    count = len(results)
+    roots, count = expand_user_composites(roots), len(results)
     return Specification(
         nodes, roots[:count], dict(zip(new_values, roots[count:])), layout, options
     )
