@@ -53,9 +53,7 @@ HOMES = {
     "symcomp.codegen.cpu.scalars": (
         *SCALARS,
         *_COMBINERS.values(),
-        "convert",
-        "count_of",
-        "select",
+        *("accumulate_dot", "convert", "count_of", "multiply_add", "select"),
     ),
     "symcomp.codegen.cpu.support": (
         *("OUT_OF_MEMORY", "driver", "fail", "is_null", "kernel", "launch", "offset"),
