@@ -40,10 +40,6 @@ def check_on_device(array: Any, node: Node, label: str, allow_downcast: bool = F
         as_argument(array.get(), node, label)
 
 
-def lossy_cast(dtype: str, node: Node, label: str) -> TypeError:
-    return TypeError(f"{label} is {node.dtype}, and {LossyCast(f'the {dtype} value given')}")
-
-
 def check_shape(shape: tuple[int, ...], node: Node, label: str) -> None:
     if len(shape) != node.ndim:
         raise TypeError(

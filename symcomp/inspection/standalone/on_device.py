@@ -15,7 +15,7 @@ from symcomp.inspection.standalone.calling import Interface
 from symcomp.runtime.cuda.call import Call, Failure, Kernel, Pointer
 from symcomp.runtime.cuda.compiler import execute
 from symcomp.runtime.cuda.device import Device, current_device
-from symcomp.tensor.arguments import check_shape, lossy_cast
+from symcomp.tensor.arguments import check_on_device
 
 
 class DeviceInterface(Interface):
@@ -37,9 +37,7 @@ class DeviceInterface(Interface):
         device = current_device()
         if (array := device.adopt(value)) is None:
             return device.upload(super().argument(value, node, label, downcast))
-        check_shape(array.shape, node, label)
-        if not (downcast or np.can_cast(array.dtype, node.dtype)):
-            raise lossy_cast(array.dtype.name, node, label)
+        check_on_device(array, node, label, downcast)
         return device.converted(array, node.dtype)
 
 
