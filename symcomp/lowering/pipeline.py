@@ -17,7 +17,7 @@ from symcomp.ops.control import Cond, Loop
 from symcomp.rewrite.engine import Firing, Rule
 from symcomp.rewrite.lifting import Program
 from symcomp.rewrite.linalg_rules import inline_small_factorizations
-from symcomp.rewrite.phases import Phase, expand_phase, phases, run_phases
+from symcomp.rewrite.phases import Phase, expand_phase, run_phases
 from symcomp.transforms.loop_pruning import prune_loops
 
 
@@ -34,8 +34,7 @@ def lower(
     target_rules: Sequence[Rule] = (),
     early_rules: Sequence[Rule] = (),
     *,
-    stabilize: bool,
-    fastmath: bool,
+    phases: Sequence[Phase],
     masked_loads: bool = False,
 ) -> Lowered:
     """`leaves` become the arguments. `target_rules` expand what the target has no routine for.
@@ -47,7 +46,7 @@ def lower(
     firings: list[Firing] = []
     *general, guard = [
         phase._replace(rules=[*early_rules, *phase.rules]) if phase.name == "expand" else phase
-        for phase in phases(stabilize=stabilize, fastmath=fastmath)
+        for phase in phases
     ]
     program = run_phases(variant.program, general, firings)
     tidying = expand_phase().rules

@@ -63,14 +63,12 @@ class CompiledExecutor:
         from symcomp.lowering.pipeline import lower
         from symcomp.lowering.variants import Assumptions
 
-        options = self.specification.options
         return lower(
             self.specification.program,
             self.leaves,
             Assumptions(*assumed),
             *rules,
-            stabilize=options.stabilize,
-            fastmath=options.fastmath,
+            phases=self.specification.options.phases(),
             masked_loads=masked_loads,
         )
 
