@@ -1,0 +1,91 @@
+"""Exponentials with weights, whose derivatives of every order hold where a weight is zero."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from symcomp.graph.node import Node, Size, Tangents, Type
+from symcomp.ops import views
+from symcomp.ops.composite import Composite
+from symcomp.ops.elementwise import Pointwise, StopGradient, add_all
+from symcomp.ops.formula import Term, fn
+from symcomp.ops.reduction import Reduce
+
+
+def largest_exponent(x: Term) -> int:
+    """The largest whole number whose exponential is finite in the dtype of `x`."""
+    return math.floor(math.log(np.finfo(x.node.dtype).max))
+
+
+class WeightedExp(Composite, Pointwise):
+    """``b * exp(a)``, which leaves the range only if the product does."""
+
+    def infer(self, a: Node, b: Node) -> Type:
+        return a.type
+
+    def expand(self, a: Node, b: Node) -> Node:
+        half, ceiling = 0.5 * Term(a), largest_exponent(Term(a))
+        root = fn.exp(fn.where((half > ceiling) & (half < math.inf), ceiling, half))
+        return (Term(b) * root * root).node
+
+    def forward(self, node: Node, tangents: Tangents) -> Node | None:
+        a, (da, db) = Term(node.inputs[0]), tangents
+        by_weight = db and fn.scale(db, weighted_exp(a, a.like(1))).node
+        return add_all([da and fn.scale(da, node).node, by_weight])
+
+
+def weighted_exp(a: Term, b: Term) -> Term:
+    return Term(WeightedExp()(a.node, b.node))
+
+
+class Lowered(NamedTuple):
+    """Terms and their sum, both over ``exp(peak)``. `gaps` are the exponents less the peak."""
+
+    peak: Term
+    gaps: Term
+    terms: Term
+    total: Term
+
+
+class WeightedLogsumexp(Composite):
+    """``log(sum(b * exp(a)))`` over some axes, for operands of one shape."""
+
+    axes: tuple[int, ...]
+
+    def infer(self, a: Node, b: Node) -> Type:
+        return Type(a.dtype, views.removed(a.shape, self.axes))
+
+    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], size: Size) -> Node:
+        shifted = self.replace(axes=tuple(axis + 1 for axis in self.axes))
+        return shifted(*views.all_batched(inputs, batched, size))
+
+    def spread(self, reduced: Term, like: Node) -> Term:
+        return Term(views.restore_axes(reduced.node, self.axes, like.shape))
+
+    def lowered(self, a: Node, b: Node) -> Lowered:
+        largest = Reduce("max", self.axes)((Term(a) + fn.log(abs(Term(b)))).node)
+        # Any constant would do as the peak, so it takes no part in derivatives.
+        peak = Term(StopGradient()(fn.where(fn.isfinite(largest), largest, 0).node))
+        gaps = Term(a) - self.spread(peak, a)
+        terms = weighted_exp(gaps, Term(b))
+        return Lowered(peak, gaps, terms, Term(Reduce("sum", self.axes)(terms.node)))
+
+    def expand(self, a: Node, b: Node) -> Node:
+        peak, _, _, total = self.lowered(a, b)
+        return (peak + fn.log(total)).node
+
+    def forward(self, node: Node, tangents: Tangents) -> Node | None:
+        (a, b), (da, db) = node.inputs, tangents
+        _, gaps, terms, total = self.lowered(a, b)
+        inverse = self.spread(1 / total, a)
+        # A term that is absent has no share, even of a sum of nothing.
+        by_exponent = fn.scale(terms, inverse)
+        absent = fn.equal(a, -math.inf)
+        by_weight = fn.where(absent, 0, weighted_exp(gaps, gaps.like(1)) * inverse)
+        parts = [da and fn.scale(da, by_exponent).node, db and fn.scale(db, by_weight).node]
+        change = add_all(parts)
+        return change and Reduce("sum", self.axes)(change)
