@@ -1,16 +1,44 @@
 """Pauses Python's collector of cycles while a pass makes many objects that all stay alive."""
 
+import functools
 import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+from symcomp.graph.forking import after_fork
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_pausing: set[int] = set()  # the threads that owe the collector a restart
 
 
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    if was_enabled := gc.isenabled():  # else another thread may be about to enable it
-        gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
+def without_collector(work: Callable[P, T]) -> Callable[P, T]:
+    """A decorator. Ctrl-C could come between a context manager and its block."""
+
+    @functools.wraps(work)
+    def paused(*args: P.args, **kwargs: P.kwargs) -> T:
+        if not gc.isenabled():
+            return work(*args, **kwargs)
+        thread = threading.get_ident()
+        try:
+            _pausing.add(thread)
+            gc.disable()
+            return work(*args, **kwargs)
+        finally:
             gc.enable()
+            _pausing.discard(thread)
+
+    return paused
+
+
+def collector_paused() -> Callable[[Callable[P, T]], Callable[P, T]]:
+    return without_collector
+
+
+@after_fork
+def _restart() -> None:
+    if _pausing:
+        gc.enable()
+        _pausing.clear()

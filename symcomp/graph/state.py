@@ -1,40 +1,57 @@
-"""The storage behind a shared variable."""
+"""The storage behind shared variables, which are read and replaced all at once.
+
+Python runs a signal handler, or another thread, only between bytecodes. So whatever must not be
+torn is one call of a builtin, which iterates in C.
+"""
 
 from __future__ import annotations
 
 import itertools
-import os
+import operator
 import threading
 import weakref
-from collections.abc import Callable
+from _thread import RLock
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
+import numpy as np
+
+from symcomp.graph.forking import after_fork
 from symcomp.graph.leaves import Input
 from symcomp.graph.node import Identity, Node
 
 _order = itertools.count()
-_living: weakref.WeakSet[State] = weakref.WeakSet()
+_living: weakref.WeakValueDictionary[int, State] = weakref.WeakValueDictionary()
+_moments: dict[int, weakref.ref[_Moment]] = {}  # of the pickle that each thread is writing
+_value, _VALUE = operator.attrgetter("value"), itertools.repeat("value")
 
 
 class State(Identity):
     """The identity of an input whose value is kept between calls.
 
     `value` is a C-ordered array that nothing else refers to, on the host or on a device. It is
-    replaced, never written to, so a reader needs no lock. Calls that update it hold `lock`, and
-    take their locks in increasing `rank`. `advance` gives the update that every function which
-    reads the state applies unasked; it is a function because a stored node would never be freed.
+    replaced, never written to, so a reader needs no lock. Calls hold `lock`, and take their locks
+    in increasing `rank`. `advance` gives the update that every function which reads the state
+    applies unasked; it is a function because a stored node would never be freed.
     """
 
     __slots__ = ("__weakref__", "advance", "lock", "rank", "value")
 
     def __init__(self, value: Any, advance: Callable[[Node], Node] | None = None) -> None:
         self.value, self.advance = value, advance
-        self.lock, self.rank = threading.RLock(), next(_order)
-        _living.add(self)
+        self.lock, self.rank = RLock(), next(_order)
+        _living[self.rank] = self
 
     def on_host(self) -> Any:
-        value = self.value
-        return value.get() if hasattr(value, "get") else value
+        return on_host(self.value)
+
+    def assign(self, value: Any) -> None:
+        """Replaces the value, between two calls."""
+        updating(lambda: [value], [], [self], len)()
+
+
+def on_host(value: Any) -> Any:
+    return value.get() if hasattr(value, "get") else value
 
 
 def state_of(node: Node) -> State | None:
@@ -42,10 +59,92 @@ def state_of(node: Node) -> State | None:
     return op.identity if isinstance(op, Input) and isinstance(op.identity, State) else None
 
 
-def _renew_locks() -> None:
-    for state in _living:
-        state.lock = threading.RLock()
+def updating(
+    run: Callable[..., list[Any]],
+    read: Iterable[State],
+    written: Collection[State],
+    arrange: Callable[[list[Any]], Any],
+) -> Callable[..., Any]:
+    """Wraps `run`, whose last results are the new values of `written`, to store all or none.
+
+    Calls that have a state in common take turns. Each returns what `arrange` makes of its results.
+    """
+    locks = [state.lock for state in sorted({*read, *written}, key=lambda state: state.rank)]
+    if not locks:
+        return lambda *args, **kwargs: arrange(run(*args, **kwargs))
+    acquire, release, compress = RLock.acquire, RLock.release, itertools.compress
+    updates = slice(-len(written), None)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        held: list[bool] = []
+        releases = map(release, compress(locks, held))  # lazy, so it frees what is held by then
+        try:
+            held.extend(map(acquire, locks))
+            results = run(*args, **kwargs)
+            if written:
+                if _moments:  # a pickler that is kept open must see this thread's later work
+                    _moments.pop(threading.get_ident(), None)
+                _kept = [*map(_value, written)]  # freeing an array can run Python code
+                any(map(setattr, written, _VALUE, results[updates]))
+            any(releases)
+        finally:
+            any(releases)
+        return arrange(results)
+
+    return call
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_locks)
+def values_of(states: Collection[State]) -> dict[State, Any]:
+    """The value of each state, all from between the same two calls. This never waits."""
+    return dict(zip(states, [*map(_value, states)]))
+
+
+class Pickled:
+    """Becomes a state's array in a pickle or a deep copy, where all are of the same moment.
+
+    A pickler meets states one by one, but reduces any object only once. So each array follows one
+    `_Beginning`, whose reduction tells that a new pickle has begun.
+    """
+
+    def __init__(self, state: State, is_due: bool = False) -> None:
+        self.state, self.is_due = state, is_due
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if not self.is_due:
+            return operator.getitem, ((_BEGINNING, Pickled(self.state, is_due=True)), 1)
+        moment = (found := _moments.get(threading.get_ident())) and found()
+        value = (moment.values if moment else {}).get(self.state, self.state.value)
+        return np.asarray, (on_host(value),)
+
+
+class _Moment:
+    """The values of all states. The pickler's memo keeps it for as long as it is needed."""
+
+    def __init__(self) -> None:
+        self.values = values_of(_living_states())
+        _moments[threading.get_ident()] = weakref.ref(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return bool, ()
+
+
+class _Beginning:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return bool, (_Moment(),)
+
+
+_BEGINNING = _Beginning()
+
+
+def _living_states() -> list[State]:
+    return [state for reference in _living.valuerefs() if (state := reference())]
+
+
+@after_fork
+def _free_locks() -> None:
+    """A thread that held a lock at a fork does not exist in the child."""
+    for state in _living_states():
+        if state.lock.acquire(blocking=False):
+            state.lock.release()
+        else:
+            state.lock._at_fork_reinit()  # type: ignore[attr-defined]

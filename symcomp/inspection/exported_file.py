@@ -21,7 +21,7 @@ from symcomp.codegen.layout import wrapped
 from symcomp.codegen.names import identifier
 from symcomp.graph.checks import Require, literal_text
 from symcomp.graph.node import Node
-from symcomp.graph.state import state_of
+from symcomp.graph.state import on_host, state_of, values_of
 from symcomp.inspection.embedding import Embedding, Place, imported_by, is_own, short_name
 from symcomp.inspection.outline import result_titles, type_text
 from symcomp.lowering.statements import Check
@@ -130,8 +130,8 @@ class ExportedFile:
     def data(self, variants: Sequence[str], interface: str = "Interface") -> str:
         """The shared values, the constants, and the description of the function's interface."""
         specification, options = self.specification, self.specification.options
-        states = ((key, state_of(node)) for node, key in self.keys.items())
-        values = (f"{key!r}: {_array(state.on_host())}" for key, state in states if state)
+        keys = {state: key for node, key in self.keys.items() if (state := state_of(node))}
+        values = (f"{keys[s]!r}: {_array(on_host(x))}" for s, x in values_of(keys).items())
         settings = {
             "name": repr(options.name),
             "inputs": listed((_declared(x, x.name) for x in specification.inputs), "[]"),

@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from symcomp.graph import forking
+from symcomp.graph.collecting import without_collector
 from symcomp.runtime import cache
 from symcomp.runtime.compiled import CompiledExecutor
 from symcomp.runtime.cpu.artifact import Artifact
@@ -45,20 +47,22 @@ class CpuExecutor(CompiledExecutor):
         from symcomp.codegen.cpu.module import write_module
         from symcomp.runtime.cpu.machine import has_masked_loads
 
-        lowered = self.lowered(assumed, TARGET_RULES, EARLY_RULES, masked_loads=has_masked_loads())
-        return lowered, write_module(lowered.procedure, **how)
+        masked_loads = has_masked_loads()
+        with forking.lock:
+            lowered = self.lowered(assumed, TARGET_RULES, EARLY_RULES, masked_loads=masked_loads)
+            return lowered, write_module(lowered.procedure, **how)
 
     def compile(self, assumed: tuple) -> Any:
         key = self.key(assumed, self.signature.single)
 
+        @without_collector
         def make() -> bytes:
             with compiling(self.binder.title) as report:
                 module = self.generate(assumed)[1]
                 report(f"{module.source.count(chr(10))} lines through Numba and LLVM")
-                from symcomp.runtime.cpu.build import build
-
-                artifact = build(module.source, self.signature, key)
-            artifact.notes["checks"] = [self.note_for(check.source) for check in module.checks]
+                artifact = _built("build", module.source, self.signature, key)
+            with forking.lock:
+                artifact.notes["checks"] = [self.note_for(check.source) for check in module.checks]
             return artifact.to_bytes()
 
         def fetch() -> Any:
@@ -75,14 +79,21 @@ class CpuExecutor(CompiledExecutor):
         return self.generate(self.USUAL)[1].source
 
     def llvm(self) -> str:
-        from symcomp.runtime.cpu.build import llvm_ir
-
-        return llvm_ir(self.source(), self.signature)
+        return _built("llvm_ir", self.source(), self.signature)
 
     def asm(self) -> str:
-        from symcomp.runtime.cpu.build import assembly
+        return _built("assembly", self.source(), self.signature)
 
-        return assembly(self.source(), self.signature)
+
+def _built(step: str, *arguments: Any) -> Any:
+    """Runs a function of the module `build`, which imports Numba and so only a cold cache needs."""
+
+    def work() -> Any:
+        from symcomp.runtime.cpu import build
+
+        return getattr(build, step)(*arguments)
+
+    return forking.sheltered(work)
 
 
 class _SlowPath:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
+import operator
 import os
 import warnings
 from collections.abc import Callable
 from typing import Any
 
 from symcomp.graph.settings import config
+from symcomp.graph.state import updating
 from symcomp.graph.traverse import toposort
 from symcomp.ops.notation import describe
 from symcomp.runtime.signature import docstring_of, signature_of
@@ -154,29 +156,16 @@ def check_target(target: str) -> str:
 
 def _entry(specification: Specification, run: Callable[..., list[Any]]) -> Callable[..., Any]:
     """Wraps an executor's `run` to store the updates, and to arrange the outputs."""
+    states = specification.read_states, specification.written_states
+    return updating(run, *states, _arrangement(specification))
+
+
+def _arrangement(specification: Specification) -> Callable[[list[Any]], Any]:
+    """Makes what a call returns from a list that begins with the outputs."""
     layout, count = specification.layout, len(specification.outputs)
-    written = specification.written_states
-    involved = {*written, *specification.read_states}
-    # A reader also locks, or it could see only some of another call's simultaneous updates.
-    locked = sorted(involved, key=lambda state: state.rank)
-
-    def entry(*args: Any, **kwargs: Any) -> Any:
-        held = []
-        try:
-            for state in locked:
-                state.lock.acquire()
-                held.append(state.lock)
-            values = run(*args, **kwargs)
-            for state, value in zip(written, values[count:]):
-                state.value = value
-        finally:
-            for lock in held:
-                lock.release()
-        if layout == "one":
-            return values[0]
-        return values[:count] if isinstance(layout, str) else dict(zip(layout, values))
-
-    return entry
+    if isinstance(layout, str):
+        return operator.itemgetter(0 if layout == "one" else slice(count))
+    return lambda values: dict(zip(layout, values))
 
 
 def function(

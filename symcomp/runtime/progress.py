@@ -1,4 +1,4 @@
-"""What surrounds a compilation: a line of progress on terminals, and a pause in collecting."""
+"""The line of progress that a long compilation shows on a terminal."""
 
 from __future__ import annotations
 
@@ -7,8 +7,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-
-from symcomp.graph.collecting import collector_paused
 
 # Shorter compilations stay silent.
 PATIENCE = 2.0
@@ -32,8 +30,7 @@ def compiling(title: str) -> Iterator[Callable[[str], None]]:
     if shown := sys.stderr is not None and sys.stderr.isatty():
         reporter.start()
     try:
-        with collector_paused():
-            yield doing.append
+        yield doing.append
     finally:
         done.set()
         if shown:

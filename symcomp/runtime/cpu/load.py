@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from symcomp.codegen.cpu import status
+from symcomp.graph.forking import sheltered
 from symcomp.runtime.cpu import entry, linking, machine
 from symcomp.runtime.cpu.artifact import Artifact
 from symcomp.runtime.cpu.signature import Signature
@@ -36,15 +37,19 @@ def load(artifact: Artifact, slow: SlowPath) -> Callable[..., Any]:
     signature = artifact.signature
     if signature.single and signature.result_count != 1:
         raise ValueError(f"{signature.result_count} results cannot be returned as a single array")
-    with machine.lock:
-        method = entry.install()
-        linking.provide(artifact.symbols)
-        engine = machine.place(artifact.code, artifact.symbols)
-        start = engine.get_function_address(artifact.name)
+    method, engine, start = sheltered(partial(_placed, artifact))
     if not start:
         raise LookupError(f"compiled code does not define {artifact.name}")
     state = (_table(start, signature), slow.convert, partial(_recover, slow), engine)
     return _new_builtin(method, state, None)
+
+
+def _placed(artifact: Artifact) -> tuple[int, Any, int]:
+    """The entry's method, the owner of the artifact's code, and where that starts."""
+    method = entry.install()
+    linking.provide(artifact.symbols)
+    engine = machine.place(artifact.code, artifact.symbols)
+    return method, engine, engine.get_function_address(artifact.name)
 
 
 def _table(start: int, signature: Signature) -> bytes:
