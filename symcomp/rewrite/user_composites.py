@@ -9,6 +9,7 @@ from symcomp.graph.node import BUNDLE, Node, Op, Output, checked, unchecked
 from symcomp.graph.origin import derived_from
 from symcomp.graph.traverse import pass_name, rebuild, toposort
 from symcomp.ops.composite import Composite
+from symcomp.ops.control import Carry
 from symcomp.rewrite.barriers import Opaque
 from symcomp.rewrite.engine import Rule, check_type
 
@@ -37,12 +38,12 @@ def _expanded(old: Node, node: Node) -> Node:
         found = op.expand(*source.inputs)
         found = found[node.op.index] if isinstance(node.op, Output) else found
         check_type(_EXPAND, node, found)
-        given = {x: _hidden(x, x) for x in source.inputs}
-        found = rebuild([found], given, lambda a, b: _hidden(a, _expanded(a, b)))[found]
+        given = {x: _hidden(x) for x in source.inputs}
+        found = rebuild([found], given, lambda *pair: _hidden(_expanded(*pair)))[found]
     pass_name(old, found)
     return checked(found, *source.inputs)
 
 
-def _hidden(old: Node, node: Node) -> Node:
+def _hidden(node: Node) -> Node:
     """Rules see no more of an expansion than they would if it were made after they had run."""
-    return Opaque()(node) if is_float(node.dtype) else node
+    return Opaque()(node) if is_float(node.dtype) and not isinstance(node.op, Carry) else node

@@ -20,8 +20,9 @@ from symcomp.graph.stored import Document, FormatError, expect
 from symcomp.graph.traverse import toposort
 from symcomp.runtime.function import Function, check_target
 from symcomp.runtime.specification import Options, Specification
-from symcomp.runtime.stored_graphs import GraphReader, GraphWriter, advance_name, new_state
+from symcomp.runtime.stored_graphs import GraphReader, GraphWriter, new_state, state_fields
 from symcomp.tensor.declare import SharedVariable
+from symcomp.tensor.stream_state import StreamState
 from symcomp.tensor.variable import Variable
 from symcomp.transforms.custom import Derivative
 
@@ -171,8 +172,12 @@ def unpickle_identity() -> Identity:
     return Identity()
 
 
-def unpickle_state(value: np.ndarray, advance: str | None) -> State:
-    return new_state(value, advance)
+def _reduce_state(state: State) -> tuple[Any, ...]:
+    return unpickle_state, (state.on_host(), *state_fields(state))
+
+
+def unpickle_state(value: np.ndarray, *fields: Any) -> State:
+    return new_state(value, *fields)
 
 
 def unpickle_derivative(*graphs: Sequence[Node]) -> Derivative:
@@ -181,5 +186,6 @@ def unpickle_derivative(*graphs: Sequence[Node]) -> Derivative:
 
 # These are only ever met inside the pickle of a node.
 copyreg.pickle(Identity, lambda _: (unpickle_identity, ()))
-copyreg.pickle(State, lambda state: (unpickle_state, (state.on_host(), advance_name(state))))
+copyreg.pickle(State, _reduce_state)
+copyreg.pickle(StreamState, _reduce_state)
 copyreg.pickle(Derivative, lambda rule: (unpickle_derivative, rule.graphs))

@@ -16,9 +16,12 @@ from symcomp.graph.traverse import toposort
 from symcomp.ops.control import Carry, Cond, Loop, LoopParts, branches
 from symcomp.ops.joining import Concatenate
 from symcomp.ops.views import Broadcast, Transpose
-from symcomp.runtime.stored_operations import ADVANCES, NAMES, OPERATIONS, operand_letter
+from symcomp.runtime.stored_operations import NAMES, OPERATIONS, operand_letter
 from symcomp.tensor.arguments import check_shape
+from symcomp.tensor.stream_state import StreamState
 from symcomp.transforms.custom import Custom, Derivative
+
+_STATE_KEYS = ("advance", "seeded", "branches")
 
 
 class GraphWriter:
@@ -67,15 +70,21 @@ class GraphWriter:
     def definition(self, identity: Identity) -> dict[str, Any]:
         if isinstance(identity, State):
             value = self.array(identity.on_host())
-            return {"kind": "state", "value": value, "advance": advance_name(identity)}
+            return {
+                "kind": "state",
+                "value": value,
+                **dict(zip(_STATE_KEYS, state_fields(identity))),
+            }
         if isinstance(identity, Derivative):
             return {"kind": "derivative", "graphs": list(map(self.positions, identity.graphs))}
         return {"kind": "token"}
 
 
-def advance_name(state: State) -> str | None:
-    names = {advance: name for name, advance in ADVANCES.items()}
-    return None if state.advance is None else names[state.advance]
+def state_fields(state: State) -> tuple[Any, ...]:
+    """What `new_state` takes after the value."""
+    if isinstance(state, StreamState):
+        return "count_calls", state.seeded, state.branches
+    return (None,)
 
 
 def _stored_with(node: Node) -> Sequence[Node]:
@@ -137,15 +146,23 @@ class GraphReader:
 
     def identity(self, definition: dict[str, Any]) -> Identity:
         if definition["kind"] == "state":
-            return new_state(_entry(self.arrays, definition["value"]), definition["advance"])
+            fields = (definition[key] for key in _STATE_KEYS if key in definition)
+            return new_state(_entry(self.arrays, definition["value"]), *fields)
         if definition["kind"] == "derivative":
             return Derivative(*map(self.at, definition["graphs"]))
         expect(definition["kind"] == "token", "a known kind of identity")
         return Identity()
 
 
-def new_state(value: np.ndarray, advance: str | None) -> State:
-    return State(np.array(value, order="C"), None if advance is None else ADVANCES[advance])
+def new_state(
+    value: np.ndarray, advance: str | None, seeded: bool = True, branches: int = 0
+) -> State:
+    """The defaults are for version 1, in which every stream replays."""
+    if advance is None:
+        return State(np.array(value, order="C"))
+    is_stream = advance == "count_calls" and (value.dtype, value.shape) == ("uint64", (2,))
+    expect(is_stream and is_count(branches), "the state of a random stream")
+    return StreamState(np.array(value), bool(seeded), branches)
 
 
 def _entry(items: Sequence[Any], position: Any) -> Any:

@@ -31,11 +31,8 @@ from symcomp.ops import (
     windows,
 )
 from symcomp.rewrite import barriers
-from symcomp.tensor import random, samplers
+from symcomp.tensor import samplers
 from symcomp.transforms import custom
-
-# What a function does to a state each time that it reads it.
-ADVANCES: dict[str, Callable[[Node], Node]] = {"count_calls": random.advance_stream}
 
 SCALAR_FUNCTIONS = frozenset(
     """

@@ -44,10 +44,14 @@ class Source(NamedTuple):
 
     def at(self, step: Node) -> Source:
         """The source for one value of an integer, such as the step of a loop."""
-        return Source(self.key, _scrambled(self.time) + Term(step).astype("uint64"))
+        return Source(self.key, _scrambled(self.time) + step_word(step))
+
+    def branch(self, number: int) -> Source:
+        """One of many sources whose keys lie far from this one's, and from each other's."""
+        return Source(_scrambled(_scrambled(self.key) + number), self.time)
 
     def bits(self, shape: Shape) -> Bits:
-        index = views.reshape(joining.Iota()(sizes.size_node(sizes.product(shape))), shape)
+        index = flat_positions(shape)
         key, time = ([Term(views.spread(w.node, shape)) for w in _halves(x)] for x in self)
         words = philox(key, [*_halves(Term(index).astype("uint64")), *time])
         return Bits(Pair(*words[:2]), Pair(*words[2:]))
@@ -93,6 +97,14 @@ class Bits(NamedTuple):
         carry = fraction + fn.multiply_high(low, count) < fraction
         scaled = fn.multiply_high(high, count) + carry.astype("uint64")
         return fn.where(fn.equal(count, 0), high, scaled)
+
+
+def flat_positions(shape: Shape) -> Node:
+    return views.reshape(joining.Iota()(sizes.size_node(sizes.product(shape))), shape)
+
+
+def step_word(step: Node) -> Term:
+    return Term(step).astype("uint64")
 
 
 def _halves(x: Term) -> list[Term]:

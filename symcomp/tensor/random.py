@@ -2,31 +2,31 @@
 
 from __future__ import annotations
 
+import copy
+import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from symcomp.graph import sizes
 from symcomp.graph.checks import require
 from symcomp.graph.dtypes import as_dtype, is_float, is_integer
-from symcomp.graph.leaves import constant, new_input
+from symcomp.graph.leaves import new_input
 from symcomp.graph.node import Node, Shape
 from symcomp.graph.settings import config
-from symcomp.graph.state import State
 from symcomp.ops import views
 from symcomp.ops.formula import Term
-from symcomp.ops.indexing import row
 from symcomp.ops.reduction import reduce_all
 from symcomp.tensor import samplers
 from symcomp.tensor.axes import Witnesses, as_axis, as_length, as_shape, result
 from symcomp.tensor.broadcasting import broadcast, broadcast_to, named, require_equal, term
-from symcomp.tensor.control import open_steps
 from symcomp.tensor.creation import counting
 from symcomp.tensor.declare import SharedVariable
 from symcomp.tensor.indexing import take
 from symcomp.tensor.ordering import argsort, searchsorted
 from symcomp.tensor.philox import Bits, Source
+from symcomp.tensor.stream_state import StreamState, first_value, source_of
 from symcomp.tensor.theano_names import missing_attribute
 from symcomp.tensor.variable import Variable, as_tensor
 
@@ -39,33 +39,52 @@ def __getattr__(name: str) -> Any:
     raise missing_attribute("module 'symcomp.tensor.random'", name, advice)
 
 
-def advance_stream(state: Node) -> Node:
-    """The state of a stream, a key and a count of calls, after one more call."""
-    return (Term(state) + constant([0, 1], "uint64")).node
-
-
 class RandomStream:
     """A source of random variables, with the arguments of ``numpy.random.Generator``.
 
     Each method makes a new, independent draw. A draw has one value throughout a call, gradients
-    included, and another at the next call; one made in a loop's body differs at each step.
-    Parameters may be symbolic, and broadcast to `size`. Floats are ``config.floatX`` by default.
+    included, and another at the next call. One made in a loop's body, a vectorized function or an
+    `OpFromGraph` differs at each step, lane and call of that. Parameters may be symbolic, and
+    broadcast to `size`. Floats are ``config.floatX`` by default.
 
     Parameters
     ----------
     seed : int or sequence of ints, optional
-        By default it comes from the operating system.
+        With a seed, copies of the stream replay it. Without one, the stream takes entropy from
+        the operating system, and so does each copy and each forked process.
     """
 
+    _draws = _spawned = 0
+
     def __init__(self, seed: Any = None) -> None:
-        self._state = SharedVariable(new_input("uint64", [2], "rng", State(None, advance_stream)))
-        self._draws = 0
+        self._state = SharedVariable(new_input("uint64", [2], "rng", StreamState()))
         self.seed(seed)
+
+    def __copy__(self) -> RandomStream:
+        # Two streams on one state would number their draws alike.
+        return copy.deepcopy(self)
 
     def seed(self, seed: Any = None) -> None:
         """Starts the stream afresh, also for the functions that are compiled already."""
-        [key] = np.random.SeedSequence(seed).generate_state(1, np.uint64)
-        self._state.set_value(np.array([key, 0], "uint64"))
+        self._state.set_value(first_value(seed))
+        self._stream_state.seeded, self._spawned = seed is not None, 0
+
+    def spawn(self, n_children: int) -> list[RandomStream]:
+        """New streams, independent of this one and of all others. They are seeded if it is."""
+        if operator.index(n_children) < 0:
+            raise ValueError(f"cannot spawn {n_children} streams")
+        children = [RandomStream() for _ in range(n_children)]
+        if self._stream_state.seeded:
+            key = int(self._state.get_value()[0])
+            for number, child in enumerate(children, self._spawned):
+                child._state.set_value(first_value(key, [number]))
+                child._stream_state.seeded = True
+        self._spawned += len(children)
+        return children
+
+    @property
+    def _stream_state(self) -> StreamState:
+        return cast(StreamState, self._state._state)
 
     def random(self, size: Any = None, dtype: Any = None) -> Variable:
         """Uniform in [0, 1)."""
@@ -210,11 +229,9 @@ class RandomStream:
 
     def _source(self) -> Source:
         """The source of a new draw. Philox makes the streams of any two keys independent."""
-        key, calls = (Term(row(self._state._node, k)) for k in (0, 1))
-        source, self._draws = Source(key + self._draws, calls), self._draws + 1
-        for step in open_steps.get():
-            source = source.at(step)
-        return source
+        key, time = source_of(self._state._node)
+        self._draws += 1
+        return Source(key + (self._draws - 1), time)
 
     def _bits(self, shape: Shape) -> Bits:
         return self._source().bits(shape)

@@ -7,15 +7,17 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from symcomp.graph import sizes
 from symcomp.graph.checks import literal_text
 from symcomp.graph.leaves import placeholder
 from symcomp.graph.node import Node, Size, Type, checked
-from symcomp.graph.traverse import dependents, toposort
+from symcomp.graph.traverse import dependents, substitute, toposort
 from symcomp.ops import views
 from symcomp.rewrite.lifting import plain_placeholder
 from symcomp.tensor import substitution
 from symcomp.tensor.broadcasting import broadcast_shape, expand, require_equal
-from symcomp.tensor.control import flatten
+from symcomp.tensor.control import flatten, open_steps
+from symcomp.tensor.philox import flat_positions
 from symcomp.tensor.variable import Variable, as_tensor
 from symcomp.transforms.batching import vectorize_over
 from symcomp.transforms.gradient import guises
@@ -30,7 +32,8 @@ def vectorize(outputs: Any, replace: Any = None, *, signature: str | None = None
     Parameters
     ----------
     outputs : variable, list of variables, or callable
-        The expressions. A function of variables gives a function of their batches.
+        The expressions. A function of variables gives a function of their batches, in which
+        the random draws that it makes are new for each lane.
     replace : dict
         For expressions: the batch to put in the place of each variable. The leading axes that
         a batch has beyond its variable's are broadcast together, and lead every result that
@@ -68,9 +71,12 @@ def _lane(stack: Node, rank: int) -> Node:
     return plain_placeholder(Type(stack.dtype, stack.shape[stack.ndim - rank :]), stack.name)
 
 
-def _over_batches(roots: Sequence[Node], batches: Mapping[Node, Node]) -> list[Node]:
+def _over_batches(
+    roots: Sequence[Node], batches: Mapping[Node, Node], number: Node | None = None
+) -> list[Node]:
+    """`number` stands for the position of a lane among all, which random draws may use."""
     if not roots or not batches:
-        return list(roots)
+        return substitute(roots, {number: sizes.size_node(0)} if number else {})
     leading = [
         placeholder(Type(xs.dtype, xs.shape[: xs.ndim - x.ndim]), str(Variable(xs)))
         for x, xs in batches.items()
@@ -80,6 +86,8 @@ def _over_batches(roots: Sequence[Node], batches: Mapping[Node, Node]) -> list[N
         x: checked(expand(xs, shape[len(shape) - own.ndim :] + x.shape), *checks)
         for (x, xs), own in zip(batches.items(), leading)
     }
+    if number is not None and number in toposort(roots):
+        stacks[number] = checked(flat_positions(shape), *stacks.values())
     return [checked(y, *stacks.values()) for y in vectorize_over(roots, stacks, shape)]
 
 
@@ -95,11 +103,16 @@ def _vectorize_function(function: Callable[..., Any], signature: str | None) -> 
         named_sizes: dict[str, Size] = {}
         nodes = [_with_sizes(x._node, core, named_sizes) for x, core in zip(stacks, cores)]
         lanes = [_lane(x, len(core)) for x, core in zip(nodes, cores)]
-        leaves, like = flatten(function(*(Variable(n, x._weak) for n, x in zip(lanes, stacks))))
+        number = placeholder(Type("int64", ()), "lane")
+        token = open_steps.set((*open_steps.get(), number))
+        try:
+            leaves, like = flatten(function(*(Variable(n, x._weak) for n, x in zip(lanes, stacks))))
+        finally:
+            open_steps.reset(token)
         roots = [as_tensor(y)._node for y in leaves]
         if given is not None and (ranks := [y.ndim for y in roots]) != list(map(len, given)):
             raise ValueError(f"results of {ranks} dimensions do not fit the signature {signature}")
-        return like(map(Variable, _over_batches(roots, dict(zip(lanes, nodes)))))
+        return like(map(Variable, _over_batches(roots, dict(zip(lanes, nodes)), number)))
 
     return vectorized
 
