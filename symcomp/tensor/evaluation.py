@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from symcomp.graph.leaves import Input
 from symcomp.graph.node import Node
 from symcomp.graph.settings import config
-from symcomp.graph.state import state_of
+from symcomp.graph.state import state_of, updating
 from symcomp.graph.traverse import toposort
 from symcomp.ops.interpreter import Interpreter
 from symcomp.rewrite.lifting import lift_checks
@@ -27,11 +28,18 @@ def evaluate(x: Variable, given: Mapping[Any, Any]) -> np.ndarray:
         node: as_argument(value, node, f"the input {Variable(key)}")
         for node, key, value in zip(inputs, keys, given.values())
     }
-    program = lift_checks([root])
-    for node in require_inputs(program.roots, inputs):
-        values[node] = state_of(node).on_host()  # type: ignore[union-attr]
-    program = run_phases(program, phases(stabilize=config.stabilize, fastmath=False))
-    return np.array(Interpreter(program.roots, values)(values)[-1], order="C")
+    shared = require_inputs(lift_checks([root]).roots, inputs)
+    states = {node: state for node in shared if (state := state_of(node))}
+    advanced = {state: state.advance(node) for node, state in states.items() if state.advance}
+    chosen = phases(stabilize=config.stabilize, fastmath=False)
+    program = run_phases(lift_checks([root, *advanced.values()]), chosen)
+
+    def run() -> list[np.ndarray]:
+        values.update({node: state.on_host() for node, state in states.items()})
+        results = Interpreter(program.roots, values)(values)[len(program.checks) :]
+        return [np.array(result, order="C") for result in results]
+
+    return updating(run, states.values(), advanced, operator.itemgetter(0))()
 
 
 def _by_name(x: Variable, name: Any) -> Node:

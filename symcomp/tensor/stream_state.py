@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from symcomp.graph.forking import after_fork
 from symcomp.graph.leaves import constant
 from symcomp.graph.node import Node
 from symcomp.graph.state import State, state_of
@@ -72,11 +72,8 @@ def branched(nodes: Iterable[Node], numbered: bool) -> dict[Node, Node]:
     return found
 
 
+@after_fork
 def _reseed_in_child() -> None:
     for state in _streams:
         if not state.seeded:
             state.value = first_value(None)
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_reseed_in_child)
