@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 from symcomp.graph import sizes
@@ -34,7 +35,8 @@ def conv2d(x: Any, kernels: Any, stride: Any = 1, padding: Any = 0, dilation: An
     kernels : (output channels, channels, kernel height, kernel width)
     stride, dilation : int or pair of ints
     padding : int, pair of ints, "valid" or "same"
-        Zeros on each side. "same" keeps the size at stride 1; an odd zero goes at the far end.
+        Zeros on each side. "same" adds the fewest that give ``ceil(size / stride)`` results, as in
+        TensorFlow and JAX; an odd zero goes at the far end.
     """
     operands = [as_tensor(x), as_tensor(kernels)]
     dtype = promotion.result_type(operands)
@@ -46,7 +48,7 @@ def conv2d(x: Any, kernels: Any, stride: Any = 1, padding: Any = 0, dilation: An
     channels = require_equal(images.shape[1], weights.shape[1], message)
     op = Convolve(_pair(stride, "stride", 1), _pair(dilation, "dilation", 1))
     spans = tuple(map(window_span, weights.shape[2:], op.dilation))
-    padded = _padded(images, _margins(padding, spans))
+    padded = _padded(images, _margins(padding, images, spans, op.stride))
     weights = views.conform(weights, views.replaced(weights.shape, 1, images.shape[1]))
     return result(op(padded, weights), channels, *_require_room(images, padded, spans))
 
@@ -70,8 +72,8 @@ def _windows(images: Node, size: Any, stride: Any, padding: Any, fill: Any) -> N
     require_rank(images, 2, "pooling")
     widths = _pair(size, "size", 1)
     steps = widths if stride is None else _pair(stride, "stride", 1)
-    margins = _margins(padding, widths)
-    if not all(sizes.at_least(width - 1, after) for width, (_, after) in zip(widths, margins)):
+    margins = _margins(padding, images, widths, steps)
+    if not isinstance(padding, str) and any(map(operator.ge, _pair(padding, "padding", 0), widths)):
         raise ValueError(f"the padding {padding} must be less than the window's size {size}")
     padded = _padded(images, margins)
     if fill and padded is not images:
@@ -89,14 +91,25 @@ def _pair(value: Any, name: str, least: int) -> Pair:
     return numbers[0], numbers[-1]
 
 
-def _margins(padding: Any, spans: Shape) -> Margins:
+def _margins(padding: Any, images: Node, spans: Shape, steps: Sequence[int]) -> Margins:
     if not isinstance(padding, str):
         return [(n, n) for n in _pair(padding, "padding", 0)]
     if padding not in ("same", "valid"):
         raise ValueError(f"padding must be numbers, 'same' or 'valid', not {padding!r}")
-    totals = [sizes.subtract(span, 1) if padding == "same" else 0 for span in spans]
+    if padding == "valid":
+        return [(0, 0), (0, 0)]
+    totals = list(map(_overhang, images.shape[-2:], spans, steps))
     halves = [sizes.quotient(total, 2) for total in totals]
     return [(half, sizes.subtract(total, half)) for half, total in zip(halves, totals)]
+
+
+def _overhang(length: Size, span: Size, step: int) -> Size:
+    """How far the last window that starts within `length` reaches beyond it."""
+    if step == 1:
+        return sizes.subtract(span, 1)
+    count = sizes.quotient(sizes.add(length, step - 1), step)
+    end = sizes.add(sizes.multiply(count, step), -step, span)
+    return sizes.maximum(sizes.subtract(end, length), 0)
 
 
 def _padded(x: Node, margins: Margins) -> Node:

@@ -1,4 +1,4 @@
-"""Solves, inverses and determinants. They expand to factorizations, which interning shares."""
+"""Solves and inverses. They expand to factorizations, which interning shares."""
 
 from __future__ import annotations
 
@@ -8,15 +8,18 @@ from typing import Any
 import numpy as np
 
 from symcomp.graph.node import Node, Size, Tangents, Type, outputs_of
-from symcomp.ops import joining, matrices, views
+from symcomp.ops import matrices, views
 from symcomp.ops.composite import Composite
+from symcomp.ops.elementwise import literal
 from symcomp.ops.formula import Term, fn
 from symcomp.ops.linalg import LU, Solver, TriangularSolve
-from symcomp.ops.linalg_orthogonal import SVD
+from symcomp.ops.linalg_orthogonal import RESOLUTION, SVD
 from symcomp.ops.matmul import matmul
-from symcomp.ops.matrices import per_column, per_matrix, per_row, product
-from symcomp.ops.reduction import ArgReduce, Reduce
+from symcomp.ops.matrices import over_last, per_column, per_matrix, per_row, product
+from symcomp.ops.reduction import ArgReduce
 from symcomp.ops.views import swap_last
+
+_NOISY_PIVOT = 8  # rounding errors
 
 
 class Solve(Solver, Composite):
@@ -33,7 +36,7 @@ class Solve(Solver, Composite):
     def expand(self, a: Node, b: Node) -> Node:
         packed, order = outputs_of(LU()(a))
         if not self.transposed:
-            return _solve_factored(packed, order, b)
+            return solve_factored(packed, order, b)
         half = TriangularSolve(lower=True)(swap_last(packed), b)
         shuffled = TriangularSolve(lower=False, unit=True)(swap_last(packed), half)
         found = fn.equal(per_column(order, a.shape), matrices.coordinates(a.shape)[0])
@@ -55,7 +58,9 @@ class Inverse(OfMatrices):
         return Solve()(a, matrices.identity(a.type))
 
     def forward(self, node: Node, tangents: Any) -> Node:
-        return (-Term(product(node, tangents[0], node))).node
+        # An inverse of rounding errors would give a smooth cost, such as det, a finite wrong slope.
+        singular = per_matrix(_is_nearly_singular(*node.inputs).node, node.shape)
+        return matrices.undefined_where(singular, (-Term(product(node, tangents[0], node))).node)
 
 
 class NumberOfMatrices(OfMatrices):
@@ -63,63 +68,6 @@ class NumberOfMatrices(OfMatrices):
 
     def infer(self, a: Node) -> Type:
         return Type(a.dtype, a.shape[:-2])
-
-
-class Det(NumberOfMatrices):
-    def expand(self, a: Node) -> Node:
-        return _signed_product(pivots(a), a)
-
-    def forward(self, node: Node, tangents: Any) -> Node:
-        return _trace_of_product(tangents[0], Adjugate()(*node.inputs))
-
-
-class DetSign(NumberOfMatrices):
-    def expand(self, a: Node) -> Node:
-        return _signed_product(fn.sign(pivots(a)).node, a)
-
-    def forward(self, node: Node, tangents: Tangents) -> None:
-        return None
-
-
-class LogAbsDet(NumberOfMatrices):
-    def expand(self, a: Node) -> Node:
-        return _over_last("sum", fn.log(abs(Term(pivots(a)))).node)
-
-    def forward(self, node: Node, tangents: Any) -> Node:
-        return _trace_of_product(tangents[0], Inverse()(*node.inputs))
-
-
-class Adjugate(OfMatrices):
-    """``det(a) * inv(a)``, which is finite for singular matrices too."""
-
-    def expand(self, a: Node) -> Node:
-        # A pivot of zero is moved by a rounding error, which then cancels from the product.
-        packed, order = outputs_of(LU()(a))
-        largest = Term(_over_last("max", abs(Term(packed)).node, 2))
-        nudge = fn.where(largest > 0, largest, 1) * float(np.finfo(a.dtype).eps)
-        singular = matrices.on_diagonal(a.shape) & fn.equal(packed, 0)
-        packed = fn.where(singular, per_matrix(nudge.node, a.shape), packed).node
-        determinant = _signed_product(matrices.diagonal(packed), a)
-        inverse = _solve_factored(packed, order, matrices.identity(a.type))
-        return (per_matrix(determinant, a.shape) * inverse).node
-
-    def forward(self, node: Node, tangents: Any) -> Node:
-        # In the bases of the singular vectors the matrix is diagonal, and nothing need be divided.
-        s, u, vh = outputs_of(SVD(vectors=True)(*node.inputs))
-        shape, axis = node.shape, s.ndim - 1
-        cube = (*shape, shape[-1])
-        i, j, k = (joining.positions(cube, axis + offset) for offset in range(3))
-        factors = views.restore_axes(s, [axis, axis + 1], cube)
-        others = _over_last("prod", fn.where(fn.equal(k, i) | fn.equal(k, j), 1, factors).node)
-        on_diagonal = matrices.on_diagonal(shape)
-        others = fn.where(on_diagonal, 0, others).node
-        moved = product(swap_last(u), tangents[0], swap_last(vh))
-        along = _over_last(
-            "sum", fn.scale(per_column(matrices.diagonal(moved), shape), others).node
-        )
-        inner = fn.where(on_diagonal, per_row(along, shape), -fn.scale(moved, others))
-        sign = per_matrix(DetSign()(matmul(u, vh)), shape)
-        return fn.scale(product(swap_last(vh), inner.node, swap_last(u)), sign).node
 
 
 class PseudoInverse(Composite):
@@ -133,18 +81,21 @@ class PseudoInverse(Composite):
 
     def expand(self, a: Node, cutoff: Node) -> Node:
         s, u, vh = outputs_of(SVD(vectors=True)(a))
-        floor = per_matrix((Term(cutoff) * _over_last("max", s)).node, s.shape)
-        reciprocal = fn.where(Term(s) > floor, 1 / Term(s), 0).node
+        reciprocal = fn.where(_kept(s, cutoff), 1 / Term(s), 0).node
         return swap_last(matmul((per_column(reciprocal, u.shape) * u).node, vh))
 
     def forward(self, node: Node, tangents: Tangents) -> Node | None:
-        a, da = node.inputs[0], tangents[0]
+        (a, cutoff), da = node.inputs, tangents[0]
         if da is None:
             return None
         left, right = swap_last(matmul(da, node)), swap_last(matmul(node, da))
         by_range = matmul(node, (Term(left) - product(left, a, node)).node)
         by_kernel = matmul((Term(right) - product(node, a, right)).node, node)
-        return (Term(by_range) + by_kernel - product(node, da, node)).node
+        total = Term(by_range) + by_kernel - product(node, da, node)
+        known = literal(cutoff)
+        if known is not None and known <= RESOLUTION[a.dtype]:
+            return total.node
+        return (total + _turn_towards_dropped(a, cutoff, da)).node
 
 
 def pivots(a: Node) -> Node:
@@ -152,24 +103,38 @@ def pivots(a: Node) -> Node:
     return matrices.diagonal(outputs_of(LU()(a))[0])
 
 
-def _solve_factored(packed: Node, order: Node, b: Node) -> Node:
+def solve_factored(packed: Node, order: Node, b: Node) -> Node:
     half = TriangularSolve(lower=True, unit=True)(packed, matrices.take_rows(b, order))
     return TriangularSolve(lower=False)(packed, half)
 
 
-def _over_last(kind: str, x: Node, count: int = 1) -> Node:
-    return Reduce(kind, tuple(range(x.ndim - count, x.ndim)))(x)
+def _is_nearly_singular(a: Node) -> Term:
+    """Whether some pivot is no more than the rounding error of the sum that gave it."""
+    packed = outputs_of(LU()(a))[0]
+    below = matrices.triangle(packed, lower=True, strict=True)
+    noise = over_last("sum", abs(Term(below) * swap_last(packed))) * float(np.finfo(a.dtype).eps)
+    return over_last("max", abs(Term(pivots(a))) <= _NOISY_PIVOT * noise)
 
 
-def _trace_of_product(tangent: Node, b: Node) -> Node:
-    return _over_last("sum", fn.scale(tangent, swap_last(b)).node, 2)
+def _turn_towards_dropped(a: Node, cutoff: Node, da: Node) -> Term:
+    """What dropped singular values add to the tangent of a pseudo-inverse, by not being 0."""
+    s, u, vh = outputs_of(SVD(vectors=True)(a))
+    kept, square = _kept(s, cutoff), (*s.shape, s.shape[-1])
+    counts = over_last("max", ~kept) & (Term(cutoff) > RESOLUTION[a.dtype])
+    # Elsewhere the factors are left unread, since ties would spoil higher derivatives.
+    s, u, vh = (fn.where(per_matrix(counts.node, x.shape), x, 0).node for x in (s, u, vh))
+    pairs = per_row(kept.node, square) & ~per_column(kept.node, square)
+    larger = fn.where(pairs & per_matrix(counts.node, square), per_row(s, square), 1)
+    ratio = fn.where(pairs, per_column(s, square), 0) / larger
+    weight = ratio / ((1 - ratio) * (1 + ratio)) / larger
+    moved = product(swap_last(u), da, swap_last(vh))
+
+    def half(x: Node) -> Term:
+        return fn.scale(fn.scale(Term(x) + fn.scale(swap_last(x), ratio), weight), 1 / larger)
+
+    inner = half(moved) + swap_last(half(swap_last(moved)).node)
+    return Term(product(swap_last(vh), inner.node, swap_last(u)))
 
 
-def _signed_product(factors: Node, a: Node) -> Node:
-    """The product of each vector, times the sign of the order that LU gives to the rows of `a`."""
-    order = outputs_of(LU()(a))[1]
-    rows, columns = matrices.coordinates(a.shape)
-    inverted = (rows < columns) & (per_row(order, a.shape) > per_column(order, a.shape))
-    odd = fn.equal(Term(_over_last("sum", inverted.astype("int64").node, 2)) & 1, 1)
-    total = Term(_over_last("prod", factors))
-    return (fn.where(odd, -total, total) + 0).node  # adding 0 turns -0.0 into 0.0
+def _kept(s: Node, cutoff: Node) -> Term:
+    return Term(s) > per_matrix((Term(cutoff) * over_last("max", s)).node, s.shape)

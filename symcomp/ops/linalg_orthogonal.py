@@ -2,6 +2,7 @@
 
 The sign of each orthogonal vector is the library's choice. Vectors that only complete a basis
 have the derivative that turns them least, which is right for whatever depends on their span alone.
+A vector that rounding alone has decided has a derivative of NaN, and leaves the others theirs.
 """
 
 from __future__ import annotations
@@ -16,9 +17,13 @@ from symcomp.ops import joining, matrices, views
 from symcomp.ops.formula import Term, fn
 from symcomp.ops.linalg import LibraryOp, divide_by_upper, each_matrix
 from symcomp.ops.matmul import matmul
-from symcomp.ops.matrices import per_column, per_row
-from symcomp.ops.reduction import Reduce
+from symcomp.ops.matrices import over_last, per_column, per_matrix, per_row, undefined_where
+from symcomp.ops.reduction import Cumulative, Reduce
 from symcomp.ops.views import swap_last
+
+# A gap below this share of the numbers around it is a tie. A derivative across a gap that is just
+# wider keeps about two digits in float32, and five in float64.
+RESOLUTION = {"float32": 2.0**-17, "float64": 2.0**-35}
 
 
 class Eigh(LibraryOp):
@@ -45,9 +50,10 @@ class Eigh(LibraryOp):
     def forward(self, node: Node, tangents: Any) -> list[Node]:
         w, v = outputs_of(Eigh(vectors=True)(*node.inputs))
         moved = matmul(matrices.mirrored(tangents[0]), v)
-        gaps = per_column(w, v.shape) - per_row(w, v.shape)
-        turn = _over_gaps(Term(matmul(swap_last(v), moved)), gaps)
-        return [_column_dots(moved, v), matmul(v, turn)][: 1 + self.vectors]
+        weights = _weights(w, v)
+        reciprocal, tied = _reciprocal_gaps(w, _uncertainty(w, weights * weights))
+        turn = fn.scale(matmul(swap_last(v), moved), reciprocal).node
+        return [_column_dots(moved, v), _except_columns(tied, matmul(v, turn))][: 1 + self.vectors]
 
 
 class QR(LibraryOp):
@@ -74,14 +80,20 @@ class QR(LibraryOp):
         [a], [da], (whole_q, whole_r) = node.inputs, tangents, outputs_of(node)
         k, row_axis = sizes.minimum(*a.shape[-2:]), a.ndim - 2
         q, r = _first_columns(whole_q, k), views.cut(whole_r, row_axis, 0, k)
-        moved = divide_by_upper(_first_columns(da, k), _first_columns(r, k))
+        square = _first_columns(r, k)
+        lost, is_free = _dependent_columns(_first_columns(a, k), q, square)
+        # The columns that are lost, or that the others decide, need no division.
+        unused = per_column((lost | ~is_free).node, square.shape)
+        divisor = fn.where(unused, matrices.identity(square.type), square)
+        moved = divide_by_upper(_first_columns(da, k), divisor.node)
         inside = matmul(swap_last(q), moved)
         below = matrices.triangle(inside, lower=True, strict=True)
         turn = (Term(below) - swap_last(below)).node
-        dq = Term(moved) + matmul(q, (Term(turn) - inside).node)
-        dr = matrices.triangle((Term(matmul(swap_last(q), da)) - matmul(turn, r)).node, lower=False)
+        dq = _with_outside(matmul(q, turn), q, moved, inside)
+        dr = (Term(matmul(swap_last(q), da)) - matmul(turn, r)).node
+        dr = matrices.triangle(undefined_where(per_row(lost.node, dr.shape), dr), lower=False)
         padded = joining.Pad(row_axis)(dr, *sizes.size_nodes([0, whole_r.shape[-2]]))
-        return [_completed(dq.node, whole_q), padded]
+        return [_completed(dq, whole_q, lost, over_last("max", lost)), padded]
 
 
 class SVD(LibraryOp):
@@ -127,22 +139,82 @@ class SVD(LibraryOp):
         left, right = matmul(da, v), matmul(swap_last(da), u)
         if not self.vectors:
             return [_column_dots(left, u)]
-        du, dv = _singular_vectors_tangent(u, s, left), _singular_vectors_tangent(v, s, right)
-        return [_column_dots(left, u), _completed(du, whole_u), swap_last(_completed(dv, whole_v))]
+        uncertainty = _uncertainty(s, _weights(s, u) * _weights(s, v))
+        du = _singular_vectors_tangent(whole_u, s, uncertainty, left)
+        dv = _singular_vectors_tangent(whole_v, s, uncertainty, right)
+        return [_column_dots(left, u), du, swap_last(dv)]
 
 
-def _singular_vectors_tangent(u: Node, s: Node, moved: Node) -> Node:
+def _weights(values: Node, vectors: Node) -> Term:
+    """For each vector, the root of the size of the matrix's rows where that vector lies.
+
+    In a graded matrix, small values are known far better than a rounding error of the largest.
+    """
+    rows = over_last(
+        "sum", Term(vectors) * vectors * per_column(abs(Term(values)).node, vectors.shape)
+    )
+    return _column_sums(abs(Term(vectors)) * per_row(fn.sqrt(rows).node, vectors.shape))
+
+
+def _uncertainty(values: Node, local_size: Term) -> Term:
+    largest = per_matrix(over_last("max", abs(Term(values))).node, values.shape)
+    return fn.minimum(local_size, largest) * (RESOLUTION[values.dtype] / 2)
+
+
+def _reciprocal_gaps(values: Node, uncertainty: Term) -> tuple[Term, Term]:
+    """1 / (values[j] - values[i]) with 0 for ties, and which values are tied to another."""
+    shape = (*values.shape, values.shape[-1])
+    gaps = per_column(values, shape) - per_row(values, shape)
+    close = abs(gaps) <= per_column(uncertainty.node, shape) + per_row(uncertainty.node, shape)
+    reciprocal = fn.where(close, 0, 1 / fn.where(close, 1, gaps))
+    return reciprocal, over_last("max", close & ~matrices.on_diagonal(shape))
+
+
+def _singular_vectors_tangent(basis: Node, s: Node, uncertainty: Term, moved: Node) -> Node:
     """The tangent of the vectors of one side; `moved` is the matrix's tangent times the others."""
+    u = _first_columns(basis, s.shape[-1])
     inside = matmul(swap_last(u), moved)
-    first, second = per_row(s, inside.shape), per_column(s, inside.shape)
-    weighted = fn.scale(inside, second)
-    turn = _over_gaps(weighted + swap_last(weighted.node), (second - first) * (second + first))
-    height, width = sizes.size_nodes(u.shape[-2:])
-    if height is width:
-        return matmul(u, turn)
-    tall = views.spread((Term(width) < height).node, s.shape)
-    reciprocal = per_column(fn.where(tall, 1 / Term(s), 0).node, u.shape)
-    return (fn.scale(Term(moved) - matmul(u, inside), reciprocal) + matmul(u, turn)).node
+    reciprocal, tied = _reciprocal_gaps(s, uncertainty)
+    # This divides by the sum and the difference in turn, since their product soon leaves the range.
+    own, other = 0.5 * per_column(s, inside.shape), 0.5 * per_row(s, inside.shape)
+    weighted = fn.scale(inside, own / fn.where(fn.equal(reciprocal, 0), 1, own + other))
+    turn = fn.scale(weighted + swap_last(weighted.node), reciprocal).node
+    # A value of 0 ties with the directions outside the vectors, if there are any.
+    vanishes = Term(s) <= uncertainty
+    lost = vanishes & views.spread(_is_tall(u), s.shape)
+    tangent = _with_outside(matmul(u, turn), u, moved, inside, 1 / fn.where(vanishes, 1, s))
+    return _completed(tangent, basis, tied | lost, over_last("max", lost))
+
+
+def _dependent_columns(a: Node, q: Node, r: Node) -> tuple[Term, Term]:
+    """The columns of `q` from the first that `a` does not decide, and those that need `a`."""
+    size = abs(Term(a))
+    by_rows = _column_sums(abs(Term(q)) * per_row(over_last("max", size).node, q.shape))
+    noise = fn.minimum(by_rows, over_last("max", swap_last(size.node))) * RESOLUTION[a.dtype]
+    pivots = Term(matrices.diagonal(r))
+    # The last column of a square `q` is decided by the others.
+    number = Term(joining.positions(pivots.node.shape, a.ndim - 2)) + 1
+    is_free = number < views.spread(sizes.size_node(a.shape[-2]), number.node.shape)
+    dependent = (is_free & (abs(pivots) <= noise)).astype("int64")
+    return Term(Cumulative("sum", a.ndim - 2)(dependent.node)) > 0, is_free
+
+
+def _is_tall(vectors: Node) -> Node:
+    height, width = sizes.size_nodes(vectors.shape[-2:])
+    return (Term(width) < height).node
+
+
+def _with_outside(
+    tangent: Node, vectors: Node, moved: Node, inside: Node, factors: Term | None = None
+) -> Node:
+    """Adds the part of `moved` that lies outside the vectors, times a factor for each column."""
+    if vectors.shape[-2] == vectors.shape[-1]:
+        return tangent
+    outside = Term(moved) - matmul(vectors, inside)
+    if factors is not None:
+        outside = fn.scale(outside, per_column(factors.node, vectors.shape))
+    # In a square matrix it is all rounding error, which a small divisor has made large.
+    return (fn.where(views.spread(_is_tall(vectors), vectors.shape), outside, 0) + tangent).node
 
 
 def _finite(matrix: np.ndarray) -> np.ndarray:
@@ -155,19 +227,25 @@ def _first_columns(a: Node, count: Size) -> Node:
     return views.cut(a, a.ndim - 1, 0, count)
 
 
+def _column_sums(x: Term) -> Term:
+    return Term(Reduce("sum", (x.node.ndim - 2,))(x.node))
+
+
 def _column_dots(tangent: Node, basis: Node) -> Node:
-    return Reduce("sum", (basis.ndim - 2,))(fn.scale(tangent, basis).node)
+    return _column_sums(fn.scale(tangent, basis)).node
 
 
-def _over_gaps(tangent: Term, gaps: Term) -> Node:
-    return fn.scale(tangent, fn.where(matrices.on_diagonal(gaps.node.shape), 0, 1 / gaps)).node
+def _except_columns(lost: Term, tangent: Node) -> Node:
+    return undefined_where(per_column(lost.node, tangent.shape), tangent)
 
 
-def _completed(tangent: Node, basis: Node) -> Node:
-    """The tangent of an orthogonal basis, from that of its first columns."""
+def _completed(tangent: Node, basis: Node, lost: Term, rest_is_lost: Term) -> Node:
+    """The tangent of an orthogonal basis, from that of its first columns, less the `lost` ones."""
     axis, k = basis.ndim - 1, tangent.shape[-1]
+    first = _except_columns(lost, tangent)
     if k == basis.shape[-1]:
-        return tangent
+        return first
     rest = views.cut(basis, axis, k, sizes.subtract(basis.shape[-1], k))
     turned = -Term(matmul(_first_columns(basis, k), matmul(swap_last(tangent), rest)))
-    return joining.Concatenate(axis)(tangent, turned.node)
+    later = undefined_where(per_matrix(rest_is_lost.node, rest.shape), turned.node)
+    return joining.Concatenate(axis)(first, later)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 
 from symcomp.graph import sizes
@@ -11,6 +12,7 @@ from symcomp.ops import joining, views
 from symcomp.ops.formula import Term, fn
 from symcomp.ops.indexing import Gather
 from symcomp.ops.matmul import matmul
+from symcomp.ops.reduction import Reduce
 
 
 def product(*factors: Node) -> Node:
@@ -66,6 +68,17 @@ def per_column(v: Node, shape: Shape) -> Term:
 def per_matrix(x: Node, shape: Shape) -> Term:
     """An array of this shape that repeats `x` along the axes that follow its own."""
     return Term(views.restore_axes(x, range(x.ndim, len(shape)), shape))
+
+
+def over_last(kind: str, x: Term | Node, count: int = 1) -> Term:
+    """A reduction of each vector, or with a `count` of 2, of each matrix."""
+    node = x.node if isinstance(x, Term) else x
+    return Term(Reduce(kind, tuple(range(node.ndim - count, node.ndim)))(node))
+
+
+def undefined_where(condition: Term, tangent: Node) -> Node:
+    """`tangent`, with NaN in the elements that have no derivative."""
+    return fn.scale(tangent, fn.where(condition, math.nan, Term(tangent).like(1))).node
 
 
 def take_rows(a: Node, order: Node) -> Node:

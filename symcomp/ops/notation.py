@@ -155,7 +155,8 @@ def settings(node: Node) -> list[str]:
     return [
         f"{field}={value}"
         for field, value in zip(op.fields, op.parameters)
-        if field not in ("name", "kind", "in_range") and isinstance(value, int | str | tuple)
+        if field not in ("name", "kind", "in_range")
+        and isinstance(value, int | float | str | tuple)
         if value != getattr(type(op), field, None)
     ]
 

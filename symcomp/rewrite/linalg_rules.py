@@ -1,15 +1,20 @@
-"""Rules for inverses, determinants and small factorizations."""
+"""Rules for inverses, determinants, norms and small factorizations."""
 
 from __future__ import annotations
 
 from symcomp.graph.node import Node, Output
 from symcomp.ops.control import producer
-from symcomp.ops.formula import fn
+from symcomp.ops.elementwise import literal
+from symcomp.ops.formula import Term, fn
 from symcomp.ops.linalg import LU, Cholesky, TriangularSolve
-from symcomp.ops.linalg_composites import Det, DetSign, Inverse, LogAbsDet, Solve
+from symcomp.ops.linalg_composites import Inverse, Solve
+from symcomp.ops.linalg_determinants import Det, DetSign, LogAbsDet
+from symcomp.ops.norms import Norm, RootMeanSquare
 from symcomp.ops.views import swap_last
 from symcomp.rewrite.cholesky_rules import CHOLESKY_RULES
 from symcomp.rewrite.engine import node_rule
+from symcomp.rewrite.matching import peel, squared
+from symcomp.rewrite.patterns import formula_rule
 
 LARGEST_INLINED = 6
 
@@ -45,6 +50,28 @@ def log_of_determinant(node: Node) -> Node | None:
     return None
 
 
+@formula_rule("stabilizing", "power", "multiply")
+def power_of_norm(x: Term) -> Term | None:
+    """A power that undoes a norm's root is smooth at 0, where the norm is not."""
+    base, exponent = squared(x), 2
+    if x.node.op.label == "power":
+        base, exponent = Term(x.node.inputs[0]), literal(x.node.inputs[1])
+    if base is None or exponent is None or exponent <= 0:
+        return None
+    norm, wrap = peel(base.node)
+    if norm.dtype != x.node.dtype:
+        return None  # the wider dtype may be there to hold the power
+    if isinstance(norm.op, RootMeanSquare):
+        powers, order = norm.op.mean_square(*norm.inputs), 2.0
+    elif isinstance(norm.op, Norm):
+        powers, order = norm.op.sum_of_powers(*norm.inputs), norm.op.order
+    else:
+        return None
+    if order < 2 or exponent % order:
+        return None
+    return Term(wrap((powers if exponent == order else powers ** (exponent / order)).node))
+
+
 @node_rule("exact", "cholesky", "triangular_solve", "output")
 def inline_small_factorizations(node: Node) -> Node | None:
     """For a small matrix of known size, a library call costs more than the arithmetic."""
@@ -62,4 +89,4 @@ def inline_small_factorizations(node: Node) -> Node | None:
     return call.op.unrolled(*call.inputs)
 
 
-LINALG_RULES = [inverse_to_solve, log_of_determinant, *CHOLESKY_RULES]
+LINALG_RULES = [inverse_to_solve, log_of_determinant, power_of_norm, *CHOLESKY_RULES]

@@ -6,6 +6,7 @@ of its parameters and its meaning never change.
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -22,9 +23,11 @@ from symcomp.ops import (
     joining,
     linalg,
     linalg_composites,
+    linalg_determinants,
     linalg_orthogonal,
     linalg_positive,
     matmul,
+    norms,
     ordering,
     reduction,
     views,
@@ -70,6 +73,10 @@ def _positive(value: Any) -> bool:
 
 def _flag(value: Any) -> bool:
     return type(value) is bool
+
+
+def _order(value: Any) -> bool:
+    return type(value) is float and math.isfinite(value) and value not in (0, 1)
 
 
 def _axes(value: Any) -> bool:
@@ -177,6 +184,9 @@ OPERATIONS = {
     "logsumexp": _row(composite.Logsumexp, "f", axes=_axes),
     "softmax": _row(composite.Softmax, "f", axes=_axes),
     "log_softmax": _row(composite.LogSoftmax, "f", axes=_axes),
+    "norm": _row(norms.Norm, "f", axes=_axes, order=_order),
+    "norm_slope": _row(norms.NormSlope, "f", axes=_axes, order=_order),
+    "root_mean_square": _row(norms.RootMeanSquare, "ff", axes=_axes),
 
     "matmul": _row(matmul.Matmul, "AA"),
     "convolve": _row(convolution.Convolve, "ff", **_CONVOLUTION),
@@ -191,10 +201,11 @@ OPERATIONS = {
     "solve": _row(linalg_composites.Solve, "ff", transposed=_flag),
     "inverse": _row(linalg_composites.Inverse, "f"),
     "pseudo_inverse": _row(linalg_composites.PseudoInverse, "ff"),
-    "adjugate": _row(linalg_composites.Adjugate, "f"),
-    "det": _row(linalg_composites.Det, "f"),
-    "det_sign": _row(linalg_composites.DetSign, "f"),
-    "log_abs_det": _row(linalg_composites.LogAbsDet, "f"),
+    "adjugate": _row(linalg_determinants.Adjugate, "f"),
+    "adjugate_derivative": _row(linalg_determinants.AdjugateDerivative, "ff+"),
+    "det": _row(linalg_determinants.Det, "f"),
+    "det_sign": _row(linalg_determinants.DetSign, "f"),
+    "log_abs_det": _row(linalg_determinants.LogAbsDet, "f"),
     "positive_solve": _row(linalg_positive.PositiveSolve, "ff"),
     "positive_inverse": _row(linalg_positive.PositiveInverse, "f"),
     "half_log_det": _row(linalg_positive.HalfLogDet, "f"),

@@ -22,6 +22,7 @@ from symcomp.ops.control import Cond, branches, producer
 from symcomp.ops.elementwise import Cast, Elementwise, Pointwise
 from symcomp.ops.formula import Term, fn
 from symcomp.ops.joining import Pad
+from symcomp.ops.norms import Norm, NormSlope, RootMeanSquare
 from symcomp.ops.notation import describe
 from symcomp.ops.reduction import Reduce
 from symcomp.rewrite.engine import rewrite
@@ -322,6 +323,12 @@ class Exporter:
     def convert_log_softmax(self, node: Node, x: Node) -> Any:
         total = views.restore_axes(self.total_weight(node, x), vars(node.op)["axes"], x.shape)
         return self.through(Term(x) - fn.log(total))
+
+    def convert_norm(self, node: Node, *operands: Node) -> Any:
+        assert isinstance(node.op, Norm | NormSlope | RootMeanSquare)
+        return self.through(node.op.definition(*operands))
+
+    convert_norm_slope = convert_root_mean_square = convert_norm
 
     def total_weight(self, node: Node, x: Node) -> Node:
         return Reduce("sum", vars(node.op)["axes"])(fn.exp(x).node)

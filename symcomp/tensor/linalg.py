@@ -6,6 +6,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.linalg import LinAlgError
 
 from symcomp.graph import sizes
@@ -17,11 +18,12 @@ from symcomp.ops import matrices, views
 from symcomp.ops.elementwise import Cast
 from symcomp.ops.formula import Term, fn
 from symcomp.ops.linalg import Cholesky, Solver, TriangularSolve
+from symcomp.ops.linalg_determinants import Det, DetSign, LogAbsDet
 from symcomp.ops.linalg_orthogonal import QR, SVD, Eigh
 from symcomp.ops.linalg_positive import PositiveSolve
 from symcomp.ops.matmul import matmul as _matmul  # not to be taken for NumPy's linalg.matmul
 from symcomp.ops.reduction import reduce_all
-from symcomp.tensor import promotion
+from symcomp.tensor import diagonals, promotion
 from symcomp.tensor.broadcasting import (
     broadcast_shape,
     broadcast_to,
@@ -36,9 +38,9 @@ from symcomp.tensor.theano_names import missing_linalg_name as __getattr__  # no
 from symcomp.tensor.variable import Variable, as_tensor
 
 __all__ = [
-    "LinAlgError", "block_diag", "cho_solve", "cholesky", "det", "eigh", "eigvalsh", "expm", "inv",
-    "matrix_norm", "matrix_power", "norm", "pinv", "qr", "slogdet", "solve", "solve_triangular",
-    "svd", "svdvals", "vector_norm",
+    "LinAlgError", "block_diag", "cho_solve", "cholesky", "det", "diagonal", "eigh", "eigvalsh",
+    "expm", "inv", "matrix_norm", "matrix_power", "norm", "pinv", "qr", "slogdet", "solve",
+    "solve_triangular", "svd", "svdvals", "trace", "vector_norm",
 ]  # fmt: skip
 
 _STRUCTURES = {"gen": "gen", "general": "gen", "pos": "pos", "positive definite": "pos"}
@@ -160,14 +162,14 @@ def inv(a: Any) -> Variable:
 
 
 def det(a: Any) -> Variable:
-    """The determinant. Its first two derivatives are right for singular matrices too."""
-    return Variable(composites.Det()(_square(_floats(a)[0], "det")))
+    """The determinant. Its derivatives of every order are right for singular matrices too."""
+    return Variable(Det()(_square(_floats(a)[0], "det")))
 
 
 def slogdet(a: Any) -> SlogdetResult:
     """The sign of the determinant and the logarithm of its absolute value."""
     matrix = _square(_floats(a)[0], "slogdet")
-    sign, logarithm = composites.DetSign()(matrix), composites.LogAbsDet()(matrix)
+    sign, logarithm = DetSign()(matrix), LogAbsDet()(matrix)
     return SlogdetResult(Variable(sign), Variable(logarithm))
 
 
@@ -201,15 +203,36 @@ def svdvals(x: Any, /) -> Variable:
     return svd(x, compute_uv=False)
 
 
-def pinv(a: Any, rcond: Any = None, *, rtol: Any = None) -> Variable:
-    """The pseudo-inverse. Singular values up to `rcond` (1e-15) times the largest count as 0."""
-    matrix = _matrices(_floats(a)[0], "pinv")
-    given = next(x for x in (rcond, rtol, 1e-15) if x is not None)
-    cutoff = broadcast_to(
-        Cast(matrix.dtype)(as_tensor(given)._node), matrix.shape[:-2], "the stack"
+def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = 1e-15) -> Variable:
+    """The pseudo-inverse. Singular values up to `rcond` or `rtol` times the largest count as 0.
+
+    An `rtol` of None means the longer side times the machine epsilon. If `hermitian`, only the
+    lower triangle is read.
+    """
+    if isinstance(rcond, bool | np.bool_):
+        raise TypeError(f"the second argument of pinv is rcond; write hermitian={rcond}")
+    given = _matrices(_floats(a)[0], "pinv")
+    if rcond is None and rtol is None:
+        rtol = Variable(sizes.size_node(sizes.maximum(*given.shape[-2:])))
+        rtol = rtol * float(np.finfo(given.dtype).eps)
+    # As in NumPy, this works in float64: float32's rounding errors would pass for singular values.
+    matrix = Cast("float64")(matrices.mirrored(_square(given, "pinv")) if hermitian else given)
+    cutoff = Cast("float64")(as_tensor(rtol if rcond is None else rcond)._node)
+    inverse = composites.PseudoInverse()(
+        matrix, broadcast_to(cutoff, given.shape[:-2], "the stack")
     )
-    witness = svd(Variable(matrix), full_matrices=False).S._node
-    return Variable(checked(composites.PseudoInverse()(matrix, cutoff), witness))
+    witness = _converged(SVD(vectors=True)(matrix), "singular values", given)[0]._node
+    return Variable(checked(Cast(given.dtype)(inverse), witness))
+
+
+def diagonal(x: Any, /, *, offset: Any = 0) -> Variable:
+    """A diagonal of each matrix in the last two axes. `st.diagonal` takes the first two."""
+    return diagonals.diagonal(x, offset, -2, -1)
+
+
+def trace(x: Any, /, *, offset: Any = 0, dtype: Any = None) -> Variable:
+    """The sum of `diagonal`."""
+    return diagonals.trace(x, offset, -2, -1, dtype)
 
 
 def matrix_power(a: Any, n: int) -> Variable:
@@ -279,6 +302,8 @@ def _converged(bundle: Node, what: str, given: Node) -> list[Variable]:
 
 
 def _eigen(a: Any, triangle: str, vectors: bool) -> list[Variable]:
+    if not isinstance(triangle, str):
+        raise TypeError('the second argument is UPLO, "L" or "U"; there is no generalized problem')
     upper = _option("UPLO", triangle.upper(), {"L": False, "U": True})
     given = _square(_floats(a)[0], "eigh")
     return _converged(Eigh(vectors)(_flipped(given, upper)), "eigenvalues", given)

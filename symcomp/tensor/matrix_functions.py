@@ -5,9 +5,20 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from symcomp.tensor import arithmetic, control, diagonals, indexing, promotion, rearranging, shapes
+import numpy as np
+
+from symcomp.tensor import (
+    arithmetic,
+    control,
+    creation,
+    diagonals,
+    indexing,
+    promotion,
+    rearranging,
+    shapes,
+)
 from symcomp.tensor.joining import concatenate
-from symcomp.tensor.variable import Variable, as_tensor
+from symcomp.tensor.variable import Variable
 
 # The diagonal Padé approximant of this degree is exact to rounding for a norm up to 1.
 _DEGREE = 8
@@ -23,20 +34,37 @@ def expm(a: Any) -> Variable:
     size = abs(x).sum(-2, keepdims=True).max(-1, keepdims=True, initial=0)
     is_finite = arithmetic.isfinite(size)
     halvings = arithmetic.ceil(arithmetic.log2(indexing.where(is_finite & (size > 1), size, 1)))
-    halvings = halvings.astype("int64")
-    small = x * arithmetic.exp2(-halvings).astype(x.dtype)
+    halvings = arithmetic.minimum(halvings.astype("int64"), np.finfo(x.dtype).maxexp - 1)
+    shrinking = arithmetic.exp2(-halvings).astype(x.dtype)
+    small = x * shrinking
     powers = [diagonals.eye(x.shape[-1], dtype=x.dtype), small @ small]
     while len(powers) <= _DEGREE // 2:
         powers.append(powers[-1] @ powers[1])
     even, odd = (sum(c * power for c, power in zip(_PADE[k::2], powers)) for k in (0, 1))
-    odd = small @ odd
+    odd = x @ odd
+    return _squared(solve(even - odd * shrinking, 2 * odd, b_ndim=2), halvings)
+
+
+def _squared(growth: Variable, times: Variable) -> Variable:
+    """``I + growth / 2**times``, squared that many times.
+
+    The entries of a badly scaled matrix would vanish beside the identity, or in the division. So
+    both are kept apart, and a 1 of the identity joins its entry only when that has decayed.
+    """
+    where, diagonal = indexing.where, diagonals.eye(growth.shape[-1], dtype="bool")
 
     def square(carry: Any, _: None) -> tuple[Any, None]:
-        root, done = carry
-        return (indexing.where(done < halvings, root @ root, root), done + 1), None
+        old, apart, left = carry
+        unit = arithmetic.exp2(left).astype(old.dtype)
+        joins = apart & (diagonals.diagonal(old, 0, -2, -1)[..., None] < -unit / 2)
+        rest, apart = where(diagonal & joins, old + unit, old), apart & ~joins
+        share = apart.astype(old.dtype) / 2
+        new = (share + share.mT) * rest + (rest * (0.5 / unit)) @ rest
+        return (where(left > 0, new, rest), apart, arithmetic.maximum(left - 1, 0)), None
 
-    start = solve(even - odd, even + odd, b_ndim=2), as_tensor(0, dtype="int64")
-    return control.loop(square, start, length=halvings.max(initial=0))[0][0]
+    start = growth, creation.ones([*growth.shape[:-1], 1], "bool"), times
+    (rest, apart, _), _ = control.loop(square, start, length=times.max(initial=0))
+    return where(diagonal & apart, rest + 1, rest)
 
 
 def block_diag(*arrays: Any) -> Variable:

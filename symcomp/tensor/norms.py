@@ -14,6 +14,7 @@ from symcomp.ops import views
 from symcomp.ops.elementwise import Cast
 from symcomp.ops.formula import Term, fn
 from symcomp.ops.linalg_orthogonal import SVD
+from symcomp.ops.norms import Norm
 from symcomp.ops.reduction import Reduce
 from symcomp.tensor.broadcasting import named, term
 from symcomp.tensor.variable import Variable, as_tensor
@@ -57,7 +58,7 @@ def _result(x: Node, axes: tuple[int, ...], keepdims: bool) -> Variable:
 
 
 def _of_vectors(x: Node, order: Any, axes: tuple[int, ...]) -> Node:
-    if isinstance(order, str | Variable):
+    if isinstance(order, str | Variable) or math.isnan(order):
         raise ValueError(f"the order of a vector norm must be a Python number, not {order!r}")
     axes, size = tuple(sorted(axes)), abs(Term(x))
     total = Reduce("sum", axes)
@@ -70,9 +71,7 @@ def _of_vectors(x: Node, order: Any, axes: tuple[int, ...]) -> Node:
         return checked(Reduce("min", axes)(size.node), *checks)
     if order in (0, 1):
         return total((size if order else fn.not_equal(x, 0).astype(x.dtype)).node)
-    powers = Term(total((Term(x) * x if order == 2 else size**order).node))
-    root = fn.sqrt(powers) if order == 2 else powers ** (1 / order)
-    return (fn.where(fn.equal(powers, 0), 0, root) if order > 0 else root).node
+    return Norm(axes, float(order))(x)
 
 
 def _of_matrices(x: Node, order: Any, axes: tuple[int, ...]) -> Node:

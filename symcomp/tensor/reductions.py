@@ -13,6 +13,7 @@ from symcomp.ops import views
 from symcomp.ops.composite import LogSoftmax, Logsumexp, Softmax
 from symcomp.ops.elementwise import Cast, full
 from symcomp.ops.formula import fn
+from symcomp.ops.norms import RootMeanSquare
 from symcomp.ops.reduction import ArgReduce, Cumulative, Reduce, identity_of
 from symcomp.tensor import arithmetic, promotion
 from symcomp.tensor.axes import along, as_axes, as_axis, flat, result
@@ -187,6 +188,18 @@ def mean(
     return _divided(total, _count(x, axis, keepdims, where))
 
 
+def _deviation(x: Variable, axis: Any, where: Any) -> Variable:
+    centre = mean(x, axis, x.dtype, where=where)._node
+    return x - Variable(views.restore_axes(centre, _sorted_axes(axis, x._node), x._node.shape))
+
+
+def _freedom(
+    x: Variable, axis: Any, keepdims: bool, where: Any, ddof: Any, correction: Any
+) -> Variable:
+    lost = ddof if correction is None else correction
+    return arithmetic.maximum(_count(x, axis, keepdims, where) - lost, 0)
+
+
 def var(
     a: Any,
     axis: Any = None,
@@ -199,11 +212,9 @@ def var(
 ) -> Variable:
     """The sum of squared deviations from the mean, over the count less `ddof` (or `correction`)."""
     x = _for_averaging(a, dtype)
-    centre = mean(x, axis, x.dtype, where=where)._node
-    deviation = x - Variable(views.restore_axes(centre, _sorted_axes(axis, x._node), x._node.shape))
+    deviation = _deviation(x, axis, where)
     total = sum(deviation * deviation, axis, x.dtype, keepdims=keepdims, where=where)
-    freedom = _count(x, axis, keepdims, where) - (ddof if correction is None else correction)
-    return _divided(total, arithmetic.maximum(freedom, 0))
+    return _divided(total, _freedom(x, axis, keepdims, where, ddof, correction))
 
 
 def std(
@@ -216,10 +227,16 @@ def std(
     where: Any = True,
     correction: Any = None,
 ) -> Variable:
-    """The square root of `var`."""
-    return arithmetic.sqrt(
-        var(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=where, correction=correction)
-    )
+    """The square root of `var`, even where that leaves the range. Its slope at 0 is 0."""
+    x = _for_averaging(a, dtype)
+    if not is_float(x.dtype):
+        raise TypeError(f"a standard deviation needs a float dtype, not {x.dtype}")
+    axes, deviation = _sorted_axes(axis, x._node), _deviation(x, axis, where)._node
+    if where is not True:
+        deviation = fn.where(_mask(where, deviation), deviation, 0).node
+    freedom = _freedom(x, axis, False, where, ddof, correction).astype(x.dtype)
+    count = broadcast_to(freedom._node, views.removed(deviation.shape, axes))
+    return _kept(RootMeanSquare(axes)(deviation, count), axes, keepdims)
 
 
 def average(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from symcomp.graph.checks import require
@@ -16,22 +17,41 @@ def quantile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Var
 
     The axes of `q` come first in the result. With no elements it raises `IndexError`.
     """
-    x, q = as_tensor(a), as_tensor(q)
+    q = as_tensor(q)
+    rising, axes = _sorted_first(a, axis, q)
+    within = reduce_all("min", ((q >= 0) & (q <= 1))._node)
+    check = require(within, ValueError, "quantiles must lie in [0, 1]")
+    last = rising.shape[0] - 1
+    place = result(q.astype("float64")._node, check) * last
+    # Two neighbours are read even where one has no weight, for the slope by `q`.
+    below = arithmetic.minimum(arithmetic.floor(place).astype("int64"), last - 1)
+    low, high = rising[below], rising[below + 1]
+    weight = shapes.shape_padright(place - below, rising.ndim - 1).astype(rising.dtype)
+    found = _unless_nan(rising, _between(low, high, weight))
+    return shapes.expand_dims(found, [q.ndim + k for k in axes]) if keepdims else found
+
+
+def _sorted_first(a: Any, axis: Any, q: Variable) -> tuple[Variable, tuple[int, ...]]:
+    """`a` as floats, with some axes merged into the first and sorted; and those axes."""
+    x = as_tensor(a)
     x = x.astype(promotion.result_type([x if x.dtype.startswith("float") else x * 1.0, q]))
     axes = as_axes(axis, x._node)
     kept = [x.shape[k] for k in range(x.ndim) if k not in axes]
     count = shapes.size(creation.empty([x.shape[k] for k in axes]))
-    rising = ordering.sort(shapes.moveaxis(x, axes, range(len(axes))).reshape([count, *kept]), 0)
-    within = reduce_all("min", ((q >= 0) & (q <= 1))._node)
-    check = require(within, ValueError, "quantiles must lie in [0, 1]")
-    place = result(q.astype("float64")._node, check) * (count - 1)
-    below, above = (f(place).astype("int64") for f in (arithmetic.floor, arithmetic.ceil))
-    low, high = rising[below], rising[above]
-    weight = shapes.shape_padright(place - below, len(kept)).astype(x.dtype)
-    # Where the two are one element, this also keeps an infinity from becoming NaN.
-    between = indexing.where(weight == 0, low, low * (1 - weight) + high * weight)
-    found = indexing.where(arithmetic.isnan(rising[-1]), rising[-1], between)
-    return shapes.expand_dims(found, [q.ndim + k for k in axes]) if keepdims else found
+    merged = shapes.moveaxis(x, axes, range(len(axes))).reshape([count, *kept])
+    return ordering.sort(merged, 0), axes
+
+
+def _unless_nan(rising: Variable, found: Variable) -> Variable:
+    return indexing.where(arithmetic.isnan(rising[-1]), rising[-1], found)
+
+
+def _between(low: Variable, high: Variable, weight: Variable) -> Variable:
+    """A step from the nearer end, which is exact at both ends and between equal ones."""
+    where, step = indexing.where, high - low
+    near = where(weight < 0.5, low + step * weight, high - step * (1 - weight))
+    far = where(weight == 0, low, where(weight == 1, high, low * (1 - weight) + high * weight))
+    return where(arithmetic.isfinite(step), near, far)
 
 
 def percentile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Variable:
@@ -40,8 +60,15 @@ def percentile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> V
 
 
 def median(a: Any, axis: Any = None, *, keepdims: bool = False) -> Variable:
-    """The middle element, or the mean of the two in the middle."""
-    return quantile(a, 0.5, axis, keepdims=keepdims)
+    """The middle element, or the mean of the two in the middle; NaN if there are no elements."""
+    rising, axes = _sorted_first(a, axis, as_tensor(0.5))
+    count, *kept = rising.shape
+    filler = creation.full([arithmetic.maximum(1 - count, 0), *kept], math.nan, rising.dtype)
+    rising = joining.concatenate([rising, filler])
+    low, high = rising[(count - 1) // 2], rising[count // 2]
+    mean = indexing.where(arithmetic.isinf(low + high), low / 2 + high / 2, (low + high) / 2)
+    found = _unless_nan(rising, mean)
+    return shapes.expand_dims(found, axes) if keepdims else found
 
 
 def unique(

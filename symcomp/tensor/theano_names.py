@@ -19,7 +19,7 @@ _SYNONYMS = {
     "log1mexp": "special.log1mexp", "horizontal_stack": "hstack", "vertical_stack": "vstack",
 }  # fmt: skip
 _LINALG_SYNONYMS = {"matrix_inverse": "linalg.inv", "extract_diag": "diagonal"}
-_LINALG_SYNONYMS |= {name: name for name in ("diag", "diagonal", "kron", "trace")}
+_LINALG_SYNONYMS |= {name: name for name in ("diag", "kron")}
 _DERIVATIVES = ("grad", "jacobian", "hessian", "Rop", "Lop")
 _REPLACEMENTS = {
     "nnet": "symcomp.nn, or st.sigmoid, st.softplus and st.softmax(x, axis=-1)",

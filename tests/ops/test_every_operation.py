@@ -203,6 +203,9 @@ CASES = [
     direct("Logsumexp", [(0, 2)], CUBE, lambda x: scipy.special.logsumexp(x, (0, 2))),
     direct("Softmax", [(1,)], CUBE, lambda x: scipy.special.softmax(x, 1)),
     direct("LogSoftmax", [(0,)], CUBE, lambda x: scipy.special.log_softmax(x, 0)),
+    direct("Norm", [(0, 2), 2.0], CUBE, lambda x: np.linalg.norm(x, axis=(0, 2))),
+    direct("NormSlope", [(0,), 3.0], MATRIX, lambda x: (x / np.linalg.norm(x, 3, 0)) ** 2),
+    direct("RootMeanSquare", [(1,)], [(2, 3), (2,)], lambda x, n: np.sqrt((x * x).sum(1) / n)),
 
     direct("Matmul", (), [(2, 2, 3), (2, 3, 1)], np.matmul),
     direct("Convolve", [(2, 1)], [X, K], convolved, ragged=True),
@@ -227,6 +230,8 @@ CASES = [
     direct("DetSign", (), SQUARE, lambda a: np.sign(det(a))),
     direct("LogAbsDet", (), SQUARE, lambda a: np.log(abs(det(a)))),
     direct("Adjugate", (), SQUARE, lambda a: det(a) * inv(a)),
+    direct("AdjugateDerivative", (), SQUARE * 2,
+           lambda a, e: det(a) * (np.trace(solve(a, e)) * inv(a) - solve(a, e) @ inv(a))),
     direct("PseudoInverse", (), MATRIX, np.linalg.pinv, 1e-12),
     unsigned("Eigh", [True], (3, 3), np.linalg.eigh),
     unsigned("QR", [False], (3, 2), np.linalg.qr),

@@ -230,5 +230,5 @@ def test_every_target_agrees_with_numpy(target, size):
 
 def test_theanos_names():
     assert st.nlinalg.matrix_inverse is st.linalg.inv and st.slinalg.kron is st.kron
-    assert st.nlinalg.trace is st.trace and st.logit is st.special.logit
+    assert st.nlinalg.diag is st.diag and st.logit is st.special.logit
     assert not hasattr(st.linalg, "schur")
