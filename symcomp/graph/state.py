@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import operator
+import sys
 import threading
 import weakref
 from _thread import RLock
@@ -51,6 +52,10 @@ class State(Identity):
 
 
 def on_host(value: Any) -> Any:
+    cupy = sys.modules.get("cupy")
+    if cupy is not None and isinstance(value, cupy.ndarray):
+        with value.device:  # calls write on the default stream, which the caller's may not wait for
+            return value.get(stream=cupy.cuda.Stream.null)
     return value.get() if hasattr(value, "get") else value
 
 
