@@ -11,6 +11,9 @@ from symcomp.graph import sizes
 from symcomp.graph.node import Node, Op, Size, Tangents, Type
 from symcomp.ops import elementwise, views
 
+# The most float32 terms that BLAS is trusted to sum.
+_SHORT_PRODUCT = 8192
+
 
 class Matmul(Op):
     """Both operands have the same dtype, the same leading axes, and two more."""
@@ -21,6 +24,8 @@ class Matmul(Op):
         return Type(a.dtype, (*stack, a.shape[-2], b.shape[-1]))
 
     def evaluate(self, a: Any, b: Any) -> Any:
+        if a.dtype == "float32" and a.shape[-1] > _SHORT_PRODUCT:
+            return np.matmul(a, b, dtype="float64").astype(a.dtype)
         return np.matmul(a, b)
 
     def forward(self, node: Node, tangents: Tangents) -> Node | None:

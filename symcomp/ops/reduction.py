@@ -115,10 +115,11 @@ class Cumulative(Op):
     def evaluate(self, *values: Any) -> Any:
         x, *factors = (np.flip(v, self.axis) if self.reverse else v for v in values)
         if self.kind == "affine":
-            y = x.copy()
+            y = x.astype(_accumulator(x.dtype))
             rows, a = np.moveaxis(y, self.axis, 0), np.moveaxis(factors[0], self.axis, 0)
             for i in range(1, len(rows)):
                 rows[i] += np.where(rows[i - 1] == 0, 0, a[i] * rows[i - 1])
+            y = y.astype(x.dtype)
         elif self.kind == "sum":
             y = x.cumsum(self.axis, _accumulator(x.dtype)).astype(x.dtype)
         else:
