@@ -102,7 +102,7 @@ class CudaExecutor(CompiledExecutor):
                 note, details = variant.notes[failure.check], failure.details
             if note is not None:
                 raise self.error_for(note, details)
-            variant, recording = self.next_variant(variant.assumed, arguments), None
+            variant, recording = self.next_variant(variant.assumed, arguments, details), None
 
     def drive(self, variant: _Variant, arguments: list[Any], layout: _Layout) -> list[Any]:
         call = Call(self.device, arguments, self.specification.options.fastmath)
