@@ -33,10 +33,6 @@ def without_collector(work: Callable[P, T]) -> Callable[P, T]:
     return paused
 
 
-def collector_paused() -> Callable[[Callable[P, T]], Callable[P, T]]:
-    return without_collector
-
-
 @after_fork
 def _restart() -> None:
     if _pausing:

@@ -73,14 +73,14 @@ def _rows(module: Any, driver: Callable[..., None]) -> dict[int, tuple[int, bool
 
 def timer(executor: CudaExecutor, arrays: Sequence[np.ndarray]) -> Timer:
     device = executor.device
-    with device.session([]):
+    with device.lock, device.session([]):
         arguments = [executor.upload(array) for array in (*executor.constants, *arrays)]
     lengths = [arguments[position].shape[axis] for position, axis in executor.unknown_sizes]
     pointers = [Pointer(("argument", k), leaf.dtype) for k, leaf in enumerate(executor.leaves)]
 
     def run() -> np.ndarray:
         laps = np.zeros((len(found) + 1, 2))
-        with device.session([]), np.errstate(all="ignore"):
+        with device.lock, device.session([]), np.errstate(all="ignore"):
             call = Call(device, arguments, executor.specification.options.fastmath)
             variant.driver(timed := _TimedCall(call, rows, laps), *pointers, *lengths)
             timed.lap(0, 1)

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import importlib
 import json
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from symcomp.graph import forking
+from symcomp.graph.collecting import without_collector
 from symcomp.graph.node import Node
 from symcomp.graph.state import State
 from symcomp.runtime import cache
@@ -35,6 +39,10 @@ class CudaExecutor(CompiledExecutor):
     def __init__(self, specification: Specification) -> None:
         super().__init__(specification)
         self.device = current_device()
+        self.shelter: Any = nullcontext()
+        if self.device.is_simulated:  # its state is in this process, so a fork waits for a call
+            self.shelter = forking.lock
+            forking.sheltered(lambda: importlib.import_module("symcomp.codegen.cuda.dialect"))
         self.unknown_sizes = [
             (position, axis)
             for position, leaf in enumerate(self.leaves)
@@ -48,7 +56,7 @@ class CudaExecutor(CompiledExecutor):
     def run(self, /, *args: Any, **kwargs: Any) -> list[Any]:
         """The outputs, then the new values of the shared variables."""
         given = self.binder.ordered(args, kwargs)
-        with self.device.session(given), np.errstate(all="ignore"):
+        with self.shelter, self.device.lock, self.device.session(given), np.errstate(all="ignore"):
             try:
                 return self.run_on_device(given)
             except MemoryError as error:
@@ -121,21 +129,26 @@ class CudaExecutor(CompiledExecutor):
         """The lowered program of a variant, and its module."""
         from symcomp.codegen.cuda.module import TARGET_RULES, write_module
 
-        lowered = self.lowered(assumed, TARGET_RULES)
-        return lowered, write_module(lowered.procedure)
+        with forking.lock:
+            lowered = self.lowered(assumed, TARGET_RULES)
+            return lowered, write_module(lowered.procedure)
 
     def compile(self, assumed: tuple) -> _Variant:
+        @without_collector
         def make() -> bytes:
             with compiling(self.binder.title) as report:
                 module = self.generate(assumed)[1]
                 report(f"{len(module.kernels)} kernels for {self.device.name}")
-                built = self.device.build(module.source, list(module.kernels))
-            notes = [self.note_for(check.source) for check in module.checks]
+                built = forking.sheltered(
+                    lambda: self.device.build(module.source, [*module.kernels])
+                )
+            with forking.lock:
+                notes = [self.note_for(check.source) for check in module.checks]
             return json.dumps([built, module.kernels, module.driver, notes]).encode()
 
         key = self.key(assumed, self.device.key)
         built, parameters, driver, notes = json.loads(cache.fetch(key, make))
-        with self.device.session([]):
+        with self.shelter, self.device.lock, self.device.session([]):
             loaded = self.device.load(built)
         kernels = {name: Kernel(loaded[name], types) for name, types in parameters.items()}
         return _Variant(assumed, execute(driver, kernels)["run"], notes)

@@ -15,7 +15,7 @@ import numpy as np
 
 from symcomp.graph import stored
 from symcomp.graph.node import BUNDLE, Identity, Node
-from symcomp.graph.state import State, state_of
+from symcomp.graph.state import Pickled, State, state_of
 from symcomp.graph.stored import Document, FormatError, expect
 from symcomp.graph.traverse import toposort
 from symcomp.runtime.function import Function, check_target
@@ -75,12 +75,7 @@ def _describe_function(specification: Specification) -> tuple[GraphWriter, Docum
         "updated": updates.keys(),
         "updates": updates.values(),
     }
-    states = {*specification.read_states, *specification.written_states}
-    with contextlib.ExitStack() as held:
-        # With all locks held, the values are those between two calls.
-        for state in sorted(states, key=lambda state: state.rank):
-            held.enter_context(state.lock)
-        writer = GraphWriter(node for nodes in groups.values() for node in nodes)
+    writer = GraphWriter(node for nodes in groups.values() for node in nodes)
     function = {
         **{key: writer.positions(nodes) for key, nodes in groups.items()},
         **{key: getattr(options, key) for key in ("target", "name", *_FLAGS)},
@@ -128,7 +123,9 @@ def _read_function(document: Document, reader: GraphReader, target: str | None) 
 
 def _pickled(writer: GraphWriter, document: Document) -> tuple[Any, ...]:
     text = stored.encode(document.description)
-    return stored.VERSION, text, list(document.arrays), list(writer.identities)
+    values = {entry.get("value") for entry in writer.definitions}  # each state brings its own
+    arrays = [None if k in values else array for k, array in enumerate(document.arrays)]
+    return stored.VERSION, text, arrays, list(writer.identities)
 
 
 def _unpickled(
@@ -173,7 +170,7 @@ def unpickle_identity() -> Identity:
 
 
 def _reduce_state(state: State) -> tuple[Any, ...]:
-    return unpickle_state, (state.on_host(), *state_fields(state))
+    return unpickle_state, (Pickled(state), *state_fields(state))
 
 
 def unpickle_state(value: np.ndarray, *fields: Any) -> State:

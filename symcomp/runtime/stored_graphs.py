@@ -10,7 +10,7 @@ import numpy as np
 from symcomp.graph.leaves import Data, Input, new_input
 from symcomp.graph.node import BUNDLE, Identity, Node, Op
 from symcomp.graph.origin import Origin, derived_from
-from symcomp.graph.state import State, state_of
+from symcomp.graph.state import State, on_host, state_of, values_of
 from symcomp.graph.stored import Document, FormatError, expect, is_count
 from symcomp.graph.traverse import toposort
 from symcomp.ops.control import Carry, Cond, Loop, LoopParts, branches
@@ -35,6 +35,7 @@ class GraphWriter:
         # In the order of their making, which decides the canonical form of sizes.
         nodes = sorted(toposort(roots, edges=_stored_with), key=lambda node: node.serial)
         self.position = {node: k for k, node in enumerate(nodes)}
+        self.values = values_of([state for node in nodes if (state := state_of(node))])
         self.records = [self.record(node) for node in nodes]
 
     def positions(self, nodes: Iterable[Node]) -> list[int]:
@@ -69,7 +70,7 @@ class GraphWriter:
 
     def definition(self, identity: Identity) -> dict[str, Any]:
         if isinstance(identity, State):
-            value = self.array(identity.on_host())
+            value = self.array(on_host(self.values[identity]))
             return {
                 "kind": "state",
                 "value": value,

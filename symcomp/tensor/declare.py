@@ -105,8 +105,7 @@ class SharedVariable(Variable):
     def set_value(self, value: Any, borrow: bool = False) -> None:
         """Stores a copy of `value`, of this dtype and rank. Undeclared sizes may change."""
         array = np.array(as_argument(value, self._node, f"the shared variable {self}"))
-        with self._state.lock:
-            self._state.value = array
+        self._state.assign(array)
 
 
 def shared(

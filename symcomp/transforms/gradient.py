@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from symcomp.graph.checks import Require
-from symcomp.graph.collecting import collector_paused
+from symcomp.graph.collecting import without_collector
 from symcomp.graph.dtypes import is_float
 from symcomp.graph.leaves import AxisSize, Input, constant, placeholder
 from symcomp.graph.node import Node, Op, Output, Tangents, Type, checked, unchecked
@@ -38,7 +38,7 @@ class Tap(Op):
         return tangents[1] if self.frozen else add_all(tangents)
 
 
-@collector_paused()
+@without_collector
 def pushforward(
     outputs: Sequence[Node],
     wrt: Sequence[Node],
@@ -53,7 +53,7 @@ def pushforward(
     return linear.finish(linear.tangents, outputs, given, tangents)
 
 
-@collector_paused()
+@without_collector
 def pullback(
     outputs: Sequence[Node],
     wrt: Sequence[Node],

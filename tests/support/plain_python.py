@@ -102,6 +102,7 @@ NAMESPACE = {
     "launch": _launch,
     "matrix_product": _matrix_product,
     "is_null": lambda p: False,
+    "poll": lambda *_: None,
     "unlock": lambda *_: None,
     "count_of": lambda a, b: a * b,
     "select": lambda condition, a, b: a if condition else b,

@@ -110,8 +110,8 @@ _SERVICES: dict[str, tuple[Callable, Any]] = {
     "symcomp_scratch": (_scratch, types.int64(WORDS, *[types.int64] * 4)),
     "symcomp_result": (_result, types.int64(WORDS, *[types.int64] * 4, WORDS)),
 }
-# These concern threads, of which exported code starts none.
-_IGNORED = ("symcomp_unlock", "symcomp_blas_enter", "symcomp_blas_leave")
+# These concern signals and threads, which exported code leaves alone.
+_IGNORED = ("symcomp_poll", "symcomp_unlock", "symcomp_blas_enter", "symcomp_blas_leave")
 
 
 @functools.cache

@@ -25,7 +25,7 @@ class DeviceInterface(Interface):
         self, state: dict[str, Any], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
         given, device = self.binder.ordered(args, kwargs), current_device()
-        with device.session(given), np.errstate(all="ignore"):
+        with device.lock, device.session(given), np.errstate(all="ignore"):
             answer = super().__call__(state, given, {})
             if any(device.adopt(value) is not None for value in given):
                 return answer

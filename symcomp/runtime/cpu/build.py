@@ -20,6 +20,7 @@ from symcomp.codegen.cpu.short_calls import WORD, WORDS, word_at
 from symcomp.codegen.cpu.support import ADDRESS, CALL
 from symcomp.codegen.cpu.target import Function, Pointer
 from symcomp.codegen.cpu.vector_math.outlining import inlining_at_most
+from symcomp.graph import forking
 from symcomp.runtime.cpu import machine
 from symcomp.runtime.cpu.artifact import Artifact
 from symcomp.runtime.cpu.signature import Signature
@@ -32,7 +33,7 @@ _LINES_OF_LONG_MODULE = 16_000  # of IR
 def build(source: str, signature: Signature, digest: str) -> Artifact:
     """Compile the driver called ``run`` in `source`, with all that it calls."""
     name = f"symcomp_start_{digest}"
-    with machine.lock:
+    with forking.lock:
         target = machine.target_machine()
         code, symbols = machine.emit(_optimized(source, signature, name, target), target)
     return Artifact(code, name, signature, symbols)
@@ -40,7 +41,7 @@ def build(source: str, signature: Signature, digest: str) -> Artifact:
 
 def build_routine(symbol: str) -> tuple[bytes, tuple[str, ...]]:
     """Compile a shared routine. Return its object code, and the symbols that it needs."""
-    with machine.lock:
+    with forking.lock:
         target, compiled = machine.target_machine(), specialization(symbol)
         own = f'@"{compiled.fndesc.mangled_name}"'
         texts = [text.replace(own, f'@"{symbol}"') for text in compiled.library.all_modules()]
@@ -49,13 +50,13 @@ def build_routine(symbol: str) -> tuple[bytes, tuple[str, ...]]:
 
 def llvm_ir(source: str, signature: Signature) -> str:
     """Return the optimized LLVM IR of a generated module."""
-    with machine.lock:
+    with forking.lock:
         return str(_optimized(source, signature, "symcomp_start", machine.target_machine()))
 
 
 def assembly(source: str, signature: Signature) -> str:
     """Return the assembly code of a generated module."""
-    with machine.lock:
+    with forking.lock:
         target = machine.target_machine()
         return target.emit_assembly(_optimized(source, signature, "symcomp_start", target))
 

@@ -11,7 +11,7 @@ from symcomp.runtime.cpu import blas, machine, pool
 
 
 def provide(symbols: Sequence[str]) -> None:
-    """Define those of `symbols` that are not part of every process. Hold the machine's lock."""
+    """Define those of `symbols` that are not part of every process. Hold `forking.lock`."""
     if "symcomp_launch" in symbols or "symcomp_threads" in symbols:
         pool.install()
     blas.provide(symbols)

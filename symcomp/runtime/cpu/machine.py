@@ -1,10 +1,8 @@
 """LLVM for this processor: optimizing a module, emitting it, and placing it in memory."""
 
-import os
 import re
 import struct
 import sys
-import threading
 from functools import cache
 from typing import Any
 
@@ -15,14 +13,6 @@ _NO_LIBRARY_STUBS = """
 !llvm.module.flags = !{!999999}
 !999999 = !{i32 7, !"RtLibUseGOT", i32 1}
 """
-
-# Held while compiling or loading. A fork waits for it, so a child never starts with LLVM or
-# Numba locked by a thread that it does not have.
-lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
-    )
 
 
 @cache

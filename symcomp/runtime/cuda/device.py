@@ -41,9 +41,10 @@ class Device(abc.ABC):
     block_size: int  # threads, a power of two
     resident_blocks: int  # how many run at once
     xp: Any  # the NumPy-like module of the arrays that `view` returns
+    is_simulated = False
 
     def __init__(self) -> None:
-        self.lock = threading.RLock()
+        self.lock = threading.RLock()  # held around each session
 
     @abc.abstractmethod
     def session(self, arguments: Sequence[Any]) -> AbstractContextManager[Any]:

@@ -53,7 +53,7 @@ class Gpu(Device):
 
     @contextmanager
     def session(self, arguments: Sequence[Any]) -> Iterator[None]:
-        with self.lock, cupy.cuda.Device(self.number):
+        with cupy.cuda.Device(self.number):
             theirs, ours = cupy.cuda.get_current_stream(), cupy.cuda.Stream.null
             if theirs.ptr != ours.ptr:
                 ours.wait_event(theirs.record())

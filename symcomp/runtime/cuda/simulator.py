@@ -37,6 +37,7 @@ class Simulator(Device):
     # Each simulated thread is a real one. Two blocks of two warps take every path of a kernel.
     block_size, resident_blocks = 4, 2
     xp = np
+    is_simulated = True
 
     def __init__(self) -> None:
         super().__init__()
@@ -44,7 +45,7 @@ class Simulator(Device):
         self.held_back: list[Callable[[], None]] | None = None
 
     def session(self, arguments: Sequence[Any]) -> Any:
-        return self.lock
+        return contextlib.nullcontext()
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> SimulatedArray:
         size = math.prod(shape) * np.dtype(dtype).itemsize
@@ -99,7 +100,15 @@ class Simulator(Device):
             self.held_back.append(work)
 
     def launch(self, kernel: Any, blocks: int, threads: int, *arguments: Any) -> None:
-        self.enqueue(lambda: kernel.launch(blocks, threads, arguments))
+        def run() -> None:
+            try:
+                kernel.launch(blocks, threads, arguments)
+            except BaseException:
+                # After Ctrl-C the kernel's threads run on, so their memory must not be used again.
+                self.pool = defaultdict(list)
+                raise
+
+        self.enqueue(run)
 
     def zero(self, pointer: Any, size: int) -> None:
         self.enqueue(lambda: pointer.view("uint8")[:size].fill(0))
@@ -121,8 +130,8 @@ class Simulator(Device):
 
     def capture(self, issue: Callable[[], None]) -> Callable[[], None]:
         held: list[Callable[[], None]] = []
-        self.held_back = held
         try:
+            self.held_back = held
             issue()
         finally:
             self.held_back = None
