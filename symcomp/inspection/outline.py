@@ -94,7 +94,7 @@ class Outline:
             return shortened(self.size(node), 80)
         if isinstance(node.op, Output):
             return _result_role(node)
-        label = {"cond": "ifelse", "scale": "multiply"}.get(node.op.label, node.op.label)
+        label = {"cond": "ifelse", "chain": "multiply"}.get(node.op.label, node.op.label)
         if isinstance(node.op, Cast):
             return label
         if isinstance(node.op, Loop | Cond):

@@ -101,7 +101,9 @@ class _Hoister:
         built = parts.build()
         kept = dict(zip(frontier, built.traces[traces:]))
         for k, moved in terms.items():
-            sums = map(Reduce("sum", (0,)), self.for_all_steps(moved, kept))
+            # A product is summed in its own dtype, in which the sum is one longer product.
+            stacks = self.for_all_steps(list(map(_unwidened, moved)), kept)
+            sums = (Cast(built.finals[k].dtype)(Reduce("sum", (0,))(x)) for x in stacks)
             built.finals[k] = add_all([built.finals[k], *sums])  # type: ignore[assignment]
         results = [*built.finals[:finals], *built.traces[:traces], built.count]
         return {self.loop: built.node} | dict(zip(outputs_of(self.loop), results))
@@ -164,8 +166,15 @@ class _Hoister:
                 yield k, terms[::-1]
 
 
+def _unwidened(term: Node) -> Node:
+    [x, *_] = term.inputs or [term]
+    widens = term.op == Cast("float64") and x.dtype == "float32"
+    return x if widens and isinstance(x.op, Matmul) else term
+
+
 def _is_plain_product(term: Node, moved: Sequence[Node]) -> bool:
     """Whether the sum of this term over all steps is one matrix product, with no larger array."""
+    term = _unwidened(term)
     others = (node for node in moved if node is not term)
     return isinstance(term.op, Matmul) and not any(
         isinstance(n.op, Matmul | views.Broadcast) and n.ndim > 2 for n in others

@@ -10,6 +10,7 @@ from symcomp.graph.leaves import AxisSize, Constant, Input, Placeholder
 from symcomp.graph.node import Checked, Node, Output
 from symcomp.graph.sizes import Polynomial, SizeOp
 from symcomp.ops import views
+from symcomp.ops.chain import MaskedProduct
 from symcomp.ops.elementwise import Cast, literal
 from symcomp.ops.indexing import Gather, Scatter
 from symcomp.ops.reduction import Reduce
@@ -109,6 +110,8 @@ def spell(node: Node, text_of: Callable[[Node], Text], *, complete: bool = False
 
     first = node.inputs[0]
     factors = _matrix_factors(node)
+    if isinstance(op, MaskedProduct):  # its masks only keep NaN out
+        return spell(op.plain(*node.inputs), text_of, complete=complete)
     if factors or label in INFIX:
         (sign, strength), (a, b) = INFIX["matmul" if factors else label], factors or node.inputs
         # Powers group to the right, and comparisons would read as a chain.

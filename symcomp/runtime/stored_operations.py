@@ -15,6 +15,7 @@ from symcomp.graph import checks, dtypes, leaves, node, sizes
 from symcomp.graph.node import BUNDLE, Node, Op
 from symcomp.graph.stored import MOST_DIMENSIONS, is_count
 from symcomp.ops import (
+    chain,
     composite,
     control,
     convolution,
@@ -81,6 +82,10 @@ def _order(value: Any) -> bool:
 
 def _axes(value: Any) -> bool:
     return _tuple_of(is_count)(value) and list(value) == sorted(set(value))
+
+
+def _factors(value: Any) -> bool:
+    return _axes(value) and set(value) <= {0, 1}
 
 
 def _permutation(value: Any) -> bool:
@@ -159,6 +164,8 @@ OPERATIONS = {
     "stop_gradient": _row(elementwise.StopGradient, "A"),
     "opaque": _row(barriers.Opaque, "A"),
     "refined": _row(barriers.Refined, "AA"),
+    "chain": _row(chain.Chain, "ff[cx]{0,2}", masked=_factors),
+    "chain_matmul": _row(chain.ChainMatmul, "ffx{0,2}", masked=_factors),
     "gamma_shape": _row(samplers.GammaShape, "f"),
     "custom_derivative": _row(custom.Custom, "A+", derivative=_instance(custom.Derivative)),
 

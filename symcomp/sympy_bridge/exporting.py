@@ -18,6 +18,7 @@ from symcomp.graph.node import Node, Size
 from symcomp.graph.sizes import Larger, Meet, Polynomial, Smaller, static_count
 from symcomp.graph.traverse import toposort
 from symcomp.ops import views
+from symcomp.ops.chain import MaskedProduct
 from symcomp.ops.control import Cond, branches, producer
 from symcomp.ops.elementwise import Cast, Elementwise, Pointwise
 from symcomp.ops.formula import Term, fn
@@ -25,7 +26,7 @@ from symcomp.ops.joining import Pad
 from symcomp.ops.norms import Norm, NormSlope, RootMeanSquare
 from symcomp.ops.notation import describe
 from symcomp.ops.reduction import Reduce
-from symcomp.rewrite.engine import rewrite
+from symcomp.rewrite.engine import node_rule, rewrite
 from symcomp.rewrite.lifting import lift_checks
 from symcomp.rewrite.structure_rules import VIEW_RULES
 from symcomp.sympy_bridge.functions import LOGIC_TO_SYMPY, TO_SYMPY
@@ -63,6 +64,13 @@ def _only_renames_a_size(node: Node) -> bool:
     return isinstance(node.op, views.Stretch | views.Shrink)
 
 
+@node_rule("algebraic", "chain", "chain_matmul")
+def _plain_product(node: Node) -> Node:
+    """A formula has no NaN for the masks of a derivative to keep out."""
+    assert isinstance(node.op, MaskedProduct)
+    return node.op.plain(*node.inputs)
+
+
 def _values_read(node: Node) -> Sequence[Node]:
     if isinstance(node.op, AxisSize):
         return ()
@@ -77,7 +85,7 @@ class Exporter:
 
     def __init__(self, outputs: Sequence[Variable], symbols: Mapping[Any, Any]) -> None:
         nodes = lift_checks([x._node for x in (*outputs, *map(as_tensor, symbols))]).values
-        nodes = rewrite(nodes, VIEW_RULES, "sympy")
+        nodes = rewrite(nodes, [*VIEW_RULES, _plain_product], "sympy")
         self.roots = nodes[: len(outputs)]
         self.forms = dict(zip(nodes[len(outputs) :], map(sympy.sympify, symbols.values())))
         self.order = toposort(self.roots, self.forms, _values_read)

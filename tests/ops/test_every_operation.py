@@ -173,6 +173,9 @@ CASES = [
     direct("GammaShape", (), MATRIX, np.copy, smooth=False),
     direct("Opaque", (), MATRIX, np.copy),
     Case("Refined", MATRIX, lambda x: op("Refined")(x * x, x**2), np.square),
+    Case("Chain", [(2, 3), (2, 3)], lambda a, b: op("Chain", (1,))(a, b, b != 0), np.multiply),
+    Case("ChainMatmul", [(2, 3), (3, 2)], lambda a, b: op("ChainMatmul", (0,))(a, b, a != 0),
+         np.matmul),
     Case("Custom", [(3,)], with_own_derivative, np.exp),
 
     direct("Broadcast", [(0, 2)], MATRIX, lambda x: np.tile(x[:, None], (2, 1, 4, 1)), 2, 4),
