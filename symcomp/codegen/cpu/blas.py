@@ -1,4 +1,8 @@
-"""Intrinsics through which a generated CPU module calls SciPy's BLAS and LAPACK."""
+"""Intrinsics through which a generated CPU module calls SciPy's BLAS and LAPACK.
+
+Their integers have 32 or 64 bits, depending on how SciPy was built. Each is passed by reference in
+64 bits with a value that fits in 32, which on a little-endian processor suits both.
+"""
 
 from typing import Any
 
@@ -14,7 +18,7 @@ from symcomp.codegen.cpu.support import CALL, VOID, call_native
 
 __all__ = ["fortran", "gemm", "letter"]
 
-_INTEGER = ir.IntType(32)
+_LARGEST_SIZE = 2**31 - 1
 _LETTERS = {types.float32: "s", types.float64: "d"}
 
 
@@ -25,12 +29,11 @@ def _precision(kinds: Any) -> types.Float:
     return found.pop()
 
 
-def _narrow(builder: ir.IRBuilder, size: ir.Value) -> ir.Value:
-    """Convert to a Fortran integer, or abandon the call."""
-    narrow = builder.trunc(size, _INTEGER)
-    with builder.if_then(builder.icmp_signed("!=", builder.sext(narrow, WORD), size), likely=False):
-        builder.ret(_INTEGER(TOO_LARGE_FOR_BLAS))  # Numba's callers pass this code up
-    return narrow
+def _checked(builder: ir.IRBuilder, size: ir.Value) -> ir.Value:
+    """Abandon the call if a size is too large for a Fortran integer."""
+    with builder.if_then(builder.icmp_signed(">", size, WORD(_LARGEST_SIZE)), likely=False):
+        builder.ret(ir.IntType(32)(TOO_LARGE_FOR_BLAS))  # Numba's callers pass this code up
+    return size
 
 
 @intrinsic
@@ -57,7 +60,7 @@ def gemm(
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
         values = [
-            _narrow(builder, value) if kind == size else value
+            _checked(builder, value) if kind == size else value
             for value, kind in zip(args, signature.args)
         ]
         call_native(builder, f"symcomp_{_LETTERS[real]}gemm", VOID, values)
@@ -81,8 +84,8 @@ def letter(typing: Any, pair: Any, condition: Any) -> Any:
 def fortran(typing: Any, call: Any, name: Any, *arguments: Any) -> Any:
     """Call a subroutine such as "dpotrf", or "?potrf" for the precision of the pointers.
 
-    Numbers and one-letter strings are passed by reference. Integer arrays, `info` among them, are
-    pointers to int32.
+    Numbers and one-letter strings are passed by reference. Integer arrays, `info` among them, need
+    64 bits for each element, and must be zero beforehand if they are to be read.
     """
     if not isinstance(name, types.StringLiteral) or types.unicode_type in arguments:
         return None
@@ -98,7 +101,7 @@ def fortran(typing: Any, call: Any, name: Any, *arguments: Any) -> Any:
                 pass  # from `letter`
             elif isinstance(kind, types.Integer):
                 integers.append(context.cast(builder, value, kind, types.int64))
-                value = _narrow(builder, integers[-1])
+                value = _checked(builder, integers[-1])
             elif isinstance(kind, types.Float):
                 value = context.cast(builder, value, kind, real)
             elif not isinstance(kind, types.CPointer):

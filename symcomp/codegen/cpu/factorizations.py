@@ -19,7 +19,7 @@ from symcomp.codegen.cpu.vectors import fill
 
 @shared
 def lu(call: Any, slot: int, count: int, n: int, a: Array, packed: Array, orders: Array) -> int:
-    swaps, info = scratch(call, slot, int32, n), stack(int32, 1)
+    swaps, info = scratch(call, slot, int32, 2 * n), stack(int64, 1)
     if is_null(swaps):
         return OUT_OF_MEMORY
     copy(packed, a, count * n * n)
@@ -27,11 +27,14 @@ def lu(call: Any, slot: int, count: int, n: int, a: Array, packed: Array, orders
         factors, order = offset(packed, which * n * n), offset(orders, which * n)
         _transpose(n, factors)  # the mirror image would exchange columns, not rows
         fortran(call, "?getrf", n, n, factors, n, swaps, info)
+        # Rows count from 1, so a zero here is the upper half of a 64-bit integer.
+        step = 2 if n > 1 and swaps[1] == 0 else 1
         _transpose(n, factors)
         for i in range(n):
             order[i] = i
         for i in range(n):
-            other = minimum(maximum(int64(swaps[i]) - 1, i), n - 1)  # NaN can confuse the search
+            # NaN can confuse the search.
+            other = minimum(maximum(int64(swaps[i * step]) - 1, i), n - 1)
             order[i], order[other] = order[other], order[i]
     return 0
 
@@ -43,14 +46,15 @@ def eigh(
     """`v` is written only if it is `wanted`."""
     if count * n == 0:
         return 0
-    job, info = letter("VN", wanted), stack(int32, 1)
-    asked, whole_asked = stack(element_type(a), 1), stack(int32, 1)
+    job, info = letter("VN", wanted), stack(int64, 1)
+    asked, whole_asked = stack(element_type(a), 1), stack(int64, 1)
+    whole_asked[0] = 0
     fortran(call, "?syevd", job, "U", n, a, n, w, asked, -1, whole_asked, -1, info)
-    room, whole_room = _room(asked[0]), int64(whole_asked[0])
+    room, whole_room = _room(asked[0]), whole_asked[0]
     spare = scratch(call, slot, element_type(a), 0 if wanted else n * n)
     work, whole = (
         scratch(call, slot + 1, element_type(a), room),
-        scratch(call, slot + 2, int32, whole_room),
+        scratch(call, slot + 2, int64, whole_room),
     )
     if is_null(spare) | is_null(work) | is_null(whole):
         return OUT_OF_MEMORY
@@ -88,7 +92,7 @@ def qr(
     rank, stride, info, asked = (
         minimum(m, n),
         maximum(n, 1),
-        stack(int32, 1),
+        stack(int64, 1),
         stack(element_type(a), 2),
     )
     fortran(call, "?gelqf", n, m, a, stride, a, asked, -1, info)
@@ -123,7 +127,7 @@ def svd(
     rank = minimum(m, n)
     width, height = (m if complete else rank) * wanted, (n if complete else rank) * wanted
     job = letter("AS", complete) if wanted else letter("NN", complete)
-    info, asked, ldu = stack(int32, 1), stack(element_type(a), 1), maximum(width, 1)
+    info, asked, ldu = stack(int64, 1), stack(element_type(a), 1), maximum(width, 1)
     asked[0] = 0
     if count * rank:
         fortran(call, "?gesdd", job, n, m, a, n, s, vh, n, u, ldu, asked, -1, info, info)
@@ -132,7 +136,7 @@ def svd(
         scratch(call, slot, element_type(a), m * n),
         scratch(call, slot + 1, element_type(a), room),
     )
-    whole = scratch(call, slot + 2, int32, 8 * rank)
+    whole = scratch(call, slot + 2, int64, 8 * rank)
     if is_null(spoiled) | is_null(work) | is_null(whole):
         return OUT_OF_MEMORY
     for which in range(count):

@@ -7,7 +7,7 @@ Each works on a stack of `count` row-major matrices, and returns 0 or OUT_OF_MEM
 from math import nan
 from typing import Any
 
-from numba import int32
+from numba import int64
 
 from symcomp.codegen.cpu.blas import fortran, letter
 from symcomp.codegen.cpu.products import SHARE, multiply_alone, transpose
@@ -40,7 +40,7 @@ def cholesky(call: Any, slot: int, count: int, n: int, a: Array, factors: Array)
 def _factor_each(
     chunk: int, start: int, stop: int, call: Any, n: int, a: Array, factors: Array
 ) -> None:
-    info = stack(int32, 1)
+    info = stack(int64, 1)
     for which in range(start, stop):
         # The transposed factor is found, because its rows are what later rows are reduced by.
         upper = offset(factors, which * n * n)
@@ -48,6 +48,7 @@ def _factor_each(
         if n < _LARGE:
             _factor_upper(n, upper)
         else:
+            info[0] = 0
             fortran(call, "?potrf", "L", n, upper, n, info)
             if info[0] != 0:
                 upper[0] = nan

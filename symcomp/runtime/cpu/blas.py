@@ -25,6 +25,11 @@ _FORTRAN = "symcomp_fortran_"
 _SMALL_PRODUCT = 1 << 18  # multiplications up to which OpenBLAS never threads
 _SHARE = 1 << 17  # multiplications that are worth a thread
 _LARGE_DIMENSION = 512  # from which a routine is worth OpenBLAS's threads
+_THREAD_CONTROLS = [
+    f"{prefix}openblas_{{}}_num_threads{suffix}"
+    for suffix in ("64_", "")
+    for prefix in ("scipy_", "")
+]
 
 _THREADS = """
 @symcomp_threads = external global i64
@@ -111,25 +116,26 @@ done:
 }
 
 declare void @symcomp_launch(ptr, ptr, i64, i64)
-declare i32 @llvm.smax.i32(i32, i32)
+declare i64 @llvm.smax.i64(i64, i64)
 declare i64 @llvm.smin.i64(i64, i64)
 """
 
 # Fortran is column-major, so it is asked for the transposed product, with a and b exchanged.
+# Sizes are below 2**31, so a library with 32-bit integers finds them in the lower halves.
 _GEMM = """
 declare void @symcomp_fortran_${p}gemm(ptr,ptr,ptr,ptr,ptr,ptr,ptr,ptr,ptr,ptr,ptr,ptr,ptr)
 declare void @symcomp_fortran_${p}gemv(ptr,ptr,ptr,ptr,ptr,ptr,ptr,ptr,ptr,ptr,ptr)
 
 ; transpose a, transpose b, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc
-%${p}product = type { i8, i8, i32, i32, i32, $real, ptr, i32, ptr, i32, $real, ptr, i32 }
+%${p}product = type { i8, i8, i64, i64, i64, $real, ptr, i64, ptr, i64, $real, ptr, i64 }
 
 ; Compute some rows of the product if it is tall, else some columns. Bounds count 16 at a time.
 define internal void @${p}part(ptr %product, i64 %chunk, i64 %start, i64 %stop) {
-  %rows.at = alloca i32
-  %columns.at = alloca i32
+  %rows.at = alloca i64
+  %columns.at = alloca i64
   %flip.at = alloca i8
-  %x.step.at = alloca i32
-  %y.step.at = alloca i32
+  %x.step.at = alloca i64
+  %y.step.at = alloca i64
 $addresses
   %all = load %${p}product, ptr %product
   %ta = extractvalue %${p}product %all, 0
@@ -143,37 +149,32 @@ $addresses
   %ldb = extractvalue %${p}product %all, 9
   %c = extractvalue %${p}product %all, 11
   %ldc = extractvalue %${p}product %all, 12
-  %tall = icmp sge i32 %m, %n
-  %longer = select i1 %tall, i32 %m, i32 %n
-  %length = sext i32 %longer to i64
+  %tall = icmp sge i64 %m, %n
+  %length = select i1 %tall, i64 %m, i64 %n
   %first = shl i64 %start, 4
   %bound = shl i64 %stop, 4
   %end = call i64 @llvm.smin.i64(i64 %bound, i64 %length)
-  %span.64 = sub i64 %end, %first
-  %span = trunc i64 %span.64 to i32
-  %rows = select i1 %tall, i32 %span, i32 %m
-  %columns = select i1 %tall, i32 %n, i32 %span
-  store i32 %rows, ptr %rows.at
-  store i32 %columns, ptr %columns.at
+  %span = sub i64 %end, %first
+  %rows = select i1 %tall, i64 %span, i64 %m
+  %columns = select i1 %tall, i64 %n, i64 %span
+  store i64 %rows, ptr %rows.at
+  store i64 %columns, ptr %columns.at
   %row = select i1 %tall, i64 %first, i64 0
   %column = select i1 %tall, i64 0, i64 %first
   %a.plain = icmp eq i8 %ta, 78
-  %a.step.32 = select i1 %a.plain, i32 %lda, i32 1
-  %a.step = sext i32 %a.step.32 to i64
+  %a.step = select i1 %a.plain, i64 %lda, i64 1
   %a.offset = mul i64 %row, %a.step
   %a.part = getelementptr $real, ptr %a, i64 %a.offset
   %b.plain = icmp eq i8 %tb, 78
-  %b.step.32 = select i1 %b.plain, i32 1, i32 %ldb
-  %b.step = sext i32 %b.step.32 to i64
+  %b.step = select i1 %b.plain, i64 1, i64 %ldb
   %b.offset = mul i64 %column, %b.step
   %b.part = getelementptr $real, ptr %b, i64 %b.offset
-  %c.step = sext i32 %ldc to i64
-  %c.row = mul i64 %row, %c.step
+  %c.row = mul i64 %row, %ldc
   %c.offset = add i64 %c.row, %column
   %c.part = getelementptr $real, ptr %c, i64 %c.offset
-  %shorter = select i1 %tall, i32 %n, i32 %m
-  %thin = icmp eq i32 %shorter, 1
-  %summed = icmp sgt i32 %k, 0  ; gemv would not apply beta after an empty sum
+  %shorter = select i1 %tall, i64 %n, i64 %m
+  %thin = icmp eq i64 %shorter, 1
+  %summed = icmp sgt i64 %k, 0  ; gemv would not apply beta after an empty sum
   %by.vector = and i1 %thin, %summed
   br i1 %by.vector, label %vector, label %matrix
 vector:
@@ -187,12 +188,12 @@ vector:
   %width.at = select i1 %sums.along.rows, ptr %k.at, ptr %span.at
   %height.at = select i1 %sums.along.rows, ptr %span.at, ptr %k.at
   %x = select i1 %tall, ptr %b, ptr %a
-  %along.a = select i1 %a.plain, i32 1, i32 %lda
-  %along.b = select i1 %b.plain, i32 %ldb, i32 1
-  %x.step = select i1 %tall, i32 %along.b, i32 %along.a
-  store i32 %x.step, ptr %x.step.at
-  %y.step = select i1 %tall, i32 %ldc, i32 1
-  store i32 %y.step, ptr %y.step.at
+  %along.a = select i1 %a.plain, i64 1, i64 %lda
+  %along.b = select i1 %b.plain, i64 %ldb, i64 1
+  %x.step = select i1 %tall, i64 %along.b, i64 %along.a
+  store i64 %x.step, ptr %x.step.at
+  %y.step = select i1 %tall, i64 %ldc, i64 1
+  store i64 %y.step, ptr %y.step.at
   call void @symcomp_fortran_${p}gemv(ptr %flip.at, ptr %width.at, ptr %height.at, ptr %alpha.at,
     ptr %w, ptr %ldw.at, ptr %x, ptr %x.step.at, ptr %beta.at, ptr %c.part, ptr %y.step.at)
   ret void
@@ -203,34 +204,30 @@ matrix:
   ret void
 }
 
-define void @symcomp_${p}gemm(i1 %flip.a, i1 %flip.b, i32 %m, i32 %n, i32 %k, $real %alpha,
-    ptr %a, i32 %given.lda, ptr %b, i32 %given.ldb, $real %beta, ptr %c, i32 %given.ldc) {
+define void @symcomp_${p}gemm(i1 %flip.a, i1 %flip.b, i64 %m, i64 %n, i64 %k, $real %alpha,
+    ptr %a, i64 %given.lda, ptr %b, i64 %given.ldb, $real %beta, ptr %c, i64 %given.ldc) {
   %product = alloca %${p}product
-  %no.rows = icmp sle i32 %m, 0
-  %no.columns = icmp sle i32 %n, 0
+  %no.rows = icmp sle i64 %m, 0
+  %no.columns = icmp sle i64 %n, 0
   %empty = or i1 %no.rows, %no.columns
   br i1 %empty, label %done, label %describe
 describe:
   %ta = select i1 %flip.a, i8 84, i8 78  ; 'T' or 'N'
   %tb = select i1 %flip.b, i8 84, i8 78
   ; BLAS rejects a stride shorter than a row even when there is no second row.
-  %some.k = call i32 @llvm.smax.i32(i32 %k, i32 1)
-  %a.row = select i1 %flip.a, i32 %m, i32 %some.k
-  %b.row = select i1 %flip.b, i32 %some.k, i32 %n
-  %lda = call i32 @llvm.smax.i32(i32 %given.lda, i32 %a.row)
-  %ldb = call i32 @llvm.smax.i32(i32 %given.ldb, i32 %b.row)
-  %ldc = call i32 @llvm.smax.i32(i32 %given.ldc, i32 %n)
+  %some.k = call i64 @llvm.smax.i64(i64 %k, i64 1)
+  %a.row = select i1 %flip.a, i64 %m, i64 %some.k
+  %b.row = select i1 %flip.b, i64 %some.k, i64 %n
+  %lda = call i64 @llvm.smax.i64(i64 %given.lda, i64 %a.row)
+  %ldb = call i64 @llvm.smax.i64(i64 %given.ldb, i64 %b.row)
+  %ldc = call i64 @llvm.smax.i64(i64 %given.ldc, i64 %n)
 $addresses
 $stores
-  %longer = call i32 @llvm.smax.i32(i32 %m, i32 %n)
-  %length = sext i32 %longer to i64
+  %length = call i64 @llvm.smax.i64(i64 %m, i64 %n)
   %padded = add i64 %length, 15
   %groups = lshr i64 %padded, 4
-  %m.64 = sext i32 %m to i64
-  %n.64 = sext i32 %n to i64
-  %k.64 = sext i32 %k to i64
-  %area = mul i64 %m.64, %n.64
-  %multiplications = mul i64 %area, %k.64
+  %area = mul i64 %m, %n
+  %multiplications = mul i64 %area, %k
   %thin = icmp eq i64 %area, %length
   %cost = select i1 %thin, i64 4, i64 1  ; a product with a vector waits for memory
   %work = mul i64 %multiplications, %cost
@@ -297,19 +294,19 @@ def _extension(name: str) -> ModuleType:
 def _publish_thread_controls() -> bool:
     """Find OpenBLAS's functions for its thread count, if that is the library in use."""
     library = ctypes.CDLL(_extension("cython_blas").__file__)  # searches its dependencies too
-    for prefix in ("scipy_openblas", "openblas"):
-        if hasattr(library, f"{prefix}_set_num_threads"):
+    for pattern in _THREAD_CONTROLS:
+        if hasattr(library, pattern.format("set")):
             for verb in ("get", "set"):
-                function = library[f"{prefix}_{verb}_num_threads"]
+                function = library[pattern.format(verb)]
                 llvm.add_symbol(f"symcomp_{verb}_blas_threads", native.address_of(function))
             return True
     return False
 
 
 def _gemm(letter: str, real: str) -> str:
-    fields = {"ta": "i8", "tb": "i8", "m": "i32", "n": "i32", "k": "i32", "alpha": real}
-    fields |= {"a": "ptr", "lda": "i32", "b": "ptr", "ldb": "i32", "beta": real}
-    fields |= {"c": "ptr", "ldc": "i32"}
+    fields = {"ta": "i8", "tb": "i8", "m": "i64", "n": "i64", "k": "i64", "alpha": real}
+    fields |= {"a": "ptr", "lda": "i64", "b": "ptr", "ldb": "i64", "beta": real}
+    fields |= {"c": "ptr", "ldc": "i64"}
     addresses = "\n".join(
         f"  %{name}.at = getelementptr %{letter}product, ptr %product, i32 0, i32 {position}"
         for position, name in enumerate(fields)

@@ -20,7 +20,8 @@ def run(call, a, b, c, flip_a, flip_b, k, beta, a_rows, lda, b_rows, ldb, m, n):
 CHOLESKY = """
 @driver
 def run(call, a, n, m):
-    out, info = result(call, 0, DTYPE, (n, n)), stack(int32, 1)
+    out, info = result(call, 0, DTYPE, (n, n)), stack(int64, 1)
+    info[0] = 0
     copy(out, a, n * n)
     fortran(call, "NAME", "U", n, out, n, info)
     if info[0] != 0:

@@ -79,7 +79,7 @@ def test_a_kernel_is_compiled_once_and_vectorized(modules):
     source, signature = modules.source(SAMPLE), Signature(INPUTS, 1, True)
     text = llvm_ir(source, signature)
     assert sum("1.232500e+02" in body for body in text.split("\ndefine ")) == 1
-    assert re.search(r"fmul contract <(vscale x )?\d+ x double>", text)
+    assert re.search(r"fmul <(vscale x )?\d+ x double>", text)
     assert "vector.memcheck" not in text
     assert "symcomp_launch" in assembly(source, signature)
 
