@@ -49,7 +49,7 @@ def test_kernels_and_products_are_captured_and_replayed_on_the_default_stream():
     for _ in range(5):
         log.clear()
         np.testing.assert_array_equal(f(x).get(), (A + 1) @ A.T)
-    assert log == [("graph", Stream.null)]
+    assert log == [("graph", Stream.null), ("get", Stream.null)]
     assert sc.devices()["cuda"] == ["Mock GPU"]
 
 
@@ -57,7 +57,7 @@ def test_only_fastmath_allows_tensor_cores():
     for fastmath, mode in (True, 3), (False, 0):
         log.clear()
         product(fastmath=fastmath)(A)
-        assert log[-2:] == [("mode", mode), ("gemm", Stream.null)]
+        assert log[-3:] == [("mode", mode), ("gemm", Stream.null), ("get", Stream.null)]
 
 
 def test_a_call_is_ordered_within_the_callers_stream():
@@ -68,6 +68,34 @@ def test_a_call_is_ordered_within_the_callers_stream():
     assert log[0] == ("wait", Stream.null, theirs) and log[-1] == ("wait", theirs, Stream.null)
 
 
+def test_a_call_leaves_the_stream_in_use():
+    f, x, theirs = product(), device.current_device().upload(A), Stream()
+    with Stream():
+        theirs.use()
+        log.clear()
+        for _ in range(5):  # so that one of them captures a graph
+            f(x)
+            assert mock_cupy.cuda.get_current_stream() is theirs
+    assert {entry[1] for entry in log if entry[0] in ("kernel", "graph")} == {Stream.null}
+
+
+def test_a_call_has_read_its_host_arguments_when_it_returns():
+    x, total = st.fmatrix("x"), sc.shared(A)
+    f = sc.function([x], updates={total: total + x}, target="cuda")
+    f(A)
+    log.clear()
+    f(A)
+    assert log[log.index(("set", Stream.null)) + 1] == ("synchronize", Stream.null)
+
+
+def test_a_shared_value_is_read_after_the_work_that_makes_it():
+    total = sc.shared(A)
+    sc.function([], updates={total: total + 1}, target="cuda")()
+    with Stream():
+        np.testing.assert_array_equal(total.get_value(), A + 1)
+    assert log[-1] == ("get", Stream.null)
+
+
 def test_foreign_arrays_are_read_in_place_before_the_call_returns():
     f, x, streams = product(), device.current_device().upload(A), []
     by_dlpack = SimpleNamespace(
@@ -76,7 +104,7 @@ def test_foreign_arrays_are_read_in_place_before_the_call_returns():
     for foreign in by_dlpack, SimpleNamespace(__cuda_array_interface__={"array": x}):
         with Stream() as theirs:
             np.testing.assert_array_equal(f(foreign).get(), (A + 1) @ A.T)
-        assert ("synchronize", Stream.null) in log[-2:] and ("kernel", theirs) not in log
+        assert ("synchronize", Stream.null) in log[-3:] and ("kernel", theirs) not in log
     assert streams == [1]  # the protocol's number for the default stream
 
 

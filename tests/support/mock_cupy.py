@@ -36,8 +36,14 @@ class _Pointer:
         weakref.finalize(self, _free[size].append, self.ptr)
 
 
+class _Device(contextlib.nullcontext):
+    def __init__(self, number):
+        super().__init__()
+        self.id = number
+
+
 class ndarray:
-    device = SimpleNamespace(id=0)
+    device = _Device(0)
 
     def __init__(self, shape, dtype, memptr=None):
         self.shape = shape if isinstance(shape, tuple) else (shape,)
@@ -45,12 +51,13 @@ class ndarray:
         self.data = memptr or _Pointer(self.size * self.dtype.itemsize)
         self._values = np.ndarray(shape, dtype, _memory_at(self.data.ptr))
 
-    def get(self):
+    def get(self, stream=None):
+        log.append(("get", stream or _current[0]))
         return self._values.copy()
 
     def set(self, array):
         assert (type(array), array.shape, array.dtype) == (np.ndarray, self.shape, self.dtype)
-        self._values[...] = array
+        _current[0].run("set", lambda: np.copyto(self._values, array))
 
     def astype(self, dtype, order, copy):
         assert self.dtype == dtype and not copy
@@ -61,7 +68,7 @@ empty = ndarray
 
 
 def from_dlpack(value):
-    return value.__dlpack__(stream=_streams[-1].ptr or 1)
+    return value.__dlpack__(stream=_current[0].ptr or 1)
 
 
 def asarray(value):
@@ -75,10 +82,15 @@ class Stream:
 
     def __enter__(self):
         _streams.append(self)
-        return self
+        return self.use()
 
     def __exit__(self, *error):
         _streams.pop()
+        _streams[-1].use()
+
+    def use(self):
+        _current[0] = self
+        return self
 
     def run(self, what, work):
         if self.captured is None:
@@ -103,13 +115,14 @@ class Stream:
     def end_capture(self):
         captured, self.captured = self.captured, None
         return SimpleNamespace(
-            launch=lambda: _streams[-1].run("graph", lambda: [work() for work in captured])
+            launch=lambda: _current[0].run("graph", lambda: [work() for work in captured])
         )
 
 
 _by_pointer = {}
 Stream.null = Stream(ptr=0)
-_streams = [Stream.null]
+_streams = [Stream.null]  # of the open `with` blocks
+_current = [Stream.null]
 
 
 class _Module:
@@ -122,7 +135,7 @@ class _Module:
         def launch(grid, block, arguments):
             assert all(isinstance(x, np.generic) for x in arguments)
             given = [_memory_at(int(x)) if x.dtype == "uint64" else x for x in arguments]
-            _streams[-1].run("kernel", lambda: self.code.launch(*grid, *block, given))
+            _current[0].run("kernel", lambda: self.code.launch(*grid, *block, given))
 
         return launch
 
@@ -138,10 +151,10 @@ class _RuntimeError(RuntimeError):
 properties = {"name": b"Mock GPU", "major": 9, "minor": 0}
 properties |= {"maxThreadsPerMultiProcessor": 512, "multiProcessorCount": 1}
 cuda = SimpleNamespace(
-    Device=lambda number: contextlib.nullcontext(),
+    Device=_Device,
     Module=_Module,
     Stream=Stream,
-    get_current_stream=lambda: _streams[-1],
+    get_current_stream=lambda: _current[0],
     runtime=SimpleNamespace(
         CUDARuntimeError=_RuntimeError,
         getDevice=lambda: 0,

@@ -34,6 +34,17 @@ def _is_foreign(value: Any) -> bool:
     return _is_dlpack_on_gpu(value) or hasattr(value, "__cuda_array_interface__")
 
 
+@contextmanager
+def _made_current(stream: Any) -> Iterator[None]:
+    """CuPy's ``with`` returns to the stream of the block around it, and forgets any `use`."""
+    before = cupy.cuda.get_current_stream()
+    try:
+        with stream:
+            yield
+    finally:
+        before.use()
+
+
 class Gpu(Device):
     """All work goes to the default stream, so pooled memory is always reused in order."""
 
@@ -58,7 +69,7 @@ class Gpu(Device):
             if theirs.ptr != ours.ptr:
                 ours.wait_event(theirs.record())
             try:
-                with ours:
+                with _made_current(ours):
                     yield
             finally:
                 # Another library may reuse an argument's memory as soon as the call returns.
@@ -74,6 +85,8 @@ class Gpu(Device):
         copy = cupy.empty(array.shape, array.dtype)
         if array.size:
             copy.set(array)
+            # From pinned memory the copy is asynchronous, and the owner may write there next.
+            cupy.cuda.get_current_stream().synchronize()
         return copy
 
     def holds(self, value: Any) -> bool:
@@ -142,7 +155,7 @@ class Gpu(Device):
     def capture(self, issue: Callable[[], None]) -> Callable[[], None]:
         if self.libraries:  # a handle cannot be made during a capture
             self.cublas(self.capturing.ptr)
-        with self.capturing:
+        with _made_current(self.capturing):
             self.capturing.begin_capture()
             try:
                 issue()
