@@ -42,11 +42,15 @@ _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 _SQRT_HALF = math.sqrt(0.5)
 
 
+def multiply_add(x: Real, y: Real, z: Real) -> Real:
+    return x * y + z
+
+
 def polynomial(x: Real, coefficients: tuple[float, ...]) -> Real:
     """Evaluate a polynomial whose coefficients start with the constant term."""
     total = 0.0
     for i in range(len(coefficients) - 1, -1, -1):
-        total = total * x + coefficients[i]
+        total = multiply_add(total, x, coefficients[i])
     return total
 
 
@@ -141,7 +145,19 @@ def gammaln(x: Real) -> Real:
 def betaln(a: Real, b: Real) -> Real:
     low: Real = where(a < b, a, b)
     high: Real = where(a < b, b, a)
-    total = a + b
+    # A pole of gamma(low) can cancel one of gamma(low + high), which leaves another beta function.
+    cancels = (low == floor(low)) & (high == floor(high)) & (high > 0.0) & (a + b <= 0.0)
+    cancels = cancels & (low > -math.inf)
+    other = where(cancels, 1.0 - (a + b), low)
+    result = _betaln_between_poles(
+        where(other < high, other, high), where(other < high, high, other)
+    )
+    at_pole = ((other <= 0.0) & (other == floor(other))) | ((high <= 0.0) & (high == floor(high)))
+    return where(at_pole, math.inf, result)
+
+
+def _betaln_between_poles(low: Real, high: Real) -> Real:
+    total = low + high
     of_low = gammaln(low)
     direct = of_low + (gammaln(high) - gammaln(total))
     # Stirling's series lets the large terms cancel before they are rounded.
@@ -150,8 +166,7 @@ def betaln(a: Real, b: Real) -> Real:
     both_large = (low - 0.5) * log(low / total) - 0.5 * log(total) + _HALF_LOG_TWO_PI
     expanded = shared + where(low < 8.0, one_large, both_large + _stirling_rest(low))
     result = where((high < 8.0) | (total < 8.0), direct, expanded)
-    result = where((low == 0.0) & (high >= 0.0), math.inf, result)
-    return where((high == math.inf) & (low > 0.0), -math.inf, result)
+    return where(high == math.inf, -low * math.inf, result)
 
 
 def digamma(x: Real) -> Real:
@@ -192,9 +207,9 @@ def polygamma(n: Real, x: Real) -> Real:
     direct = _zeta(s, where(x < 0.0, 1.0 - x, x))
     # For negative x: the sum over all integers k, less the terms before x.
     offset = x - rint(x)
-    whole_line = whole_power(1.0 / offset, s) + (
-        _zeta(s, 1.0 + offset) + sign * _zeta(s, 1.0 - offset)
-    )
+    # At half a whole number, the two sides of an odd power must cancel exactly.
+    both_sides = _zeta(s, abs(offset)) + sign * _zeta(s, 1.0 - abs(offset))
+    whole_line = where(offset < 0.0, sign * both_sides, both_sides)
     zeta = where(x < 0.0, whole_line - sign * direct, direct)
     zeta = where((x <= 0.0) & (offset == 0.0), math.inf, zeta)
     result = where((n > 0.0) & (n == floor(n)), sign * gamma(s) * zeta, math.nan)
