@@ -17,7 +17,7 @@ from symcomp.graph.dtypes import is_float
 from symcomp.graph.leaves import Constant
 from symcomp.graph.node import Node, Size
 from symcomp.graph.traverse import dependents, toposort
-from symcomp.lowering.elements import Buffer, Index, Load, LoadIf
+from symcomp.lowering.elements import Buffer, Index, Load, LoadIf, MultiplyAdd
 from symcomp.lowering.statements import Statement, walk
 from symcomp.ops.control import Choose
 from symcomp.ops.elementwise import Cast, Elementwise, literal
@@ -166,6 +166,8 @@ class Writer:
             return f"{read} if {_bound(operands[0], 1)} else {zero}", -1
         if isinstance(op, Elementwise):
             return self.scalar(op.name, node.inputs[-1].dtype, operands)
+        if isinstance(op, MultiplyAdd):
+            return self.call("accumulate_dot" if op.reorders else "multiply_add", *plain), ATOM
         if isinstance(op, Cast):
             return self.cast(plain[0], node.inputs[0].dtype, op.dtype), ATOM
         if isinstance(op, sizes.SizeOp):

@@ -99,5 +99,5 @@ def timer(executor: CudaExecutor, arrays: Sequence[np.ndarray]) -> Timer:
             note, details = variant.notes[failure.check], failure.details
         if note is not None:
             raise executor.error_for(note, details)
-        variant = executor.next_variant(variant.assumed, arguments)
+        variant = executor.next_variant(variant.assumed, arguments, details)
     return Timer([parts.Part("the driver, on the host", [], ""), *found], run)

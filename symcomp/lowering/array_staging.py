@@ -10,10 +10,13 @@ import numpy as np
 from symcomp.graph import sizes
 from symcomp.graph.leaves import Constant, Extent, constant
 from symcomp.graph.node import Node, Op, Size
+from symcomp.lowering import wide_sums
 from symcomp.lowering.elements import (
     Buffer,
     Load,
+    MultiplyAdd,
     index,
+    is_float_product,
     is_small,
     loads_in,
     own_indices,
@@ -21,7 +24,7 @@ from symcomp.lowering.elements import (
     uses,
     whole,
 )
-from symcomp.lowering.statements import Call, Choice, Matrix, Product
+from symcomp.lowering.statements import Call, Choice, Matrix, Product, Stage
 from symcomp.lowering.values import Value, Values
 from symcomp.ops import views
 from symcomp.ops.elementwise import Cast, Elementwise
@@ -38,8 +41,6 @@ LOWERINGS: dict[type[Op], Lowering] = {}
 # A view rewrites the whole formula beneath it, so a long formula is stored first.
 LONGEST_VIEWED = 400
 _COSTLIEST_INDEX = 24
-# A sum of more float32 terms than this is taken in float64.
-_SHORT_SUM = 16
 
 
 def lowers(*kinds: type[Op]) -> Callable[[Lowering], Lowering]:
@@ -98,7 +99,24 @@ def _size(values: Values, node: Node, op: sizes.SizeOp) -> None:
 def _pointwise(values: Values, node: Node, op: Op) -> None:
     cost = op.row.cost if isinstance(op, Elementwise) else 0
     cost += sum(values[operand].cost for operand in set(node.inputs))
-    values.define(node, op(*(values[operand].element for operand in node.inputs)), cost)
+    operands = [values[operand].element for operand in node.inputs]
+    values.define(node, _fused(values, node, operands) or op(*operands), cost)
+
+
+def _fused(values: Values, node: Node, operands: Sequence[Node]) -> Node | None:
+    """A sum or a difference in one step with a product that nothing else uses.
+
+    It is chosen as the formula is made, so each copy of the formula rounds alike.
+    """
+    if not values.allowed.fused_formulas or node.op.label not in ("add", "subtract"):
+        return None
+    for k in (1, 0) if operands[0] is not operands[1] else ():
+        if is_float_product(operands[k]) and values.use_counts[node.inputs[k]] == 1:
+            (x, y), z = operands[k].inputs, operands[1 - k]
+            if node.op.label == "subtract":
+                x, z = (fn.negative(x).node, z) if k else (x, fn.negative(z).node)
+            return MultiplyAdd()(x, y, z)
+    return None
 
 
 @lowers(Iota)
@@ -217,13 +235,22 @@ def _scatter(values: Values, node: Node, op: Scatter) -> None:
     target = values.writable(base, node)
     position = _indices(values, nodes, target.shape, op.in_range)
     position += own_indices(updates.shape)[nodes[0].ndim :]
-    update(values, node, target, position, updates, "sum" if op.mode == "add" else None)
+    adding, first = _adding(values, node, target, position, updates), len(values.statements)
+    if op.mode == "add" and wide_sums.needs_float64(node.dtype, wide_sums.most_terms(adding)):
+        wide_sums.add_at_indices(values, adding, len(nodes), nodes[0].ndim)
+        values.bind(node, target)
+    else:
+        update(values, node, target, position, updates, "sum" if op.mode == "add" else None)
     room = sizes.product(target.shape[: len(nodes)])
     if room == 0 or (not op.in_range and loads_in([room])):
         # Clamping cannot help in an empty array, such as the places of no non-zero elements.
-        writes = [values.statements.pop()]
         has_room = fn.less(0, sizes.size_node(room)).node
-        values.statements.append(Choice(has_room, writes, [], node))
+        values.statements[first:] = [Choice(has_room, values.statements[first:], [], node)]
+
+
+def _adding(values: Values, node: Node, target: Buffer, position: Sequence[Size], x: Node) -> Stage:
+    shape, element = values.shape(x), values[x].element
+    return Stage(target, tuple(position), shape, element, "sum", fresh=False, source=node)
 
 
 def update(
@@ -282,8 +309,13 @@ def _unfold(values: Values, node: Node, op: Unfold) -> None:
 
 @lowers(Fold)
 def _fold(values: Values, node: Node, op: Fold) -> None:
-    x = node.inputs[0]
-    update(values, node, zeros(values, node), _window_position(op, own_indices(x.shape)), x, "sum")
+    x, target = node.inputs[0], zeros(values, node)
+    position, width = _window_position(op, own_indices(x.shape)), values.size(x.shape[op.axis + 1])
+    if wide_sums.needs_float64(node.dtype, width):
+        wide_sums.add_windows(values, _adding(values, node, target, position, x), width)
+        values.bind(node, target)
+    else:
+        update(values, node, target, position, x, "sum")
 
 
 def _window_position(op: Unfold | Fold, own: Sequence[Size]) -> Sequence[Size]:
@@ -295,8 +327,8 @@ def _window_position(op: Unfold | Fold, own: Sequence[Size]) -> Sequence[Size]:
 @lowers(Reduce)
 def _reduce(values: Values, node: Node, op: Reduce) -> None:
     [x] = node.inputs
-    terms = sizes.static_count(x.shape[axis] for axis in op.axes)
-    widen = op.kind == "sum" and node.dtype == "float32" and (terms is None or terms > _SHORT_SUM)
+    terms = sizes.product(x.shape[axis] for axis in op.axes)
+    widen = op.kind == "sum" and wide_sums.needs_float64(node.dtype, terms)
     target = values.new_buffer(node, "float64" if widen else None)
     position = views.removed(own_indices(x.shape), op.axes)
     element = Cast(target.dtype)(values[x].element)
@@ -324,8 +356,12 @@ def _cumulative(values: Values, node: Node, op: Cumulative) -> None:
 @lowers(Matmul)
 def _matmul(values: Values, node: Node, op: Matmul) -> None:
     a, b = (_matrix(values, x) for x in node.inputs)
+    inner = values.size(node.inputs[0].shape[-1])
+    if wide_sums.is_long_product(values, node, inner):
+        wide_sums.multiply_in_blocks(values, node, a, b, inner)
+        return
     target = values.new_buffer(node)
-    values.statements.append(Product(target, a, b, values.size(node.inputs[0].shape[-1]), node))
+    values.statements.append(Product(target, a, b, inner, node))
     values.bind(node, target)
 
 

@@ -10,7 +10,6 @@ from symcomp.graph.node import Node, Size, intern
 from symcomp.graph.traverse import substitute
 from symcomp.lowering.elements import Buffer, flat_load, index, is_small, load
 from symcomp.lowering.statements import For, Statement, Store
-from symcomp.ops.elementwise import Cast
 from symcomp.ops.reduction import identity_of
 
 CHUNK = index("chunk")
@@ -61,18 +60,15 @@ class Partial:
     loop over the n can update without scattering.
     """
 
-    def __init__(
-        self, chunks: Chunks, target: Buffer, how: str, short_axes_first: bool, dtype: str
-    ) -> None:
+    def __init__(self, chunks: Chunks, target: Buffer, how: str, short_axes_first: bool) -> None:
         self.chunks, self.target, self.how = chunks, target, how
-        like = Buffer(dtype, (), target.source)
-        self.buffer, self.offset = chunks.array(like, target.count, "partial")
+        self.buffer, self.offset = chunks.array(target, target.count, "partial")
         shape = target.shape
         self.split = len(shape)
         while short_axes_first and self.split > 1 and is_small(shape[self.split - 1 :]):
             self.split -= 1
         self.rows, self.width = map(sizes.product, (shape[: self.split], shape[self.split :]))
-        self.identity = constant(identity_of(how, dtype), dtype)
+        self.identity = constant(identity_of(how, target.dtype), target.dtype)
 
     def address(self, position: tuple[Size, ...]) -> Size:
         shape, k = self.target.shape, self.split
@@ -91,7 +87,7 @@ class Partial:
         target = self.target
         row, column = (0 if n == 1 else index(k) for k, n in enumerate([self.rows, self.width]))
         address = sizes.add(sizes.multiply(row, self.width), column)
-        part = Cast(target.dtype)(flat_load(self.buffer, self.place(row, column)))
+        part = flat_load(self.buffer, self.place(row, column))
         if is_first:
             [part] = substitute([part], {CHUNK: sizes.size_node(0)})
         how = None if is_first else self.how

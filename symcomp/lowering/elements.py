@@ -13,11 +13,13 @@ from typing import ClassVar
 import numpy as np
 
 from symcomp.graph import sizes
+from symcomp.graph.dtypes import is_float
 from symcomp.graph.leaves import constant, value_of
 from symcomp.graph.node import Identity, Node, Op, Shape, Size, Type
 from symcomp.graph.traverse import Where, substitute, toposort
 from symcomp.ops.elementwise import Elementwise
 from symcomp.ops.formula import Term, fn
+from symcomp.ops.scalar_table import ELEMENTARY
 
 # An axis of a known length up to this is left for the compiler to unroll.
 SMALL = 8
@@ -134,6 +136,28 @@ class LoadIf(Op):
         return fn.where(condition, element, constant(0, element.dtype)).node
 
 
+class MultiplyAdd(Op):
+    """``x * y + z``, which may round only once. No other product is ever fused with a sum.
+
+    With `reorders`, `z` is the total of a sum whose terms may be taken in any order.
+    """
+
+    reorders: bool = False
+
+    def infer(self, x: Node, y: Node, z: Node) -> Type:
+        return z.type
+
+
+def is_float_product(element: Node) -> bool:
+    return element.op.label == "multiply" and is_float(element.dtype)
+
+
+def is_approximate(node: Node) -> bool:
+    """Whether a host and its device may round this scalar operation differently."""
+    is_elementary = isinstance(node.op, Elementwise) and node.op.row.cost >= ELEMENTARY
+    return isinstance(node.op, MultiplyAdd) or (is_elementary and is_float(node.dtype))
+
+
 def load(buffer: Buffer, position: Iterable[Size] = ()) -> Node:
     return Load(buffer)(*sizes.size_nodes(position))
 
@@ -180,7 +204,9 @@ def buffer_of(node: Node) -> Buffer:
 def cost_of(expression: Node) -> int:
     """The work of one evaluation, in additions."""
     return sum(
-        node.op.row.cost if isinstance(node.op, Elementwise) else isinstance(node.op, Load)
+        node.op.row.cost
+        if isinstance(node.op, Elementwise)
+        else isinstance(node.op, Load | MultiplyAdd)
         for node in toposort([expression])
     )
 

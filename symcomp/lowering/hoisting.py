@@ -6,12 +6,14 @@ Both keep one array per step, so only loops that already read or write such arra
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from symcomp.graph.node import Node, Size, outputs_of
 from symcomp.graph.origin import derived_from
 from symcomp.graph.traverse import dependents, toposort
 from symcomp.lowering.elements import is_small
+from symcomp.lowering.recomputation import depends_on_order
 from symcomp.ops import views
 from symcomp.ops.control import Cond, Loop, LoopParts, producer
 from symcomp.ops.elementwise import Cast, Elementwise, add_all
@@ -48,6 +50,10 @@ def _is_costly(node: Node) -> bool:
         return not is_small([*a.shape, b.shape[-1]], 512)
     costly = isinstance(node.op, Elementwise) and node.op.row.cost >= ELEMENTARY
     return costly and is_small(node.shape)  # on a longer array it is vectorized where it stands
+
+
+def _is_sum(node: Node) -> bool:
+    return depends_on_order(node) or isinstance(node.op, Matmul)
 
 
 class _Hoister:
@@ -95,6 +101,9 @@ class _Hoister:
         early = [n for n in early if n not in self.from_traces or isinstance(n.op, Matmul)]
         if not terms and not early:
             return {}
+        early += self.sums_behind(
+            [*early, *(x for moved in terms.values() for x in moved)], frontier
+        )
         rows = {x: row(xs, parts.step) for x, xs in zip(early, self.for_all_steps(early, {}))}
         for group in (parts.nexts, parts.traced, parts.checks):
             group[:] = bodies.substitute_in_body(group, parts.scope, rows)
@@ -108,20 +117,28 @@ class _Hoister:
         results = [*built.finals[:finals], *built.traces[:traces], built.count]
         return {self.loop: built.node} | dict(zip(outputs_of(self.loop), results))
 
+    def sums_behind(self, moved: Sequence[Node], traced: Sequence[Node]) -> list[Node]:
+        """The sums that move out with some values. A copy left inside would round differently."""
+        outside = bodies.outside(self.parts.scope)
+        behind = toposort(moved, outside, lambda n: () if n in traced else n.inputs)
+        return [n for n in behind if n in self.free and _is_sum(n)]
+
     def take_out_terms(self) -> tuple[dict[int, list[Node]], list[Node]]:
         """Removes costly terms from running sums. Gives them by carry, and the values they read."""
         parts = self.parts
         sums = dict(self.running_sums())
         others = [value for k, value in enumerate(parts.nexts) if k not in sums]
-        needed = set(toposort([*others, *parts.traced, *parts.checks], bodies.outside(parts.scope)))
+        outside = bodies.outside(parts.scope)
+        needed = set(toposort([*others, *parts.traced, *parts.checks], outside))
+        users = Counter(n for terms in sums.values() for x in terms for n in toposort([x], outside))
+        # One term may move and another stay, so a sum in both is traced.
+        needed.update(toposort((n for n in users if users[n] > 1 and _is_sum(n)), outside))
         taken: dict[int, list[Node]] = {}
         frontier: dict[Node, None] = {}
         for k, terms in sums.items():
             for term in terms:
                 region = toposort(
-                    [term],
-                    bodies.outside(parts.scope),
-                    lambda n: () if self.stays(n, needed) else n.inputs,
+                    [term], outside, lambda n: () if self.stays(n, needed) else n.inputs
                 )
                 reads = [n for n in region if self.stays(n, needed)]
                 moved = [n for n in region if n not in reads and n not in self.free]

@@ -17,6 +17,7 @@ from symcomp.lowering.contraction import TILE_START, contract, count_users
 from symcomp.lowering.elements import (
     Buffer,
     Load,
+    MultiplyAdd,
     flat_load,
     index,
     is_small,
@@ -85,7 +86,7 @@ def _converted(
                 dataclasses.replace(statement, body=_converted(statement.body, users, sums))
             )
         elif isinstance(statement, Choice):
-            then, otherwise = (_converted(side, users, sums) for side in statement.blocks())
+            then, otherwise = (_converted(x, users, sums, outermost) for x in statement.blocks())
             done.append(dataclasses.replace(statement, then=then, otherwise=otherwise))
         else:
             done.append(statement)
@@ -126,7 +127,9 @@ def _loops(extents: dict[int, Size], statement: Statement) -> Statement:
 
 def _adds_into_table(stage: Stage) -> bool:
     is_flat = len(stage.extents) == 1 and stage.target.shape and stage.is_serial(0)
-    return bool(is_flat) and stage.combine == "sum" and not stage.running
+    # Many float32 increments go to float64 totals, so such a table only gets a few.
+    sums = stage.combine == "sum" and not stage.running and stage.target.dtype != "float32"
+    return bool(is_flat) and sums
 
 
 def _across_memory(nest: Nest, writes: Sequence[_Write]) -> Nest | None:
@@ -234,13 +237,10 @@ class _NestWriter:
             if self.scatters or (reduces and (write.target.is_variable or not self.serial)):
                 # Loops that were collapsed rely on the target's own layout.
                 rearranged = reduces and len(write.extents) == len(stage.extents)
-                # Any number of terms may go to one entry of a table.
-                widens = self.scatters and write.target.dtype == "float32"
-                dtype = "float64" if widens else write.target.dtype
-                partial = Partial(self.chunks, write.target, stage.combine or "", rearranged, dtype)
+                partial = Partial(self.chunks, write.target, stage.combine or "", rearranged)
                 moved = sizes.add(write.address, partial.offset)
                 write.address = partial.address(stage.position) if rearranged else moved
-                write.target, write.value = partial.buffer, Cast(dtype)(write.value)
+                write.target = partial.buffer
                 self.chunks.sums_rows |= reduces and stage.target.count != 1
                 partials.append(partial)
         clearing = [partial.clearing() for partial in partials if self.scatters]
@@ -334,12 +334,7 @@ class _NestWriter:
         stage, inner = write.stage, {a: n for a, n in write.extents.items() if a > nest.axis}
         if stage.running:
             if not inner and write not in self.running:  # one total lasts through all the tiles
-                wide = (
-                    stage.combine == "sum"
-                    and write.factor is None
-                    and write.target.dtype == "float32"
-                )
-                total = self.variable("float64" if wide else write.target.dtype, 1, "running")
+                total = self.variable(stage.running_dtype, 1, "running")
                 before.append(Store(total, 0, Cast(total.dtype)(self.identity(write))))
                 self.running[write] = total
             return
@@ -368,13 +363,18 @@ class _NestWriter:
         if not stage.running:
             # Only a loop that is long enough to be vectorized needs its terms reordered.
             reduced = [n for axis, n in write.extents.items() if stage.reduces(axis)]
-            how = stage.combine, is_small(reduced), stage.source
-            return [Store(write.target, write.address, write.value, *how)]
+            ordered, place = is_small(reduced), (write.target, write.address)
+            if stage.sums_products:
+                step = MultiplyAdd(not ordered)(*write.value.inputs, flat_load(*place))
+                return [Store(*place, step, source=stage.source)]
+            return [Store(*place, write.value, stage.combine, ordered, stage.source)]
         total = self.running[write]
-        so_far = Term(load(total)) if write.factor is None else fn.scale(load(total), write.factor)
-        step = Elementwise("add" if stage.combine == "sum" else "multiply")
+        so_far = Term(load(total))
+        if write.factor is not None:
+            so_far = fn.scale(so_far, Cast(total.dtype)(write.factor))
+        onward = Elementwise("add" if stage.combine == "sum" else "multiply")
         return [
-            Store(total, 0, step(so_far.node, Cast(total.dtype)(write.value))),
+            Store(total, 0, onward(so_far.node, Cast(total.dtype)(write.value))),
             Store(
                 write.target,
                 write.address,

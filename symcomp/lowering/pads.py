@@ -50,7 +50,7 @@ def is_deferred(values: Values, node: Node, block: set[Node]) -> bool:
 
 def _is_border(values: Values, node: Node) -> bool:
     """Whether this is a pad that its operand is likely to fill but for the edges."""
-    if not values.masked_loads or not isinstance(node.op, Pad) or node.op.step != 1:
+    if not values.allowed.masked_loads or not isinstance(node.op, Pad) or node.op.step != 1:
         return False
     start = sizes.as_size(node.inputs[1])
     length, size = node.inputs[0].shape[node.op.axis], node.shape[node.op.axis]

@@ -12,6 +12,7 @@ from symcomp.lowering import late_rules
 from symcomp.lowering.hoisting import hoist
 from symcomp.lowering.staging import stage_program
 from symcomp.lowering.statements import Procedure
+from symcomp.lowering.values import Allowed
 from symcomp.lowering.variants import Assumptions, specialize
 from symcomp.ops.control import Cond, Loop
 from symcomp.rewrite.engine import Firing, Rule
@@ -36,6 +37,7 @@ def lower(
     *,
     phases: Sequence[Phase],
     masked_loads: bool = False,
+    fastmath: bool = False,
 ) -> Lowered:
     """`leaves` become the arguments. `target_rules` expand what the target has no routine for.
 
@@ -59,5 +61,6 @@ def lower(
     program = run_phases(program, [stacks, loops], firings)
     if has_control:
         program = prune_loops(program)
-    procedure = stage_program(dataclasses.replace(variant, program=program), masked_loads)
+    allowed = Allowed(masked_loads, fused_formulas=fastmath)
+    procedure = stage_program(dataclasses.replace(variant, program=program), allowed)
     return Lowered(procedure, program, firings)

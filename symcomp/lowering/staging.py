@@ -16,8 +16,10 @@ from symcomp.lowering.contraction import contract, count_users
 from symcomp.lowering.elements import Buffer, buffer_of, loads_in, own_indices, whole
 from symcomp.lowering.fusion import Nest, fuse
 from symcomp.lowering.pads import is_deferred, lower_padding
+from symcomp.lowering.recomputation import Recomputation
 from symcomp.lowering.statements import Check, Choice, Procedure, Repeat, Stage, Statement, walk
-from symcomp.lowering.values import RECOMPUTED, Value, Values, is_expansion
+from symcomp.lowering.sum_blocks import SumBlocks
+from symcomp.lowering.values import RECOMPUTED, Allowed, Value, Values, is_expansion
 from symcomp.lowering.variants import Variant
 from symcomp.ops.control import Cond, Loop, LoopParts, branches
 from symcomp.ops.formula import Term
@@ -27,11 +29,14 @@ from symcomp.rewrite.lifting import is_size_check
 _MOST_SEPARATE_GUARDS, _GUARDS_IN_A_TEST = 32, 8
 
 
-def stage_program(variant: Variant, masked_loads: bool) -> Procedure:
+def stage_program(variant: Variant, allowed: Allowed) -> Procedure:
     """The statements of a variant whose graph has been through all rewriting."""
-    procedure = _stage(variant, set(), masked_loads)
-    costly = _expansions_in_memory(procedure.body)
-    return _stage(variant, costly, masked_loads) if costly else procedure
+    copies = Recomputation({})
+    procedure = _stage(variant, allowed, set(), copies)
+    costly, repeated = _expansions_in_memory(procedure.body), copies.repeated()
+    if costly or repeated:
+        return _stage(variant, allowed, costly, Recomputation(repeated))
+    return procedure
 
 
 def _expansions_in_memory(body: list[Statement]) -> set[Shape]:
@@ -53,20 +58,23 @@ def _expansions_in_memory(body: list[Statement]) -> set[Shape]:
     return set(found.values())
 
 
-def _stage(variant: Variant, costly_shapes: set[Shape], masked_loads: bool) -> Procedure:
-    program = variant.program
-    values = Values([*variant.guards, *program.roots], costly_shapes, masked_loads)
-    _lower_block(values, variant.guards)
+def _stage(
+    variant: Variant, allowed: Allowed, costly_shapes: set[Shape], copies: Recomputation
+) -> Procedure:
+    program, sums = variant.program, SumBlocks(variant.long_sums)
+    values = Values([*variant.guards, *program.roots], costly_shapes, allowed, sums)
+    _lower_block(values, copies, variant.guards)
     for guard in _joined([values[guard].element for guard in variant.guards]):
         values.statements.append(Check(guard, [], on_sizes=True))
     arguments = []
     for position, node in enumerate(variant.arguments):
-        _lower_block(values, node.inputs)
+        _lower_block(values, copies, node.inputs)
         arguments.append(Buffer(node.dtype, values.shape(node), node, argument=position))
         values.bind(node, arguments[-1])
-    _lower_block(values, program.roots)
+    copies.begin(values)
+    _lower_block(values, copies, program.roots)
     results = [_result(values, node, position) for position, node in enumerate(program.values)]
-    body = _without_unused(values.statements)
+    body = [*sums.guards(), *_without_unused(values.statements)]
     return Procedure(arguments, variant.extents, results, body, variant.long_sums)
 
 
@@ -89,7 +97,7 @@ def _result(values: Values, node: Node, position: int) -> Buffer:
     return result
 
 
-def _lower_block(values: Values, roots: Sequence[Node]) -> None:
+def _lower_block(values: Values, copies: Recomputation, roots: Sequence[Node]) -> None:
     order = schedule(roots, values.known)
     members = set(order)
     for node in order:
@@ -105,23 +113,23 @@ def _lower_block(values: Values, roots: Sequence[Node]) -> None:
                 values.statements.append(Check(condition, details, is_size_check(node), node))
                 values.known[node] = Value(constant(True))
             elif isinstance(op, Loop):
-                _lower_loop(values, node)
+                _lower_loop(values, copies, node)
             elif isinstance(op, Cond):
-                _lower_cond(values, node)
+                _lower_cond(values, copies, node)
             elif not is_deferred(values, node, members):
-                _lower_result_sizes(values, getattr(node, "results", ()))
+                _lower_result_sizes(values, copies, getattr(node, "results", ()))
                 if not lower_padding(values, node):
-                    lower_operation(values, node)
+                    copies.lower(values, node, lower_operation)
 
 
-def _lower_result_sizes(values: Values, kinds: Sequence[Type]) -> None:
+def _lower_result_sizes(values: Values, copies: Recomputation, kinds: Sequence[Type]) -> None:
     if unknown := [n for kind in kinds for n in kind.shape if isinstance(n, Node)]:
-        _lower_block(values, unknown)
+        _lower_block(values, copies, unknown)
 
 
-def _result_buffers(values: Values, node: Node, count: int) -> list[Buffer]:
+def _result_buffers(values: Values, copies: Recomputation, node: Node, count: int) -> list[Buffer]:
     kinds = node.results[:count]
-    _lower_result_sizes(values, kinds)
+    _lower_result_sizes(values, copies, kinds)
     return [values.own(Buffer(k.dtype, tuple(map(values.size, k.shape)), node)) for k in kinds]
 
 
@@ -137,13 +145,13 @@ def _made_here(values: Values, node: Node, shape: Shape, taken: list[Buffer]) ->
     return held if shape and held.shape == shape else None
 
 
-def _lower_cond(values: Values, node: Node) -> None:
+def _lower_cond(values: Values, copies: Recomputation, node: Node) -> None:
     condition, *sides = branches(node)
-    targets = _result_buffers(values, node, len(node.results))
+    targets = _result_buffers(values, copies, node, len(node.results))
     blocks: list[list[Statement]] = []
     for side in sides:
         with values.block() as statements:
-            _lower_block(values, side.roots)
+            _lower_block(values, copies, side.roots)
             for k, value in enumerate(side.values):
                 shape, element = values.shape(value), values[value].element
                 if not blocks and (made := _made_here(values, value, targets[k].shape, targets)):
@@ -157,10 +165,10 @@ def _lower_cond(values: Values, node: Node) -> None:
     values.known[node] = _stored(targets)
 
 
-def _lower_loop(values: Values, node: Node) -> None:
+def _lower_loop(values: Values, copies: Recomputation, node: Node) -> None:
     parts = LoopParts.of(node)
     length = values.size(node.inputs[0])
-    buffers = _result_buffers(values, node, len(node.results) - 1)
+    buffers = _result_buffers(values, copies, node, len(node.results) - 1)
     states, traces = buffers[: len(parts.carries)], buffers[len(parts.carries) :]
     for state, carry, init in zip(states, parts.carries, parts.inits):
         state.source = carry
@@ -180,7 +188,10 @@ def _lower_loop(values: Values, node: Node) -> None:
         values.known[parts.step] = Value(parts.step)
         for carry, state in zip(parts.carries, states):
             values.bind(carry, values.own(state).alias(state.shape) if state.shape else state)
-        _lower_block(values, parts.body)
+        copies.loops += (parts.scope,)
+        copies.begin(values)
+        _lower_block(values, copies, parts.body)
+        copies.loops = copies.loops[:-1]
         if parts.until is not None:
             repeat.stop = whole(values.copy(parts.until))
             values.assign(counter, (Term(count.element) + 1).node)

@@ -9,7 +9,15 @@ from typing import NamedTuple
 
 from symcomp.graph import sizes
 from symcomp.graph.node import Node, Op, Shape, Size
-from symcomp.lowering.elements import Buffer, buffer_of, cost_of, index, loads_in, uses
+from symcomp.lowering.elements import (
+    Buffer,
+    buffer_of,
+    cost_of,
+    index,
+    is_float_product,
+    loads_in,
+    uses,
+)
 
 
 class Statement:
@@ -85,6 +93,17 @@ class Stage(Statement):
     @cached_property
     def cost(self) -> int:
         return cost_of(self.value) + 1
+
+    @property
+    def sums_products(self) -> bool:
+        """Whether its steps are fused. An increment is not: it rounds as ``+`` does."""
+        return self.combine == "sum" and self.fresh and is_float_product(self.value)
+
+    @property
+    def running_dtype(self) -> str:
+        """A running sum of float32 is taken in float64, as other long sums are."""
+        widens = self.combine == "sum" and self.target.dtype == "float32"
+        return "float64" if widens else self.target.dtype
 
     def reduces(self, axis: int) -> bool:
         """Whether all steps along an axis go to the same element."""

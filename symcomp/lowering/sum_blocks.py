@@ -40,12 +40,17 @@ class SumBlocks:
             return None
         is_innermost = all(is_small(stage.extents[axis + 1 :]) for stage in stages)
         length = BLOCK_LENGTH * (_LANES if is_innermost else 1)
+        is_checked = isinstance(extent, int) or not is_row
+        return None if is_checked and self.is_short(extent, _FEW * length) else length
+
+    def is_short(self, extent: Size, most: int) -> bool:
+        """Whether a sum is known to have at most so many terms, or can be assumed to."""
         if isinstance(extent, int):
-            return length if extent > _FEW * length else None
-        if self.long_sums or is_row or extent.free or loads_in([extent]):
-            return length
-        self.assumed[fn.less_equal(extent, sizes.size_node(_FEW * length)).node] = None
-        return None
+            return extent <= most
+        if self.long_sums or extent.free or loads_in([extent]):
+            return False
+        self.assumed[fn.less_equal(extent, sizes.size_node(most)).node] = None
+        return True
 
     def guards(self) -> list[Check]:
         """Their detail of 1 asks for the variant for long sums."""

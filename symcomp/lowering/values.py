@@ -17,12 +17,14 @@ from symcomp.lowering.elements import (
     Load,
     buffer_of,
     cost_of,
+    is_approximate,
     is_small,
     loads_in,
     own_indices,
     whole,
 )
 from symcomp.lowering.statements import Stage, Statement
+from symcomp.lowering.sum_blocks import SumBlocks
 from symcomp.ops.control import Cond, Loop, LoopParts
 
 # The most that a formula may cost, in additions, and still be computed again at each use.
@@ -32,6 +34,13 @@ RECOMPUTED_TO_SAVE_MEMORY = 300
 # A costlier formula is stored in any case, so that no loop grows too long to compile quickly.
 _COSTLIEST = 1000
 _MOST_SIZES_IN_OFFSET = 4
+
+
+class Allowed(NamedTuple):
+    """What the target and the user let lowering do."""
+
+    masked_loads: bool  # a load under a condition costs little more than any other
+    fused_formulas: bool  # a multiplication may fuse with an addition outside a sum too
 
 
 class Value(NamedTuple):
@@ -83,9 +92,13 @@ class Values:
     """The values of the block being lowered and of those around it, and the statements so far."""
 
     def __init__(
-        self, roots: Sequence[Node], costly_shapes: Container[Shape], masked_loads: bool
+        self,
+        roots: Sequence[Node],
+        costly_shapes: Container[Shape],
+        allowed: Allowed,
+        sums: SumBlocks,
     ) -> None:
-        self.costly_shapes, self.masked_loads = costly_shapes, masked_loads
+        self.costly_shapes, self.allowed, self.sums = costly_shapes, allowed, sums
         order = toposort(roots, edges=operands_and_sizes)
         self.roots = set(roots)
         self.lengths = {size for node in order for size in _lengths(node)}
@@ -134,7 +147,8 @@ class Values:
         if isinstance(size, int):
             return size
         element = self[size].element
-        if not isinstance(size.op, sizes.SizeOp) and self[size].cost > 1 and loads_in([element]):
+        is_formula = not isinstance(size.op, sizes.SizeOp) and self[size].cost > 1
+        if is_formula and (loads_in([element]) or any(map(is_approximate, toposort([element])))):
             element = whole(self.store(size))
         return sizes.as_size(element)
 

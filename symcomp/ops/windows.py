@@ -48,12 +48,13 @@ class Fold(views.Linear):
         return (*shape[: self.axis], size, *shape[self.axis + 2 :])
 
     def evaluate(self, x: Any, size: Any) -> Any:
-        result = np.zeros(self.folded(x.shape, int(size)), x.dtype)
+        is_real = x.dtype.kind == "f"
+        result = np.zeros(self.folded(x.shape, int(size)), np.float64 if is_real else x.dtype)
         for j, layer in enumerate(np.moveaxis(x, self.axis + 1, 0)):
             result[views.span(self.axis, j * self.dilation, x.shape[self.axis], self.stride)] += (
                 layer
             )
-        return result
+        return result.astype(x.dtype, copy=False)
 
     def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Tangents:
         count, width = sizes.size_nodes(node.inputs[0].shape[self.axis : self.axis + 2])

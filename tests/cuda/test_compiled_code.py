@@ -83,3 +83,13 @@ def test_addresses_go_past_32_bits(ptx_device):
     f = sc.function([x, at], [x[:, -1] + 1, x[:, 0].sum(), x.ravel()[at]], target="cuda")
     found = f(SimulatedArray(data.reshape(-1), data.shape, "uint8"), [2 * length, data.size - 1])
     assert [y.get().tolist() for y in found] == [[2, 3, 4, 5, 6], 40, [8, 5]]
+
+
+def test_nothing_is_left_for_the_assembler_to_fuse(ptx_device):
+    a, b = st.vectors("a", "b")
+    f = sc.function([a, b], [st.sqrt(a * a - b * b), st.sin(a) * b + a], target="cuda")
+    # Only an instruction without a rounding mode may be contracted.
+    assert "mul.rn.f64" in f.asm and not re.findall(r"\b(?:add|sub|mul)\.f\d\d", f.asm)
+    values = [0.1, 0.2, 0.3, 0.7]
+    np.testing.assert_array_equal(f(values, values)[0], 0)
+    assert "fma.rn.f64" in sc.function([a, b], a @ b, target="cuda").asm

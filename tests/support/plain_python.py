@@ -87,6 +87,7 @@ NAMESPACE = {
     **{name: _typed(row.compute, row.boolean) for name, row in SCALARS.items()},
     **{"boolean" if name == "bool" else name: _conversion(name) for name in NAMES},
     "accumulate": _typed(np.add),
+    **dict.fromkeys(["accumulate_dot", "multiply_add"], _typed(lambda x, y, z: x * y + z)),
     "accumulate_product": _typed(np.multiply),
     "accumulate_max": _typed(np.maximum),
     "accumulate_min": _typed(np.minimum),

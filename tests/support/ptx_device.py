@@ -18,8 +18,7 @@ def _compile(source, kernels, capability):
     with compiling("kernels"):
         compiled = compiler.to_ptx(source, kernels, capability)
         gc.freeze()  # the compiler keeps what it has made, so collections would only rescan it
-    # The compiler has assembled each kernel itself. The shortest also takes our own route.
-    for ptx in sorted(compiled.values(), key=len)[:1]:
+    for ptx in compiled.values():
         assert compiler.to_cubin(ptx, capability).startswith(b"\x7fELF")
     return compiled
 

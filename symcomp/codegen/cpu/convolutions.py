@@ -9,7 +9,9 @@ There are `n` images, `o` channels in `y` and `c` in `x`. Each routine returns 0
 
 from typing import Any
 
-from symcomp.codegen.cpu.products import SHARE, multiply_alone, transpose
+from numba import float64
+
+from symcomp.codegen.cpu.products import SHARE, multiply_alone
 from symcomp.codegen.cpu.scalars import maximum, minimum
 from symcomp.codegen.cpu.shared import Array, element_type, shared, shares
 from symcomp.codegen.cpu.status import OUT_OF_MEMORY
@@ -24,6 +26,7 @@ _AREA, _TAPS, _PIXELS = range(3)
 _TILE_SIZE = 1 << 13  # elements, up to which a tile is widened
 _GROUP_ROWS = 96
 _MOST_PARTS = 32
+_RUN = 32  # tiles whose sum is taken in their own precision, before it joins a float64 total
 _CHUNKS_PER_THREAD = 4
 _UNFOLDING = 8  # the cost of unfolding an element, in multiplications
 
@@ -106,15 +109,17 @@ def convolve_to_kernels(
     steps = n * _parts(plane[_PIXELS], span)
     parts = maximum(minimum(minimum(useful, _MOST_PARTS) // maximum(groups, 1), steps), 1)
     chunks = shares(minimum(parts * groups, useful), _CHUNKS_PER_THREAD)
-    tiles = scratch(call, slot, element_type(x), chunks * group * plane[_TAPS] * span)
-    sums = scratch(call, slot + 1, element_type(x), parts * rows * o)
+    tiles = scratch(call, slot, element_type(x), chunks * group * plane[_TAPS] * (span + o))
+    sums = scratch(call, slot + 1, float64, parts * rows * o)
     if is_null(tiles) | is_null(sums):
         return OUT_OF_MEMORY
     operands = (steps, parts, o, c, plane, group, span, x, y, sums, tiles)
     launch(call, _sum_parts, chunks, parts * groups, operands)
     for part in range(1, parts):
         add_rows(1, rows * o, sums, 0, offset(sums, part * rows * o), 0)
-    transpose(rows, o, sums, o, k, rows)
+    for j in range(o):
+        for i in range(rows):
+            k[j * rows + i] = sums[i * o + j]
     return 0
 
 
@@ -124,20 +129,25 @@ def _sum_parts(
     group: int, span: int, x: Array, y: Array, sums: Array, tiles: Array,
 ) -> None:  # fmt: skip
     taps, pixels, groups = plane[_TAPS], plane[_PIXELS], _parts(c, group)
-    tile, per_image = offset(tiles, chunk * group * taps * span), _parts(pixels, span)
+    tile, per_image = offset(tiles, chunk * group * taps * (span + o)), _parts(pixels, span)
+    run = offset(tile, group * taps * span)
     for task in range(start, stop):
         part, channel = task // groups, task % groups * group
         own, total = minimum(group, c - channel), offset(sums, (part * c + channel) * taps * o)
         fill(own * taps * o, total, 0.0)
-        for step in range(steps * part // parts, steps * (part + 1) // parts):
+        begin, end = steps * part // parts, steps * (part + 1) // parts
+        for step in range(begin, end):
             image, first = step // per_image, step % per_image * span
             count, given = minimum(span, pixels - first), offset(y, image * o * pixels + first)
-            planes = offset(x, (image * c + channel) * plane[_AREA])
+            planes, place = offset(x, (image * c + channel) * plane[_AREA]), (step - begin) % _RUN
             _move_windows(False, own, plane, first, count, planes, tile, span)
             multiply_alone(
                 False, True, own * taps, o, count, 1.0, tile, span, given, pixels,
-                1.0, total, total, o,
+                float64(place > 0), run, run, o,
             )  # fmt: skip
+            if (place == _RUN - 1) | (step == end - 1):
+                for i in range(own * taps * o):
+                    total[i] += run[i]
 
 
 @shared

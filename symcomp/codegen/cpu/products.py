@@ -13,6 +13,7 @@ from symcomp.codegen.cpu.vectors import (
     TILE_ROWS,
     TILE_VECTORS,
     TILES_ARE_FAST,
+    add_row,
     lanes,
     multiply_tile,
     set_row,
@@ -34,13 +35,14 @@ def matrix_product(
 ) -> int:  # fmt: skip
     """Set the m-by-n ``c = alpha * a @ b + beta * base``; a zero `beta` ignores `base`.
 
-    All are row-major, and `a` and `b` are stored transposed if they are flipped.
+    All are row-major, and `a` and `b` are stored transposed if they are flipped. The product is
+    complete before it meets `base`, against which its parts could be too small to count.
     """
     shorter, longer = minimum(m, n), maximum(m, n)
     unsuited = (shorter < 2) | (minimum(shorter, k) >= _LARGE) | (longer < TILE_ROWS) & (k > _DEPTH)
-    if unsuited & (alpha != 0):  # BLAS would take zero times NaN for zero
-        copy(c, base, m * n * (beta != 0))
-        gemm(flip_a, flip_b, m, n, k, alpha, a, lda, b, ldb, beta, c, n)
+    if unsuited:
+        gemm(flip_a, flip_b, m, n, k, 1.0, a, lda, b, ldb, 0.0, c, n)
+        finish_product(m, n, alpha, beta, base, c, n)
         return 0
     # Each element is summed in the same order however the product is divided.
     unit = select(m >= n, TILE_ROWS, lanes(c))
@@ -62,11 +64,29 @@ def _multiply_part(
     row, column = first * tall, first * (not tall)
     a_part = offset(a, select(flip_a, row, row * lda))
     b_part = offset(b, select(flip_b, column * ldb, column))
-    corner = row * n + column
+    rows, columns = select(tall, span, m), select(tall, n, span)
+    old, new = offset(base, row * n + column), offset(c, row * n + column)
+    at_once = TILES_ARE_FAST & (k <= _DEPTH)
     multiply_alone(
-        flip_a, flip_b, select(tall, span, m), select(tall, n, span), k, alpha,
-        a_part, lda, b_part, ldb, beta, offset(base, corner), offset(c, corner), n,
+        flip_a, flip_b, rows, columns, k, select(at_once, alpha, 1.0),
+        a_part, lda, b_part, ldb, select(at_once, beta, 0.0), old, new, n,
     )  # fmt: skip
+    if not at_once:
+        finish_product(rows, columns, alpha, beta, old, new, n)
+
+
+@shared
+def finish_product(
+    m: int, n: int, alpha: float, beta: float, base: Array, c: Array, ldc: int
+) -> int:
+    """Set ``c = alpha * c + beta * base``; a zero `beta` ignores `base`."""
+    for i in range(m):
+        row = offset(c, i * ldc)
+        if alpha != 1:
+            set_row(n, row, alpha, row)
+        if beta != 0:
+            add_row(n, row, beta, offset(base, i * ldc))
+    return 0
 
 
 @shared

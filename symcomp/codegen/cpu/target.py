@@ -21,13 +21,12 @@ from numba.core import (
     compiler,
     cpu,
     dispatcher,
-    lowering,
     target_extension,
     typed_passes,
     typing,
     untyped_passes,
 )
-from numba.core.compiler_machinery import PassManager, register_pass
+from numba.core.compiler_machinery import PassManager
 from numba.core.descriptors import TargetDescriptor
 from numba.extending import lower_builtin, models, register_model
 
@@ -180,25 +179,6 @@ class _Descriptor(TargetDescriptor):
         return _Context(self.typing_context, NAME)
 
 
-class _ContractingLower(lowering.Lower):
-    """Lets the source's own ``a * b + c`` become one fused instruction.
-
-    Numba's option for this would also reach into intrinsics, which rely on each rounding.
-    """
-
-    def lower_binop(self, *args: Any) -> ir.Value:
-        value = super().lower_binop(*args)
-        if getattr(value, "opname", None) in ("fadd", "fsub", "fmul") and not value.flags:
-            value.flags.append("contract")
-        return value
-
-
-@register_pass(mutates_CFG=True, analysis_only=False)
-class _Lowering(typed_passes.NativeLowering):
-    _name = "symcomp_lowering"
-    lowering_class = _ContractingLower
-
-
 class _ShortPipeline(compiler.CompilerBase):
     """Numba's passes, less those for closures, arrays, exceptions and literal unrolling."""
 
@@ -211,7 +191,7 @@ class _ShortPipeline(compiler.CompilerBase):
         typed_passes.NopythonTypeInference,
         typed_passes.PreLowerStripPhis,
         typed_passes.IRLegalization,
-        _Lowering,
+        typed_passes.NativeLowering,
         typed_passes.NoPythonBackend,
     )
 

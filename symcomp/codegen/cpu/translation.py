@@ -311,10 +311,7 @@ class Translator:
             case ast.UnaryOp(op, operand):
                 return self.apply(_OPERATORS[type(op)], self.expression(operand))
             case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
-                result = self.apply(_OPERATORS[type(op)], *map(self.expression, (left, right)))
-                if getattr(result.value, "opname", None) in ("fadd", "fsub", "fmul"):
-                    result.value.flags[:] = ["contract"]
-                return result
+                return self.apply(_OPERATORS[type(op)], *map(self.expression, (left, right)))
             case ast.Subscript(pointer, address):
                 return self.apply(operator.getitem, *map(self.expression, (pointer, address)))
             case ast.IfExp(test, then, otherwise):

@@ -40,14 +40,15 @@ class Kernel(NamedTuple):
     function: Callable[..., None]
     parameters: list[str]
 
-    def ptx(self, capability: tuple[int, int]) -> str:
+    def intermediate_code(self, capability: tuple[int, int]) -> bytes:
+        """NVIDIA's LTO-IR, in which no multiplication is yet fused with an addition."""
         signature = tuple(
             types.CPointer(TYPES[name[:-1]]) if name.endswith("*") else TYPES[name]
             for name in self.parameters
         )
         with _compiling_for(capability):
             return cuda.compile(
-                self.function, signature, device=False, abi="numba", cc=capability, output="ptx"
+                self.function, signature, device=False, abi="numba", cc=capability, output="ltoir"
             )[0]
 
 

@@ -14,6 +14,10 @@ def select(condition: Any, chosen: Any, otherwise: Any) -> Any:
     return chosen if condition else otherwise
 
 
+def multiply_add(x: Any, y: Any, z: Any) -> Any:
+    return x * y + z
+
+
 def convert(x: Any, dtype: str) -> Any:
     return np.asarray(x).astype(dtype)[()]
 

@@ -44,7 +44,12 @@ TARGET_RULES = [convolution_as_product]
 _HOMES = {
     "math": ("inf", "nan"),
     "symcomp.codegen.cuda": ("host",),
-    "symcomp.codegen.cuda.scalars": (*SCALARS, *map(type_name, DTYPE_NAMES), "select"),
+    "symcomp.codegen.cuda.scalars": (
+        *SCALARS,
+        *map(type_name, DTYPE_NAMES),
+        "multiply_add",
+        "select",
+    ),
     "symcomp.codegen.cuda.support": (
         *("MOST_WARPS", "apply_swaps", "atomic_max", "atomic_sum", "cuda", "kernel"),
         *("load_wide", "merge_runs", "report", "store_wide"),

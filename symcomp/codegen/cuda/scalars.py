@@ -51,6 +51,7 @@ erf, erfc, erfcx, erfinv = map(_from_library, ("erf", "erfc", "erfcx", "erfinv")
 gamma, ndtr, ndtri = map(_from_library, ("tgamma", "normcdf", "normcdfinv"))
 arctan2, hypot = _from_library("atan2", 2), _from_library("hypot", 2)
 copysign, nextafter = _from_library("copysign", 2), _from_library("nextafter", 2)
+multiply_add = _from_library("fma", 3)
 _fabs, _fmod, _pow = _from_library("fabs"), _from_library("fmod", 2), _from_library("pow", 2)
 
 _unchanged = device(lambda x: x)
@@ -232,6 +233,7 @@ _SPECIAL = special.bind(
         "gamma": gamma,
         "log": log,
         "log1p": log1p,
+        "multiply_add": multiply_add,
         "rint": rint,
         "sin": sin,
         "sqrt": sqrt,

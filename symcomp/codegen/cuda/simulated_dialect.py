@@ -110,6 +110,8 @@ def specialized(make: Callable[[str], Any], arity: int) -> Any:
 
 
 def library(name: str, dtype: str) -> Any:
+    if name == "fma":  # NumPy has none
+        return lambda x, y, z: x * y + z
     return getattr(np, _NUMPY_NAMES.get(name, name), None) or getattr(
         importlib.import_module("scipy.special"), _SCIPY_NAMES.get(name, name)
     )

@@ -3,6 +3,7 @@
 from typing import Any
 
 from symcomp.codegen.cpu.blas import fortran, letter
+from symcomp.codegen.cpu.products import finish_product
 from symcomp.codegen.cpu.support import copy, offset, routine
 from symcomp.inspection.standalone.arrays import as_call
 
@@ -57,4 +58,5 @@ def matrix_product(
     call: Any, flip_a: bool, flip_b: bool, m: int, n: int, k: int, alpha: float,
     a: Any, lda: int, b: Any, ldb: int, beta: float, base: Any, c: Any,
 ) -> int:  # fmt: skip
-    return multiply_alone(flip_a, flip_b, m, n, k, alpha, a, lda, b, ldb, beta, base, c, n)
+    gemm(flip_a, flip_b, m, n, k, 1.0, a, lda, b, ldb, 0.0, c, n)
+    return finish_product(m, n, alpha, beta, base, c, n)

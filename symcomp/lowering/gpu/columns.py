@@ -16,7 +16,7 @@ from symcomp.lowering.gpu.passes import Pass, as_passes, crosses, end_at
 from symcomp.lowering.gpu.rows import RowBuilder, Teams
 from symcomp.lowering.gpu.runs import Runs
 from symcomp.lowering.gpu.statements import COLUMNS_PER_LANE, LANE, Kernel, Let
-from symcomp.lowering.gpu.threads import combined, element, identity, loops_of, with_indices
+from symcomp.lowering.gpu.threads import element, identity, loops_of, reduction_step, with_indices
 from symcomp.lowering.gpu.wide import FIRST, PART, widened
 from symcomp.lowering.statements import Choice, For, Stage, Statement, Store
 from symcomp.ops.formula import fn
@@ -124,7 +124,7 @@ class _ColumnBuilder(RowBuilder):
         else:
             self.closing.append(Choice(fn.equal(LANE, 0).node, hand_over, []))
         term, into = self.row_runs.term_and_total(stage, total, held)
-        return self.nested(loops_of(stage, axes), combined(into, at, term, stage.combine))
+        return self.nested(loops_of(stage, axes), reduction_step(into, at, term, stage.combine))
 
     def lane_loops(self, loop: For, lets: list[Let], runs: Runs) -> list[Statement]:
         statements, width = widened(self, loop, wholly=True)

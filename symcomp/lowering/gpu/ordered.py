@@ -9,13 +9,7 @@ from symcomp.graph.leaves import constant
 from symcomp.graph.node import Node, Size
 from symcomp.lowering.elements import Buffer, index, indices, is_small, load, reindex
 from symcomp.lowering.gpu.statements import SPLIT, Atomic, Kernel
-from symcomp.lowering.gpu.threads import (
-    ThreadBuilder,
-    accumulator_dtype,
-    element,
-    identity,
-    loops_of,
-)
+from symcomp.lowering.gpu.threads import ThreadBuilder, element, identity, loops_of
 from symcomp.lowering.statements import Choice, For, Stage, Statement, Store
 from symcomp.ops.elementwise import Cast
 from symcomp.ops.formula import fn
@@ -75,7 +69,7 @@ def sums_of_pieces(scan: Stage, piece: Node) -> tuple[Stage, Stage]:
     """For a running sum cut into pieces: the sum of each but the last, then their running sum."""
     last = len(scan.extents) - 1
     shape = (*scan.extents[:last], _whole_pieces(scan, piece))
-    dtype, own = accumulator_dtype(scan), indices(len(shape))
+    dtype, own = scan.running_dtype, indices(len(shape))
     sums, starts = (Buffer(dtype, shape, hint=hint) for hint in ("piece_sums", "piece_starts"))
     along = sizes.add(sizes.multiply(index(last), piece), index(last + 1))
     [term] = reindex([Cast(dtype)(scan.value)], {last: along})

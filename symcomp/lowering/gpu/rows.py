@@ -28,10 +28,10 @@ from symcomp.lowering.gpu.threads import (
     Home,
     Loops,
     ThreadBuilder,
-    combined,
     element,
     identity,
     loops_of,
+    reduction_step,
     with_indices,
 )
 from symcomp.lowering.gpu.wide import widened
@@ -185,7 +185,7 @@ class RowBuilder(ThreadBuilder):
             total = self.own(stage.target, count, "total")
             at = Buffer(total.dtype, tuple(kept.values())).address(list(kept))
             term, into = runs.term_and_total(stage, total, kept)
-            step = combined(into, at, term, stage.combine)
+            step = reduction_step(into, at, term, stage.combine)
             self.body += self.nested(kept, Store(total, at, identity(stage.combine, total.dtype)))
             steps += self.nested(loops_of(stage, inner), step)
             exchanges += self.nested(kept, Exchange(total, at, element(total, at), stage.combine))

@@ -10,7 +10,7 @@ from symcomp.graph import sizes
 from symcomp.graph.leaves import constant
 from symcomp.graph.node import Node, Size
 from symcomp.graph.traverse import rebuild, toposort
-from symcomp.lowering.elements import Buffer, Load, index
+from symcomp.lowering.elements import Buffer, Load, MultiplyAdd, index, is_float_product
 from symcomp.lowering.gpu.statements import THREAD, THREADS, Kernel, Let
 from symcomp.lowering.statements import Check, Choice, For, Repeat, Stage, Statement, Store, walk
 from symcomp.ops.elementwise import Cast, Elementwise
@@ -51,10 +51,11 @@ def combined(target: Buffer, address: Size, value: Node, how: str | None) -> Sto
     return Store(target, address, value)
 
 
-def accumulator_dtype(scan: Stage) -> str:
-    """A running sum of float32 is taken in float64, as other long sums are."""
-    plain_sum = scan.combine == "sum" and scan.factor is None
-    return "float64" if plain_sum and scan.target.dtype == "float32" else scan.target.dtype
+def reduction_step(total: Buffer, address: Size, term: Node, how: str) -> Store:
+    """Like `combined`, but a sum fuses with a term that is a product."""
+    if how == "sum" and is_float_product(term):
+        return Store(total, address, MultiplyAdd()(*term.inputs, element(total, address)))
+    return combined(total, address, term, how)
 
 
 class ThreadBuilder:
@@ -154,7 +155,7 @@ class ThreadBuilder:
         """A stage's loops over some axes, which include all that it reduces or scans."""
         target, address = self.place(stage)
         if stage.running:
-            total = self.own(Buffer(accumulator_dtype(stage), ()), 1, "running")
+            total = self.own(Buffer(stage.running_dtype, ()), 1, "running")
             start = Store(total, 0, identity(stage.combine or "sum", total.dtype))
             scan = self.nested(loops_of(stage, axes[-1:]), *self.scan_step(stage, total))
             return self.nested(loops_of(stage, axes[:-1]), start, *scan)
@@ -167,7 +168,7 @@ class ThreadBuilder:
         inside = address if total is target else 0
         body = [
             Store(total, inside, identity(stage.combine, total.dtype)),
-            *self.nested(reduced, combined(total, inside, value, stage.combine)),
+            *self.nested(reduced, reduction_step(total, inside, value, stage.combine)),
             *([] if total is target else [Store(target, address, element(total))]),
         ]
         return self.nested(loops_of(stage, (a for a in axes if not stage.reduces(a))), *body)
@@ -175,7 +176,7 @@ class ThreadBuilder:
     def scan_step(self, stage: Stage, total: Buffer) -> list[Statement]:
         so_far = element(total)
         if stage.factor is not None:
-            so_far = fn.scale(so_far, self.flat(stage.factor)).node
+            so_far = fn.scale(so_far, Cast(total.dtype)(self.flat(stage.factor))).node
         step = Elementwise(_STEPS[stage.combine or "sum"])
         return [
             Store(total, 0, step(so_far, Cast(total.dtype)(self.flat(stage.value)))),

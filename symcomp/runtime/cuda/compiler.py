@@ -44,21 +44,14 @@ def execute(source: str, given: dict[str, Any] | None = None) -> dict[str, Any]:
 def to_ptx(source: str, kernels: Sequence[str], capability: tuple[int, int]) -> dict[str, str]:
     with _one_at_a_time:
         module = execute(source)
-        # For the newest GPUs, the text comes with the end mark of a C string.
-        texts = {name: module[name].ptx(capability).rstrip("\0") for name in kernels}
-    return {name: _without_uncalled(ptx) for name, ptx in texts.items()}
-
-
-def _without_uncalled(ptx: str) -> str:
-    """numba-cuda-mlir also emits, and exports, each function that it has inlined."""
-    parts = re.split(r"(?m)^(?=\.(?:visible|weak|func)\b)", re.sub(r"\s*// \.globl.*", "", ptx))
-    calls = " ".join(re.findall(r"\bcall\b[^;]*", ptx))
-
-    def is_needed(part: str) -> bool:
-        defined = re.match(r"\.visible \.func\s*(?:\(.*?\))?\s*([\w$]+)", part)
-        return not defined or defined[1] in calls
-
-    return "".join(filter(is_needed, parts))
+        codes = {name: module[name].intermediate_code(capability) for name in kernels}
+    # Neither compiler can turn contraction off, but the linker can. It then gives each operation
+    # a rounding mode, which also keeps the assembler from fusing it.
+    options = "-lto", "-ptx", "-fma=0"
+    return {
+        name: _linked(code, "LTOIR", "ptx", capability, *options).decode().rstrip("\0")
+        for name, code in codes.items()
+    }
 
 
 def to_ptx_elsewhere(
@@ -89,18 +82,21 @@ def entry_name(ptx: str) -> str:
 
 def to_cubin(ptx: str, capability: tuple[int, int]) -> bytes:
     """Assembles here, because a driver refuses PTX that is newer than itself."""
+    return _linked(ptx.encode() + b"\0", "PTX", "cubin", capability)
+
+
+def _linked(code: bytes, kind: str, into: str, capability: tuple[int, int], *options: str) -> bytes:
     from cuda.bindings import nvjitlink
 
-    handle = nvjitlink.create(1, ["-arch=sm_{}{}".format(*capability)])
+    handle = nvjitlink.create(1 + len(options), ["-arch=sm_{}{}".format(*capability), *options])
     try:
-        text = ptx.encode() + b"\0"
-        nvjitlink.add_data(handle, nvjitlink.InputType.PTX, text, len(text), "kernel")
+        nvjitlink.add_data(handle, getattr(nvjitlink.InputType, kind), code, len(code), "kernel")
         nvjitlink.complete(handle)
-        cubin = bytearray(nvjitlink.get_linked_cubin_size(handle))
-        nvjitlink.get_linked_cubin(handle, cubin)
+        linked = bytearray(getattr(nvjitlink, f"get_linked_{into}_size")(handle))
+        getattr(nvjitlink, f"get_linked_{into}")(handle, linked)
     finally:
         nvjitlink.destroy(handle)
-    return bytes(cubin)
+    return bytes(linked)
 
 
 if __name__ == "__main__":

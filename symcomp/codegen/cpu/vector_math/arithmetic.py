@@ -138,10 +138,8 @@ def multiply_high(x: Value, y: Value) -> Value:
 
 def scale(tangent: Value, partial: Value) -> Value:
     """A product in which a zero tangent gives zero, even against NaN or infinity."""
-    if not tangent.is_float:
-        return tangent * partial
-    product = tangent.builder.fmul(tangent.ir, partial.ir, flags=["contract"])
-    return where(tangent == 0, 0, tangent.wrap(product))
+    product = tangent * partial
+    return where(tangent == 0, 0, product) if tangent.is_float else product
 
 
 def convert(x: Value, to: Value) -> Value:
@@ -170,8 +168,13 @@ def _truncate(x: Value, to: Value) -> Value:
 
 def accumulate(total: Value, x: Value) -> Value:
     if total.is_float:
-        return total.wrap(total.builder.fadd(total.ir, x.ir, flags=["reassoc", "contract"]))
+        return total.wrap(total.builder.fadd(total.ir, x.ir, flags=["reassoc"]))
     return total | x if total.width == 1 else total + x
+
+
+def accumulate_dot(x: Value, y: Value, total: Value) -> Value:
+    """LLVM vectorizes a sum of products through this intrinsic, and not through `fma`."""
+    return llvm("fmuladd", x, y, total, flags=["reassoc"])
 
 
 def accumulate_product(total: Value, x: Value) -> Value:

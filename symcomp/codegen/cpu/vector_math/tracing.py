@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 import struct
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core.errors import TypingError
 from numba.extending import intrinsic
@@ -154,10 +155,22 @@ def llvm(name: str, *operands: Value | float, flags: Sequence[str] = ()) -> Valu
     return model.wrap(model.builder.call(function, arguments, fastmath=flags))
 
 
-# `fma` always rounds once, in software if need be; `multiply_add` does whichever is faster.
-fma = functools.partial(llvm, "fma")
-multiply_add = functools.partial(llvm, "fmuladd")
+fma = functools.partial(llvm, "fma")  # it always rounds once, in software if need be
 copysign = functools.partial(llvm, "copysign")
+
+
+@functools.cache
+def _has_fma() -> bool:
+    if not binding.get_process_triple().startswith("x86_64"):
+        return True
+    with suppress(RuntimeError):  # LLVM cannot list the features on every system
+        return bool(binding.get_host_cpu_features().get("fma"))
+    return False
+
+
+def multiply_add(x: Value, y: Value | float, z: Value | float) -> Value:
+    """``x * y + z``, fused if the processor can. LLVM's `fmuladd` would choose at each use."""
+    return fma(x, y, z) if _has_fma() else x * y + z
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
@@ -213,7 +226,7 @@ def from_numba(builder: ir.IRBuilder, value: ir.Value, dtype: types.Type) -> Val
 def scalar_function(
     name: str, body: Callable[..., Value], arity: int, kinds: Any, result: types.Type = None
 ) -> Any:
-    """Make a Numba intrinsic of one or two operands that share a type, an instance of `kinds`.
+    """Make a Numba intrinsic of up to three operands that share a type, an instance of `kinds`.
 
     It returns that type too, unless `result` names another.
     """
@@ -234,6 +247,9 @@ def scalar_function(
     def binary(typing_context: Any, x: types.Type, y: types.Type) -> Any:
         return resolve(x, y)
 
-    definition = unary if arity == 1 else binary
+    def ternary(typing_context: Any, x: types.Type, y: types.Type, z: types.Type) -> Any:
+        return resolve(x, y, z)
+
+    definition = (unary, binary, ternary)[arity - 1]
     definition.__name__ = definition.__qualname__ = name
     return intrinsic(definition)
