@@ -70,6 +70,7 @@ class CompiledExecutor:
             *rules,
             phases=self.specification.options.phases(),
             masked_loads=masked_loads,
+            fastmath=self.specification.options.fastmath,
         )
 
     def variant(self, assumed: tuple) -> Any:
