@@ -10,12 +10,12 @@ import numpy as np
 
 from symcomp.graph import sizes
 from symcomp.graph.dtypes import is_float
+from symcomp.graph.leaves import placeholder
 from symcomp.graph.node import Node, Type, checked
 from symcomp.ops import views
 from symcomp.ops.elementwise import StopGradient, full, zeros_like
 from symcomp.ops.formula import fn
 from symcomp.ops.joining import positions
-from symcomp.rewrite.lifting import plain_placeholder
 from symcomp.runtime.function import function
 from symcomp.tensor.substitution import conforming, variable_pairs
 from symcomp.tensor.theano_names import missing_attribute
@@ -272,7 +272,7 @@ def _pull(
 def _jacobian(y: Node, x: Node, constants: Sequence[Node]) -> Node:
     rows, columns = sizes.static_count(y.shape), sizes.static_count(x.shape)
     by_columns = columns is not None and (rows is None or columns <= rows)
-    seed = plain_placeholder((x if by_columns else y).type)
+    seed = placeholder((x if by_columns else y).type)
     mode = transform.pushforward if by_columns else transform.pullback
     [product] = mode([y], [x], [seed], constants)
     if product is None:

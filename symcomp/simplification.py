@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
-from symcomp.graph.node import checked
+from symcomp.graph.node import Node, checked
+from symcomp.graph.traverse import rebuild
 from symcomp.rewrite.exact_rules import fold_constants, known_selection
-from symcomp.rewrite.lifting import lift_checks
 from symcomp.rewrite.phases import Phase, algebra_phases, run_phase
 from symcomp.tensor.variable import Variable, as_tensor
+from symcomp.transforms.exposing import with_recipe
+from symcomp.transforms.taps import Tapped
 
 
 def simplify(expr: Any) -> Any:
@@ -25,10 +28,18 @@ def simplify(expr: Any) -> Any:
     """
     several = isinstance(expr, list | tuple)
     given = [as_tensor(x) for x in (expr if several else [expr])]
-    roots = lift_checks([x._node for x in given]).values
-    for phase in (*algebra_phases(), Phase("fold", [fold_constants, known_selection])):
-        roots = run_phase(phase, roots)
-    results = [Variable(checked(root, x._node), x._weak) for root, x in zip(roots, given)]
+    simpler = _simplify([x._node for x in given])
+    results = [Variable(node, x._weak) for node, x in zip(simpler, given)]
     if not several:
         return results[0]
     return tuple(results) if isinstance(expr, tuple) else results
+
+
+@with_recipe
+def _simplify(given: Sequence[Node], kept: Sequence[Node]) -> list[Node]:
+    tapped = Tapped(given, {x: x for x in kept})
+    roots = tapped.values
+    for phase in (*algebra_phases(), Phase("fold", [fold_constants, known_selection])):
+        roots = run_phase(phase, roots)
+    restored = rebuild(roots, visit=tapped.restore)
+    return [checked(restored[root], x) for root, x in zip(roots, given)]

@@ -32,8 +32,9 @@ class Require(Op):
     error: str
     message: str
     attached: bool = True
+    line: Origin | None = None  # keeps apart equal checks, so that each error quotes its own line
 
-    cosmetic: ClassVar[tuple[str, ...]] = ("message",)
+    cosmetic: ClassVar[tuple[str, ...]] = ("message", "line")
 
     def infer(self, condition: Node, *details: Node) -> Type:
         return Type("bool", ())
@@ -67,8 +68,8 @@ def require(condition: Node | bool, error: type[Exception], message: str, *detai
     assert len(details) <= MOST_DETAILS
     if not isinstance(condition, Node):
         condition = constant(condition, "bool")
-    op, operands = Require(error.__name__, message), size_nodes(details)
+    op, operands = Require(error.__name__, message, line=current_origin()), size_nodes(details)
     known = [value_of(unchecked(node)) for node in (condition, *operands)]
     if all(value is not None for value in known) and not known[0] and error is not IndexError:
-        raise op.exception(known[1:], current_origin())
+        raise op.exception(known[1:], op.line)
     return op(condition, *operands)

@@ -43,6 +43,9 @@ class Op:
     fields: ClassVar[tuple[str, ...]] = ()
     # Parameters that only word a message, and so do not enter the digest.
     cosmetic: ClassVar[tuple[str, ...]] = ()
+    # Whether lifting takes this operation off, and whether its operands are only kept, not needed.
+    marks: ClassVar[bool] = False
+    dormant: ClassVar[bool] = False
     classes: ClassVar[dict[str, type[Op]]] = {}
     _label: ClassVar[str]
     _key: tuple[Any, ...]
@@ -132,8 +135,8 @@ class Node:
     """
 
     __slots__ = (
-        *("__weakref__", "dtype", "free", "guarded", "inputs", "name", "op", "origin"),
-        *("results", "serial", "shape", "size_form"),
+        *("__weakref__", "dtype", "free", "guarded", "inputs", "marked", "name", "op"),
+        *("origin", "results", "serial", "shape", "size_form"),
     )
 
     op: Op
@@ -143,6 +146,7 @@ class Node:
     results: list[Type]  # of a bundle
     free: frozenset[Identity]
     guarded: bool  # whether a check is attached to this node or to one that it comes from
+    marked: bool  # likewise, for the mark of one of the user's variables
     serial: int
     name: str | None
     origin: Origin | None
@@ -225,7 +229,10 @@ def intern(op: Op, inputs: tuple[Node, ...]) -> Node:
     else:
         node.dtype, node.shape, node.results = BUNDLE, (), inferred
     node.free = op.scopes(*inputs)
-    node.guarded = getattr(op, "attached", False) or any(operand.guarded for operand in inputs)
+    node.guarded, node.marked = getattr(op, "attached", False), op.marks
+    for operand in () if op.dormant else inputs:
+        node.guarded |= operand.guarded
+        node.marked |= operand.marked
     node.serial = next(_serials)
     node.name = node.size_form = None
     node.origin = current_origin()

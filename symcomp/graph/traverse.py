@@ -14,6 +14,11 @@ Vertex = TypeVar("Vertex")
 
 
 def operands(node: Node) -> Sequence[Node]:
+    return () if node.op.dormant else node.inputs
+
+
+def all_operands(node: Node) -> Sequence[Node]:
+    """With those that are only kept, which must still follow a substitution."""
     return node.inputs
 
 
@@ -76,7 +81,7 @@ def rebuild(
     `visit(old, copy)` may put another node in the place of each copy.
     """
     new = dict(replacements or {})
-    for node in toposort(roots, Either(new, stop) if stop else new):
+    for node in toposort(roots, Either(new, stop) if stop else new, all_operands):
         copy = with_inputs(node, [new.get(operand, operand) for operand in node.inputs])
         new[node] = visit(node, copy) if visit else copy
     return new
@@ -125,3 +130,6 @@ class Either:
 
     def __contains__(self, node: object) -> bool:
         return node in self.first or node in self.second
+
+
+UNGUARDED = Where(lambda node: not node.guarded)

@@ -31,7 +31,7 @@ def explain(function: Function) -> Report:
     if specification.options.target == "numpy":
         firings: list[Firing] = []
         leaves = [*specification.inputs, *specification.shared]
-        rewrite_privately(specification.program, leaves, specification.options, firings)
+        rewrite_privately(specification.labelled(), leaves, specification.options, firings)
         sections = {"Steps": ["The interpreter runs one NumPy call for each operation."]}
     else:
         lowered, module = executor.generate(executor.USUAL)

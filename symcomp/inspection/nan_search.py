@@ -43,7 +43,7 @@ def nan_error(
 ) -> FloatingPointError:
     """The error for a call whose result at `spoiled` has a NaN. Shared values come last."""
     titles = result_titles(specification)
-    roots = run_phases(specification.program, specification.options.phases()).values
+    roots = run_phases(specification.labelled(), specification.options.phases()).values
     given = dict(zip([*specification.inputs, *specification.shared], arguments))
     # The first run finds the operation, and the second which of its elements got through.
     earliest = _Search().run(roots, given)

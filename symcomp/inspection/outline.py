@@ -34,7 +34,7 @@ class Outline:
     def __init__(self, subject: Any, rewritten: bool | None) -> None:
         if isinstance(subject, Function):
             specification = subject._specification
-            program, options = specification.program, specification.options
+            program, options = specification.labelled(), specification.options
             self.titles = result_titles(specification)
             leaves = [*specification.inputs, *specification.shared]
         else:
@@ -109,7 +109,7 @@ def rewrite_privately(
     program: Program, leaves: Sequence[Node], options: Options, firings: list[Firing] | None = None
 ) -> Program:
     """The program after rewriting, on copies of its inputs, where sizes that meet are equal."""
-    if any(node.guarded for node in program.values):
+    if any(node.guarded or node.marked for node in program.values):
         program = lift_checks(program.values)
     chosen = options.phases()
     return run_phases(specialize(program, leaves, Assumptions()).program, chosen, firings)

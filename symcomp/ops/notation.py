@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from symcomp.graph.leaves import AxisSize, Constant, Input, Placeholder
+from symcomp.graph.marks import Derived, Mark
 from symcomp.graph.node import Checked, Node, Output
 from symcomp.graph.sizes import Polynomial, SizeOp
 from symcomp.ops import views
@@ -39,7 +40,7 @@ INFIX = {
 }
 PREFIX = {"negative": "-", "invert": "~"}
 UNARY, ATOM = 8, 10
-_SILENT = (Checked, Cast, Output, views.Broadcast, views.Stretch, views.Shrink)
+_SILENT = (Checked, Mark, Derived, Cast, Output, views.Broadcast, views.Stretch, views.Shrink)
 _FAMILIAR = {
     "meet": "broadcast_size",
     "larger": "maximum",
@@ -63,7 +64,9 @@ def describe(
 
     def text(node: Node, depth: int, use_name: bool = True) -> Text:
         while not (name := use_name and (names(node) or node.name)) and is_silent(node):
-            node, use_name = node.inputs[0], True
+            # A variable's value may have the name of an equal variable of another graph.
+            is_own = not isinstance(node.op, Mark) or isinstance(node.inputs[0].op, Mark)
+            node, use_name = node.inputs[0], is_own
         if name:
             return printable(name), ATOM
         if is_leaf(node):

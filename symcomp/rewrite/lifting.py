@@ -7,10 +7,11 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from symcomp.graph.checks import Require
-from symcomp.graph.leaves import AxisSize, placeholder
-from symcomp.graph.node import Checked, Node, Type
+from symcomp.graph.leaves import AxisSize
+from symcomp.graph.marks import Labels, Mark
+from symcomp.graph.node import Checked, Node
 from symcomp.graph.origin import derived_from
-from symcomp.graph.sizes import SizeOp, as_shape, size_nodes
+from symcomp.graph.sizes import SizeOp
 from symcomp.graph.traverse import Where, toposort, with_inputs
 from symcomp.ops.control import Branch, Cond, Loop, LoopParts, branches, cond
 
@@ -54,18 +55,15 @@ def _scalar_operands(node: Node) -> Sequence[Node]:
 
 
 def lift_checks(values: Sequence[Node]) -> Program:
-    """The values without attached checks. A check inside a loop or a branch stays there."""
+    """The values without marks or attached checks. One inside a loop or a branch stays there."""
     lifter = _Lifter()
-    for node in toposort(values, Where(lambda node: not node.guarded)):
-        with derived_from(node.origin):
-            lifter.visit(node)
+    for node in toposort(values, Where(lambda node: not (node.guarded or node.marked))):
+        if node.op.marks:
+            lifter.unmark(node)
+        else:
+            with derived_from(node.origin):
+                lifter.visit(node)
     return Program(lifter.plain_forms(values), lifter.checks_in(lifter.mask(values)))
-
-
-def plain_placeholder(kind: Type, name: str | None = None) -> Node:
-    """A placeholder that lifting leaves as it is, so that it can be found and replaced later."""
-    shape = as_shape(lift_checks(size_nodes(kind.shape)).values)
-    return placeholder(Type(kind.dtype, shape), name)
 
 
 class _Lifter:
@@ -75,6 +73,7 @@ class _Lifter:
         self.masks: dict[Node, int] = {}
         self.bits: dict[Node, int] = {}
         self.checks: list[Node] = []
+        self.labels = Labels()
 
     def plain_forms(self, nodes: Iterable[Node]) -> list[Node]:
         return [self.plain.get(node, node) for node in nodes]
@@ -92,6 +91,12 @@ class _Lifter:
             found.append(self.checks[bit])
             mask ^= 1 << bit
         return found[::-1]
+
+    def unmark(self, node: Node) -> None:
+        value = node.inputs[0]
+        self.plain[node], self.masks[node] = self.plain.get(value, value), self.masks.get(value, 0)
+        if isinstance(node.op, Mark):
+            self.labels.pass_on(node, self.plain[node])
 
     def visit(self, node: Node) -> None:
         op, inputs = node.op, self.plain_forms(node.inputs)

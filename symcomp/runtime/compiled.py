@@ -64,7 +64,7 @@ class CompiledExecutor:
         from symcomp.lowering.variants import Assumptions
 
         return lower(
-            self.specification.program,
+            self.specification.labelled(),
             self.leaves,
             Assumptions(*assumed),
             *rules,
@@ -119,7 +119,9 @@ class CompiledExecutor:
         if check is None:
             return None
         places = self.places_of_checks
-        return places.get((check.op, check.origin), places.get(check.op, [*check.op.parameters]))
+        return places.get(
+            (check.op, check.origin), places.get(check.op, [*check.op.parameters[:2]])
+        )
 
     @cached_property
     def places_of_checks(self) -> dict[object, int]:

@@ -71,7 +71,7 @@ class Function(functools.partial):
     def get_shared(self) -> list[SharedVariable]:
         """The shared variables that this function reads or updates."""
         nodes = dict.fromkeys([*self._specification.shared, *self._specification.updates])
-        return [SharedVariable(node) for node in nodes]
+        return [SharedVariable._of(node) for node in nodes]
 
     @property
     def name(self) -> str | None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from symcomp.graph.leaves import Constant
+from symcomp.graph.marks import unwrapped
 from symcomp.graph.node import Node
 from symcomp.graph.state import State, state_of
 from symcomp.ops.notation import describe
@@ -61,6 +62,10 @@ class Specification:
             self.updates |= advancing
             self.program = lift_checks([*outputs, *self.updates.values()])
 
+    def labelled(self) -> Program:
+        """The program with this function's names and lines, which another's may have replaced."""
+        return lift_checks([*self.outputs, *self.updates.values()])
+
     @property
     def read_states(self) -> list[State]:
         return [_state(node) for node in self.shared]
@@ -107,7 +112,7 @@ def _input_nodes(inputs: Any) -> list[Node]:
         raise TypeError("the inputs must be a list of variables, even if there is only one")
     nodes: dict[Node, None] = {}
     for x in inputs:
-        if not isinstance(x, Variable) or isinstance(x._node.op, Constant):
+        if not isinstance(x, Variable) or isinstance(unwrapped(x._node).op, Constant):
             raise TypeError(f"an input must be a symbolic variable, not the constant {x!r:.60}")
         if state_of(x._node) is not None:
             raise TypeError(f"the shared variable {x} cannot be an input; replace it with givens")

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from symcomp.graph import stored
+from symcomp.graph.marks import without_marks
 from symcomp.graph.node import BUNDLE, Identity, Node
 from symcomp.graph.state import Pickled, State, state_of
 from symcomp.graph.stored import Document, FormatError, expect
@@ -71,9 +72,9 @@ def _describe_function(specification: Specification) -> tuple[GraphWriter, Docum
     options, layout, updates = specification.options, specification.layout, specification.updates
     groups = {
         "inputs": specification.inputs,
-        "outputs": specification.outputs,
+        "outputs": without_marks(specification.outputs),
         "updated": updates.keys(),
-        "updates": updates.values(),
+        "updates": without_marks(list(updates.values())),
     }
     writer = GraphWriter(node for nodes in groups.values() for node in nodes)
     function = {
@@ -162,7 +163,7 @@ def reduce_variable(x: Variable) -> tuple[Any, ...]:
 
 
 def unpickle_variable(node: Node, weak: bool) -> Variable:
-    return SharedVariable(node) if state_of(node) else Variable(node, weak)
+    return (SharedVariable if state_of(node) else Variable)._of(node, weak)
 
 
 def unpickle_identity() -> Identity:

@@ -11,7 +11,7 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from symcomp.graph import checks, dtypes, leaves, node, sizes
+from symcomp.graph import checks, dtypes, leaves, marks, node, sizes
 from symcomp.graph.node import BUNDLE, Node, Op
 from symcomp.graph.stored import MOST_DIMENSIONS, is_count
 from symcomp.ops import (
@@ -48,6 +48,8 @@ SCALAR_FUNCTIONS = frozenset(
     scale sigmoid sign signbit sin sinh softplus sqrt subtract tan tanh trunc where
     """.split()  # noqa: SIM905
 )
+
+_TRANSFORMS = ("pullback", "pushforward", "shortcut", "simplify", "vectorize")
 
 Test = Callable[[Any], Any]
 
@@ -147,6 +149,10 @@ OPERATIONS = {
                   declared=_tuple_of(_declared)),
     "placeholder": _row(leaves.Placeholder, "n*", identity=_identity, dtype=_dtype),
     "checked": _row(node.Checked, "A.+"),
+    "mark": _row(marks.Mark, "A", identity=_identity),
+    "recipe": _row(marks.Recipe, "A*", transform=_one_of(*_TRANSFORMS),
+                   lengths=_tuple_of(is_count)),
+    "derived": _row(marks.Derived, "AB", index=is_count),
     "require": _row(checks.Require, "cn{0,4}", error=_one_of(*checks.ERRORS), message=_message,
                     attached=_flag),
     "result": _row(node.Output, "B", index=is_count),

@@ -56,10 +56,9 @@ from symcomp.tensor.shapes import (
 from symcomp.tensor.statistics import cov, median, percentile, quantile, unique
 from symcomp.tensor.theano_names import missing_name as __getattr__  # noqa: F401
 from symcomp.tensor.special import digamma, erf, erfc, erfcx, erfinv, gamma, gammaln, i0, i1
-from symcomp.tensor.variable import (
-    TensorType, TensorVariable, as_tensor, as_tensor_variable, constant,
-)
+from symcomp.tensor.variable import TensorType, TensorVariable, as_tensor_variable, constant
 
+as_tensor = as_tensor_variable
 newaxis = None
 
 __all__ = [

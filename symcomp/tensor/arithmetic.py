@@ -150,7 +150,7 @@ def clip(
             x = where(outside(x, bound) | isnan(bound), bound, x)
         elif literal(unchecked(outside(0, bound)._node)):  # no element could stay
             raise OverflowError(f"the Python integer {bound} is out of bounds for {x.dtype}")
-    return x
+    return Variable(x._node, x._weak) if x is a else x
 
 
 def greater(x1: Any, x2: Any, /) -> Variable:
@@ -184,10 +184,10 @@ def logical_not(x: Any, /) -> Variable:
 
 
 def positive(x: Any, /) -> Variable:
-    """`x` itself."""
+    """The value of `x`."""
     x = as_tensor(x)
     promotion.loop_types(np.positive, [x])  # refuses booleans
-    return x
+    return Variable(x._node, x._weak)
 
 
 def square(x: Any, /) -> Variable:
@@ -241,7 +241,7 @@ def round(a: Any, decimals: int = 0) -> Variable:
     """Rounds to a number of decimal places, halves to even."""
     x = as_tensor(a)
     if not is_float(x.dtype):
-        return x if decimals >= 0 else cast(round(cast(x, "float64"), decimals), x.dtype)
+        return cast(x if decimals >= 0 else round(cast(x, "float64"), decimals), x.dtype)
     unit = 10.0 ** builtins.abs(decimals)
     return rint(x * unit) / unit if decimals > 0 else rint(x / unit) * unit if decimals else rint(x)
 
@@ -283,7 +283,7 @@ def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
     """Replaces NaN by zero, and infinities by the largest finite numbers."""
     x = as_tensor(x)
     if not is_float(x.dtype):
-        return x
+        return Variable(x._node, x._weak)
     largest = float(np.finfo(x.dtype).max)
     high, low = largest if posinf is None else posinf, -largest if neginf is None else neginf
     return cast(

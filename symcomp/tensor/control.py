@@ -36,7 +36,7 @@ class LoopBuilder:
         self.parts.carries.append(node)
         self.parts.inits.append(init._node)
         self.labels[node] = label
-        return Variable(node, init._weak)
+        return Variable._of(node, init._weak)
 
     def as_next(self, carry: Variable, value: Variable) -> Variable:
         """`value` in the type of the carry that it replaces, checked to have that shape."""

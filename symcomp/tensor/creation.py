@@ -12,7 +12,7 @@ from symcomp.graph.dtypes import is_float
 from symcomp.graph.node import Size
 from symcomp.graph.settings import config
 from symcomp.ops import views
-from symcomp.ops.elementwise import literal
+from symcomp.ops.elementwise import Cast, literal
 from symcomp.ops.joining import Iota
 from symcomp.tensor import arithmetic, promotion, shapes
 from symcomp.tensor.axes import as_length, result
@@ -91,7 +91,8 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Va
     if any(x.ndim for x in given):
         raise TypeError(f"arange takes scalars, not {', '.join(map(str, given))}")
     whole = not any(is_float(x.dtype) for x in given)
-    start, stop, step = (x.astype("int64" if whole else "float64") for x in given)
+    exact = Cast("int64" if whole else "float64")
+    start, stop, step = (Variable._of(exact(x._node)) for x in given)
     check = require(arithmetic.not_equal(step, 0)._node, ValueError, "arange's step cannot be zero")
     length, witness = (_whole_length if whole else _real_length)(start, stop, step)
     values = counting(length).astype(start.dtype)
@@ -118,7 +119,7 @@ def _real_length(start: Variable, stop: Variable, step: Variable) -> tuple[Size,
     else:
         finite = (abs(count) < 2.0**62)._node
     check = require(finite, ValueError, "the length of arange is not a finite number")
-    return sizes.maximum(as_size(count.astype("int64"))[0], 0), check
+    return sizes.maximum(sizes.as_size(Cast("int64")(count._node)), 0), check
 
 
 def linspace(

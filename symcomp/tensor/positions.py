@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from symcomp.graph import sizes
 from symcomp.graph.checks import require
 from symcomp.graph.dtypes import is_integer
 from symcomp.graph.leaves import constant, value_of
+from symcomp.graph.marks import unwrapped
 from symcomp.graph.node import Node, Size, Type, checked, unchecked
 from symcomp.ops import views
 from symcomp.ops.elementwise import Cast, full
@@ -18,6 +21,9 @@ from symcomp.ops.notation import describe
 from symcomp.ops.reduction import ArgReduce, Cumulative, reduce_all
 from symcomp.tensor.axes import flat
 from symcomp.tensor.broadcasting import sized, term
+from symcomp.transforms.exposing import shortcut
+
+Beneath = Callable[[Node], Node]
 
 
 def require_within(lowest: Size, highest: Size, x: Node, axis: int) -> Node:
@@ -32,12 +38,19 @@ def as_positions(index: Node, x: Node, axis: int) -> Node:
     """Integer indices into an axis of `x` as int64 positions from its front, with their checks."""
     if not is_integer(index.dtype):
         raise IndexError(f"an index must hold integers, but {describe(index)} is {index.dtype}")
+    if 0 in index.shape:
+        return Cast("int64")(index)
+    general = _positions(index, x, axis, unchecked)
+    quick = _positions(index, x, axis, unwrapped) if index.marked else general
+    return general if quick is general else shortcut([quick], [general])[0]
+
+
+def _positions(index: Node, x: Node, axis: int, beneath: Beneath) -> Node:
+    """What is found `beneath` the index can save passes over it."""
     raw, n = Cast("int64")(index), x.shape[axis]
-    if 0 in raw.shape:
-        return raw
     checks = []
-    if (extent := _known_extent(unchecked(index))) is None:
-        lowest = 0 if _is_natural(index) else reduce_all("min", raw)
+    if (extent := _known_extent(beneath(index), beneath)) is None:
+        lowest = 0 if _is_natural(beneath(index)) else reduce_all("min", raw)
         extent = lowest, reduce_all("max", raw)
         possible = (term(n) > 0) | fn.equal(term(sizes.product(raw.shape)), 0)
         checks.append(require(possible.node, IndexError, f"cannot index {sized(x, axis, 0)}", n))
@@ -48,10 +61,10 @@ def as_positions(index: Node, x: Node, axis: int) -> Node:
     return checked(raw, *checks)
 
 
-def _known_extent(index: Node) -> tuple[Size, Size] | None:
+def _known_extent(index: Node, beneath: Beneath) -> tuple[Size, Size] | None:
     """The lowest and the highest index, where sizes alone give them."""
     while isinstance(index.op, views.Broadcast) and set(sizes.as_shape(index.inputs[1:])) == {1}:
-        index = unchecked(index.inputs[0])
+        index = beneath(index.inputs[0])
     if (known := value_of(index)) is not None:
         return int(known.astype("int64").min()), int(known.astype("int64").max())
     if isinstance(index.op, Iota):
@@ -63,7 +76,7 @@ def _is_natural(index: Node) -> bool:
     """Whether no element can be negative as an int64."""
     if index.dtype != "int64":
         return index.dtype in ("uint8", "uint16", "uint32")
-    if isinstance(unchecked(index).op, ArgReduce):
+    if isinstance(index.op, ArgReduce):
         return True
     return not index.ndim and sizes.is_nonnegative(sizes.as_size(index))
 

@@ -57,7 +57,7 @@ class RandomStream:
     _draws = _spawned = 0
 
     def __init__(self, seed: Any = None) -> None:
-        self._state = SharedVariable(new_input("uint64", [2], "rng", StreamState()))
+        self._state = SharedVariable._of(new_input("uint64", [2], "rng", StreamState()))
         self.seed(seed)
 
     def __copy__(self) -> RandomStream:

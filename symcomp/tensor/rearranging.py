@@ -110,7 +110,7 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
     if n < 0:
         raise ValueError(f"the order of a difference cannot be negative, as {n} is")
     if n == 0:
-        return x
+        return Variable(x._node)
     require_rank(x._node, 1, "diff")
     axis = as_axis(axis, x._node)
     parts = [as_tensor(part) for part in (prepend, x, append) if part is not None]

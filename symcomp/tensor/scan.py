@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from symcomp.graph import sizes
 from symcomp.graph.checks import require
+from symcomp.graph.marks import Mark
 from symcomp.graph.node import Node, Size, checked
 from symcomp.graph.state import state_of
 from symcomp.ops import views
@@ -17,6 +18,7 @@ from symcomp.tensor.control import LoopBuilder, as_condition, settle, step_count
 from symcomp.tensor.substitution import pairs_of, stand_in
 from symcomp.tensor.variable import SymbolicShape, Variable, as_tensor
 from symcomp.transforms.bodies import substitute_apart
+from symcomp.transforms.exposing import expose
 
 
 class until:
@@ -259,8 +261,8 @@ def _carry_shared(builder: LoopBuilder, body: _Returned, given: Sequence[Variabl
             raise ValueError(f"{shared} is updated twice")
         carries[shared._node] = builder.carry(shared, f"the shared variable {shared}")._node
         roots.append(stand_in(shared._node, value, f"the update {value}"))
-    before = {*builder.parts.carries, *(x._node for x in given)}
-    new = iter(substitute_apart(roots, carries, before))
+    roots, before = expose(roots, [x._node for x in given if isinstance(x._node.op, Mark)])
+    new = iter(substitute_apart(roots, carries, {*builder.parts.carries, *before}))
     outputs = [Variable(next(new), x._weak) for x in body.outputs]
     condition = None if body.condition is None else Variable(next(new))
     return _Returned(outputs, [(x, Variable(next(new))) for x, _ in body.updates], condition)

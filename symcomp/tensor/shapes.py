@@ -24,7 +24,7 @@ from symcomp.tensor.axes import (
     result,
 )
 from symcomp.tensor.broadcasting import as_size, named, require_equal, sized, term
-from symcomp.tensor.variable import SymbolicShape, Variable, as_tensor, node_of
+from symcomp.tensor.variable import SymbolicShape, Variable, as_tensor, as_tensor_variable, node_of
 
 
 def shape(a: Any) -> SymbolicShape:
@@ -200,7 +200,7 @@ def _at_least(arrays: Sequence[Any], new_axes: Sequence[Sequence[int]]) -> Any:
     """Each array with the new axes that are listed for its rank."""
     found = tuple(
         expand_dims(x, new_axes[x.ndim]) if x.ndim < len(new_axes) else x
-        for x in map(as_tensor, arrays)
+        for x in map(as_tensor_variable, arrays)
     )
     return found[0] if len(found) == 1 else found
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from symcomp.graph.dtypes import is_float
-from symcomp.graph.leaves import Input
+from symcomp.graph.leaves import Input, placeholder
+from symcomp.graph.marks import without_marks
 from symcomp.graph.node import Node, checked, outputs_of
 from symcomp.graph.traverse import toposort
 from symcomp.ops.elementwise import or_zeros, zeros_like
-from symcomp.rewrite.lifting import plain_placeholder
 from symcomp.tensor.stream_state import branched, without_open_steps
 from symcomp.tensor.substitution import as_inputs, conforming, replace, require_inputs, stand_in
 from symcomp.tensor.variable import Variable, as_tensor
@@ -105,7 +105,7 @@ class OpFromGraph:
 
 def _derive(inputs: list[Node], outputs: list[Node], pull: Any, push: Any) -> Derivative:
     results, tangents, cotangents = (
-        [plain_placeholder(x.type) for x in like] for like in (outputs, inputs, outputs)
+        [placeholder(x.type) for x in like] for like in (outputs, inputs, outputs)
     )
     pulled = _call(pull, "pullback", inputs, inputs, results, cotangents) if pull else []
     pushed = _call(push, "pushforward", outputs, inputs, tangents) if push else []
@@ -116,7 +116,8 @@ def _derive(inputs: list[Node], outputs: list[Node], pull: Any, push: Any) -> De
     roots = [*outputs, *pushed, *pulled]
     require_inputs(roots, inputs)
     shared = [n for n in toposort(roots, set(inputs)) if isinstance(n.op, Input)]
-    return Derivative([*inputs, *shared], results, tangents, cotangents, pushed, pulled)
+    graphs = [*inputs, *shared], results, tangents, cotangents, pushed, pulled
+    return Derivative(*map(without_marks, graphs))
 
 
 def _call(rule: Any, what: str, like: Sequence[Node], *groups: Sequence[Node]) -> list[Node]:

@@ -7,19 +7,23 @@ from typing import Any
 
 from symcomp.graph import sizes
 from symcomp.graph.checks import Require, literal_text
+from symcomp.graph.dtypes import is_float
 from symcomp.graph.leaves import AxisSize, Input, constant, new_input
+from symcomp.graph.marks import mark
 from symcomp.graph.node import Node, checked
 from symcomp.graph.state import state_of
-from symcomp.graph.traverse import Where, substitute, toposort
+from symcomp.graph.traverse import UNGUARDED, operands, substitute, toposort
 from symcomp.ops import views
 from symcomp.ops.elementwise import Cast
 from symcomp.ops.notation import describe
+from symcomp.rewrite.hoisted_checks import check_sizes_before_loops
 from symcomp.tensor import promotion
 from symcomp.tensor.broadcasting import named, require_equal
 from symcomp.tensor.control import flatten
 from symcomp.tensor.variable import Variable, as_tensor
 from symcomp.transforms.bodies import substitute_apart
-from symcomp.transforms.gradient import depends_on, guises
+from symcomp.transforms.exposing import expose
+from symcomp.transforms.gradient import depends_on
 
 
 class MissingInputError(ValueError):
@@ -73,16 +77,22 @@ def stand_in(old: Node, value: Any, what: str) -> Node:
 
 def replace(roots: Sequence[Node], replacements: Mapping[Node, Node]) -> list[Node]:
     """The roots with all the replacements made at once. The new expressions are not entered."""
-    forms = dict(zip(replacements, guises(list(replacements))))
-    direct = {form: new for old, new in replacements.items() for form in forms[old]}
-    direct |= replacements
-    inner = {old: new for old, new in replacements.items() if not isinstance(old.op, Input)}
+    roots, olds = expose(roots, list(replacements))
+    # Each new value is a variable of its own, as a derivative that is made again needs.
+    direct = {
+        old: mark(new) if is_float(new.dtype) else new
+        for old, new in zip(olds, replacements.values())
+    }
+    inner = {old: new for old, new in direct.items() if not isinstance(old.op, Input)}
     if not inner:
         return substitute_apart(roots, direct)
+    # A derivative's checks are made on a copy of the graph, whose loops have fewer of their own.
+    copies = dict(zip(inner, check_sizes_before_loops(list(inner))))
+    direct |= {copies[old]: new for old, new in inner.items()}
     # The sizes of an inner expression are written in terms of the inputs beneath it. Where such
     # an input is needed for nothing else, they follow the new value. Otherwise they must agree.
     below = set(toposort(roots, direct, _value_operands))
-    for check in toposort(inner, Where(lambda node: not node.guarded)):
+    for check in toposort(inner, UNGUARDED):
         # A gradient repeats some checks outside of their expression, and they go with it.
         if isinstance(check.op, Require) and not below.issuperset(_inputs_of(check)):
             direct[check] = constant(True)
@@ -97,7 +107,7 @@ def replace(roots: Sequence[Node], replacements: Mapping[Node, Node]) -> list[No
                     f"{named(old)} has length {{0}} along axis {axis}, but its new value has {{1}}"
                 )
                 checks.append(require_equal(sizes.as_size(size), b, message))
-        direct |= dict.fromkeys(forms[old], checked(new, *checks))
+        direct[old] = direct[copies[old]] = mark(checked(new, *checks)) if checks else new
     return substitute_apart(roots, direct)
 
 
@@ -137,7 +147,7 @@ def _inputs_of(node: Node) -> list[Node]:
 
 
 def _value_operands(node: Node) -> Sequence[Node]:
-    return () if isinstance(node.op, AxisSize) else node.inputs
+    return () if isinstance(node.op, AxisSize) else operands(node)
 
 
 def as_inputs(wanted: Sequence[Node], roots: Sequence[Node]) -> tuple[list[Node], list[Node]]:

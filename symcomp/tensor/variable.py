@@ -4,16 +4,24 @@ from __future__ import annotations
 
 import importlib
 import math
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NoReturn
+import opcode
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from numbers import Number
+from types import FrameType
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
 from symcomp.graph import leaves, sizes
-from symcomp.graph.dtypes import as_dtype
+from symcomp.graph.dtypes import as_dtype, is_float
+from symcomp.graph.marks import Mark, mark, unwrapped
 from symcomp.graph.node import Node, checked, unchecked
+from symcomp.ops.elementwise import literal
 from symcomp.ops.notation import describe
 from symcomp.tensor.conversion import as_operand
+
+_COMPARE = opcode.opmap["COMPARE_OP"]
 
 
 def _language(name: str, module: str = "symcomp.tensor") -> Any:
@@ -49,24 +57,40 @@ class Variable:
         Symbolic integers. ``type.shape`` has the sizes that are known already, and None.
     """
 
-    __slots__ = ("_node", "_weak")
+    __slots__ = ("_name", "_node", "_weak")
     __array_priority__ = 1000
     __pandas_priority__ = 5000
 
     def __init__(self, node: Node, weak: bool = False) -> None:
-        self._node = node
+        """A new variable of this value, which no other variable is."""
+        self._node = node if _is_plain_number(node, weak) else mark(node)
         # Like a Python number, a weak scalar takes the precision of the arrays that it meets.
         self._weak = weak
 
+    @classmethod
+    def _of(cls, node: Node, weak: bool = False) -> Self:
+        """The variable that this very node is: an input, a mark, or a literal operand."""
+        self = cls.__new__(cls)
+        self._node, self._weak = node, weak
+        return self
+
     @property
     def name(self) -> str | None:
-        return self._node.name
+        return self._node.name if self._owns_node else getattr(self, "_name", None)
 
     @name.setter
     def name(self, name: str | None) -> None:
-        self._node.name = name
-        if unchecked(self._node).inputs:
-            unchecked(self._node).name = name
+        if self._owns_node:
+            self._node.name = name
+        else:
+            self._name = name
+
+    @property
+    def _owns_node(self) -> bool:
+        is_number = not self.ndim and not is_float(self.dtype)
+        return isinstance(self._node.op, Mark | leaves.Input) or not (
+            is_number or isinstance(self._node.op, leaves.Constant)
+        )
 
     @property
     def dtype(self) -> str:
@@ -120,10 +144,10 @@ class Variable:
         return _language("transpose")(self, axes[0] if packed else axes or None)
 
     def copy(self, name: str | None = None) -> Variable:
-        """This variable, since variables never change; with a name, it takes that name."""
-        if name is not None:
-            self.name = name
-        return self
+        """A new variable of the same value, which can be named or replaced by itself."""
+        copy = Variable._of(mark(self._node), self._weak)
+        copy.name = name
+        return copy
 
     def set(self, values: Any) -> Variable:
         """``x[index].set(values)`` is `x` with that part replaced."""
@@ -157,7 +181,7 @@ class Variable:
         )
 
     def __index__(self) -> int:
-        known = leaves.value_of(unchecked(self._node))
+        known = leaves.value_of(unwrapped(self._node))
         if known is None or known.ndim or known.dtype.kind not in "iu":
             raise TypeError(f"{self} is symbolic, not an integer; use .eval() to get a value")
         return int(known)
@@ -223,33 +247,56 @@ class Variable:
     zeros_like, ones_like = _method("zeros_like"), _method("ones_like")
 
 
-class _Comparison(Variable):
-    """``x == y`` on two variables. As a truth value, it says whether they are the same one."""
+def _is_plain_number(node: Node, weak: bool) -> bool:
+    """Whether this is a size or a known whole number. Shapes are built of those, unmarked."""
+    if node.shape or is_float(node.dtype) or isinstance(node.op, Mark | leaves.Input):
+        return False
+    return weak or isinstance(unchecked(node).op, leaves.Constant)
 
-    __slots__ = ("_failure", "_verdict")
+
+class _Comparison(Variable):
+    """``x == y`` on two variables. It has a truth value only for a container that seeks one."""
+
+    __slots__ = ("_asker", "_failure", "_verdict")
     __hash__ = Variable.__hash__
+    _asker: tuple[int, int] | None
     _failure: Exception
     _verdict: bool
 
     def __bool__(self) -> bool:
-        return self._verdict
+        # `x in params` compares and tests in one instruction, where `if x == y` takes two.
+        if self._asker is None or self._asker == _instruction(sys._getframe(1)):
+            return self._verdict
+        return super().__bool__()
 
     def __getattr__(self, name: str) -> Any:
         # `x in params` must work whatever the shapes, so their error waits for a real use.
         raise self._failure if name == "_node" else AttributeError(name)
 
 
+def _instruction(frame: FrameType) -> tuple[int, int]:
+    return id(frame), frame.f_lasti
+
+
 def _compare(x: Variable, other: Any, equal: bool) -> Any:
     function = _language("equal" if equal else "not_equal")
     if not isinstance(other, Variable):
-        numeric = isinstance(other, int | float | np.ndarray | np.generic | list | tuple)
-        return function(x, other) if numeric or hasattr(other, "__array__") else NotImplemented
-    result = _Comparison.__new__(_Comparison)
-    result._verdict, result._weak = (x._node is other._node) == equal, False
+        numeric = isinstance(other, Number | Sequence) and not isinstance(other, str | bytes)
+        is_array = hasattr(other, "__array__") or hasattr(other, "toarray")
+        return function(x, other) if numeric or is_array else NotImplemented
+    result, caller = _Comparison.__new__(_Comparison), sys._getframe(2)
+    is_same, is_written = x._node is other._node, caller.f_code.co_code[caller.f_lasti] == _COMPARE
+    result._verdict, result._weak = is_same == equal, False
+    result._asker = (0, 0) if is_written else _instruction(caller)
     try:
         result._node = function(x, other)._node
     except ValueError as error:
         result._failure = error
+    a, b = (None if y.ndim else literal(unchecked(y._node)) for y in (x, other))
+    if a is not None and b is not None:  # sizes that are known already
+        result._verdict, result._asker = (a == b) == equal, None
+    elif x is not other and unchecked(x._node) is unchecked(other._node):
+        result._verdict, result._asker = equal, None  # one size, or one shared variable
     return result
 
 
@@ -281,7 +328,7 @@ class SymbolicShape(tuple):
 
     def prod(self, axis: None = None, out: None = None) -> Variable:
         """The number of elements. The arguments are those that ``np.prod(x.shape)`` passes."""
-        return math.prod(self, start=constant(1))
+        return math.prod(self, start=as_tensor(1))
 
 
 class TensorType:
@@ -294,7 +341,7 @@ class TensorType:
     def __call__(self, name: str | None = None) -> Variable:
         if name is not None and not isinstance(name, str):
             raise TypeError(f"a variable's name must be a string, not {name!r}")
-        return Variable(leaves.new_input(self.dtype, self.shape, name))
+        return Variable._of(leaves.new_input(self.dtype, self.shape, name))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, TensorType) and vars(self) == vars(other)
@@ -319,11 +366,11 @@ def _declared_size(size: Any) -> int | None:
 def as_tensor(
     x: Any, name: str | None = None, ndim: int | None = None, dtype: Any = None
 ) -> Variable:
-    """`x` as a variable: itself, a constant, or the stack of a list that holds variables."""
+    """`x` as an operand. A literal gets no mark, since nobody holds it."""
     if isinstance(x, list | tuple) and _holds_variables(x):
         x = _language("stack")(list(x))
     if not isinstance(x, Variable):
-        x = constant(x, name, dtype=dtype)
+        x = _literal(x, dtype) if name is None else constant(x, name, dtype=dtype)
     elif dtype is not None:
         x = _language("cast")(x, dtype)
     if ndim is not None and x.ndim != ndim:
@@ -342,6 +389,18 @@ def _holds_variables(items: list | tuple) -> bool:
 
 def constant(x: Any, name: str | None = None, *, dtype: Any = None) -> Variable:
     """A variable with a fixed value, a copy of `x`. A Python number with no dtype stays weak."""
+    return _literal(x, dtype).copy(name)
+
+
+def as_tensor_variable(
+    x: Any, name: str | None = None, ndim: int | None = None, dtype: Any = None
+) -> Variable:
+    """`x` as a variable: itself, a constant, or the stack of a list that holds variables."""
+    is_literal = not isinstance(x, Variable) and not _holds_variables([x])
+    return as_tensor(constant(x, name, dtype=dtype) if is_literal else x, name, ndim, dtype)
+
+
+def _literal(x: Any, dtype: Any) -> Variable:
     weak = dtype is None and type(x) in (int, float)
     if weak and not -(2**63) <= x < 2**64:
         x = float(x)
@@ -349,14 +408,11 @@ def constant(x: Any, name: str | None = None, *, dtype: Any = None) -> Variable:
         array = as_operand(x, None if dtype is None else as_dtype(dtype))
     except TypeError as error:
         raise TypeError(f"cannot make a tensor of {type(x).__name__}: {error}") from None
-    node = leaves.constant(array)
-    if name is not None and array.ndim:  # equal scalars are one node throughout the process
-        node.name = name
-    return Variable(node, weak)
+    return Variable._of(leaves.constant(array), weak)
 
 
 def node_of(x: Any) -> Node:
     return as_tensor(x)._node
 
 
-TensorVariable, as_tensor_variable = Variable, as_tensor  # Theano's names
+TensorVariable = Variable  # Theano's name

@@ -13,14 +13,13 @@ from symcomp.graph.leaves import placeholder
 from symcomp.graph.node import Node, Size, Type, checked
 from symcomp.graph.traverse import dependents, substitute, toposort
 from symcomp.ops import views
-from symcomp.rewrite.lifting import plain_placeholder
 from symcomp.tensor import substitution
 from symcomp.tensor.broadcasting import broadcast_shape, expand, require_equal
 from symcomp.tensor.control import flatten, open_steps
 from symcomp.tensor.philox import flat_positions
 from symcomp.tensor.variable import Variable, as_tensor
 from symcomp.transforms.batching import vectorize_over
-from symcomp.transforms.gradient import guises
+from symcomp.transforms.exposing import expose
 
 _CORE = r"\((?:\w+(?:,\w+)*)?\)"
 _SIGNATURE = re.compile(rf"({_CORE}(?:,{_CORE})*)->({_CORE}(?:,{_CORE})*)")
@@ -55,7 +54,9 @@ def vectorize(outputs: Any, replace: Any = None, *, signature: str | None = None
         batches[lane] = stack._node
         varying += [old] if stack.ndim > old.ndim else []
     roots = [as_tensor(y)._node for y in leaves]
-    affected = dependents(toposort(roots), (form for forms in guises(varying) for form in forms))
+    exposed, varying = expose(roots, varying)
+    reached = dependents(toposort(exposed), varying)
+    affected = {y for y, form in zip(roots, exposed) if form in reached}
     per_lane = substitution.replace(roots, lanes)
     stacked = iter(_over_batches([z for y, z in zip(roots, per_lane) if y in affected], batches))
     single = {x: xs for x, xs in batches.items() if xs.ndim == x.ndim}
@@ -68,7 +69,7 @@ def _lane(stack: Node, rank: int) -> Node:
     """A stand-in for one case of a batch."""
     if stack.ndim < rank:
         raise TypeError(f"{Variable(stack)} has {stack.ndim} dimensions, but one case has {rank}")
-    return plain_placeholder(Type(stack.dtype, stack.shape[stack.ndim - rank :]), stack.name)
+    return placeholder(Type(stack.dtype, stack.shape[stack.ndim - rank :]), stack.name)
 
 
 def _over_batches(

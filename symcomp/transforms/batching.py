@@ -32,6 +32,9 @@ from symcomp.ops.reduction import ArgReduce, reduce_all
 from symcomp.ops.schedule import needs
 from symcomp.rewrite.lifting import can_raise
 from symcomp.transforms import bodies
+from symcomp.transforms.exposing import with_recipe
+
+Nodes = Sequence[Node]
 
 
 class Lifted(NamedTuple):
@@ -46,6 +49,12 @@ def vectorize(roots: Sequence[Node], batches: Mapping[Node, Node], size: Size) -
 
     What cannot run side by side, such as loops of different lengths, runs lane after lane.
     """
+    return _vectorize(roots, list(batches), list(batches.values()), [sizes.size_node(size)])
+
+
+@with_recipe
+def _vectorize(roots: Nodes, cases: Nodes, stacks: Nodes, count: Nodes, kept: Nodes) -> list[Node]:
+    batches, size = dict(zip(cases, stacks)), sizes.as_size(count[0])
     try:
         return Batcher(size).stacked(roots, {x: Lifted(xs, True) for x, xs in batches.items()})
     except views.Ragged:
@@ -96,6 +105,8 @@ class Batcher:
         op = node.op
         if isinstance(op, Loop):
             return self.loop(node, known)
+        if op.dormant:
+            return Lifted(node)
         operands = [known[operand] for operand in node.inputs]
         if isinstance(op, Output) and isinstance(operands[0].value, list):
             return operands[0].value[op.index]
@@ -104,6 +115,8 @@ class Batcher:
         values, batched = [x.value for x in operands], [x.batched for x in operands]
         if not any(batched):
             return Lifted(with_inputs(node, values))
+        if op.marks:
+            return operands[0]
         if isinstance(op, AxisSize):
             return Lifted(sizes.size_node(values[0].shape[op.axis + 1]))
         if isinstance(op, Checked):

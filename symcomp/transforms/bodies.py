@@ -9,7 +9,16 @@ from symcomp.graph import sizes
 from symcomp.graph.checks import require
 from symcomp.graph.node import Identity, Node, checked, outputs_of
 from symcomp.graph.origin import derived_from
-from symcomp.graph.traverse import Either, Where, dependents, rebuild, substitute, toposort
+from symcomp.graph.traverse import (
+    Either,
+    Where,
+    all_operands,
+    dependents,
+    operands,
+    rebuild,
+    substitute,
+    toposort,
+)
 from symcomp.ops import views
 from symcomp.ops.control import Branch, Carry, Loop, LoopParts, Step, cond
 from symcomp.ops.formula import fn
@@ -37,7 +46,7 @@ def invariants(parts: LoopParts) -> list[Node]:
 def outer_operands(node: Node) -> Sequence[Node]:
     """A node's operands as seen from outside: for a loop, what it reads in place of its body."""
     if not isinstance(node.op, Loop):
-        return node.inputs
+        return operands(node)
     if node not in _outer_operands:
         parts = LoopParts.of(node)
         _outer_operands[node] = (node.inputs[0], *parts.inits, *invariants(parts))
@@ -59,7 +68,7 @@ def substitute_apart(
 
     Otherwise the copy would share them with the original, which may even run inside it.
     """
-    order = toposort(roots, Either(replacements, stop))
+    order = toposort(roots, Either(replacements, stop), all_operands)
     changed = dependents(order, replacements).intersection(order)
     scopes = {node.op.scope: Identity() for node in changed if isinstance(node.op, Loop)}
 

@@ -17,9 +17,13 @@ from symcomp.graph.traverse import substitute
 from symcomp.rewrite.lifting import lift_checks
 
 
-def test_equal_expressions_are_one_node_and_inputs_are_not():
+def plain(y):
+    return lift_checks([y._node]).values[0]
+
+
+def test_equal_expressions_are_one_node_once_lifted_and_inputs_are_not():
     x = st.vector("x")
-    assert (st.sin(x) + 1)._node is (st.sin(x) + 1)._node
+    assert plain(st.sin(x) + 1) is plain(st.sin(x) + 1)
     assert x._node is not st.vector("x")._node
 
 
@@ -36,7 +40,7 @@ def test_threads_build_the_same_nodes():
         y = x
         for k in range(100):
             y = st.sin(y[1:]) * k
-        return y._node
+        return plain(y)
 
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1e-5)
@@ -65,7 +69,7 @@ def test_a_dropped_model_is_freed():
 def test_substitution_leaves_no_check_that_cannot_be_lifted():
     x, y = st.vector("x"), st.vector("y")
     [same] = substitute([(x + y)._node], {y._node: x._node})
-    assert lift_checks([same]) == ([(x + x)._node], [])
+    assert lift_checks([same]) == ([plain(x + x)], [])
 
 
 def digest_of(inputs, y):

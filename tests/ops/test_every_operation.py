@@ -309,7 +309,9 @@ def lasting_classes():
 
 def test_every_operation_has_a_row():
     # A placeholder has no value. It is stored with the derivative of a Custom.
-    covered = {"Placeholder", *(name for case in TABLE.values() for name in case.covers.split())}
+    # The marks of variables are in tests/tensor/test_identity.py.
+    covered = {"Placeholder", "Mark", "Recipe", "Derived"}
+    covered |= {*(name for case in TABLE.values() for name in case.covers.split())}
     assert {kind.__name__ for kind in lasting_classes()} - covered == set()
 
 
@@ -317,7 +319,7 @@ def test_every_operation_has_a_stored_name_and_all_its_parameters():
     assert lasting_classes() - NAMES.keys() == set()
     assert SCALARS.keys() == SCALAR_FUNCTIONS
     for row in OPERATIONS.values():
-        assert set(row.parameters) == set(row.kind.fields)
+        assert set(row.parameters) == set(row.kind.fields) - {"line"}  # a node has its origin
 
 
 @each_case

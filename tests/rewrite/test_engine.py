@@ -9,6 +9,7 @@ from symcomp.ops.formula import fn
 from symcomp.ops.reduction import reduce_all
 from symcomp.ops.views import cut
 from symcomp.rewrite.engine import STEPS_PER_NODE, Rule, RuleError, rewrite
+from symcomp.rewrite.lifting import lift_checks
 from symcomp.rewrite.patterns import exact
 
 x = st.vector("x", shape=(3,))
@@ -17,22 +18,26 @@ cos_to_sin = exact(lambda a: (fn.cos(a), fn.sin(a)))
 cos_to_tan = exact(lambda a: (fn.cos(a), fn.tan(a)))
 
 
+def plain(y):
+    return lift_checks([y._node]).values[0]
+
+
 def rewritten(value, *rules, record=None):
-    return rewrite([value._node], rules, "test", record)[0]
+    return rewrite([plain(value)], rules, "test", record)[0]
 
 
 def test_results_are_rewritten_again_and_recorded():
     record = []
-    assert rewritten(st.sin(x), sin_to_cos, cos_to_tan, record=record) is st.tan(x)._node
+    assert rewritten(st.sin(x), sin_to_cos, cos_to_tan, record=record) is plain(st.tan(x))
     assert record == [
-        ("test", sin_to_cos, st.sin(x)._node, st.cos(x)._node),
-        ("test", cos_to_tan, st.cos(x)._node, st.tan(x)._node),
+        ("test", sin_to_cos, plain(st.sin(x)), plain(st.cos(x))),
+        ("test", cos_to_tan, plain(st.cos(x)), plain(st.tan(x))),
     ]
 
 
 def test_earlier_rules_win():
-    assert rewritten(st.cos(x), cos_to_tan, cos_to_sin) is st.tan(x)._node
-    assert rewritten(st.cos(x), cos_to_sin, cos_to_tan) is st.sin(x)._node
+    assert rewritten(st.cos(x), cos_to_tan, cos_to_sin) is plain(st.tan(x))
+    assert rewritten(st.cos(x), cos_to_sin, cos_to_tan) is plain(st.sin(x))
 
 
 def test_rules_that_undo_each_other_stop():
@@ -63,4 +68,4 @@ def test_depth():
     value = expected = x
     for _ in range(5000):
         value, expected = st.sin(value), st.cos(expected)
-    assert rewritten(value, sin_to_cos) is expected._node
+    assert rewritten(value, sin_to_cos) is plain(expected)

@@ -100,7 +100,7 @@ def test_things_copied_together_keep_their_links(clone):
     assert read2().tolist() == w2.get_value().tolist() == [1, 2]
     assert w.get_value().tolist() == [0, 0]
     assert sc.grad(cost2, h2).eval({x2: [0.0, 0.0]}).tolist() == [2, 6]
-    assert (two * st.fscalar()).dtype == "float32" and x2.name == "x" and x2 != x
+    assert (two * st.fscalar()).dtype == "float32" and x2.name == "x" and x2 not in [x]
 
 
 def test_a_shallow_copy_shares_the_state():

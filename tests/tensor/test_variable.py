@@ -64,7 +64,8 @@ def test_variables_work_as_keys_and_list_members():
     a, b = st.tensor("a", shape=(2,)), st.tensor("b", shape=(3,))
     assert b in [None, a, b]
     assert a + 1 not in [a, b]
-    assert {a + 1: "found"}[a + 1] == "found"
+    c = a + 1
+    assert {a + 1: "other", c: "found"}[c] == "found"
     with pytest.raises(ValueError, match="of length 2"):
         (a == b).sum()
 

@@ -1,0 +1,59 @@
+"""Moves a loop's invariant checks on sizes before it, where a derivative can rely on them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from symcomp.graph.checks import Require
+from symcomp.graph.leaves import AxisSize, Input, constant
+from symcomp.graph.node import Node, checked
+from symcomp.graph.traverse import UNGUARDED, Either, Where, rebuild, toposort, with_inputs
+from symcomp.ops.control import Cond, Loop, LoopParts
+
+
+def check_sizes_before_loops(roots: Sequence[Node]) -> list[Node]:
+    """The roots, with each loop's invariant checks on sizes made even if it has no steps.
+
+    The cotangents of what a loop reads flow on after it, through operations that rely on them.
+    """
+
+    # For each node met, a witness of just the size checks that it makes, shared among loops.
+    witness: dict[Node, Node | None] = {}
+
+    def size_checks(nodes: Sequence[Node]) -> list[Node | None]:
+        for node in toposort(nodes, Either(witness, UNGUARDED), _always_run):
+            found = dict.fromkeys(filter(None, map(witness.get, _always_run(node))))
+            found |= {node: None} if _is_size_check(node) else {}
+            witness[node] = (
+                checked(constant(True), *found) if len(found) > 1 else next(iter(found), None)
+            )
+        return list(map(witness.get, nodes))
+
+    def hoist(old: Node, node: Node) -> Node:
+        if not isinstance(node.op, Loop):
+            return node
+        parts = LoopParts.of(node)
+        body = toposort(
+            parts.body, UNGUARDED, lambda n: _always_run(n) if parts.scope in n.free else ()
+        )
+        checks = size_checks([n for n in body if parts.scope not in n.free])
+        return with_inputs(node, [checked(node.inputs[0], *checks), *node.inputs[1:]])
+
+    new = rebuild(roots, visit=hoist, stop=UNGUARDED)
+    return [new.get(root, root) for root in roots]
+
+
+def _always_run(node: Node) -> Sequence[Node]:
+    if isinstance(node.op, Loop):
+        return [node.inputs[0], *LoopParts.of(node).inits]
+    return node.inputs[:1] if isinstance(node.op, Cond) else node.inputs
+
+
+def _is_size_check(node: Node) -> bool:
+    if not isinstance(node.op, Require):
+        return False
+    if node.op.error != "IndexError":
+        return node.op.error == "ValueError"
+    # An index from data is clamped, but a constant one is a slice, which trusts its check.
+    cone = toposort(node.inputs[:1], Where(lambda n: isinstance(n.op, AxisSize)))
+    return not any(isinstance(n.op, Input) for n in cone)
