@@ -14,7 +14,7 @@ import numpy as np
 from symcomp.graph.dtypes import NAMES
 
 MAGIC = b"\x89SYMCOMP"
-VERSION = 1
+VERSION = 2
 MOST_DESCRIPTION_BYTES = 2**28
 MOST_DIMENSIONS = 64
 

@@ -31,7 +31,8 @@ class UserRule:
         check_kind(kind)
         _check_pattern(name, old, holes)
         _check_steps(name, new, holes, Pointwise)
-        self._holes, self._old, self._new = holes, old, new
+        self._definition = name, kind, reason, holes, old, new
+        self._target = digest([old], holes, kind)
         self._patterns = _spellings(old, holes)
         self._steps = toposort([_shielded(new, self._patterns, holes)])
         self._key = digest([old, new], holes, (name, kind))
@@ -50,8 +51,7 @@ class UserRule:
         _registry.pop(self, None)
 
     def __reduce__(self) -> tuple[object, ...]:
-        rule = self._rule
-        return UserRule, (rule.name, rule.kind, rule.reason, self._holes, self._old, self._new)
+        return UserRule, self._definition
 
     def __repr__(self) -> str:
         return f"<{self._rule.kind} rule {self._rule.name}>"
@@ -118,13 +118,9 @@ def register(rule: UserRule, formulas: FunctionType) -> None:
             continue
         # Running a cell again compiles new code. A factory or a loop runs the same code again.
         is_rerun = earlier.__code__ is not formulas.__code__ and formulas.__name__ != "<lambda>"
-        if is_rerun or _target(other) == _target(rule):
+        if is_rerun or other._target == rule._target:
             other.remove()
     _registry[rule] = formulas
-
-
-def _target(rule: UserRule) -> str:
-    return digest([rule._old], rule._holes, rule._rule.kind)
 
 
 def rules_in_force() -> tuple[UserRule, ...]:

@@ -30,6 +30,7 @@ class Options:
     check_nan: bool = False
     allow_input_downcast: bool = False
     rules: Sequence[UserRule] = field(default_factory=rules_in_force)
+    from_file: bool = False  # if so, the graph's own checks are not relied on
 
     def phases(self) -> list[Phase]:
         return phases(stabilize=self.stabilize, fastmath=self.fastmath, user_rules=self.rules)

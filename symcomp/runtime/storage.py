@@ -19,11 +19,15 @@ from symcomp.graph.node import BUNDLE, Identity, Node
 from symcomp.graph.state import Pickled, State, state_of
 from symcomp.graph.stored import Document, FormatError, expect
 from symcomp.graph.traverse import toposort
+from symcomp.rewrite.user_rules import UserRule
 from symcomp.runtime.function import Function, check_target
+from symcomp.runtime.replacing import replacing
 from symcomp.runtime.specification import Options, Specification
+from symcomp.runtime.stored_checks import with_derived_checks
 from symcomp.runtime.stored_graphs import GraphReader, GraphWriter, new_state, state_fields
 from symcomp.tensor.declare import SharedVariable
 from symcomp.tensor.stream_state import StreamState
+from symcomp.tensor.substitution import stand_in
 from symcomp.tensor.variable import Variable
 from symcomp.transforms.custom import Derivative
 
@@ -31,18 +35,9 @@ _FLAGS = ("fastmath", "stabilize", "check_nan", "allow_input_downcast")
 
 
 def save(function: Function, path: str | os.PathLike[str]) -> None:
-    """Writes beside `path` and then renames, so a reader finds the old file or the new one."""
     _, document = _describe_function(function._specification)
-    partial = f"{os.fspath(path)}.{os.urandom(6).hex()}.partial"
-    try:
-        with open(partial, "xb") as file:
-            stored.write(file, document)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(partial, path)
-    finally:
-        with contextlib.suppress(OSError):
-            os.remove(partial)
+    with replacing(path) as file:
+        stored.write(file, document)
 
 
 def load(path: str | os.PathLike[str], target: str | None) -> Function:
@@ -50,6 +45,7 @@ def load(path: str | os.PathLike[str], target: str | None) -> Function:
         check_target(target)
     with open(os.fspath(path), "rb") as file, _refusing(os.fspath(path)):
         document = stored.read(file)
+        document.description["function"]["from_file"] = True
         specification = _read_function(document, GraphReader(document), target)
     return Function(specification)
 
@@ -76,10 +72,13 @@ def _describe_function(specification: Specification) -> tuple[GraphWriter, Docum
         "updated": updates.keys(),
         "updates": without_marks(list(updates.values())),
     }
-    writer = GraphWriter(node for nodes in groups.values() for node in nodes)
+    rules = [rule._definition for rule in options.rules]
+    formulas = [[old, new, *holes] for *_, holes, old, new in rules]
+    writer = GraphWriter(node for nodes in (*groups.values(), *formulas) for node in nodes)
     function = {
         **{key: writer.positions(nodes) for key, nodes in groups.items()},
-        **{key: getattr(options, key) for key in ("target", "name", *_FLAGS)},
+        **{key: getattr(options, key) for key in ("target", "name", "from_file", *_FLAGS)},
+        "rules": [[*rule[:3], writer.positions(nodes)] for rule, nodes in zip(rules, formulas)],
         "layout": layout if isinstance(layout, str) else _stored_key(layout),
     }
     return writer, writer.document(function=function)
@@ -107,6 +106,10 @@ def _read_function(document: Document, reader: GraphReader, target: str | None) 
     expect(all(y.dtype != BUNDLE for y in outputs), "arrays as outputs")
     for x, value in updates.items():
         expect(state_of(x) and (x.dtype, x.ndim) == (value.dtype, value.ndim), "fitting updates")
+        updates[x] = stand_in(x, Variable(value), "an update")
+    expect(len({*inputs}) == len(inputs), "distinct inputs")
+    states = [state for node in dict.fromkeys(reader.nodes) if (state := state_of(node))]
+    expect(len({*states}) == len(states), "one variable for each shared value")
     nodes = toposort([*outputs, *values])
     expect(all(node.op.label != "placeholder" for node in nodes), "a value for every variable")
     layout = _read_key(entry["layout"])
@@ -114,8 +117,21 @@ def _read_function(document: Document, reader: GraphReader, target: str | None) 
     expect(len(outputs) == (counts[layout] if isinstance(layout, str) else len({*layout})), "keys")
     expect(entry["name"] is None or isinstance(entry["name"], str), "a name")
     flags: dict[str, Any] = {key: bool(entry[key]) for key in _FLAGS}
+    flags["from_file"] = bool(entry.get("from_file"))
+    if "rules" in entry:  # version 1 has none of its own, and takes those that are in force
+        flags["rules"] = tuple(_read_rule(reader, *rule) for rule in entry["rules"])
     options = Options(target=check_target(target or entry["target"]), name=entry["name"], **flags)
-    return Specification(inputs, outputs, updates, layout, options)
+    specification = Specification(inputs, outputs, updates, layout, options)
+    if options.from_file:
+        specification.program = with_derived_checks(specification.program)
+    return specification
+
+
+def _read_rule(reader: GraphReader, name: Any, kind: Any, reason: Any, positions: Any) -> UserRule:
+    old, new, *holes = reader.at(positions)
+    expect(isinstance(name, str) and isinstance(reason, str), "a rule's name and its reason")
+    expect(all(x.type == ("float64", ()) for x in (new, *holes)), "a rule on float64 scalars")
+    return UserRule(name, kind, reason, holes, old, new)
 
 
 # Each object of a pickle holds its own graph, but identities and arrays stand beside it as objects

@@ -17,6 +17,7 @@ from symcomp.ops.control import Carry, Cond, Loop, LoopParts, branches
 from symcomp.ops.joining import Concatenate
 from symcomp.ops.views import Broadcast, Transpose
 from symcomp.runtime.stored_operations import NAMES, OPERATIONS, operand_letter
+from symcomp.runtime.stored_origins import read_origins, stored_origin
 from symcomp.tensor.arguments import check_shape
 from symcomp.tensor.stream_state import StreamState
 from symcomp.transforms.custom import Custom, Derivative
@@ -42,7 +43,7 @@ class GraphWriter:
         return [self.position[node] for node in nodes]
 
     def document(self, **content: Any) -> Document:
-        graph = {"identities": self.definitions, "origins": list(self.origins)}
+        graph = {"identities": self.definitions, "origins": [*map(stored_origin, self.origins)]}
         return Document({**graph, "nodes": self.records, **content}, self.arrays)
 
     def record(self, node: Node) -> list[Any]:
@@ -106,7 +107,7 @@ class GraphReader:
     def __init__(self, document: Document, identities: Sequence[Identity] = ()) -> None:
         description, self.arrays = document
         self.definitions, self.identities = description["identities"], dict(enumerate(identities))
-        self.origins = [_origin(*entry) for entry in description["origins"]]
+        self.origins = read_origins(description["origins"])
         self.nodes: list[Node] = []
         for record in description["nodes"]:
             self.nodes.append(self.node(*record))
@@ -169,11 +170,6 @@ def new_state(
 def _entry(items: Sequence[Any], position: Any) -> Any:
     expect(is_count(position) and position < len(items), "a reference to an earlier entry")
     return items[position]
-
-
-def _origin(file: Any, line: Any, in_gradient: Any) -> Origin:
-    expect(isinstance(file, str) and is_count(line), "a file and a line")
-    return Origin(file, line, bool(in_gradient))
 
 
 def _input(op: Input) -> Node:

@@ -138,7 +138,7 @@ DAMAGE = [
     ("damaged", lambda content: content + b"\0"),
     ("checksum", lambda content: content.replace(b"tanh", b"sinh")),
     ("checksum", lambda content: content[:-1] + bytes([content[-1] ^ 1])),
-    ("version 2 .* upgrade", lambda content: with_header(content, 1, 2)),
+    ("version 3 .* upgrade", lambda content: with_header(content, 1, 3)),
     ("over the limit", lambda content: with_header(content, 2, 2**40)),
 ]
 
