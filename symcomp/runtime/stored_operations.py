@@ -32,6 +32,7 @@ from symcomp.ops import (
     ordering,
     reduction,
     views,
+    weighted,
     windows,
 )
 from symcomp.rewrite import barriers
@@ -195,6 +196,8 @@ OPERATIONS = {
     "cumulative": _row(reduction.Cumulative, "AA?", kind=_one_of("sum", "prod", "affine"),
                        axis=is_count, reverse=_flag),
     "logsumexp": _row(composite.Logsumexp, "f", axes=_axes),
+    "weighted_logsumexp": _row(weighted.WeightedLogsumexp, "ff", axes=_axes),
+    "weighted_exp": _row(weighted.WeightedExp, "ff"),
     "softmax": _row(composite.Softmax, "f", axes=_axes),
     "log_softmax": _row(composite.LogSoftmax, "f", axes=_axes),
     "norm": _row(norms.Norm, "f", axes=_axes, order=_order),

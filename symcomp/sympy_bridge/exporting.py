@@ -324,6 +324,13 @@ class Exporter:
     def convert_logsumexp(self, node: Node, x: Node) -> Any:
         return self.through(fn.log(self.total_weight(node, x)))
 
+    def convert_weighted_logsumexp(self, node: Node, a: Node, b: Node) -> Any:
+        terms = Term(b) * fn.exp(a)
+        return self.through(fn.log(Reduce("sum", vars(node.op)["axes"])(terms.node)))
+
+    def convert_weighted_exp(self, node: Node, a: Node, b: Node) -> Any:
+        return self.through(Term(b) * fn.exp(a))
+
     def convert_softmax(self, node: Node, x: Node) -> Any:
         total = views.restore_axes(self.total_weight(node, x), vars(node.op)["axes"], x.shape)
         return self.through(fn.exp(x) / Term(total))

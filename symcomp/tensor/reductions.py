@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from symcomp.graph import sizes
 from symcomp.graph.checks import require
 from symcomp.graph.dtypes import as_dtype, is_float
@@ -15,9 +17,10 @@ from symcomp.ops.elementwise import Cast, full
 from symcomp.ops.formula import fn
 from symcomp.ops.norms import RootMeanSquare
 from symcomp.ops.reduction import ArgReduce, Cumulative, Reduce, identity_of
+from symcomp.ops.weighted import WeightedLogsumexp
 from symcomp.tensor import arithmetic, promotion
 from symcomp.tensor.axes import along, as_axes, as_axis, flat, result
-from symcomp.tensor.broadcasting import broadcast_to, named, require_equal, term
+from symcomp.tensor.broadcasting import broadcast, broadcast_to, named, require_equal, term
 from symcomp.tensor.variable import Variable, as_tensor, node_of
 
 _ON_BOOL = {"sum": "max", "prod": "min"}
@@ -295,11 +298,26 @@ def _as_float(x: Any) -> Node:
     return Cast(promotion.float_type(x))(x._node)
 
 
-def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Variable:
-    """``log(sum(exp(x), axis))``, without overflow."""
-    node = _as_float(x)
+def logsumexp(x: Any, axis: Any = None, b: Any = None, keepdims: bool = False) -> Variable:
+    """``log(sum(b * exp(x), axis))``, without overflow, and with the right slope by a `b` of 0.
+
+    A bool in the place of the weights `b` is `keepdims`, as in PyTensor.
+    """
+    if isinstance(b, bool | np.bool_):
+        b, keepdims = None, keepdims or bool(b)
+    if isinstance(b, int) and b in (0, 1):
+        raise TypeError(f"logsumexp's {b} is ambiguous; write b={b}.0 or keepdims={bool(b)}")
+    if b is None:
+        node = _as_float(x)
+        axes = _sorted_axes(axis, node)
+        return _kept(Logsumexp(axes)(node), axes, keepdims)
+    x, b = as_tensor(x), as_tensor(b)
+    # As in SciPy, a weight of 0 drops its term even if that is inf or NaN.
+    counted = arithmetic.where(arithmetic.equal(b, 0) & ~(x < np.inf), -np.inf, 1.0 * x)
+    dtype = promotion.float_type(x * b)
+    node, weights = broadcast([Cast(dtype)(v._node) for v in (counted, b)], "weight", "by")
     axes = _sorted_axes(axis, node)
-    return _kept(Logsumexp(axes)(node), axes, keepdims)
+    return _kept(WeightedLogsumexp(axes)(node, weights), axes, keepdims)
 
 
 def softmax(x: Any, axis: Any = None) -> Variable:
