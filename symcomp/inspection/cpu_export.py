@@ -110,7 +110,7 @@ def _compiled_entry(file: ExportedFile, parameters: list[str], variants: list[st
                     f'    raise ValueError("axis {axis} of {name} must have length {size}")'
                 )
     count = len(file.specification.program.values)
-    is_single = file.specification.layout == "one" and count == 1
+    is_single = file.specification.layout == 0 and count == 1
     body.append(f"results = _{variants[0]}(*arrays)")
     if len(variants) > 1:
         body += ["if results is None:", f"    return _{variants[1]}(*arrays)" + "[0]" * is_single]

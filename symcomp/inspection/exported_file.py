@@ -20,6 +20,7 @@ import numpy as np
 from symcomp.codegen.layout import wrapped
 from symcomp.codegen.names import identifier
 from symcomp.graph.checks import Require, literal_text
+from symcomp.graph.containers import Layout
 from symcomp.graph.node import Node
 from symcomp.graph.state import on_host, state_of, values_of
 from symcomp.inspection.embedding import Embedding, Place, imported_by, is_own, short_name
@@ -216,13 +217,16 @@ def long_string(text: str) -> str:
     return repr(text) if "'''" in text else f"r'''\n{text}'''"
 
 
-def _literal(layout: str | tuple[Any, ...]) -> str:
+def _literal(layout: Layout) -> str:
     try:
         if ast.literal_eval(repr(layout)) == layout:
             return repr(layout)
     except (ValueError, SyntaxError):
         pass
-    raise TypeError(f"to be exported, outputs need keys such as strings or numbers, not {layout}")
+    raise TypeError(
+        "to be exported, outputs need plain lists, tuples and dicts, with keys such as strings or "
+        f"numbers, not {layout}"
+    )
 
 
 def _declared(node: Node, name: str | None) -> str:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from symcomp.graph.containers import Layout, paths
 from symcomp.graph.leaves import AxisSize, Constant, Extent, Input, Placeholder
 from symcomp.graph.node import Node, Output, Size
 from symcomp.graph.settings import config
@@ -120,13 +121,13 @@ def result_titles(specification: Specification) -> list[str]:
     shared = list(dict.fromkeys([*specification.shared, *specification.updates]))
     names = dict(zip(shared, map(notation.printable, argument_names(shared))))
     updates = [f"the update of {names[node]}" for node in specification.updates]
-    return _output_titles(specification.layout, len(specification.outputs)) + updates
+    return _output_titles(specification.layout) + updates
 
 
-def _output_titles(layout: str | tuple[Any, ...], count: int) -> list[str]:
-    if isinstance(layout, tuple):
-        return [f"output {key!r}" for key in layout]
-    return ["the output"] if count == 1 else [f"output {k}" for k in range(count)]
+def _output_titles(layout: Layout) -> list[str]:
+    if layout in (0, [0]):
+        return ["the output"]
+    return ["output " + ", ".join(map(repr, path)) for path in paths(layout)]
 
 
 def visible(node: Node) -> Node:

@@ -7,6 +7,7 @@ from typing import Any
 
 from symcomp.graph import forking
 from symcomp.graph.collecting import without_collector
+from symcomp.graph.containers import is_flat_list
 from symcomp.runtime import cache
 from symcomp.runtime.compiled import CompiledExecutor
 from symcomp.runtime.cpu.artifact import Artifact
@@ -22,11 +23,11 @@ class CpuExecutor(CompiledExecutor):
         super().__init__(specification)
         stateless = not self.states and not specification.updates
         is_plain = stateless and not specification.options.check_nan
-        is_direct = is_plain and specification.layout in ("one", "list")
+        is_direct = is_plain and (specification.layout == 0 or is_flat_list(specification.layout))
         self.signature = Signature(
             tuple((leaf.dtype, Variable(leaf).type.shape) for leaf in self.leaves),
             len(specification.program.values),
-            single=is_direct and specification.layout == "one",
+            single=is_direct and specification.layout == 0,
         )
         self.entry = self.variant(self.USUAL)
         # Where nothing has to happen around a call, it goes straight to native code.

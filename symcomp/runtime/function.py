@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+from symcomp.graph.containers import is_flat_list, unflatten
 from symcomp.graph.settings import config
 from symcomp.graph.state import updating
 from symcomp.graph.traverse import toposort
@@ -163,9 +164,9 @@ def _entry(specification: Specification, run: Callable[..., list[Any]]) -> Calla
 def _arrangement(specification: Specification) -> Callable[[list[Any]], Any]:
     """Makes what a call returns from a list that begins with the outputs."""
     layout, count = specification.layout, len(specification.outputs)
-    if isinstance(layout, str):
-        return operator.itemgetter(0 if layout == "one" else slice(count))
-    return lambda values: dict(zip(layout, values))
+    if layout == 0 or is_flat_list(layout):
+        return operator.itemgetter(0 if layout == 0 else slice(count))
+    return functools.partial(unflatten, layout)
 
 
 def function(
@@ -190,8 +191,8 @@ def function(
     ----------
     inputs : list of variables
         The function's parameters, in order.
-    outputs : variable, or a list or dict of them
-        What a call returns, in the same arrangement.
+    outputs : variable, or lists, tuples and dicts of them
+        What a call returns, in the same arrangement. A flat tuple gives a list, as in PyTensor.
     updates : dict or list of pairs
         A new value for each shared variable. All are stored together, after a call succeeds.
     givens : dict or list of pairs

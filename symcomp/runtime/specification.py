@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from symcomp.graph.containers import Layout, flatten, is_flat_list
 from symcomp.graph.leaves import Constant
 from symcomp.graph.marks import unwrapped
 from symcomp.graph.node import Node
@@ -39,7 +40,7 @@ class Options:
 class Specification:
     """A function's graph: from `inputs` and `shared`, the `outputs` and then the `updates`.
 
-    `layout` is how the outputs are returned: "one", "list", "none", or the keys of a dict.
+    `layout` is how the outputs are returned.
     """
 
     def __init__(
@@ -47,7 +48,7 @@ class Specification:
         inputs: Sequence[Node],
         outputs: Sequence[Node],
         updates: Mapping[Node, Node],
-        layout: str | tuple[Any, ...],
+        layout: Layout,
         options: Options,
     ) -> None:
         self.inputs, self.outputs, self.layout, self.options = inputs, outputs, layout, options
@@ -65,7 +66,8 @@ class Specification:
 
     def labelled(self) -> Program:
         """The program with this function's names and lines, which another's may have replaced."""
-        return lift_checks([*self.outputs, *self.updates.values()])
+        lift_checks([*self.outputs, *self.updates.values()])
+        return self.program
 
     @property
     def read_states(self) -> list[State]:
@@ -123,13 +125,9 @@ def _input_nodes(inputs: Any) -> list[Node]:
     return list(nodes)
 
 
-def _output_nodes(outputs: Any) -> tuple[str | tuple[Any, ...], list[Node]]:
-    if outputs is None:
-        return "none", []
-    if isinstance(outputs, Mapping):
-        return tuple(outputs), [as_tensor(x)._node for x in outputs.values()]
-    if isinstance(outputs, SymbolicShape):
-        return "one", [as_tensor(outputs, dtype="int64")._node]
-    if isinstance(outputs, list | tuple):
-        return "list", [as_tensor(x)._node for x in outputs]
-    return "one", [as_tensor(outputs)._node]
+def _output_nodes(outputs: Any) -> tuple[Layout, list[Node]]:
+    leaves, layout = flatten([] if outputs is None else outputs)
+    if type(layout) is tuple and is_flat_list(list(layout)):
+        layout = list(layout)  # as in PyTensor
+    dtypes = ("int64" if isinstance(x, SymbolicShape) else None for x in leaves)
+    return layout, [as_tensor(x, dtype=dtype)._node for x, dtype in zip(leaves, dtypes)]

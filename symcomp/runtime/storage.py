@@ -25,6 +25,7 @@ from symcomp.runtime.replacing import replacing
 from symcomp.runtime.specification import Options, Specification
 from symcomp.runtime.stored_checks import with_derived_checks
 from symcomp.runtime.stored_graphs import GraphReader, GraphWriter, new_state, state_fields
+from symcomp.runtime.stored_layouts import describe_layout, read_layout
 from symcomp.tensor.declare import SharedVariable
 from symcomp.tensor.stream_state import StreamState
 from symcomp.tensor.substitution import stand_in
@@ -79,21 +80,9 @@ def _describe_function(specification: Specification) -> tuple[GraphWriter, Docum
         **{key: writer.positions(nodes) for key, nodes in groups.items()},
         **{key: getattr(options, key) for key in ("target", "name", "from_file", *_FLAGS)},
         "rules": [[*rule[:3], writer.positions(nodes)] for rule, nodes in zip(rules, formulas)],
-        "layout": layout if isinstance(layout, str) else _stored_key(layout),
+        "layout": describe_layout(layout),
     }
     return writer, writer.document(function=function)
-
-
-def _stored_key(key: Any) -> Any:
-    if isinstance(key, tuple):
-        return [_stored_key(item) for item in key]
-    if key is not None and not isinstance(key, str | int | float):
-        raise TypeError(f"cannot store the output key {key!r}; use strings, numbers or tuples")
-    return key
-
-
-def _read_key(key: Any) -> Any:
-    return tuple(map(_read_key, key)) if isinstance(key, list) else key
 
 
 def _read_function(document: Document, reader: GraphReader, target: str | None) -> Specification:
@@ -112,9 +101,7 @@ def _read_function(document: Document, reader: GraphReader, target: str | None) 
     expect(len({*states}) == len(states), "one variable for each shared value")
     nodes = toposort([*outputs, *values])
     expect(all(node.op.label != "placeholder" for node in nodes), "a value for every variable")
-    layout = _read_key(entry["layout"])
-    counts = {"none": 0, "one": 1, "list": len(outputs)}
-    expect(len(outputs) == (counts[layout] if isinstance(layout, str) else len({*layout})), "keys")
+    layout = read_layout(entry["layout"], len(outputs))
     expect(entry["name"] is None or isinstance(entry["name"], str), "a name")
     flags: dict[str, Any] = {key: bool(entry[key]) for key in _FLAGS}
     flags["from_file"] = bool(entry.get("from_file"))

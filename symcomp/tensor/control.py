@@ -9,6 +9,7 @@ from typing import Any
 
 from symcomp.graph import sizes
 from symcomp.graph.checks import literal_text, require
+from symcomp.graph.containers import aligned, flatten, unflatten
 from symcomp.graph.dtypes import is_float
 from symcomp.graph.node import Identity, Node, Size, checked, outputs_of
 from symcomp.ops import control, views
@@ -16,7 +17,7 @@ from symcomp.ops.elementwise import Cast
 from symcomp.ops.indexing import row
 from symcomp.tensor import promotion
 from symcomp.tensor.broadcasting import as_size, named, require_equal, term
-from symcomp.tensor.variable import SymbolicShape, Variable, as_tensor
+from symcomp.tensor.variable import Variable, as_tensor
 from symcomp.transforms.bodies import stackable
 
 # The steps of the loops whose bodies are being written, outermost first. Random draws use them.
@@ -101,36 +102,6 @@ def as_condition(value: Any, what: str) -> Node:
     return Cast("bool")(node)
 
 
-def flatten(tree: Any) -> tuple[list[Any], Callable[[Iterator[Any]], Any]]:
-    """The leaves of nested tuples, lists and dicts, and a function that puts others in place."""
-    if tree is None:
-        return [], lambda leaves: None
-    if not isinstance(tree, tuple | list | dict) or isinstance(tree, SymbolicShape):
-        return [tree], next
-    parts = [flatten(item) for item in (tree.values() if isinstance(tree, dict) else tree)]
-
-    def build(leaves: Iterator[Any]) -> Any:
-        items = [part(leaves) for _, part in parts]
-        if isinstance(tree, dict):
-            return dict(zip(tree, items))
-        return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)
-
-    return [leaf for leaves, _ in parts for leaf in leaves], build
-
-
-def aligned(tree: Any, like: Any, what: str) -> list[Any]:
-    """The leaves of `tree` in the order of those of `like`, whose structure it must have."""
-    if isinstance(like, dict) and isinstance(tree, dict) and like.keys() == tree.keys():
-        return [leaf for key in like for leaf in aligned(tree[key], like[key], what)]
-    if isinstance(like, tuple | list) and isinstance(tree, tuple | list) and len(like) == len(tree):
-        return [leaf for pair in zip(tree, like) for leaf in aligned(*pair, what)]
-    if any(isinstance(x, dict | tuple | list) for x in (tree, like)) or (tree is None) != (
-        like is None
-    ):
-        raise TypeError(f"{what} differ in structure: {like!r:.80} and {tree!r:.80}")
-    return [] if tree is None else [tree]
-
-
 def loop(
     step: Callable[[Any, Any], tuple[Any, Any]], init: Any, xs: Any = None, length: Any = None
 ) -> tuple[Any, Any]:
@@ -151,14 +122,15 @@ def loop(
     carry, ys
         The last carry, and each `y` stacked along a new first axis. `y` may be None.
     """
-    (firsts, carry_like), (sequences, rows_like) = flatten(init), flatten(xs)
+    (firsts, carry_layout), (sequences, row_layout) = flatten(init), flatten(xs)
     firsts, sequences = [as_tensor(x) for x in firsts], [as_tensor(x)._node for x in sequences]
     steps, witnesses = _common_length(sequences, length)
     while True:
         builder = LoopBuilder(steps, witnesses)
         carries = [builder.carry(x, f"the carry {x.name or k}") for k, x in enumerate(firsts)]
         with builder.body():
-            result = step(carry_like(iter(carries)), rows_like(map(builder.row, sequences)))
+            rows = unflatten(row_layout, map(builder.row, sequences))
+            result = step(unflatten(carry_layout, carries), rows)
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise TypeError("the step must return a pair (carry, y); y may be None")
         nexts = [as_tensor(x) for x in aligned(result[0], init, "the first and the next carry")]
@@ -166,9 +138,9 @@ def loop(
         if all(new is old for new, old in zip(settled, firsts)):
             break
         firsts = settled
-    ys, ys_like = flatten(result[1])
+    ys, y_layout = flatten(result[1])
     finals, traces = builder.finish(nexts, [as_tensor(y) for y in ys])
-    return carry_like(iter(finals)), ys_like(iter(traces))
+    return unflatten(carry_layout, finals), unflatten(y_layout, traces)
 
 
 def settle(first: Variable, value: Variable) -> Variable:
@@ -204,7 +176,7 @@ def ifelse(condition: Any, then_branch: Any, else_branch: Any, name: str | None 
     The branches may be lists of variables. They must agree in rank, but not in size.
     """
     test = as_condition(condition, "the condition of ifelse")
-    firsts, like = flatten(then_branch)
+    firsts, layout = flatten(then_branch)
     seconds = aligned(else_branch, then_branch, "the branches of ifelse")
     then, otherwise = control.Branch([], []), control.Branch([], [])
     for a, b in zip(map(as_tensor, firsts), map(as_tensor, seconds)):
@@ -216,4 +188,4 @@ def ifelse(condition: Any, then_branch: Any, else_branch: Any, name: str | None 
     results = [Variable(x) for x in outputs_of(control.cond(test, then, otherwise))]
     if name is not None and len(results) == 1:
         results[0].name = name
-    return like(iter(results))
+    return unflatten(layout, results)

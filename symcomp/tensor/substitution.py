@@ -7,6 +7,7 @@ from typing import Any
 
 from symcomp.graph import sizes
 from symcomp.graph.checks import Require, literal_text
+from symcomp.graph.containers import flatten, unflatten
 from symcomp.graph.dtypes import is_float
 from symcomp.graph.leaves import AxisSize, Input, constant, new_input
 from symcomp.graph.marks import mark
@@ -19,7 +20,6 @@ from symcomp.ops.notation import describe
 from symcomp.rewrite.hoisted_checks import check_sizes_before_loops
 from symcomp.tensor import promotion
 from symcomp.tensor.broadcasting import named, require_equal
-from symcomp.tensor.control import flatten
 from symcomp.tensor.variable import Variable, as_tensor
 from symcomp.transforms.bodies import substitute_apart
 from symcomp.transforms.exposing import expose
@@ -132,14 +132,14 @@ def clone_replace(output: Any, replace: Any = None) -> Any:
 
 
 def _graph_replace(outputs: Any, pairs: Sequence[tuple[Node, Any]], strict: bool) -> Any:
-    leaves, like = flatten(outputs)
+    leaves, layout = flatten(outputs)
     roots = [as_tensor(y)._node for y in leaves]
     new = {old: stand_in(old, value, f"the replacement {value}") for old, value in pairs}
     if strict:
         for old, present in zip(new, depends_on(roots, list(new))):
             if not present:
                 raise ValueError(f"the outputs do not depend on {describe(old)}; pass strict=False")
-    return like(map(Variable, replace(roots, new)))
+    return unflatten(layout, map(Variable, replace(roots, new)))
 
 
 def _inputs_of(node: Node) -> list[Node]:

@@ -9,13 +9,14 @@ from typing import Any
 
 from symcomp.graph import sizes
 from symcomp.graph.checks import literal_text
+from symcomp.graph.containers import flatten, unflatten
 from symcomp.graph.leaves import placeholder
 from symcomp.graph.node import Node, Size, Type, checked
 from symcomp.graph.traverse import dependents, substitute, toposort
 from symcomp.ops import views
 from symcomp.tensor import substitution
 from symcomp.tensor.broadcasting import broadcast_shape, expand, require_equal
-from symcomp.tensor.control import flatten, open_steps
+from symcomp.tensor.control import open_steps
 from symcomp.tensor.philox import flat_positions
 from symcomp.tensor.variable import Variable, as_tensor
 from symcomp.transforms.batching import vectorize_over
@@ -45,7 +46,7 @@ def vectorize(outputs: Any, replace: Any = None, *, signature: str | None = None
         return _vectorize_function(outputs, signature or replace)
     if replace is None or signature is not None:
         raise TypeError("to vectorize expressions, give a dict of batches and no signature")
-    leaves, like = flatten(outputs)
+    leaves, layout = flatten(outputs)
     lanes, batches, varying = {}, {}, []
     for old, value in substitution.variable_pairs(replace):
         stack = as_tensor(value)
@@ -62,7 +63,7 @@ def vectorize(outputs: Any, replace: Any = None, *, signature: str | None = None
     single = {x: xs for x, xs in batches.items() if xs.ndim == x.ndim}
     unbatched = [z for y, z in zip(roots, per_lane) if y not in affected]
     others = iter(substitution.replace(unbatched, single))
-    return like(Variable(next(stacked if y in affected else others)) for y in roots)
+    return unflatten(layout, [Variable(next(stacked if y in affected else others)) for y in roots])
 
 
 def _lane(stack: Node, rank: int) -> Node:
@@ -107,13 +108,17 @@ def _vectorize_function(function: Callable[..., Any], signature: str | None) -> 
         number = placeholder(Type("int64", ()), "lane")
         token = open_steps.set((*open_steps.get(), number))
         try:
-            leaves, like = flatten(function(*(Variable(n, x._weak) for n, x in zip(lanes, stacks))))
+            leaves, layout = flatten(
+                function(*(Variable(n, x._weak) for n, x in zip(lanes, stacks)))
+            )
         finally:
             open_steps.reset(token)
         roots = [as_tensor(y)._node for y in leaves]
         if given is not None and (ranks := [y.ndim for y in roots]) != list(map(len, given)):
             raise ValueError(f"results of {ranks} dimensions do not fit the signature {signature}")
-        return like(map(Variable, _over_batches(roots, dict(zip(lanes, nodes)), number)))
+        return unflatten(
+            layout, map(Variable, _over_batches(roots, dict(zip(lanes, nodes)), number))
+        )
 
     return vectorized
 

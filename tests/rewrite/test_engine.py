@@ -47,7 +47,7 @@ def test_rules_that_undo_each_other_stop():
 def test_a_rule_that_grows_forever_meets_the_budget():
     record, value = [], st.sin(x)
     rewritten(value, exact(lambda a: (fn.sin(a), fn.sin(-a))), record=record)
-    assert len(record) == STEPS_PER_NODE * (len(toposort([value._node])) + 25)
+    assert len(record) == STEPS_PER_NODE * (len(toposort([plain(value)])) + 25)
 
 
 @pytest.mark.parametrize(

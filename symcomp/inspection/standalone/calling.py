@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from symcomp.graph.containers import unflatten
 from symcomp.runtime.binding import Binder
 from symcomp.tensor.arguments import as_argument
 
@@ -50,7 +51,7 @@ class Interface:
         inputs: Sequence[Any],
         read: Sequence[Any],
         written: Sequence[str],
-        layout: str | tuple[Any, ...],
+        layout: Any,
         allow_input_downcast: bool,
         titles: Sequence[str],
         variants: Sequence[Callable[..., Any]],
@@ -68,13 +69,13 @@ class Interface:
         given = zip(binder.ordered(args, kwargs), binder.inputs, binder.labels)
         arrays = [self.argument(*each, binder.downcast) for each in given]
         if not self.read and not self.written:
-            return self.arranged(self.run(arrays))
+            return unflatten(self.layout, self.run(arrays))
         with self.lock:
             arrays += [self.argument(state[x.name], x, f"state[{x.name!r}]") for x in self.read]
             values = self.run(arrays)
             count = len(values) - len(self.written)
             state.update(zip(self.written, values[count:]))
-        return self.arranged(values[:count])
+        return unflatten(self.layout, values[:count])
 
     def argument(self, value: Any, node: Any, label: str, downcast: bool = False) -> Any:
         return as_argument(value, node, label, downcast)
@@ -85,8 +86,3 @@ class Interface:
             if np.isnan(value.get() if hasattr(value, "get") else value).any():
                 raise FloatingPointError(f"{title} has a NaN")
         return list(values)
-
-    def arranged(self, values: list[np.ndarray]) -> Any:
-        if self.layout == "one":
-            return values[0]
-        return values if isinstance(self.layout, str) else dict(zip(self.layout, values))

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from symcomp.graph.containers import mapped
 from symcomp.inspection.standalone.calling import Failure as Worded
 from symcomp.inspection.standalone.calling import Interface
 from symcomp.runtime.cuda.call import Call, Failure, Kernel, Pointer
@@ -29,9 +30,7 @@ class DeviceInterface(Interface):
             answer = super().__call__(state, given, {})
             if any(device.adopt(value) is not None for value in given):
                 return answer
-            values = [answer] if self.layout == "one" else answer
-            values = values.values() if isinstance(values, dict) else values
-            return self.arranged([value.get() for value in values])
+            return mapped(lambda value: value.get(), answer)
 
     def argument(self, value: Any, node: Any, label: str, downcast: bool = False) -> Any:
         device = current_device()
