@@ -51,7 +51,7 @@ def stabilize_phase(user_rules: UserRules = None) -> Phase:
     own = of_kinds(user_rules, "exact", "stabilizing")
     return Phase(
         "stabilize",
-        [*own, *VIEW_RULES, *SIGN_RULES, *STABILIZING_RULES, *LINALG_RULES, last_row_is_a_carry],
+        [*own, *VIEW_RULES, *SIGN_RULES, *LINALG_RULES, *STABILIZING_RULES, last_row_is_a_carry],
     )
 
 
