@@ -17,6 +17,7 @@ from symcomp.ops.elementwise import StopGradient, full, zeros_like
 from symcomp.ops.formula import fn
 from symcomp.ops.joining import positions
 from symcomp.runtime.function import function
+from symcomp.tensor.conversion import as_operand
 from symcomp.tensor.substitution import conforming, variable_pairs
 from symcomp.tensor.theano_names import missing_attribute
 from symcomp.tensor.variable import TensorType, Variable, as_tensor
@@ -223,7 +224,7 @@ def verify_grad(
     mode
         Accepted for PyTensor's sake. The comparison runs in the interpreter.
     """
-    arrays = [np.array(value) for value in pt]
+    arrays = [np.array(as_operand(value)) for value in pt]
     points = [TensorType(a.dtype, a.shape)(f"argument {k}") for k, a in enumerate(arrays)]
     y = fun(*points)
     if not isinstance(y, Variable):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -52,7 +53,10 @@ class Logsumexp(_OverAxes):
         return (offset + formula.fn.log(self.total(weights))).node
 
     def forward(self, node: Node, tangents: Any) -> Node:
-        return self.mean_tangent(node.inputs[0], tangents[0]).node
+        # Terms that are all -inf have no weights, and NaN would spoil a sum that leaves them out.
+        [x], fn = node.inputs, formula.fn
+        empty = self.spread(fn.equal(node, -math.inf), x)
+        return self.total(fn.scale(tangents[0], fn.where(empty, 0, Softmax(self.axes)(x)))).node
 
 
 class Softmax(_OverAxes):

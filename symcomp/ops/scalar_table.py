@@ -86,9 +86,9 @@ def _winner(loses: Term, x: Term, y: Term) -> Unless:
     return Unless(loses, fn.where(fn.equal(x, y), 0.5, x.like(1)))
 
 
-def _inverse_length(x: Term, y: Term) -> Term:
-    length = fn.hypot(x, y)
-    return 1 / fn.where(fn.equal(length, 0), 1, length)
+def _over_length(a: Term, x: Term, y: Term) -> Term:
+    """It is 0 at the origin, where its own slope is not finite."""
+    return fn.scale(a, 1 / fn.hypot(x, y))
 
 
 # fmt: off
@@ -97,9 +97,9 @@ row("subtract", CHEAP, lambda z, x, y: 1, lambda z, x, y: -1)
 row("negative", CHEAP, lambda z, x: -1)
 row("multiply", CHEAP, lambda z, x, y: y, lambda z, x, y: x, commutative=True)
 row("divide", DIVISION, lambda z, x, y: 1 / y, lambda z, x, y: -z * (1 / y))
-# A tangent times a partial derivative, where a zero tangent gives zero even against NaN.
-row("scale", CHEAP, lambda z, t, p: p, lambda z, t, p: Unless(fn.equal(t, 0), t),
-    compute=lambda t, p: np.where(t == 0, 0, t * p))
+# A product whose first factor gives zero even against NaN. Derivative rules multiply tangents by
+# it, and those products then become a `Chain`. It is differentiated as one too.
+row("scale", CHEAP, None, None, compute=lambda t, p: np.where(t == 0, 0, t * p))
 row("where", CHEAP, None, lambda z, c, x, y: Unless(~c, 1), lambda z, c, x, y: Unless(c, 1))
 row("absolute", CHEAP, lambda z, x: fn.sign(x))
 row("maximum", CHEAP, lambda z, x, y: _winner(x < y, x, y), lambda z, x, y: _winner(y < x, x, y),
@@ -115,8 +115,8 @@ row("power", SPECIAL, _power_by_base,
     lambda z, x, y: z * fn.log(fn.where(fn.equal(x, 0), 1, x)), compute=_power)
 row("sqrt", DIVISION, lambda z, x: 0.5 * (1 / z))
 row("cbrt", SPECIAL, lambda z, x: 1 / (3 * z * z))
-row("hypot", ELEMENTARY, lambda z, x, y: x * _inverse_length(x, y),
-    lambda z, x, y: y * _inverse_length(x, y), commutative=True)
+row("hypot", ELEMENTARY, lambda z, x, y: _over_length(x, x, y),
+    lambda z, x, y: _over_length(y, x, y), commutative=True)
 
 row("exp", ELEMENTARY, lambda z, x: z)
 row("exp2", ELEMENTARY, lambda z, x: math.log(2) * z)
@@ -138,8 +138,8 @@ row("tan", ELEMENTARY, lambda z, x: 1 + z * z)
 row("arcsin", SPECIAL, lambda z, x: 1 / fn.sqrt((1 - x) * (1 + x)))
 row("arccos", SPECIAL, lambda z, x: -1 / fn.sqrt((1 - x) * (1 + x)))
 row("arctan", ELEMENTARY, lambda z, x: 1 / (1 + x * x))
-row("arctan2", SPECIAL, lambda z, y, x: x * _inverse_length(x, y) * _inverse_length(x, y),
-    lambda z, y, x: -y * _inverse_length(x, y) * _inverse_length(x, y))
+row("arctan2", SPECIAL, lambda z, y, x: _over_length(_over_length(x, x, y), x, y),
+    lambda z, y, x: _over_length(_over_length(-y, x, y), x, y))
 row("sinh", ELEMENTARY, lambda z, x: fn.cosh(x))
 row("cosh", ELEMENTARY, lambda z, x: fn.sinh(x))
 row("tanh", ELEMENTARY, lambda z, x: (1 - z) * (1 + z))

@@ -153,6 +153,14 @@ def merge_casts(node: Node) -> Node | None:
     return None
 
 
+@node_rule("exact", "not_equal")
+def truth_of_cast(node: Node) -> Node | None:
+    """A truth value as a number is not zero if it is true."""
+    x, other = node.inputs
+    is_truth = isinstance(x.op, Cast) and x.inputs[0].dtype == "bool"
+    return x.inputs[0] if is_truth and literal(other) == 0 else None
+
+
 @node_rule("exact", "stop_gradient")
 def drop_stop_gradient(node: Node) -> Node:
     """Once all derivatives are taken, it is the identity."""
@@ -163,5 +171,5 @@ def drop_stop_gradient(node: Node) -> Node:
 SIGN_RULES = [drop_identity, absorb_negation]
 SCALAR_RULES = [
     *(fold_constants, *SIGN_RULES, divide_by_power_of_two),
-    *(small_power, known_scale, known_selection, merge_casts),
+    *(small_power, known_scale, known_selection, merge_casts, truth_of_cast),
 ]

@@ -13,6 +13,8 @@ from symcomp.graph.dtypes import is_float
 from symcomp.graph.node import BUNDLE, Identity, Node, Op, Output, outputs_of
 from symcomp.graph.origin import derived_from
 from symcomp.graph.traverse import toposort
+from symcomp.ops import masks
+from symcomp.ops.chain import Chain
 from symcomp.ops.control import Branch, Cond, Loop, LoopParts, branches, cond, new_carry
 from symcomp.ops.elementwise import or_zeros
 from symcomp.ops.indexing import row
@@ -20,6 +22,7 @@ from symcomp.ops.joining import Pad
 from symcomp.ops.schedule import needs
 from symcomp.rewrite.lifting import is_size_check
 from symcomp.transforms import bodies
+from symcomp.transforms.custom import Custom
 
 # A tangent, None for zero, or a list of those for a bundle.
 Known = MutableMapping[Node, Any]
@@ -32,14 +35,32 @@ class Forward:
         # With the seeds, these are the sources of all that is linear in the result. They are
         # known by their operations, since an outer loop may rewrite their sizes.
         self.tangent_carries: set[Op] = set()
+        self.loop_operands: dict[Node, Sequence[Node]] = {}
+
+    def operands(self, node: Node) -> Sequence[Node]:
+        """What a node's tangent can come from. A custom derivative shields its body."""
+        if node.dtype != BUNDLE and not is_float(node.dtype):
+            return ()
+        if isinstance(node.op, Custom):
+            return node.inputs[len(node.op.derivative.outputs) :]
+        if not isinstance(node.op, Loop):
+            return node.inputs
+        if node not in self.loop_operands:
+            parts = LoopParts.of(node)
+            results = [*parts.nexts, *parts.traced]
+            body = toposort(results, bodies.outside(parts.scope), self.operands)
+            read = dict.fromkeys([*results, *(x for n in body for x in self.operands(n))])
+            self.loop_operands[node] = [
+                *parts.inits,
+                *(x for x in read if parts.scope not in x.free),
+            ]
+        return self.loop_operands[node]
 
     def push(self, roots: Sequence[Node], known: Known) -> list[Any]:
         """The tangents of the roots. `known` holds the seeds, and gains what is derived."""
-        for node in toposort(roots, known, _differentiable_operands):
+        for node in toposort(roots, known, self.operands):
             known[node] = None
-            if _carries_tangents(node) and any(
-                known[x] is not None for x in _differentiable_operands(node)
-            ):
+            if any(known[x] is not None for x in self.operands(node)):
                 with derived_from(node.origin, in_gradient=True):
                     known[node] = self.tangent(node, known)
         return [known[root] for root in roots]
@@ -51,7 +72,9 @@ class Forward:
             return self.loop(LoopParts.of(node), known)
         if isinstance(node.op, Cond):
             return self.cond(node, known)
-        return node.op.forward(node, [known[operand] for operand in node.inputs])
+        if node.op.label == "scale":
+            node = Chain.of(*node.inputs, masks.nonzero(node.inputs[0]))
+        return node.op.forward(node, [known.get(operand) for operand in node.inputs])
 
     def cond(self, node: Node, known: Known) -> list[Node | None]:
         condition, then, otherwise = branches(node)
@@ -74,7 +97,7 @@ class Forward:
         """A second loop, linear in the tangents, that reads the first one's carries from traces."""
         scope = Identity()
         seeds = {c: new_carry(scope, c.type) for c in primal.carries if is_float(c.dtype)}
-        sources = [x for x in (*primal.inits, *bodies.invariants(primal)) if known[x] is not None]
+        sources = [x for x in (*primal.inits, *bodies.invariants(primal)) if known.get(x)]
         affected = bodies.reached(primal, sources)
         active = [k for k, c in enumerate(primal.carries) if c in seeds and c in affected]
         inner: Known = ChainMap(dict.fromkeys(primal.carries), known)
@@ -108,11 +131,3 @@ class Forward:
 
 def _is_on_sizes(check: Node) -> bool:
     return isinstance(check.op, Require) and is_size_check(check)
-
-
-def _carries_tangents(node: Node) -> bool:
-    return node.dtype == BUNDLE or is_float(node.dtype)
-
-
-def _differentiable_operands(node: Node) -> Sequence[Node]:
-    return bodies.outer_operands(node) if _carries_tangents(node) else ()

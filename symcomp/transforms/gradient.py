@@ -9,18 +9,19 @@ from symcomp.graph.checks import Require
 from symcomp.graph.collecting import without_collector
 from symcomp.graph.dtypes import is_float
 from symcomp.graph.leaves import placeholder
-from symcomp.graph.node import Node, Output, checked
+from symcomp.graph.node import Node, checked
 from symcomp.graph.settings import config
 from symcomp.graph.traverse import UNGUARDED, Either, Where, rebuild, toposort, with_inputs
 from symcomp.ops import views
-from symcomp.ops.control import Step, producer
+from symcomp.ops.control import Step
 from symcomp.ops.elementwise import add_all
 from symcomp.ops.indexing import Gather
 from symcomp.rewrite.hoisted_checks import check_sizes_before_loops
 from symcomp.rewrite.phases import run_phase, stabilize_phase
-from symcomp.transforms.custom import CustomTangent
 from symcomp.transforms.exposing import expose, with_recipe
 from symcomp.transforms.forward import Forward
+from symcomp.transforms.masking import with_masks
+from symcomp.transforms.pinned import Pins
 from symcomp.transforms.taps import Tapped
 from symcomp.transforms.transpose import transpose
 
@@ -51,7 +52,7 @@ def _pushforward(
 ) -> list[Node | None]:
     linear = _Linearized(outputs, wrt, tangents, constants, kept)
     given: dict[Node, Any] = {}
-    for seed, tangent in zip(linear.seeds, linear.restored(linear.directions, {})):
+    for seed, tangent in zip(linear.seeds, linear.directions):
         given[seed] = add_all([given.get(seed), tangent])
     return linear.finish(linear.tangents, outputs, given)
 
@@ -61,9 +62,9 @@ def _pullback(
     outputs: Nodes, wrt: Nodes, cotangents: Nodes, constants: Nodes, kept: Nodes
 ) -> list[Node | None]:
     linear = _Linearized(outputs, wrt, cotangents, constants, kept)
-    carries = linear.forward.tangent_carries
-    found = transpose(linear.tangents, linear.directions, linear.seeds, carries)
-    return linear.finish(found, wrt, {})
+    given = {placeholder(x.type): x for x in linear.directions}
+    found = transpose(linear.tangents, list(given), linear.seeds, linear.forward.tangent_carries)
+    return linear.finish(found, wrt, given)
 
 
 class _Linearized:
@@ -92,19 +93,8 @@ class _Linearized:
         seeds = {x: placeholder(point.type) for x, point in zip(wrt, plain[len(roots) :])}
         self.seeds, self.forward = [seeds[x] for x in wrt], Forward()
         given = {probes[x]: seed for x, seed in seeds.items() if x in probes}
+        self.pins = Pins(given)
         self.tangents = self.forward.push(values, given)
-
-    def restored(self, roots: Sequence[Node | None], seeds: dict[Node, Node]) -> list[Any]:
-        """The roots in the user's terms."""
-
-        def restore(old: Node, node: Node) -> Node:
-            if (bundle := producer(node, CustomTangent)) is not None:
-                assert isinstance(node.op, Output) and isinstance(bundle.op, CustomTangent)
-                return bundle.op.expand(*bundle.inputs)[node.op.index]
-            return self.tapped.restore(old, node)
-
-        new = rebuild(filter(None, roots), seeds, restore)
-        return [root and new[root] for root in roots]
 
     def finish(
         self, derivatives: Sequence[Node | None], like: Nodes, seeds: dict[Node, Node]
@@ -118,7 +108,9 @@ class _Linearized:
                 return with_inputs(node, [condition, *node.inputs[1:]])
             return node
 
-        found, users = self.restored(derivatives, seeds), self.tapped.restored
+        masked = with_masks(derivatives, seeds, self.pins)
+        restored = rebuild(filter(None, masked), visit=self.tapped.restore)
+        found, users = [d and restored[d] for d in masked], self.tapped.restored
         ordered = rebuild(filter(None, found), None, after_witnesses, Either(users, UNGUARDED))
         return [
             d and checked(views.conform(ordered.get(d, d), x.shape), *self.witnesses)

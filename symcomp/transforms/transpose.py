@@ -6,13 +6,13 @@ from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 from symcomp.graph import sizes
-from symcomp.graph.node import Node, Op, Output, outputs_of
+from symcomp.graph.node import Node, Op, Output, Type, outputs_of
 from symcomp.graph.origin import derived_from
 from symcomp.graph.traverse import Either, Where, dependents, toposort
 from symcomp.ops import views
 from symcomp.ops.control import Branch, Cond, Loop, LoopParts, branches, cond, new_carry
-from symcomp.ops.elementwise import add_all, or_zeros, zeros_like
-from symcomp.ops.indexing import row
+from symcomp.ops.elementwise import Cast, add_all, or_zeros, zeros_like
+from symcomp.ops.indexing import Scatter, row
 from symcomp.ops.joining import Pad
 from symcomp.ops.schedule import schedule
 from symcomp.transforms import bodies
@@ -118,12 +118,30 @@ class _Transposer:
                 back.traced.append(views.conform(cotangent, node.shape))
             else:
                 summed.append(node)
-                back.carries.append(total := new_carry(back.scope, node.type))
-                back.inits.append(zeros_like(node))
-                back.nexts += or_zeros([add_all([total, cotangent])], [node])
+                back.carries.append(total := new_carry(back.scope, Type("float64", node.shape)))
+                back.inits.append(zeros_like(total))
+                back.nexts += or_zeros([add_all([total, _widened(cotangent)])], [total])
         results = back.build()
         padded = [
             Pad(0)(trace, *sizes.size_nodes([0, sequence.shape[0]]))
             for sequence, trace in zip(stacked, results.traces)
         ]
-        return zip([*ahead.inits, *summed, *stacked], [*results.finals, *padded])
+        finals = [Cast(x.dtype)(y) for x, y in zip([*ahead.inits, *summed], results.finals)]
+        return zip([*ahead.inits, *summed, *stacked], [*finals, *padded])
+
+
+def _widened(term: Node) -> Node:
+    """A term of a sum over steps, in float64. One that touches few elements still does."""
+
+    def placed(node: Node) -> Sequence[Node]:
+        if node.op.label == "add" or (isinstance(node.op, Scatter) and node.op.mode == "add"):
+            return node.inputs[:2]
+        return node.inputs[:1] if isinstance(node.op, Pad) else ()
+
+    if term.dtype == "float64":
+        return term
+    wide: dict[Node, Node] = {}
+    for node in toposort([term], edges=placed):
+        parts = [wide[x] for x in placed(node)]
+        wide[node] = node.op(*parts, *node.inputs[len(parts) :]) if parts else Cast("float64")(node)
+    return wide[term]

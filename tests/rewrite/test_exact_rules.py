@@ -39,6 +39,7 @@ EXAMPLES = {
     "small_power": [lambda x, y: st.stack([x**0, x**1, x**2, x**0.5, x**-1.0])],
     "known_scale": [lambda x, y: scale(st.zeros_like(x * 1.5), y * 1.5)],
     "known_selection": [lambda x, y: st.where(~(x < y), x, y) + st.where(x < y, x, x)],
+    "truth_of_cast": [lambda x, y: (x < y).astype(x.dtype) != 0],
     "merge_casts": [
         lambda x, y: st.stack(
             [

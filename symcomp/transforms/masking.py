@@ -1,0 +1,298 @@
+"""Carries masks beside each tangent or cotangent, outside which it is zero by structure.
+
+The pass runs over the linear graph that either mode gives, and hands each product of the chain rule
+the masks of its factors. A mask that no product reads is never computed.
+"""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Mapping, MutableMapping, Sequence
+from typing import Any, NamedTuple
+
+from symcomp.graph.dtypes import is_float
+from symcomp.graph.node import Node, Output, Type, outputs_of
+from symcomp.graph.origin import derived_from
+from symcomp.graph.traverse import toposort, with_inputs
+from symcomp.ops import masks, views
+from symcomp.ops.chain import Chain, ChainMatmul, MaskedProduct
+from symcomp.ops.control import Branch, Cond, Loop, LoopParts, branches, cond, new_carry
+from symcomp.ops.convolution import Convolution
+from symcomp.ops.elementwise import Pointwise, literal
+from symcomp.ops.formula import Term
+from symcomp.ops.indexing import Scatter
+from symcomp.ops.joining import Concatenate, Pad
+from symcomp.ops.linalg import Solver
+from symcomp.ops.masks import Mask
+from symcomp.ops.reduction import Cumulative
+from symcomp.ops.windows import Fold
+from symcomp.transforms import bodies
+from symcomp.transforms.custom import CustomTangent
+from symcomp.transforms.pinned import ZERO, Pins, is_finite, measured
+
+_SUMS = {"add", "subtract", "negative", "cast"}
+_PRODUCTS = {"scale", "chain", "multiply", "divide"}
+
+
+class Linear(NamedTuple):
+    """What stands for a node that depends on the seeds. A bundle has a list of these as `value`.
+
+    The `wide` mask knows of selections, whose other side may hold anything. The `tight` one knows
+    of zero factors too. Those matter only against a pole, since they let NaN into the value itself.
+    So once the tight mask has become `costly`, only a slope that can have a pole reads it.
+    """
+
+    value: Any
+    wide: Mask = None
+    tight: Mask = None
+    costly: bool = False
+
+    @property
+    def masks(self) -> tuple[Mask, Mask]:
+        return self.wide, self.tight
+
+
+Known = MutableMapping[Node, Linear | None]
+
+
+def with_masks(
+    roots: Sequence[Node | None], seeds: Mapping[Node, Node], pins: Pins
+) -> list[Node | None]:
+    """Roots that are linear in some placeholders, at the values that `seeds` gives for them."""
+    known: Known = {}
+    for seed, x in seeds.items():
+        mask = measured(ZERO, x)
+        known[seed] = Linear(x, mask, mask)
+    _Masker(pins).walk([root for root in roots if root], known)
+    return [root and _value(root, known) for root in roots]
+
+
+def _value(node: Node, known: Known) -> Node:
+    found = known.get(node)
+    return node if found is None else found.value
+
+
+def _term(node: Node, known: Known) -> Linear:
+    """A term of a linear node. One that is not linear is usually a block of zeros."""
+    if (found := known.get(node)) is not None:
+        return found
+    mask = masks.nowhere(node.shape) if literal(node) == 0 else None
+    return Linear(node, mask, mask)
+
+
+class _Masker:
+    def __init__(self, pins: Pins) -> None:
+        self.pins = pins
+
+    def walk(self, roots: Sequence[Node], known: Known) -> None:
+        for node in toposort(roots, known, bodies.outer_operands):
+            known[node] = None
+            if any(map(known.get, bodies.outer_operands(node))):
+                with derived_from(node.origin, in_gradient=True):
+                    known[node] = self.visit(node, known)
+
+    def visit(self, node: Node, known: Known) -> Linear:
+        op = node.op
+        if isinstance(op, Output):
+            results: Any = _value(node.inputs[0], known)
+            return results[op.index] if isinstance(results, list) else Linear(op(results))
+        if isinstance(op, Loop):
+            return self.loop(LoopParts.of(node), known)
+        if isinstance(op, Cond):
+            return self.cond(node, known)
+        if isinstance(op, CustomTangent):
+            self.walk(results := op.expand(*node.inputs), known)
+            return Linear([_term(x, known) for x in results])
+        values = [_value(x, known) for x in node.inputs]
+        sides = [k for k, x in enumerate(node.inputs) if known[x] and is_float(x.dtype)]
+        if not sides or not is_float(node.dtype):  # only in a rule of the user's
+            return Linear(with_inputs(node, values))
+        first = _term(node.inputs[sides[0]], known)
+        if op.label in _PRODUCTS and sides in ([0], [1] * (op.label != "divide")):
+            return self.product(node, values, sides[0], first)
+        if op.label in ("matmul", "chain_matmul") and len(sides) == 1:
+            return self.matmul(node, values, sides[0], first)
+        return _carried(node, with_inputs(node, values), known)
+
+    def product(self, node: Node, values: list[Node], side: int, x: Linear) -> Linear:
+        op, factor = node.op, values[1 - side]
+        given = list(op.masks(values) if isinstance(op, Chain) else (None, None))
+        wide = masks.both(x.wide, *given)
+        if op.label == "scale" and not side:
+            given[1] = self.pins.support(factor)
+        tight = masks.both(x.tight, *given)
+        if x.tight and (op.label == "divide" or not is_finite(factor)):
+            wanted = not x.costly or op.label != "scale" or self.pins.may_have_pole(factor)
+            given[side] = masks.both(given[side], x.tight if wanted else x.wide)
+        if op.label in ("multiply", "divide") and not any(given):
+            return Linear(with_inputs(node, values), wide, tight, x.costly)
+        if op.label == "divide":
+            values[1] = (1 / Term(factor)).node
+        return Linear(Chain.of(*values[:2], *given), wide, tight, x.costly)
+
+    def matmul(self, node: Node, values: list[Node], side: int, x: Linear) -> Linear:
+        op, factor = node.op, values[1 - side]
+        given = list(op.masks(values) if isinstance(op, MaskedProduct) else (None, None))
+        wide, tight = list(given), list(given)
+        wide[side], tight[side] = (masks.both(given[side], mask) for mask in x.masks)
+        if not self.pins.varies(factor):
+            tight[1 - side] = masks.both(given[1 - side], measured(ZERO, factor))
+        # Only whole rows or columns can be left out of a library's product. That takes a copy of
+        # the other factor, too dear for each step of a loop unless it is made there anyway.
+        if x.wide and masks.repeats_along(x.wide, node.ndim - 2 + side):
+            core = masks.split(x.wide)[0]
+            if not core.free or (core.shape and core.free <= factor.free):
+                given[side] = wide[side]
+        value = ChainMatmul.of(*values[:2], *given) if any(given) else op(*values)
+        return Linear(value, *(masks.of_product(*m, node.shape) for m in (wide, tight)), True)
+
+    def cond(self, node: Node, known: Known) -> Linear:
+        """The branches with a further result for each mask that only they can compute."""
+        condition, *old = branches(node)
+        condition = _value(condition, known)
+        sides = [Branch(*([_value(x, known) for x in group] for group in side)) for side in old]
+        pairs = [
+            list(zip(_term(a, known).masks, _term(b, known).masks))
+            for a, b in zip(old[0].values, old[1].values)
+        ]
+        places: dict[tuple[int, tuple[Mask, Mask]], int] = {}
+        for k, lanes in enumerate(pairs):
+            for pair in dict.fromkeys(lanes):
+                if any(mask and literal(mask) is None for mask in pair):
+                    places[k, pair] = len(sides[0].values)
+                    for side, mask in zip(sides, pair):
+                        side.values.append(masks.written_out(mask, side.values[k].shape))
+        results = outputs_of(cond(condition, *sides))
+
+        def mask_of(k: int, pair: tuple[Mask, Mask]) -> Mask:
+            if (k, pair) in places:
+                return results[places[k, pair]]
+            flags = (mask and masks.split(mask)[0] for mask in pair)
+            return _widened(masks.select(condition, *flags), results[k])
+
+        return Linear(
+            [
+                Linear(results[k], *(mask_of(k, pair) for pair in lanes), True)
+                for k, lanes in enumerate(pairs)
+            ]
+        )
+
+    def loop(self, old: LoopParts, known: Known) -> Linear:
+        """The loop with a further carry for each mask: one flag, or else one for each element."""
+        sources = [x for x in (*old.inits, *bodies.invariants(old)) if known[x]]
+        affected = bodies.reached(old, sources)
+        active = [k for k, carry in enumerate(old.carries) if carry in affected]
+
+        def masks_of(nodes: Sequence[Node], known: Known) -> dict[tuple[int, int], Mask]:
+            return {(k, j): m for k in active for j, m in enumerate(_term(nodes[k], known).masks)}
+
+        def carried(k: int, value: Node, flags: Mapping[tuple[int, int], Node]) -> Linear:
+            return Linear(value, *(_widened(flags.get((k, j)), value) for j in (0, 1)), True)
+
+        firsts = masks_of(old.inits, known)
+        ranks = {key: _rank(mask) for key, mask in firsts.items()}
+        while True:
+            flags = {
+                (k, j): new_carry(old.scope, Type("bool", old.carries[k].shape[:rank]))
+                for (k, j), rank in ranks.items()
+                if rank >= 0
+            }
+            inner: Known = ChainMap(dict.fromkeys(old.carries), known)
+            inner.update({old.carries[k]: carried(k, old.carries[k], flags) for k in active})
+            self.walk(old.body, inner)
+            nexts = masks_of(old.nexts, inner)
+            if all(_rank(nexts[key]) <= rank for key, rank in ranks.items()):
+                break
+            ranks = {key: max(rank, _rank(nexts[key])) for key, rank in ranks.items()}
+
+        groups = old.carries, old.inits, old.nexts, old.traced, old.checks
+        new = LoopParts(old.scope, old.length, *([_value(x, inner) for x in xs] for xs in groups))
+        new.until, new.reverse = old.until and _value(old.until, inner), old.reverse
+        for key, flag in flags.items():
+            new.carries.append(flag)
+            new.inits.append(_narrowed(firsts[key], flag))
+            new.nexts.append(_narrowed(nexts[key], flag))
+        rows = [_term(y, inner).masks for y in old.traced]
+        cores = list(dict.fromkeys(masks.split(m)[0] for pair in rows for m in pair if m))
+        new.traced += cores
+        built = new.build()
+        finals = dict(zip(flags, built.finals[len(old.carries) :]))
+        traces = dict(zip(cores, built.traces[len(rows) :]))
+
+        def stacked(mask: Node, like: Node) -> Mask:
+            core, repeated = masks.split(mask)
+            return masks.spread(traces[core], [axis + 1 for axis in repeated], like.shape)
+
+        results = [carried(k, built.finals[k], finals) for k in range(len(old.carries))]
+        for trace, pair in zip(built.traces, rows):
+            results.append(Linear(trace, *(m and stacked(m, trace) for m in pair), True))
+        return Linear([*results, Linear(built.count)])
+
+
+def _rank(mask: Mask) -> int:
+    """The number of axes of the carry for a mask, or -1 if it needs none."""
+    return -1 if mask is None else mask.ndim if masks.split(mask)[0].shape else 0
+
+
+def _widened(flag: Mask, like: Node) -> Mask:
+    return flag and masks.spread(flag, range(flag.ndim, like.ndim), like.shape)
+
+
+def _narrowed(mask: Mask, flag: Node) -> Node:
+    found = mask and masks.any_over(mask, range(flag.ndim, mask.ndim))
+    return views.conform(masks.written_out(found, flag.shape), flag.shape)
+
+
+def _carried(old: Node, value: Node, known: Known) -> Linear:
+    """`value`, the copy of a node that is no product, with its masks."""
+    terms = [_term(x, known) for x in old.inputs if is_float(x.dtype)]
+    if old.op.label not in ("where", "pad") and not any(x.tight for x in terms):
+        return Linear(value)
+    if old.op.label == "checked":
+        return terms[0]._replace(value=value)
+    linear = [known[x] is not None for x in old.inputs if is_float(x.dtype)]
+    if any(known[x] for x in old.inputs if not is_float(x.dtype)):  # in a rule of the user's
+        old = old.op(*(x if is_float(x.dtype) else _value(x, known) for x in old.inputs))
+    wides, tights = zip(*(x.masks for x in terms))
+    wide = _mask_of(old, value, wides, linear)
+    if isinstance(old.op, Convolution) and sum(linear) == 1:
+        reads = [mask if is_linear else None for mask, is_linear in zip(tights, linear)]
+        return Linear(value, wide, masks.through(old, reads) if any(reads) else None, True)
+    tight = wide if wides == tights else _mask_of(old, value, tights, linear)
+    adds_up = not isinstance(old.op, Pointwise | views.View | views.Shrink | Pad | Concatenate)
+    return Linear(value, wide, tight, adds_up or any(x.costly for x in terms))
+
+
+def _mask_of(node: Node, value: Node, given: Sequence[Mask], linear: Sequence[bool]) -> Mask:
+    """The mask of a node, from those of its float operands."""
+    op, label = node.op, node.op.label
+    if label == "where":
+        return masks.select(node.inputs[0], *given)
+    if label == "pad":
+        return masks.rearranged(node, given[0])
+    if not any(given):
+        return None
+    if label in _SUMS:
+        return masks.either(*given)
+    if label == "sum":
+        return masks.any_over(given[0], op.parameters[1])
+    if isinstance(op, Concatenate | Fold):
+        return masks.through(node, given)
+    if isinstance(op, Scatter):
+        if op.mode == "add" and given[0] is None:
+            return None
+        return masks.through(node, given, op if given[1] else op.replace(mode="set"))
+    if isinstance(op, views.Linear) or label == "gather":
+        return masks.rearranged(node, given[0])
+    own = [mask for mask, is_linear in zip(given, linear) if is_linear]
+    if not all(own):
+        return None
+    if isinstance(op, Cumulative) and op.kind != "prod" and not any(linear[1:]):
+        return masks.through(node, own, op.replace(kind="sum"))
+    if isinstance(op, Solver) and not linear[0]:
+        return masks.of_product(None, own[0], node.shape)
+    # Of any other operation, a zero that comes out is structural where nothing went in.
+    if not isinstance(op, Pointwise):
+        own = [_widened(mask and masks.any_over(mask, range(mask.ndim)), node) for mask in own]
+    reached = masks.either(*own)
+    return reached if isinstance(op, Convolution) else masks.either(reached, masks.nonzero(value))

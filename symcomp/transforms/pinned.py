@@ -1,0 +1,199 @@
+"""Finds the elements of a partial derivative that stay zero all around the point.
+
+Something that does not depend on the variables pins them: a factor of zero, the constant side of a
+selection, or an infinite term under a function that levels off.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from symcomp.graph.dtypes import is_float
+from symcomp.graph.leaves import value_of
+from symcomp.graph.node import BUNDLE, Node
+from symcomp.graph.traverse import toposort
+from symcomp.ops import masks, views
+from symcomp.ops.control import Carry
+from symcomp.ops.elementwise import literal
+from symcomp.ops.formula import Term
+from symcomp.ops.masks import Mask
+from symcomp.transforms import bodies
+
+# Each question is answered by a mask of the elements that are free of one kind of pin.
+ZERO, INFINITY = "zero", "infinity"
+STEEP = "steep"  # an infinity whose tangent is not finite either, so that the pin matters
+
+_LEVEL = {"stop_gradient", "floor", "ceil", "trunc", "rint", "floor_divide"}
+_SAME = {"negative", "absolute", "cast", "opaque", "refined", "checked"}
+_KEEP_ZERO = {"sqrt", "cbrt", "sin", "tan", "sinh", "tanh", "arcsin", "arctan", "expm1", "log1p"}
+_LEVEL_OFF = {"exp", "exp2", "sigmoid", "softplus", "erfc", "ndtr", "softmax"}
+_NO_POLE = {
+    *("tap", "output", "add", "subtract", "sum", "matmul", "sign", "sin", "cos", "sinh", "cosh"),
+    *("tanh", *_LEVEL_OFF),
+}
+
+Question = tuple[str, Node]
+
+
+class Answer(NamedTuple):
+    """The questions that an answer needs, and the function of their masks that gives it."""
+
+    needs: Sequence[Question] = ()
+    combine: Callable[..., Mask] = masks.both
+
+
+class Pins:
+    def __init__(self, variables: Iterable[Node]) -> None:
+        self.varying = dict.fromkeys(variables, True)
+        self.poles: dict[Node, bool] = {}
+        self.found: dict[Question, Mask] = {}
+
+    def support(self, x: Node) -> Mask:
+        """The mask outside which `x` is zero in a whole neighbourhood."""
+        answers: dict[Question, Answer] = {}
+
+        def needs(question: Question) -> Sequence[Question]:
+            answers[question] = self.answer(*question)
+            return answers[question].needs
+
+        for question in toposort([(ZERO, x)], self.found, needs):
+            asked, combine = answers[question]
+            self.found[question] = combine(*(self.found[other] for other in asked))
+        return self.found[ZERO, x]
+
+    def varies(self, x: Node) -> bool:
+        if x not in self.varying:
+            for node in toposort([x], self.varying, _smooth_operands):
+                own = isinstance(node.op, Carry) and is_float(node.dtype)
+                self.varying[node] = own or any(self.varying[n] for n in _smooth_operands(node))
+        return self.varying[x]
+
+    def may_have_pole(self, x: Node) -> bool:
+        """Whether a slope can be infinite where the function that it belongs to is not."""
+
+        def factors(node: Node) -> Sequence[Node]:
+            if node.op.label in ("multiply", "where"):
+                return node.inputs[-2:]
+            return node.inputs[:1] if node.op.label in _SAME or _rearranges(node) else ()
+
+        for node in toposort([x], self.poles, factors):
+            parts = [self.poles[part] for part in factors(node)]
+            own = not parts and node.op.label not in _NO_POLE and self.varies(node)
+            self.poles[node] = own or any(parts)
+        return self.poles[x]
+
+    def answer(self, kind: str, x: Node) -> Answer:
+        label = x.op.label
+        if _rearranges(x):
+            return Answer([(kind, x.inputs[0])], lambda mask: masks.rearranged(x, mask))
+        if not self.varies(x):
+            return Answer((), lambda: None if kind == STEEP else measured(kind, x))
+        if label in _SAME:
+            return Answer([(kind, x.inputs[0])])
+        if label == "where":
+            return Answer(_each(kind, x.inputs[1:]), lambda a, b: masks.select(x.inputs[0], a, b))
+        if label == "concatenate":
+            return Answer(_each(kind, x.inputs), lambda *m: masks.through(x, m) if any(m) else None)
+        return self.of_zero(x) if kind == ZERO else self.of_infinity(kind, x)
+
+    def of_zero(self, x: Node) -> Answer:
+        label, first = x.op.label, _each(ZERO, x.inputs[:1])
+        if label == "multiply":
+            return Answer(_each(ZERO, x.inputs))
+        if (operand := _levels_off(x)) is not None or label == "power":
+            asked = first if operand is None else [(STEEP, operand)]
+            return Answer(asked, lambda mask: mask and masks.either(mask, masks.nonzero(x)))
+        if label in ("add", "subtract", "hypot"):
+            return Answer(_each(ZERO, x.inputs), masks.either)
+        if label in _KEEP_ZERO or label == "divide":
+            return Answer(first)
+        if label in ("maximum", "minimum") and 0 in map(literal, x.inputs):
+            other = x.inputs[literal(x.inputs[0]) == 0]
+            beaten = Term(other) < 0 if label == "maximum" else Term(other) > 0
+            return Answer((), lambda: masks.pointwise("invert", beaten.node))
+        if label == "sum":
+            return Answer(first, lambda mask: masks.any_over(mask, x.op.parameters[1]))
+        if label == "matmul":
+            # Looking through a matrix that is given in the call would cost as much as the product.
+            fixed = (measured(ZERO, a) if _is_constant(a) else None for a in x.inputs)
+            return Answer((), lambda: masks.of_product(*fixed, x.shape))
+        return Answer()
+
+    def of_infinity(self, kind: str, x: Node) -> Answer:
+        label = x.op.label
+        if label in ("add", "subtract", "log_softmax"):
+            return Answer(_each(kind, x.inputs))
+        if label in ("multiply", "divide", "power"):
+            base, other = x.inputs[:: -1 if label == "multiply" and literal(x.inputs[0]) else 1]
+            if label == "power" and not (literal(other) or 0) > 0:
+                return Answer()
+            if label != "power" and literal(other):
+                return Answer([(kind, base)])
+            return Answer(_each(INFINITY, x.inputs if label == "multiply" else [base]))
+        if label in ("log", "log2", "log10"):
+            return Answer(_each(ZERO, x.inputs))
+        if label == "tap" and kind == INFINITY and not x.inputs[0].inputs:
+            return Answer((), lambda: measured(kind, x))  # an infinite variable stays so
+        return Answer()
+
+
+def _each(kind: str, nodes: Sequence[Node]) -> list[Question]:
+    return [(kind, node) for node in nodes]
+
+
+def _smooth_operands(node: Node) -> Sequence[Node]:
+    smooth = node.op.label not in _LEVEL and (is_float(node.dtype) or node.dtype == BUNDLE)
+    return bodies.outer_operands(node) if smooth else ()
+
+
+def _levels_off(x: Node) -> Node | None:
+    """The operand at whose infinity `x` may be zero, as in exp(u), 1 - tanh(u) and 1 / (1 + u)."""
+    label, last = x.op.label, x.inputs[-1] if x.inputs else x
+    if label in _LEVEL_OFF:
+        return last
+    if label in ("add", "subtract") and last.op.label == "tanh" and literal(x.inputs[0]):
+        return last.inputs[0]
+    is_reciprocal = label == "divide" and literal(x.inputs[0]) and last.op.label == "add"
+    return last if is_reciprocal and any(map(literal, last.inputs)) else None
+
+
+def _rearranges(x: Node) -> bool:
+    return isinstance(x.op, views.View) or x.op.label == "gather"
+
+
+def is_finite(x: Node) -> bool:
+    """Whether a value is known to be finite, whatever the arguments."""
+    return measured(INFINITY, x) is None
+
+
+def _is_constant(x: Node) -> bool:
+    while isinstance(x.op, views.View):
+        x = x.inputs[0]
+    return value_of(x) is not None
+
+
+def measured(kind: str, x: Node) -> Mask:
+    """Where a value that is held fixed is not zero, or is finite."""
+    seen = []
+    while isinstance(x.op, views.View):
+        seen.append(x)
+        x = x.inputs[0]
+    if _never_is(kind, x):
+        return None
+    mask = masks.nonzero(x) if kind == ZERO else masks.pointwise("isfinite", x)
+    for view in reversed(seen):
+        mask = masks.rearranged(view, mask)
+    return mask
+
+
+def _never_is(kind: str, x: Node) -> bool:
+    """Whether this is plain from its last step, as for the reciprocal of a count."""
+    operands: Any = x.inputs
+    if x.op.label == "where":
+        return all(literal(a) is not None and not measured(kind, a) for a in operands[1:])
+    if kind == ZERO and x.op.label == "divide" and literal(operands[0]):
+        return _never_is(INFINITY, masks.split(operands[1])[0])
+    if kind == INFINITY and x.op.label == "sum":
+        return _never_is(kind, operands[0])
+    return kind == INFINITY and x.op.label == "cast" and not is_float(operands[0].dtype)
