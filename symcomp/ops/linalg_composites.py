@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from symcomp.graph.node import Node, Size, Tangents, Type, outputs_of
 from symcomp.ops import matrices, views
 from symcomp.ops.composite import Composite
@@ -19,7 +17,8 @@ from symcomp.ops.matrices import over_last, per_column, per_matrix, per_row, pro
 from symcomp.ops.reduction import ArgReduce
 from symcomp.ops.views import swap_last
 
-_NOISY_PIVOT = 8  # rounding errors
+# A pivot below this share of the terms that were summed for it is mostly their rounding errors.
+_NOISY_PIVOT = {"float32": 2.0**-20, "float64": 2.0**-42}
 
 
 class Solve(Solver, Composite):
@@ -109,11 +108,10 @@ def solve_factored(packed: Node, order: Node, b: Node) -> Node:
 
 
 def _is_nearly_singular(a: Node) -> Term:
-    """Whether some pivot is no more than the rounding error of the sum that gave it."""
     packed = outputs_of(LU()(a))[0]
     below = matrices.triangle(packed, lower=True, strict=True)
-    noise = over_last("sum", abs(Term(below) * swap_last(packed))) * float(np.finfo(a.dtype).eps)
-    return over_last("max", abs(Term(pivots(a))) <= _NOISY_PIVOT * noise)
+    terms = over_last("sum", abs(Term(below) * swap_last(packed)))
+    return over_last("max", abs(Term(pivots(a))) <= _NOISY_PIVOT[a.dtype] * terms)
 
 
 def _turn_towards_dropped(a: Node, cutoff: Node, da: Node) -> Term:

@@ -27,8 +27,8 @@ from symcomp.ops.matmul import matmul
 from symcomp.ops.matrices import over_last, per_column, per_matrix, per_row, product
 from symcomp.ops.views import swap_last
 
-# Up to this many factors, no partial product in float64 leaves the range before the result does.
-_ALWAYS_IN_RANGE = {"float32": 7, "float64": 2}
+# The fourth roots of so many floats multiply within range, and cost less than logarithms.
+_MOST_ROOTS = 6
 
 
 class Det(NumberOfMatrices):
@@ -59,6 +59,8 @@ class Adjugate(OfMatrices):
     """``det(a) * inv(a)``, which is finite for singular matrices too."""
 
     def expand(self, a: Node) -> Node:
+        if a.shape[-2:] in ((2, 2), (3, 3)):
+            return swap_last(_cofactors(matrices.entries(a)))
         packed, order = outputs_of(LU()(a))
         packed = _without_zero_pivots(packed)
         # The determinant and the inverse may each be out of range, so half of one goes in first.
@@ -137,6 +139,16 @@ def _over_determinant(reciprocals: Term, moves: Sequence[Node]) -> Term:
     return per_column(reciprocals.node, shape) * derivative(tuple(sorted(moves, key=moves.index)))
 
 
+def _cofactors(m: list[list[Term]]) -> Node:
+    """Those of a matrix of 2 or 3 rows, which are as accurate as elimination, and quicker."""
+    if len(m) == 2:
+        return matrices.from_entries([[m[1][1], -m[1][0]], [-m[0][1], m[0][0]]])
+    others = [(1, 2), (2, 0), (0, 1)]
+    return matrices.from_entries(
+        [[m[i][k] * m[j][n] - m[i][n] * m[j][k] for k, n in others] for i, j in others]
+    )
+
+
 def _without_zero_pivots(packed: Node) -> Node:
     """Moves each by a rounding error of the smallest row or pivot, which then cancels."""
     limits, on_diagonal = np.finfo(packed.dtype), matrices.on_diagonal(packed.shape)
@@ -150,19 +162,26 @@ def _without_zero_pivots(packed: Node) -> Node:
 
 def _product(factors: Node) -> Term:
     """The product of each vector, which leaves the range only if its value does."""
-    count = factors.shape[-1]
-    if isinstance(count, int) and count <= _ALWAYS_IN_RANGE[factors.dtype]:
-        return over_last("prod", Term(factors).astype("float64")).astype(factors.dtype)
+    if factors.shape[-1] in (1, 2):
+        return over_last("prod", factors)
+    if factors.shape[-1] == 3:  # if the first two leave the range, only the third can undo that
+        [[a, b, c]] = matrices.entries(views.insert_axes(factors, {factors.ndim - 1: 1}))
+        in_range = fn.isfinite(a * b) & (abs(a * b) >= float(np.finfo(factors.dtype).tiny))
+        return fn.where(in_range, a * b * c, a * c * b)
     first, second = _product_in_halves(factors)
     return first * second
 
 
 def _product_in_halves(factors: Node) -> tuple[Term, Term]:
     """Two factors of each vector's product: 1 and itself if that is safe, or two equal in size."""
-    wide = Term(factors).astype("float64")
-    logarithms = fn.log(abs(wide))
-    safe = over_last("sum", abs(logarithms)) < -math.log(np.finfo(factors.dtype).tiny)
-    half = fn.exp(0.5 * over_last("sum", logarithms))
+    wide, count = Term(factors).astype("float64"), factors.shape[-1]
+    size, tiny = abs(wide), float(np.finfo(factors.dtype).tiny)
+    most = over_last("prod", fn.where(size > 1, size, 1))
+    safe = (most < 1 / tiny) & (over_last("prod", fn.where(size > 1, 1, size)) > tiny)
+    if isinstance(count, int) and count <= _MOST_ROOTS:
+        half = over_last("prod", fn.sqrt(fn.sqrt(size))) ** 2
+    else:
+        half = fn.exp(0.5 * over_last("sum", fn.log(size)))
     second = fn.where(safe, over_last("prod", wide), half * over_last("prod", fn.sign(wide)))
     return fn.where(safe, 1, half).astype(factors.dtype), second.astype(factors.dtype)
 

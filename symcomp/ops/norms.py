@@ -39,7 +39,7 @@ class _OfVectors(Composite):
         return Term(Reduce("sum", self.axes)(x.node))
 
     def squares(self, x: Node) -> tuple[Term, Term]:
-        """In float64, the sum of the squares of ``x * factor``, and that power of two."""
+        """In float64, the sum of the squares of ``x / unit``, and that power of two."""
         wide = Term(x).astype("float64")
         plain = self.total(wide * wide)
         if x.dtype == "float32":
@@ -49,8 +49,8 @@ class _OfVectors(Composite):
         shrunk = fn.where(abs(wide) > _NEGLIGIBLE, wide, _NEGLIGIBLE) * (1 / _RESCALING)
         low, high = plain < _LEAST_SUM, plain > _GREATEST_SUM
         unless_low = fn.where(high, self.total(shrunk * shrunk), plain)
-        factor = fn.where(low, _RESCALING, fn.where(high, 1 / _RESCALING, plain.like(1)))
-        return fn.where(low, self.total(grown * grown), unless_low), factor
+        unit = fn.where(low, 1 / _RESCALING, fn.where(high, _RESCALING, plain.like(1)))
+        return fn.where(low, self.total(grown * grown), unless_low), unit
 
 
 class _OfOrder(_OfVectors):
@@ -82,8 +82,8 @@ class Norm(_OfOrder):
 
     def expand(self, x: Node) -> Node:
         if self.order == 2:
-            total, factor = self.squares(x)
-            return (fn.sqrt(total) / factor).astype(x.dtype).node
+            total, unit = self.squares(x)
+            return (fn.sqrt(total) * unit).astype(x.dtype).node
         unit, _, root = self.powers(x)
         return (unit * root).node
 
@@ -103,9 +103,9 @@ class NormSlope(_OfOrder):
 
     def expand(self, x: Node) -> Node:
         if self.order == 2:
-            total, factor = self.squares(x)
+            total, unit = self.squares(x)
             reciprocal = fn.where(fn.equal(total, 0), 0, 1 / fn.sqrt(total))
-            scaled = Term(x).astype("float64") * self.spread(factor, x)
+            scaled = Term(x).astype("float64") * self.spread(1 / unit, x)
             return (scaled * self.spread(reciprocal, x)).astype(x.dtype).node
         _, size, root = self.powers(x)
         slope = fn.sign(x) * (size / self.spread(root, x)) ** (self.order - 1)
@@ -130,8 +130,8 @@ class RootMeanSquare(_OfVectors):
         return fn.sqrt(self.mean_square(x, count))
 
     def expand(self, x: Node, count: Node) -> Node:
-        total, factor = self.squares(x)
-        return (fn.sqrt(total / Term(count).astype("float64")) / factor).astype(x.dtype).node
+        total, unit = self.squares(x)
+        return (fn.sqrt(total / Term(count).astype("float64")) * unit).astype(x.dtype).node
 
     def forward(self, node: Node, tangents: Tangents) -> Node | None:
         (x, count), (dx, dcount) = node.inputs, tangents

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from symcomp.graph.node import Node, Output
 from symcomp.ops.control import producer
 from symcomp.ops.elementwise import literal
@@ -17,6 +19,8 @@ from symcomp.rewrite.matching import peel, squared
 from symcomp.rewrite.patterns import formula_rule
 
 LARGEST_INLINED = 6
+_DEEPEST_FACTOR = 5
+_LOG_OF_BASE = {"log": 1, "log2": math.log(2), "log10": math.log(10)}
 
 
 def _inverted(x: Node) -> tuple[Node, bool] | None:
@@ -48,6 +52,31 @@ def log_of_determinant(node: Node) -> Node | None:
     if isinstance(x.op, Det):
         return (LogAbsDet()(*x.inputs) + fn.log(DetSign()(*x.inputs))).node
     return None
+
+
+@node_rule("stabilizing", *_LOG_OF_BASE)
+def determinant_among_factors(node: Node) -> Node | None:
+    """Written as an exponential, it is one of the factors that a logarithm takes apart."""
+    x = _with_exponentials(node.inputs[0], _DEEPEST_FACTOR)
+    return None if x is node.inputs[0] else (fn.log(x) / _LOG_OF_BASE[node.op.label]).node
+
+
+def _with_exponentials(x: Node, depth: int) -> Node:
+    core, wrap = peel(x)
+    if isinstance(core.op, Det):
+        return wrap((fn.exp(LogAbsDet()(*core.inputs)) * DetSign()(*core.inputs)).node)
+    is_power = core.op.label == "power" and literal(core.inputs[1]) is not None
+    if not depth or not (is_power or core.op.label in ("multiply", "divide", "sqrt", "absolute")):
+        return x
+    operands = tuple(_with_exponentials(operand, depth - 1) for operand in core.inputs)
+    return x if operands == core.inputs else wrap(core.op(*operands))
+
+
+@node_rule("stabilizing", "sign")
+def sign_of_determinant(node: Node) -> Node | None:
+    """A determinant that underflows still has a sign."""
+    [x] = node.inputs
+    return DetSign()(*x.inputs) if isinstance(x.op, Det) else None
 
 
 @formula_rule("stabilizing", "power", "multiply")
@@ -89,4 +118,7 @@ def inline_small_factorizations(node: Node) -> Node | None:
     return call.op.unrolled(*call.inputs)
 
 
-LINALG_RULES = [inverse_to_solve, log_of_determinant, power_of_norm, *CHOLESKY_RULES]
+LINALG_RULES = [
+    *(inverse_to_solve, log_of_determinant, determinant_among_factors, sign_of_determinant),
+    *(power_of_norm, *CHOLESKY_RULES),
+]

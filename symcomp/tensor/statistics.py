@@ -106,7 +106,9 @@ def cov(
     if any(x.ndim > 2 for x in given):
         raise ValueError("cov takes vectors and matrices")
     rows = joining.vstack([x if rowvar else x.T for x in given])
-    centered = rows - rows.mean(1, keepdims=True)
+    # A mean rounded to float32 could be off by more than the spread around it.
+    centered = rows - rows.mean(1, "float64", keepdims=True)
+    centered = centered.astype("float32") if rows.dtype == "float32" else centered
     freedom = arithmetic.maximum(rows.shape[1] - (int(not bias) if ddof is None else ddof), 0)
     covariances = centered @ centered.T / freedom
     return covariances[0, 0] if y is None and given[0].ndim < 2 else covariances

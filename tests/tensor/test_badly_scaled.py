@@ -111,3 +111,22 @@ def test_expm_of_stiff_matrices(target):
         np.diag(np.exp([-60, 1])),
     ]
     assert_allclose(sc.function([a], la.expm(a), target=target)(stack), expected, rtol=2e-5)
+
+
+@pytest.mark.parametrize("size", [2, 3])
+def test_small_determinants_of_declared_size(size):
+    a = st.matrix(shape=(size, size))
+    f = sc.function([a], [la.det(a), sc.grad(la.det(a), a)], target="numpy")
+    plain = A[:size, :size]
+    assert_allclose(f(plain)[1], np.linalg.det(plain) * np.linalg.inv(plain).T)
+    assert_allclose(
+        f(np.diag([1e300, 1e-200, 1e-200][:size][::-1]))[0], 1e100 / 1e200 ** (size - 2)
+    )
+
+
+def test_logarithms_and_signs_of_determinants_out_of_range():
+    a, size = st.matrix("a"), 3 * np.log(1e200)
+    d = la.det(a)
+    results = [st.log(st.sqrt(4 * d)), st.log2(d / la.det(2 * a)), st.log(d**-0.5)]
+    f = sc.function([a], [*results, st.sign(la.det(-1 / a.max() * st.eye(3)))], target="numpy")
+    assert_allclose(f(1e200 * np.eye(3)), [np.log(2) + size / 2, -3, -size / 2, -1])

@@ -232,3 +232,26 @@ def test_theanos_names():
     assert st.nlinalg.matrix_inverse is st.linalg.inv and st.slinalg.kron is st.kron
     assert st.nlinalg.diag is st.diag and st.logit is st.special.logit
     assert not hasattr(st.linalg, "schur")
+
+
+def test_numpys_forms_mean_what_they_do_there():
+    stack, square = np.arange(24.0).reshape(2, 3, 4), general(3, 3)
+    for call, value in [
+        (lambda m, a: m.trace(a), stack),
+        (lambda m, a: m.trace(a, offset=1, dtype="float32"), stack),
+        (lambda m, a: m.diagonal(a, offset=-1), stack),
+        (lambda m, a: m.pinv(a, 1e-9, True), square),
+        (lambda m, a: m.pinv(a, rtol=None), np.diag([1, 1e-7]).astype("float32")),
+        (lambda m, a: m.pinv(a), np.ones((3, 3), "float32")),
+    ]:
+        for module in (la, np.linalg):
+            found = run(lambda a, call=call, module=module: call(module, a), value)
+            assert_allclose(found, call(np.linalg, value), rtol=1e-6, strict=True)
+
+
+def test_forms_of_other_libraries_are_refused():
+    a = st.matrix("a")
+    with pytest.raises(TypeError, match="write hermitian=True"):
+        la.pinv(a, True)
+    with pytest.raises(TypeError, match="no generalized problem"):
+        la.eigh(a, a)

@@ -1,5 +1,9 @@
 """Quantiles, distinct values and covariances against NumPy."""
 
+import numpy as np
+
+import symcomp as sc
+import symcomp.tensor as st
 from tests.tensor.against_numpy import lines, table_tests
 
 SMOOTH = lines("""
@@ -19,3 +23,24 @@ ERRORS = lines("""
     xp.cov(u, v)
 """)
 TestTable = table_tests(SMOOTH, OTHERS, ERRORS, compile_every=6)
+
+
+def test_quantiles_of_ties_extremes_and_nothing(target):
+    x, q, largest = st.vector("x"), st.vector("q"), np.finfo("float64").max
+    quantiles = sc.function([x, q], st.quantile(x, q), target=target)
+    assert (quantiles([0.9] * 4, np.linspace(0, 1, 101)) == 0.9).all()
+    assert quantiles([1, 2, np.inf], [0, 0.5, 0.75, 1]).tolist() == [1, 2, np.inf, np.inf]
+    assert quantiles([-largest, largest], [0, 0.5]).tolist() == [-largest, 0]
+    median = sc.function([x], st.median(x), target=target)
+    assert np.isnan(median([])) and median([largest] * 2) == largest
+
+
+def test_the_slope_of_a_quantile_by_its_fraction_at_an_element():
+    q = st.vector("q")
+    slope = sc.grad(st.quantile([0.0, 2.0, 4.0], q).sum(), q)
+    assert slope.eval({q: [0, 0.5, 1]}).tolist() == [4, 4, 4]
+
+
+def test_a_float32_covariance_far_from_zero():
+    values = np.float32([2**24, 2**24 + 2])
+    assert st.cov(values).eval() == 2
