@@ -11,7 +11,8 @@ from symcomp.graph.node import Identity, Node, Output
 from symcomp.graph.traverse import toposort
 from symcomp.inspection.outline import Outline, is_spelled_out, operands, visible
 from symcomp.ops.control import Cond, Loop, LoopParts, branches
-from symcomp.ops.notation import ATOM, Text, is_leaf, is_silent, spell
+from symcomp.ops.implied import is_silent
+from symcomp.ops.notation import ATOM, Text, is_leaf, name_text, spell
 
 _LONGEST_PART, _LONGEST_REPEATED, _WIDTH = 44, 12, 100
 
@@ -86,7 +87,7 @@ class _Listing:
 
     def assign(self, node: Node) -> None:
         self.assignments[node] = f"{self.outline.name(node)} = {self.texts[node][0]}"
-        self.texts[node] = self.outline.name(node), ATOM
+        self.texts[node] = name_text(self.outline.name(node))
 
     def formula(self, node: Node) -> Text:
         if not isinstance(node.op, Cond):

@@ -16,6 +16,7 @@ from symcomp.graph.state import state_of
 from symcomp.inspection.outline import result_titles
 from symcomp.ops.control import Cond, Loop, Step
 from symcomp.ops.elementwise import Pointwise, literal
+from symcomp.ops.implied import spread_from
 from symcomp.ops.interpreter import Interpreter, Values
 from symcomp.ops.linalg import LibraryOp
 from symcomp.ops.matmul import Matmul
@@ -163,7 +164,8 @@ def _wording(culprit: _Culprit, index: tuple[int, ...], result: str) -> str:
         for operand, value in zip(node.inputs, culprit.operands):
             if literal(operand) is None and (operand.shape or operand.dtype != "int64"):
                 shown = np.asarray(value)[index] if isinstance(node.op, Pointwise) else value
-                lines.append(f"where {describe(operand)} {_summary(np.asarray(shown))}")
+                source = spread_from(operand).source if isinstance(node.op, Pointwise) else operand
+                lines.append(f"where {describe(source)} {_summary(np.asarray(shown))}")
     if origin is not None:
         lines.append("the gradient of " * origin.in_gradient + printable(origin.quote()))
     return "\n  ".join(dict.fromkeys(lines))

@@ -14,9 +14,9 @@ from symcomp.graph.sizes import SizeOp
 from symcomp.graph.traverse import toposort
 from symcomp.inspection.display import shortened
 from symcomp.lowering.variants import Assumptions, argument_names, specialize
-from symcomp.ops import notation, views
+from symcomp.ops import implied, notation, views
 from symcomp.ops.control import Cond, Loop, LoopParts, branches
-from symcomp.ops.elementwise import Cast, literal
+from symcomp.ops.elementwise import Cast, Pointwise, literal
 from symcomp.ops.indexing import Gather, Scatter
 from symcomp.ops.joining import Pad
 from symcomp.rewrite.engine import Firing
@@ -77,7 +77,7 @@ class Outline:
         if literal(node) is not None and not node.name:
             return notation.spell(node, self.leaf, complete=True)
         given = isinstance(node.op, Input | Placeholder)
-        return self.name(node, "input" if given else node.op.label), notation.ATOM
+        return notation.name_text(self.name(node, "input" if given else node.op.label))
 
     def size(self, root: Node) -> str:
         texts: dict[Node, notation.Text] = {}
@@ -95,6 +95,8 @@ class Outline:
             return shortened(self.size(node), 80)
         if isinstance(node.op, Output):
             return _result_role(node)
+        if implied.matrix_factors(node):
+            return "matmul"
         label = {"cond": "ifelse", "chain": "multiply"}.get(node.op.label, node.op.label)
         if isinstance(node.op, Cast):
             return label
@@ -132,7 +134,7 @@ def _output_titles(layout: Layout) -> list[str]:
 
 def visible(node: Node) -> Node:
     """The node itself, or the first beneath it that a user would write."""
-    while notation.is_silent(node) and not notation.is_leaf(node):
+    while implied.is_silent(node) and not notation.is_leaf(node):
         source = node.inputs[0]
         if is_spelled_out(node) or (node.name and node.name != source.name):
             break
@@ -142,8 +144,6 @@ def visible(node: Node) -> Node:
 
 def is_spelled_out(node: Node) -> bool:
     """Whether a step that a short formula leaves out is needed to tell what a graph computes."""
-    if isinstance(node.op, views.Broadcast):  # NumPy itself adds only leading axes
-        return any(k != axis and node.shape[axis] != 1 for k, axis in enumerate(node.op.axes))
     return isinstance(node.op, Output | Cast)
 
 
@@ -170,12 +170,22 @@ def operands(node: Node) -> list[tuple[str, Node]]:
         found = [("if", condition), *((role, x) for role, side in sides for x in side.values)]
     elif isinstance(op, Gather | Scatter):
         count = 1 + isinstance(op, Scatter)
-        indices = [("at", notation.as_written(index)) for index in node.inputs[count:]]
+        indices = [("at", implied.as_written(x)) for x in _unspread(node.inputs[count:])]
         found = [*(("", x) for x in node.inputs[:count]), *indices]
+    elif isinstance(op, Pointwise):
+        found = [("", x) for x in _unspread(node.inputs)]
+    elif factors := implied.matrix_factors(node):
+        found = [("", x) for x in factors]
+    elif isinstance(op, views.Slice | Pad) and literal(node.inputs[1]) is None:
+        found = [("", node.inputs[0]), ("start", node.inputs[1])]
     else:
-        only_first = isinstance(op, views.Linear | Pad) or notation.is_silent(node)
+        only_first = isinstance(op, views.Linear | Pad) or implied.is_silent(node)
         found = [("", x) for x in node.inputs[: 1 if only_first else None]]
     return [(role, visible(x)) for role, x in found]
+
+
+def _unspread(nodes: Sequence[Node]) -> list[Node]:
+    return [x.source if x.is_aligned else x.operand for x in implied.broadcast_together(nodes)]
 
 
 def _loop_operands(parts: LoopParts, length: Node) -> Iterable[tuple[str, Node]]:

@@ -14,8 +14,10 @@ from symcomp.graph.traverse import toposort
 from symcomp.inspection.display import Report, counted, table
 from symcomp.inspection.outline import is_size, places
 from symcomp.inspection.parts import Part
+from symcomp.ops.implied import is_silent
 from symcomp.ops.interpreter import Interpreter
-from symcomp.ops.notation import describe, is_leaf, is_silent, printable
+from symcomp.ops.notation import describe, is_leaf, printable
+from symcomp.ops.views import Broadcast
 from symcomp.runtime.function import Function
 
 _SECONDS, _MOST_CALLS, _MOST_ROWS = 0.2, 1000, 30
@@ -66,6 +68,7 @@ def _duration(seconds: float) -> str:
 def _interpreter_timer(executor: Any, arrays: Sequence[np.ndarray]) -> Timer:
     roots = executor.program.roots
     nodes = [x for x in toposort(roots) if not (is_leaf(x) or is_silent(x) or is_size(x))]
+    nodes = [x for x in nodes if not isinstance(x.op, Broadcast)]
     rows = {node: k for k, node in enumerate(nodes)}
     found = [Part(x.op.label, [x], describe(x, 40, use_name=False)) for x in nodes]
     laps = np.zeros((len(nodes) + 1, 2))

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from symcomp.graph import sizes
 from symcomp.graph.leaves import AxisSize, Constant, Input, Placeholder
-from symcomp.graph.marks import Derived, Mark
-from symcomp.graph.node import Checked, Node, Output
+from symcomp.graph.marks import Mark
+from symcomp.graph.node import Node, Output, Shape, unchecked
 from symcomp.graph.sizes import Polynomial, SizeOp
-from symcomp.ops import views
+from symcomp.ops import implied, views
 from symcomp.ops.chain import MaskedProduct
-from symcomp.ops.elementwise import Cast, literal
+from symcomp.ops.elementwise import Cast, Pointwise, literal
 from symcomp.ops.indexing import Gather, Scatter
 from symcomp.ops.reduction import Reduce
 
@@ -40,7 +42,8 @@ INFIX = {
 }
 PREFIX = {"negative": "-", "invert": "~"}
 UNARY, ATOM = 8, 10
-_SILENT = (Checked, Mark, Derived, Cast, Output, views.Broadcast, views.Stretch, views.Shrink)
+_OMITTED = "..."
+_PLAIN_NAME = re.compile(r"[\w.#']+([(\[][\w, ]*[)\]])?")
 _FAMILIAR = {
     "meet": "broadcast_size",
     "larger": "maximum",
@@ -48,8 +51,6 @@ _FAMILIAR = {
     "iota": "arange",
     "choose": "where",
 }
-# The rank, the axis that is summed, and the axes along which each factor repeats.
-_PRODUCT_FORMS = ((2, 1, (), (0,)), (2, 0, (1,), ()), (3, 1, (2,), (0,)))
 _RANKS = ("scalar", "vector", "matrix")
 
 
@@ -61,21 +62,30 @@ def describe(
     `names` may give a part another name.
     """
     spelled: dict[tuple[Node, int], Text] = {}
+    namesakes: dict[str, list[Node]] = {}
+
+    def is_named(node: Node) -> str | None:
+        return names(node) or node.name
+
+    def numbered(node: Node, text: Text) -> Text:
+        """Tells apart the variables that have one name, or none."""
+        seen, variable = namesakes.setdefault(text[0], []), unchecked(node)
+        seen += [variable] * (variable not in seen)
+        return text if seen[0] is variable else (f"{text[0]}#{seen.index(variable) + 1}", text[1])
 
     def text(node: Node, depth: int, use_name: bool = True) -> Text:
-        while not (name := use_name and (names(node) or node.name)) and is_silent(node):
+        while not (use_name and is_named(node)) and implied.is_silent(node):
             # A variable's value may have the name of an equal variable of another graph.
             is_own = not isinstance(node.op, Mark) or isinstance(node.inputs[0].op, Mark)
             node, use_name = node.inputs[0], is_own
-        if name:
-            return printable(name), ATOM
+        if (name := is_named(node)) and (use_name or is_leaf(node)):
+            return name_text(name) if names(node) else numbered(node, name_text(name))
         if is_leaf(node):
-            name = names(node) or node.name
-            return (printable(name), ATOM) if name else _leaf(node, complete=False)
+            return numbered(node, _leaf(node)) if literal(node) is None else _leaf(node)
         if depth == 0 or isinstance(node.op, SizeOp):
-            return "...", ATOM
+            return _OMITTED, ATOM
         if (node, depth) not in spelled:
-            spelled[node, depth] = spell(node, lambda operand: text(operand, depth - 1))
+            spelled[node, depth] = spell(node, lambda x: text(x, depth - 1), is_named=is_named)
         return spelled[node, depth]
 
     best = text(node, 1, use_name)[0]
@@ -84,7 +94,8 @@ def describe(
         if len(deeper) > width or deeper == best:
             break
         best = deeper
-    spelled.clear()  # `text` refers to itself, so this would wait for the collector
+    spelled.clear()  # `text` refers to itself, so these would wait for the collector
+    namesakes.clear()
     return best
 
 
@@ -95,62 +106,128 @@ def printable(name: str) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in name)
 
 
+def name_text(name: str) -> Text:
+    """A name such as "a + b" needs parentheses inside a formula."""
+    return printable(name), ATOM if _PLAIN_NAME.fullmatch(name) else 0
+
+
 def is_leaf(node: Node) -> bool:
     """Whether a formula ends here: any operands are only its sizes."""
     opaque = isinstance(node.op, Placeholder) or node.op.label == "carry"
     return opaque or not node.inputs or literal(node) is not None
 
 
-def spell(node: Node, text_of: Callable[[Node], Text], *, complete: bool = False) -> Text:
-    """One step of a formula. Unless `complete`, it leaves out axes, sizes and long lists."""
+def spell(
+    node: Node,
+    text_of: Callable[[Node], Text],
+    *,
+    complete: bool = False,
+    is_named: implied.IsNamed = implied.has_name,
+) -> Text:
+    """One step of a formula. Unless `complete`, it marks sizes and long lists as left out."""
     op, label = node.op, node.op.label
     if is_leaf(node):
-        return _leaf(node, complete)
-
-    def part(x: Node, strength: int = 0) -> str:
-        text, own = text_of(x)
-        return f"({text})" if own < strength else text
-
-    first = node.inputs[0]
-    factors = _matrix_factors(node)
+        return _leaf(node)
     if isinstance(op, MaskedProduct):  # its masks only keep NaN out
-        return spell(op.plain(*node.inputs), text_of, complete=complete)
-    if factors or label in INFIX:
-        (sign, strength), (a, b) = INFIX["matmul" if factors else label], factors or node.inputs
-        # Powers group to the right, and comparisons would read as a chain.
-        left = part(a, strength + (sign == "**" or strength == 1))
-        return left + sign + part(b, strength + 1), strength
-    if label in PREFIX:
-        return PREFIX[label] + part(first, UNARY + 1), UNARY
-    if isinstance(op, AxisSize):
-        return f"{part(first, ATOM)}.shape[{op.axis}]", ATOM
-    if isinstance(op, views.Transpose) and node.ndim == 2:
-        return f"{part(first, ATOM)}.T", ATOM
-    if isinstance(op, views.Slice):
-        return f"{part(first, ATOM)}[{_span(node, part, complete)}]", ATOM
-    if (axis := _picked_axis(node)) is not None:
-        return f"{part(first.inputs[0], ATOM)}[{':, ' * axis}{part(first.inputs[1])}]", ATOM
-    if isinstance(op, views.Broadcast):
-        entries = ("None" if axis in op.axes else ":" for axis in range(node.ndim))
-        return f"{part(first, ATOM)}[{', '.join(entries)}]", ATOM
-    if isinstance(op, Gather):
-        indices = ", ".join(part(as_written(index)) for index in node.inputs[1:])
-        return f"{part(first, ATOM)}[{indices}]", ATOM
-    if isinstance(op, Cast):
-        return f"{op.dtype}({part(first)})", ATOM
+        return spell(op.plain(*node.inputs), text_of, complete=complete, is_named=is_named)
+
+    def together(operands: Sequence[Node], text_of: Callable[[Node], Text]) -> list[Text]:
+        spreads = implied.broadcast_together(operands, is_named)
+        return [_placed(text_of(x.source), x) for x in spreads]
+
+    def indices(nodes: Sequence[Node]) -> list[Text]:
+        return together(nodes, lambda index: text_of(implied.as_written(index)))
+
+    if factors := implied.matrix_factors(node):
+        return _applied("matmul", [text_of(x) for x in factors])
+    if vector := implied.solved_vector(node):
+        solve = node.inputs[0]
+        given = map(text_of, (*solve.inputs[:-1], vector))
+        return _applied(solve.op.label, [*given, *((x, ATOM) for x in settings(solve))])
+    if isinstance(op, views.View | AxisSize | Output) and (text := _view(node, text_of, complete)):
+        return text, ATOM
     if isinstance(op, Polynomial):
         return polynomial(op.terms, [text_of(x) for x in node.inputs], "*")
     if label in ("loop", "cond"):
-        return f"{label}(...)", ATOM
-    operands = list(node.inputs)
+        return f"{label}({_OMITTED})", ATOM
+    if isinstance(op, Gather):
+        array = _bound(text_of(node.inputs[0]), ATOM)
+        return f"{array}[{', '.join(map(_index, indices(node.inputs[1:])))}]", ATOM
+    if isinstance(op, Cast):
+        return _applied(op.dtype, [text_of(node.inputs[0])])
     if isinstance(op, Scatter):
-        label, operands[2:] = f"scatter_{op.mode}", map(as_written, operands[2:])
-    if complete:
-        shown = [*map(part, operands), *settings(node)]
+        shown = [*map(text_of, node.inputs[:2]), *indices(node.inputs[2:])]
+        return _applied(f"scatter_{op.mode}", shown)
+    if isinstance(op, Pointwise):
+        shown = together(node.inputs, text_of)
     else:
-        count = 1 if isinstance(op, views.Linear) or label == "pad" else len(operands)
-        shown = [*map(part, operands[: min(count, 3)]), *["..."] * (count > 3)]
-    return f"{_FAMILIAR.get(label, label)}({', '.join(shown)})", ATOM
+        count = 1 if isinstance(op, views.Linear) or label == "pad" else 3
+        shown = [*map(text_of, node.inputs if complete else node.inputs[:count])]
+        shown += [(_OMITTED, ATOM)] * (len(shown) < len(node.inputs))
+    is_plain = not complete and node.inputs[0].ndim < 2  # a vector has but one axis
+    options = (x for x in settings(node) if not (is_plain and x.startswith(("axis=", "axes="))))
+    return _applied(label, [*shown, *((x, ATOM) for x in options)])
+
+
+def _bound(text: Text, strength: int) -> str:
+    return f"({text[0]})" if text[1] < strength else text[0]
+
+
+def _applied(label: str, operands: Sequence[Text]) -> Text:
+    if label in INFIX:
+        (sign, strength), (a, b) = INFIX[label], operands
+        # Powers group to the right, and comparisons would read as a chain.
+        left = _bound(a, strength + (sign == "**" or strength == 1))
+        return left + sign + _bound(b, strength + 1), strength
+    if label in PREFIX:
+        return PREFIX[label] + _bound(operands[0], UNARY + 1), UNARY
+    return f"{_FAMILIAR.get(label, label)}({', '.join(text for text, _ in operands)})", ATOM
+
+
+def _placed(text: Text, spread: implied.Spread, first_axis: int | None = None) -> Text:
+    """The text of a source, with the new axes that NumPy's broadcasting would not add."""
+    if first_axis is None and (spread.is_aligned or text[0] == _OMITTED):
+        return text
+    axes = range(spread.positions[0] if first_axis is None else first_axis, spread.operand.ndim)
+    entries = (":" if axis in spread.positions else "None" for axis in axes)
+    return f"{_bound(text, ATOM)}[{', '.join(entries)}]", ATOM
+
+
+def _index(text: Text) -> str:
+    """Between brackets, three dots would mean something."""
+    return "<index>" if text[0] == _OMITTED else text[0]
+
+
+def _shape(shape: Shape) -> str:
+    entries = [str(n) if isinstance(n, int) else "?" for n in shape]
+    return f"({', '.join(entries)}{',' * (len(shape) == 1)})"
+
+
+def _view(node: Node, text_of: Callable[[Node], Text], complete: bool) -> str | None:
+    """The steps that NumPy writes after an array, as an attribute or an index."""
+    op, first = node.op, node.inputs[0]
+    if (axis := implied.picked_axis(node)) is not None:
+        array, index = map(text_of, first.inputs[:2])
+        return f"{_bound(array, ATOM)}[{':, ' * axis}{_index(index)}]"
+    if isinstance(op, views.Broadcast):
+        spread = implied.Spread(node, first, views.removed(range(node.ndim), op.axes))
+        if all(node.shape[axis] == 1 for axis in op.axes):
+            return _placed(text_of(first), spread, first_axis=0)[0]
+        return f"broadcast_to({_placed(text_of(first), spread)[0]}, {_shape(node.shape)})"
+    array = _bound(text_of(first), ATOM)
+    if isinstance(op, AxisSize):
+        return f"{array}.shape[{op.axis}]"
+    if isinstance(op, Output):
+        return f"{array}[{op.index}]"
+    if isinstance(op, views.Transpose):
+        return f"{array}.T" if node.ndim == 2 else f"{array}.transpose{op.order}"
+    if isinstance(op, views.Slice):
+        return f"{array}[{_span(node, text_of, complete)}]"
+    if isinstance(op, views.Reshape):
+        if complete and node.ndim:
+            return f"{array}.reshape({', '.join(text_of(n)[0] for n in node.inputs[1:])})"
+        return f"{array}.reshape({_shape(node.shape)})"
+    return None
 
 
 def settings(node: Node) -> list[str]:
@@ -181,76 +258,39 @@ def polynomial(
     return code, sum_strength if len(terms) > 1 else product_strength
 
 
-def _leaf(node: Node, complete: bool) -> Text:
+def _leaf(node: Node) -> Text:
     if (value := literal(node)) is not None:
-        if isinstance(value, float):
-            digits = str(np.dtype(node.dtype).type(value)) if complete else f"{value:.6g}"
-            return digits.removesuffix(".0"), UNARY if digits.startswith("-") else ATOM
-        return str(value), UNARY if value < 0 else ATOM
+        digits = str(np.dtype(node.dtype).type(value)).removesuffix(".0")
+        if node.ndim:
+            return f"full({_shape(node.shape)}, {digits})", ATOM
+        return digits, UNARY if digits.startswith("-") else ATOM
     if isinstance(node.op, Input | Placeholder | Constant):
         rank = _RANKS[node.ndim] if node.ndim < 3 else f"{node.ndim}-d array"
         return f"<{'constant ' * isinstance(node.op, Constant)}{rank}>", ATOM
     return node.op.label, ATOM
 
 
-def _span(node: Node, part: Callable[..., str], complete: bool) -> str:
+def _span(node: Node, text_of: Callable[[Node], Text], complete: bool) -> str:
     """What stands between the brackets of a slice."""
     assert isinstance(node.op, views.Slice)
-    (_, start, length), step, before = node.inputs, node.op.step, ":, " * node.op.axis
+    (x, start, length), step, before = node.inputs, node.op.step, ":, " * node.op.axis
     first, count = literal(start), literal(length)
     stride = f":{step}" * (step != 1)
     if first is not None and count is not None:
         stop = first + count * step
-        return f"{before}{first or ''}:{stop if stop >= 0 else ''}{stride}"
+        if not count:
+            return f"{before}:0"
+        begin = "" if first == 0 and step > 0 else first
+        return f"{before}{begin}:{stop if stop >= 0 else ''}{stride}"
+    if first is not None and step == 1:
+        unclamped = length
+        if isinstance(length.op, sizes.Larger) and 0 in map(literal, length.inputs):
+            unclamped = next(n for n in length.inputs if literal(n) != 0)
+        rest = sizes.subtract(x.shape[node.op.axis], sizes.add(first, sizes.as_size(unclamped)))
+        if isinstance(rest, int) and rest >= 0:
+            return f"{before}{first or ''}:{-rest or ''}"
     if not complete:
-        return "..."
-    begin = "" if first == 0 and step > 0 else part(start)
+        return f"{before}<slice>"
+    begin = "" if first == 0 and step > 0 else text_of(start)[0]
     skip = f"{before}{begin}:{stride}][" * bool(begin or stride)
-    return f"{skip}{before}:{part(length)}"
-
-
-def _matrix_factors(node: Node) -> tuple[Node, Node] | None:
-    """The operands of a matrix product that has been written out as a sum."""
-    op, product = node.op, node.inputs[0]
-    if not isinstance(op, Reduce) or (op.kind, product.op.label) != ("sum", "multiply"):
-        return None
-    for a, b in (product.inputs, product.inputs[::-1]):
-        repeats = [x.op.axes if isinstance(x.op, views.Broadcast) else () for x in (a, b)]
-        if (product.ndim, *op.axes, *repeats) in _PRODUCT_FORMS:
-            return a.inputs[0] if repeats[0] else a, b.inputs[0] if repeats[1] else b
-    return None
-
-
-def _picked_axis(node: Node) -> int | None:
-    """The axis that a reshape drops from a slice, as ``x[:, 2]`` does."""
-    source = node.inputs[0]
-    if isinstance(node.op, views.Reshape) and isinstance(source.op, views.Slice):
-        axis = source.op.axis
-        if source.shape[axis] == 1 and node.shape == views.removed(source.shape, [axis]):
-            return axis
-    return None
-
-
-def as_written(index: Node) -> Node:
-    """An index without the step that counts negative values from the end."""
-    wrap = index
-    while not wrap.name and is_silent(wrap):
-        wrap = wrap.inputs[0]
-    if wrap.op.label != "where":
-        return index
-    test, shifted, raw = wrap.inputs
-    wraps = (test.op.label, shifted.op.label) == ("less", "add") and literal(test.inputs[1]) == 0
-    return raw if wraps and test.inputs[0] is raw and raw in shifted.inputs else index
-
-
-def is_silent(node: Node) -> bool:
-    """Whether users would leave this step out when they write the formula."""
-    if isinstance(node.op, views.Reshape):
-        if _picked_axis(node) is not None:
-            return False
-        return [n for n in node.shape if n != 1] == [n for n in node.inputs[0].shape if n != 1]
-    if isinstance(node.op, views.Slice):  # an unknown size renamed, as in a square matrix
-        shape, axis = node.inputs[0].shape, node.op.axis
-        renamed = isinstance(shape[axis], Node) and node.shape[axis] in shape
-        return renamed and node.op.step == 1 and literal(node.inputs[1]) == 0
-    return isinstance(node.op, _SILENT)
+    return f"{skip}{before}:{text_of(length)[0]}"

@@ -92,6 +92,7 @@ class Exporter:
         self.as_matrices = any(form.is_Matrix for form in self.forms.values())
         self.as_matrices |= not all(map(self.is_elementwise, self.order))
         self.names = {str(form) for form in self.forms.values()}
+        self.reserved = {node.name for node in self.order if isinstance(node.op, Input)}
         self.sizes: dict[Node, Any] = {}
 
     def is_elementwise(self, node: Node) -> bool:
@@ -117,9 +118,10 @@ class Exporter:
             f"to_sympy has no form for {what or node.op.label}, in {describe(node)}"
         )
 
-    def fresh_name(self, wanted: str) -> str:
+    def fresh_name(self, wanted: str, own: str | None = None) -> str:
+        """A name that is not in use, nor that of an input other than its `own`."""
         name, count = wanted, 1
-        while name in self.names:
+        while name in self.names or (name in self.reserved and name != own):
             name = f"{wanted}_{(count := count + 1)}"
         self.names.add(name)
         return name
@@ -169,8 +171,10 @@ class Exporter:
     def convert(self, node: Node) -> Any:
         op, label = node.op, node.op.label
         if isinstance(op, Input):
-            name = self.fresh_name(node.name or "x")
+            name = self.fresh_name(node.name or "x", node.name)
             if self.as_matrices and node.ndim:
+                if node.dtype == "bool":
+                    raise self.refusal(node, "an array of truth values")
                 return sympy.MatrixSymbol(name, *self.shape(node))
             return sympy.Symbol(name)
         if isinstance(op, Constant):
@@ -199,6 +203,8 @@ class Exporter:
             if node.dtype == "bool":
                 return lambda x: sympy.Ne(x, 0)
             truncates = is_float(source) and not is_float(node.dtype)
+            if not (is_float(source) or is_float(node.dtype) or np.can_cast(source, node.dtype)):
+                raise self.refusal(node, "a cast of integers that may wrap")
             return TO_SYMPY["trunc"] if truncates else lambda x: x
         table = LOGIC_TO_SYMPY if source == "bool" else TO_SYMPY
         if node.op.label not in table:
