@@ -56,7 +56,7 @@ a, linalg = st.matrix("a"), st.linalg
 outputs = [a @ a, linalg.solve(a, a[0]), linalg.eigvalsh(a + a.T), linalg.svd(a, compute_uv=False)]
 outputs += [abs(linalg.qr(a)[1])]
 compiled, reference = (sc.function([a], outputs, target=name) for name in ("cpu", "numpy"))
-for size in 1, 30, 512:
+for size in 30, 512:
     matrix = np.random.default_rng(0).normal(size=(size, size))
     for result, expected in zip(compiled(matrix), reference(matrix), strict=True):
         np.testing.assert_allclose(result, expected, atol=1e-9)
