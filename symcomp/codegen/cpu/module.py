@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from symcomp.codegen.cpu import calls
+from symcomp.codegen.cpu.polling import Poll, add_polls, estimated_work
 from symcomp.codegen.cpu.repeats import form_of
 from symcomp.codegen.layout import wrapped
 from symcomp.codegen.names import Names, noun
@@ -20,7 +21,7 @@ from symcomp.graph.leaves import Extent
 from symcomp.graph.node import Node, Size
 from symcomp.graph.traverse import toposort
 from symcomp.lowering.elements import Buffer, Load, indices, loads_in
-from symcomp.lowering.kernels import INLINE_WORK, Kernel, to_kernels, work_of
+from symcomp.lowering.kernels import INLINE_WORK, Kernel, to_kernels
 from symcomp.lowering.memory import MemoryPlan, plan_memory
 from symcomp.lowering.product_updates import with_updates_in_products
 from symcomp.lowering.statements import (
@@ -57,7 +58,7 @@ HOMES = {
     ),
     "symcomp.codegen.cpu.support": (
         *("OUT_OF_MEMORY", "driver", "fail", "is_null", "kernel", "launch", "offset"),
-        *("result", "routine", "scratch", "stack", "unlock"),
+        *("poll", "result", "routine", "scratch", "stack", "unlock"),
     ),
     **calls.HOMES,
 }
@@ -92,6 +93,7 @@ def write_module(
     imported = (name for offered in HOMES.values() for name in offered)
     names = Names([*INDEX_NAMES, *ROLES, "call", "status", "chunks_for", *imported, *reserved])
     body = to_kernels(with_updates_in_products(procedure.body), procedure.long_sums)
+    add_polls(body)
     writer = (writer_class or DriverWriter)(names, body)
     driver = writer.function(procedure, body)
     helpers = [CHUNKS_FOR] * ("chunks_for" in writer.imports)
@@ -140,6 +142,8 @@ class _LoopWriter(Writer):
                 f"for {self.leaf(statement.index)} in range({span}):", statement.writes
             ):
                 self.block(statement.body)
+        elif isinstance(statement, Poll):
+            self.line(self.call("poll", *map(self.text, statement.expressions())))
         else:
             assert isinstance(statement, Store)
             self.store(statement)
@@ -197,7 +201,8 @@ class DriverWriter(_LoopWriter):
         early = [result for result in procedure.results if not loads_in(result.shape)]
         self.allocate(early)
         self.allocated = set(early)
-        if isinstance(work := _work(procedure.body), Node) or work > INLINE_WORK:
+        work = estimated_work(procedure.body, unknown=1 << 20)
+        if isinstance(work, Node) or work > INLINE_WORK:
             self.line(self.call("unlock", "call", self.text(work)))
         self.block(body[leading:])
         self.line("return 0")
@@ -359,20 +364,3 @@ class DriverWriter(_LoopWriter):
     def pointer(self, buffer: Buffer, offset: Size = 0) -> str:
         name = self.names.buffer(buffer)
         return name if offset == 0 else self.call("offset", name, self.text(offset))
-
-
-def _work(block: Sequence[Statement]) -> Size:
-    """A rough count of operations, from what is known on entry."""
-    parts: list[Size] = []
-    for statement in block:
-        if isinstance(statement, Stage):
-            work = work_of([statement])
-        elif isinstance(statement, Product):
-            work = sizes.multiply(statement.target.count, statement.inner)
-        elif isinstance(statement, Call):
-            work = sizes.multiply(32, statement.operands[0].count)
-        else:
-            steps = statement.length if isinstance(statement, Repeat) else 1
-            work = sizes.multiply(steps, sizes.total(map(_work, statement.blocks())))
-        parts.append(1 << 20 if loads_in([work]) or getattr(work, "free", None) else work)
-    return sizes.total(parts)

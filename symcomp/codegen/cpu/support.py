@@ -14,7 +14,7 @@ from numba.core.errors import TypingError
 from numba.extending import intrinsic
 
 from symcomp.codegen.cpu.short_calls import WORD, from_words, in_words, members, retyped
-from symcomp.codegen.cpu.status import CHECK_FAILED, OUT_OF_MEMORY
+from symcomp.codegen.cpu.status import CHECK_FAILED, OUT_OF_MEMORY, WORK_BETWEEN_POLLS
 from symcomp.codegen.cpu.target import Function, Pointer, jit
 
 __all__ = [
@@ -27,6 +27,7 @@ __all__ = [
     "kernel",
     "launch",
     "offset",
+    "poll",
     "result",
     "routine",
     "scratch",
@@ -107,6 +108,34 @@ def unlock(typing: Any, call: Any, work: Any) -> Any:
             call_native(builder, "symcomp_unlock", VOID, args[:1])
 
     return types.void(CALL, types.int64), emit
+
+
+def _leave_unless_zero(builder: ir.IRBuilder, status: ir.Value) -> None:
+    """End the whole call, as an exception does: Numba's callers pass such a code up."""
+    with builder.if_then(builder.icmp_signed("!=", status, WORD(0)), likely=False):
+        builder.ret(builder.trunc(status, ir.IntType(32)))
+
+
+@intrinsic
+def poll(typing: Any, index: Any, work: Any, *step: Any) -> Any:
+    """Let Ctrl-C end the call, at the few steps of a loop where enough work has gone by.
+
+    The loop does `work` operations for each unit of its `index`, which moves by `step`, or by 1.
+    """
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
+        [stride] = _words(context, builder, step, args[2]) or [WORD(1)]
+        zeros = builder.ctlz(builder.or_(args[1], WORD(1)), ir.IntType(1)(1))
+        mask = builder.lshr(WORD(WORK_BETWEEN_POLLS - 1), builder.sub(WORD(63), zeros))
+        phase = builder.and_(builder.add(args[0], stride), mask)
+        with builder.if_then(builder.icmp_unsigned("<", phase, stride), likely=False):
+            status = call_native(builder, "symcomp_poll", WORD, [])
+            if isinstance(status, ir.CallInstr):  # so values stay in registers across it
+                for attribute in ("cold", "inaccessiblememonly", "nounwind"):
+                    status.callee.attributes.add(attribute)
+            _leave_unless_zero(builder, status)
+
+    return types.void(types.int64, types.int64, types.StarArgTuple.from_types(step)), emit
 
 
 def _reserve(dtype: Any, keep: bool) -> Any:
@@ -207,17 +236,18 @@ def launch(typing: Any, call: Any, body: Any, chunks: Any, count: Any, arguments
         context.add_linking_libs([compiled.library])
         task = _task(context, builder.module, compiled)
         words = in_words(builder, members(builder, args[4]))
-        call_native(builder, "symcomp_launch", VOID, [task, words, args[2], args[3]])
+        status = call_native(builder, "symcomp_launch", WORD, [task, words, args[2], args[3]])
+        _leave_unless_zero(builder, status)
 
     return types.void(CALL, body, types.int64, types.int64, arguments), emit
 
 
 def _task(context: Any, module: ir.Module, compiled: Any) -> ir.Function:
-    """Define ``task(words of arguments, chunk, start, stop)``, which is what the pool calls."""
+    """Define ``task(words of arguments, chunk, start, stop)``, which gives the pool a status."""
     name = f"task.{compiled.fndesc.mangled_name}"
     if name in module.globals:
         return module.globals[name]
-    task = ir.Function(module, ir.FunctionType(VOID, [WORD.as_pointer(), *[WORD] * 3]), name)
+    task = ir.Function(module, ir.FunctionType(WORD, [WORD.as_pointer(), *[WORD] * 3]), name)
     task.linkage = "internal"
     builder = ir.IRBuilder(task.append_basic_block())
     signature = compiled.signature
@@ -227,6 +257,8 @@ def _task(context: Any, module: ir.Module, compiled: Any) -> ir.Function:
         task.attributes.add("optnone")
     body = context.declare_function(module, compiled.fndesc)
     values = [*task.args[1:], *packed]
-    context.call_conv.call_function(builder, body, signature.return_type, signature.args, values)
-    builder.ret_void()
+    outcome, _ = context.call_conv.call_function(
+        builder, body, signature.return_type, signature.args, values
+    )
+    builder.ret(builder.select(outcome.is_error, builder.sext(outcome.code, WORD), WORD(0)))
     return task

@@ -13,7 +13,7 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from symcomp.codegen.cpu import status
-from symcomp.runtime.cpu import memory, native
+from symcomp.runtime.cpu import interrupts, memory, native
 
 _LARGE_RESULT = 64 << 10  # bytes from which a result is aligned and its memory recycled
 
@@ -48,6 +48,7 @@ declare ptr @PyObject_CallFunction(ptr, ptr, ...)
 declare void @Py_IncRef(ptr)
 declare void @Py_DecRef(ptr)
 declare void @PyErr_Clear()
+declare ptr @PyErr_Occurred()
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
 declare ptr @symcomp_numpy_DescrFromType(i32)
@@ -442,6 +443,12 @@ many:
 failed:
   %status = phi i64 [%returned, %finish], [$broken, %inspect.one]
   call void @drop(ptr %results, i64 %result.count)
+  %exception = call ptr @PyErr_Occurred()  ; from a signal's handler
+  %interrupted = icmp ne ptr %exception, null
+  br i1 %interrupted, label %raise, label %explain
+raise:
+  ret ptr null
+explain:
   %answer = call ptr @recover(ptr %self, i64 %status, ptr %call, ptr %args, i64 %count)
   ret ptr %answer
 }
@@ -465,4 +472,6 @@ def install() -> int:
         done=status.DONE,
         broken=status.BROKEN,
     )
-    return native.install(text)["symcomp_method"]
+    addresses = native.install(text + interrupts.definitions())
+    interrupts.follow_main_thread(addresses)
+    return addresses["symcomp_method"]

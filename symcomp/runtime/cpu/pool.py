@@ -4,16 +4,18 @@ One job runs at a time. Its caller claims chunks from the front and the workers 
 that a chunk tends to meet the same core, and its cache, in successive kernels. The caller never
 waits for a worker to arrive: a sleeping or missing one costs only its help. Threads and locks
 come from Python's C API, which is the same on every system and needs no interpreter lock.
+
+A task gives a status. After any but 0, the job's other chunks are skipped, and it has that status.
 """
 
 import ctypes
-import os
 import sys
 from functools import cache
 from string import Template
 
 import llvmlite.binding as llvm
 
+from symcomp.graph.forking import after_fork
 from symcomp.graph.settings import config
 from symcomp.runtime.cpu import machine, native
 from symcomp.runtime.threads import MOST_THREADS, thread_count
@@ -23,11 +25,14 @@ _SPINS = 8192  # a few hundred microseconds: enough to bridge the gap between tw
 _POOL = """
 declare ptr @PyThread_allocate_lock()
 declare i32 @PyThread_acquire_lock(ptr, i32)
+declare i32 @PyThread_acquire_lock_timed(ptr, i64, i32)
 declare void @PyThread_release_lock(ptr)
 declare i64 @PyThread_start_new_thread(ptr, ptr)
 declare i64 @llvm.smin.i64(i64, i64)
 declare void @llvm.x86.sse2.pause()
 declare i32 @symcomp_yield()
+declare i64 @symcomp_poll()
+@symcomp_job_status = external global i64
 
 %job = type { ptr, ptr, i64, i64 }       ; task, its arguments, chunks, count
 %worker = type { i64, ptr }              ; whether it sleeps, the lock that it sleeps on
@@ -49,7 +54,13 @@ define void @symcomp_forget_workers() {
   ret void
 }
 
-define internal void @run_chunk(ptr %task, ptr %arguments, i64 %chunks, i64 %count, i64 %chunk) {
+define internal i64 @run_chunk(ptr %task, ptr %arguments, i64 %chunks, i64 %count, i64 %chunk) {
+  %polled = call i64 @symcomp_poll()
+  %stopped = icmp ne i64 %polled, 0
+  br i1 %stopped, label %skip, label %run
+skip:
+  ret i64 %polled
+run:
   ; count * chunk / chunks, in two parts so that nothing overflows
   %whole = sdiv i64 %count, %chunks
   %rest = srem i64 %count, %chunks
@@ -61,7 +72,23 @@ define internal void @run_chunk(ptr %task, ptr %arguments, i64 %chunks, i64 %cou
   %stop.rest = add i64 %start.rest, %rest
   %stop.extra = sdiv i64 %stop.rest, %chunks
   %stop = add i64 %stop.whole, %stop.extra
-  call void %task(ptr %arguments, i64 %chunk, i64 %start, i64 %stop)
+  %status = call i64 %task(ptr %arguments, i64 %chunk, i64 %start, i64 %stop)
+  ret i64 %status
+}
+
+define internal i1 @is_well() {
+  %status = load atomic i64, ptr @symcomp_job_status monotonic, align 8
+  %well = icmp eq i64 %status, 0
+  ret i1 %well
+}
+
+define internal void @record(i64 %status) {
+  %well = icmp eq i64 %status, 0
+  br i1 %well, label %done, label %fail
+fail:
+  store atomic i64 %status, ptr @symcomp_job_status monotonic, align 8
+  br label %done
+done:
   ret void
 }
 
@@ -71,7 +98,7 @@ define internal i64 @work(i1 %from.front) {
 entry:
   br label %look
 look:
-  %done = phi i64 [0, %entry], [%done, %claim], [%done.next, %run]
+  %done = phi i64 [0, %entry], [%done, %claim], [%done.next, %tally]
   %range = load atomic i64, ptr @unclaimed monotonic, align 8
   %front = lshr i64 %range, 32
   %back = and i64 %range, u0xffffffff
@@ -82,7 +109,10 @@ claim:
   %smaller = add i64 %range, %step
   %swap = cmpxchg ptr @unclaimed, i64 %range, i64 %smaller acquire monotonic
   %claimed = extractvalue {i64, i1} %swap, 1
-  br i1 %claimed, label %run, label %look
+  br i1 %claimed, label %own, label %look
+own:
+  %well = call i1 @is_well()
+  br i1 %well, label %run, label %tally
 run:
   %last = sub i64 %back, 1
   %chunk = select i1 %from.front, i64 %front, i64 %last
@@ -91,7 +121,10 @@ run:
   %arguments = extractvalue %job %job, 1
   %chunks = extractvalue %job %job, 2
   %count = extractvalue %job %job, 3
-  call void @run_chunk(ptr %task, ptr %arguments, i64 %chunks, i64 %count, i64 %chunk)
+  %status = call i64 @run_chunk(ptr %task, ptr %arguments, i64 %chunks, i64 %count, i64 %chunk)
+  call void @record(i64 %status)
+  br label %tally
+tally:
   %done.next = add i64 %done, 1
   br label %look
 leave:
@@ -225,19 +258,27 @@ announce:
   br i1 %just.over, label %leave, label %sleep
 sleep:
   %finished = load ptr, ptr @finished
-  call i32 @PyThread_acquire_lock(ptr %finished, i32 1)
-  br label %leave
+  %woken = call i32 @PyThread_acquire_lock_timed(ptr %finished, i64 100000, i32 0)  ; microseconds
+  %late = icmp eq i32 %woken, 0
+  br i1 %late, label %stir, label %leave
+stir:
+  %well = call i1 @is_well()
+  br i1 %well, label %poll, label %sleep
+poll:
+  %status = call i64 @symcomp_poll()
+  call void @record(i64 %status)
+  br label %sleep
 leave:
   ret void
 }
 
-define void @symcomp_launch(ptr %task, ptr %arguments, i64 %chunks, i64 %count) {
+define i64 @symcomp_launch(ptr %task, ptr %arguments, i64 %chunks, i64 %count) {
 entry:
   %single = icmp sle i64 %chunks, 1
   br i1 %single, label %whole, label %several
 whole:
-  call void %task(ptr %arguments, i64 0, i64 0, i64 %count)
-  ret void
+  %only = call i64 %task(ptr %arguments, i64 0, i64 0, i64 %count)
+  ret i64 %only
 several:
   %threads = load atomic i64, ptr @symcomp_threads monotonic, align 8
   %threaded = icmp sgt i64 %threads, 1
@@ -264,22 +305,26 @@ share:
   %job.2 = insertvalue %job %job.1, i64 %chunks, 2
   %job = insertvalue %job %job.2, i64 %count, 3
   store %job %job, ptr @job
+  store atomic i64 0, ptr @symcomp_job_status monotonic, align 8
   store atomic i64 %chunks, ptr @unfinished monotonic, align 8
   store atomic i64 %chunks, ptr @unclaimed release, align 8
   %team = call i64 @llvm.smin.i64(i64 %threads, i64 %chunks)
   call void @summon(i64 %team)
   %done = call i64 @work(i1 true)
   call void @await_workers(i64 %done)
+  %joint = load atomic i64, ptr @symcomp_job_status monotonic, align 8
   store atomic i64 0, ptr @busy release, align 8
-  ret void
+  ret i64 %joint
 alone:
   %chunk = phi i64 [0, %several], [0, %enter], [0, %give.up], [%next, %alone]
-  call void @run_chunk(ptr %task, ptr %arguments, i64 %chunks, i64 %count, i64 %chunk)
+  %status = call i64 @run_chunk(ptr %task, ptr %arguments, i64 %chunks, i64 %count, i64 %chunk)
   %next = add i64 %chunk, 1
   %more = icmp slt i64 %next, %chunks
-  br i1 %more, label %alone, label %leave
+  %well = icmp eq i64 %status, 0
+  %again = and i1 %more, %well
+  br i1 %again, label %alone, label %leave
 leave:
-  ret void
+  ret i64 %status
 }
 """
 
@@ -309,8 +354,6 @@ def _load() -> ctypes.c_int64:
     llvm.add_symbol("symcomp_yield", native.address_of(_yield_function()))
     addresses = native.install(text)
     config._watchers.append(_follow_limits)
-    if hasattr(os, "register_at_fork"):
-        forget_workers = ctypes.PYFUNCTYPE(None)(addresses["symcomp_forget_workers"])
-        os.register_at_fork(after_in_child=forget_workers)
-        os.register_at_fork(after_in_child=_follow_limits)
+    after_fork(ctypes.PYFUNCTYPE(None)(addresses["symcomp_forget_workers"]))
+    after_fork(_follow_limits)
     return ctypes.c_int64.from_address(addresses["symcomp_threads"])
