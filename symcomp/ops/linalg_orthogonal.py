@@ -89,11 +89,12 @@ class QR(LibraryOp):
         inside = matmul(swap_last(q), moved)
         below = matrices.triangle(inside, lower=True, strict=True)
         turn = (Term(below) - swap_last(below)).node
-        dq = _with_outside(matmul(q, turn), q, moved, inside)
+        outside = Term(moved) - matmul(q, inside)
+        dq = _basis_tangent(whole_q, turn, outside, lost, over_last("max", lost))
         dr = (Term(matmul(swap_last(q), da)) - matmul(turn, r)).node
         dr = matrices.triangle(undefined_where(per_row(lost.node, dr.shape), dr), lower=False)
         padded = joining.Pad(row_axis)(dr, *sizes.size_nodes([0, whole_r.shape[-2]]))
-        return [_completed(dq, whole_q, lost, over_last("max", lost)), padded]
+        return [dq, padded]
 
 
 class SVD(LibraryOp):
@@ -162,12 +163,16 @@ def _uncertainty(values: Node, local_size: Term) -> Term:
 
 
 def _reciprocal_gaps(values: Node, uncertainty: Term) -> tuple[Term, Term]:
-    """1 / (values[j] - values[i]) with 0 for ties, and which values are tied to another."""
+    """1 / (values[j] - values[i]) off the diagonal, and which values are tied to another."""
     shape = (*values.shape, values.shape[-1])
-    gaps = per_column(values, shape) - per_row(values, shape)
+    gaps, on_diagonal = (
+        per_column(values, shape) - per_row(values, shape),
+        matrices.on_diagonal(shape),
+    )
     close = abs(gaps) <= per_column(uncertainty.node, shape) + per_row(uncertainty.node, shape)
-    reciprocal = fn.where(close, 0, 1 / fn.where(close, 1, gaps))
-    return reciprocal, over_last("max", close & ~matrices.on_diagonal(shape))
+    # A tie gets 1: a zero would be structural, and would stop the NaN that its column is given.
+    reciprocal = fn.where(on_diagonal, 0, 1 / fn.where(close, 1, gaps))
+    return reciprocal, over_last("max", close & ~on_diagonal)
 
 
 def _singular_vectors_tangent(basis: Node, s: Node, uncertainty: Term, moved: Node) -> Node:
@@ -177,13 +182,14 @@ def _singular_vectors_tangent(basis: Node, s: Node, uncertainty: Term, moved: No
     reciprocal, tied = _reciprocal_gaps(s, uncertainty)
     # This divides by the sum and the difference in turn, since their product soon leaves the range.
     own, other = 0.5 * per_column(s, inside.shape), 0.5 * per_row(s, inside.shape)
-    weighted = fn.scale(inside, own / fn.where(fn.equal(reciprocal, 0), 1, own + other))
+    weighted = fn.scale(inside, own / fn.where(fn.equal(own + other, 0), 1, own + other))
     turn = fn.scale(weighted + swap_last(weighted.node), reciprocal).node
     # A value of 0 ties with the directions outside the vectors, if there are any.
     vanishes = Term(s) <= uncertainty
     lost = vanishes & views.spread(_is_tall(u), s.shape)
-    tangent = _with_outside(matmul(u, turn), u, moved, inside, 1 / fn.where(vanishes, 1, s))
-    return _completed(tangent, basis, tied | lost, over_last("max", lost))
+    outside = Term(moved) - matmul(u, inside)
+    outside = fn.scale(outside, per_column((1 / fn.where(vanishes, 1, s)).node, u.shape))
+    return _basis_tangent(basis, turn, outside, tied | lost, over_last("max", lost))
 
 
 def _dependent_columns(a: Node, q: Node, r: Node) -> tuple[Term, Term]:
@@ -202,19 +208,6 @@ def _dependent_columns(a: Node, q: Node, r: Node) -> tuple[Term, Term]:
 def _is_tall(vectors: Node) -> Node:
     height, width = sizes.size_nodes(vectors.shape[-2:])
     return (Term(width) < height).node
-
-
-def _with_outside(
-    tangent: Node, vectors: Node, moved: Node, inside: Node, factors: Term | None = None
-) -> Node:
-    """Adds the part of `moved` that lies outside the vectors, times a factor for each column."""
-    if vectors.shape[-2] == vectors.shape[-1]:
-        return tangent
-    outside = Term(moved) - matmul(vectors, inside)
-    if factors is not None:
-        outside = fn.scale(outside, per_column(factors.node, vectors.shape))
-    # In a square matrix it is all rounding error, which a small divisor has made large.
-    return (fn.where(views.spread(_is_tall(vectors), vectors.shape), outside, 0) + tangent).node
 
 
 def _finite(matrix: np.ndarray) -> np.ndarray:
@@ -239,13 +232,19 @@ def _except_columns(lost: Term, tangent: Node) -> Node:
     return undefined_where(per_column(lost.node, tangent.shape), tangent)
 
 
-def _completed(tangent: Node, basis: Node, lost: Term, rest_is_lost: Term) -> Node:
-    """The tangent of an orthogonal basis, from that of its first columns, less the `lost` ones."""
-    axis, k = basis.ndim - 1, tangent.shape[-1]
-    first = _except_columns(lost, tangent)
+def _basis_tangent(basis: Node, turn: Node, outside: Term, lost: Term, rest_is_lost: Term) -> Node:
+    """The tangent of a basis whose first columns `turn` among themselves, and move `outside`."""
+    axis, k = basis.ndim - 1, turn.shape[-1]
+    first = _first_columns(basis, k)
+    tangent = matmul(first, turn)
+    if k == basis.shape[-2]:
+        return _except_columns(lost, tangent)
+    # In a square matrix this is all rounding error, which a small divisor has made large.
+    outside = fn.where(views.spread(_is_tall(first), first.shape), outside, 0)
+    tangent = _except_columns(lost, (outside + tangent).node)
     if k == basis.shape[-1]:
-        return first
+        return tangent
     rest = views.cut(basis, axis, k, sizes.subtract(basis.shape[-1], k))
-    turned = -Term(matmul(_first_columns(basis, k), matmul(swap_last(tangent), rest)))
+    turned = -Term(matmul(first, matmul(swap_last(outside.node), rest)))
     later = undefined_where(per_matrix(rest_is_lost.node, rest.shape), turned.node)
-    return joining.Concatenate(axis)(first, later)
+    return joining.Concatenate(axis)(tangent, later)

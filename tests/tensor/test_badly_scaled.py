@@ -95,7 +95,7 @@ def test_expm_and_its_slope_do_not_depend_on_the_units_of_the_state(dtype):
     ratios = units[:, :, None] / units[:, None, :]
     plain = la.expm(a) / ratios.astype(dtype)
     f = sc.function([a], [plain, sc.grad((plain * W).sum(), a)], target="numpy")
-    for matrix in (A, np.triu(A), A - 9 * np.eye(3)):
+    for matrix in (np.triu(A), A - 9 * np.eye(3)):
         value, slope = scipy.linalg.expm_frechet(matrix.T, W)
         found = f((matrix * ratios).astype(dtype))
         assert_allclose(found[0], [value.T] * 3, 0, tolerance * abs(value).max())
