@@ -10,9 +10,8 @@ from typing import Any
 import sympy
 
 from symcomp import tensor as st
-from symcomp.gradient import stop_gradient
+from symcomp.sympy_bridge import compound
 from symcomp.tensor.arithmetic import apply_scalar
-from symcomp.tensor.variable import Variable
 
 # SymPy's name and the scalar table's, where they take the same arguments.
 _SAME = {name: name for name in ("exp", "log", "sign", "floor", "erf", "erfc", "erfinv", "gamma")}
@@ -31,34 +30,6 @@ def _scalar(name: str) -> Callable[..., Any]:
 
 def _folded(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *values: functools.reduce(function, values)
-
-
-def choice(condition: Any, a: Any, b: Any) -> Variable:
-    """`where`, but a choice between numbers takes the precision of the arrays that it meets."""
-    weak = st.as_tensor(a)._weak and st.as_tensor(b)._weak
-    return Variable(st.where(condition, a, b)._node, weak)
-
-
-def _gamma_sign(x: Any) -> Any:
-    return st.where((st.as_tensor(x) < 0) & st.equal(st.floor(x) % 2, 1), -1.0, 1.0)
-
-
-def _beta(a: Any, b: Any = None) -> Any:
-    b = a if b is None else b
-    sign = _gamma_sign(a) * _gamma_sign(b) * _gamma_sign(a + b)
-    size = st.exp(apply_scalar("betaln", a, b))
-    return size * sign.astype(size.dtype)
-
-
-def _binomial(n: Any, k: Any) -> Any:
-    # For negative whole n the poles cancel: binomial(n, k) is (-1)**k binomial(k - n - 1, k).
-    n, k = st.as_tensor(n), st.as_tensor(k)
-    whole = st.equal(n, st.floor(n)) & st.equal(k, st.floor(k))
-    reflected = whole & (n < 0)
-    top = st.where(reflected, k - n - 1, n)
-    ratio = st.where(reflected, 1 - k % 2 * 2, 1) / ((top + 1) * _beta(k + 1, top - k + 1))
-    rounding = stop_gradient(st.where(whole & st.isfinite(ratio), st.rint(ratio) - ratio, 0))
-    return st.where(whole & ((k < 0) | (k > top)), 0, ratio + rounding)
 
 
 def _bessel_i(order: Any, x: Any) -> Any:
@@ -80,23 +51,33 @@ FROM_SYMPY: dict[str, Callable[..., Any]] = {
     "sech": lambda x: 1 / st.cosh(x),
     "csch": lambda x: 1 / st.sinh(x),
     "acot": lambda x: st.arctan(1 / x),
-    "asec": lambda x: st.arccos(1 / x),
-    "acsc": lambda x: st.arcsin(1 / x),
-    "acoth": lambda x: st.arctanh(1 / x),
-    "asech": lambda x: st.arccosh(1 / x),
+    "asec": lambda x: st.arctan2(compound.leg(x), st.sign(x)),
+    "acsc": lambda x: st.arctan(st.sign(x) / compound.leg(x)),
+    "acoth": lambda x: st.sign(x) * st.log1p(2 / (abs(x) - 1)) / 2,
+    "asech": lambda x: st.arcsinh(st.sqrt((1 - x) / x) * st.sqrt((1 + x) / x)),
     "acsch": lambda x: st.arcsinh(1 / x),
-    "sinc": lambda x: st.sinc(x / math.pi),
+    "sinc": compound.sinc,
     "frac": lambda x: x - st.floor(x),
     "loggamma": _scalar("gammaln"),
     "factorial": lambda x: apply_scalar("gamma", x + 1),
-    "beta": _beta,
-    "binomial": _binomial,
+    "factorial2": compound.double_factorial,
+    "RisingFactorial": compound.rising_factorial,
+    "FallingFactorial": lambda x, k: compound.rising_factorial(x - (k - 1), k),
+    "beta": compound.beta,
+    "binomial": compound.binomial,
+    "catalan": compound.catalan,
+    "harmonic": compound.harmonic,
+    "erf2": compound.erf_between,
+    "fma": lambda a, b, c: a * b + c,
+    "logaddexp2": st.logaddexp2,
+    "SingularityFunction": compound.singularity,
+    "LeviCivita": compound.levi_civita,
     "erfcinv": lambda x: -math.sqrt(0.5) * apply_scalar("ndtri", 0.5 * x),
     "besseli": _bessel_i,
     "Max": _folded(st.maximum),
     "Min": _folded(st.minimum),
     "Heaviside": lambda x, at_zero=0.5: st.heaviside(x, at_zero),
-    "KroneckerDelta": lambda i, j: choice(st.equal(i, j), 1.0, 0.0),
+    "KroneckerDelta": lambda i, j: compound.choice(st.equal(i, j), 1.0, 0.0),
     "StrictGreaterThan": st.greater,
     "GreaterThan": st.greater_equal,
     "And": _folded(st.logical_and),
@@ -105,7 +86,7 @@ FROM_SYMPY: dict[str, Callable[..., Any]] = {
     "Not": st.logical_not,
     "Implies": lambda a, b: st.logical_or(st.logical_not(a), b),
     "ITE": st.where,
-    # All values here are real.
+    # The importer sees to it that the operands of re, im and arg are real.
     **dict.fromkeys(["re", "conjugate", "UnevaluatedExpr"], st.positive),
     "im": st.zeros_like,
     "arg": lambda x: st.arctan2(0.0, x),
@@ -153,7 +134,7 @@ TO_SYMPY: dict[str, Callable[..., Any]] = {
     "logaddexp": lambda a, b: sympy.log(sympy.exp(a) + sympy.exp(b)),
     "gammaln": sympy.loggamma,
     "digamma": lambda x: sympy.polygamma(0, x),
-    "betaln": lambda a, b: sympy.log(sympy.beta(a, b)),
+    "betaln": lambda a, b: sympy.log(abs(sympy.beta(a, b))),
     "erfcx": lambda x: sympy.exp(x**2) * sympy.erfc(x),
     "ndtr": _normal_cdf,
     "log_ndtr": lambda x: sympy.log(_normal_cdf(x)),

@@ -15,23 +15,27 @@ from symcomp import tensor as st
 from symcomp.graph.checks import literal_text, require
 from symcomp.graph.dtypes import is_float
 from symcomp.graph.node import checked
-from symcomp.sympy_bridge import matrices
-from symcomp.sympy_bridge.functions import FROM_SYMPY, choice
+from symcomp.sympy_bridge import matrices, series
+from symcomp.sympy_bridge.compound import choice
+from symcomp.sympy_bridge.functions import FROM_SYMPY
+from symcomp.sympy_bridge.labels import by_label
+from symcomp.sympy_bridge.matrices import own_rank
 from symcomp.tensor.variable import Variable
 
 # The subexpressions to convert first, and what to do with their values.
 Plan: TypeAlias = tuple[Sequence[Any], Callable[..., Any]]
 
-_FAR = 2**40  # beyond any limit of a sum
-_UNEVALUATED = (sympy.Derivative, sympy.Integral, sympy.Subs, sympy.Limit)
-_REWRITE_TARGETS = (sympy.gamma, sympy.Piecewise, sympy.erf, sympy.log, sympy.exp, sympy.polygamma)
+_UNBOUNDED = (sympy.Sum, sympy.Product, sympy.Integral, sympy.Limit)  # in the time that they take
+# The functions that are complex for some real operands.
+_BRANCHED = {"log", "log1p", "log2", "log10", "loggamma", "Sqrt", "erfinv", "erfcinv"}
+_BRANCHED |= {"asin", "acos", "asec", "acsc", "acosh", "atanh", "acoth", "asech"}
 
 
 def import_formulas(exprs: Any, variables: Mapping[Any, Any]) -> Any:
     values: dict[Any, Variable] = {}
     for key, value in variables.items():
         if isinstance(key, tuple | sympy.Tuple | sympy.MatrixBase):
-            x = st.as_tensor(value)
+            x = st.as_tensor(by_label(list(key), value))
             values |= dict(zip(key, st.specify_shape(x, [len(key), *[None] * (x.ndim - 1)])))
         elif isinstance(key, sympy.Basic):
             values[key] = st.as_tensor(value)
@@ -64,13 +68,6 @@ def as_formulas(exprs: Any) -> Any:
             raise TypeError(f"{expr!r:.60} is not a SymPy expression") from None
 
     return mapped(formula, exprs)
-
-
-def own_rank(expr: Any) -> int:
-    """How many of a value's last axes belong to the expression, and so do not broadcast."""
-    if isinstance(expr, sympy.NDimArray):
-        return expr.rank()
-    return 2 if isinstance(expr, sympy.MatrixExpr) else 0
 
 
 def subexpressions(exprs: Sequence[Any]) -> Iterator[Any]:
@@ -128,8 +125,9 @@ class Importer:
         x = st.as_tensor(Importer(self.values, keep_integers=True).convert(expr))
         if not is_float(x.dtype):
             return x.astype("int64")
-        whole = st.all(st.equal(x, st.floor(x)) & st.isfinite(x))._node
-        check = require(whole, ValueError, f"{literal_text(str(expr))} must be a whole number")
+        whole = st.all(st.equal(x, st.floor(x)) & (abs(x) < 2.0**62))._node
+        message = f"{literal_text(str(expr))} must be a whole number, below 2**62"
+        check = require(whole, ValueError, message)
         return Variable(checked(x.astype("int64")._node, check))
 
     def plan(self, expr: Any) -> Plan:
@@ -146,67 +144,31 @@ class Importer:
                 return [expr.label], lambda x: x
             raise _missing(expr)
         for kind in type(expr).__mro__:
-            if planner := matrices.PLANS.get(kind.__name__) or _PLANS.get(kind.__name__):
+            if planner := _PLANS.get(kind.__name__):
                 return _folding(expr, planner(self, expr))
             if function := FROM_SYMPY.get(kind.__name__):
+                if any(map(own_rank, expr.args)) and kind not in (sympy.Abs, sympy.conjugate):
+                    raise NotImplementedError(
+                        f"symcomp has no {kind.__name__} of a matrix, in {expr!s:.80}; "
+                        "use applyfunc for that of its entries"
+                    )
                 return _folding(expr, (expr.args, function))
-        return self.rewritten(expr)
+        return _constant(expr)
 
     def given(self, x: Variable) -> Variable:
         if is_float(x.dtype) or x.dtype == "bool" or self.keep_integers:
             return x
         return Variable(x.astype("float64")._node, weak=True)
 
-    def rewritten(self, expr: Any) -> Plan:
-        """A plan for what has no counterpart here, by way of SymPy's own rewriting."""
+
+def _constant(expr: Any) -> Plan:
+    """What has no counterpart here is not rewritten, since SymPy's expansions may cancel."""
+    if expr.has(*_UNBOUNDED) and (expr.is_number or isinstance(expr, sympy.Limit)):
+        raise series.unevaluated("the value", expr)
+    if not expr.is_number:
         name = type(expr).__name__
-        if isinstance(expr, _UNEVALUATED) and type(done := _done_for_reals(expr)) is not type(expr):
-            return [done], lambda x: x
-        if isinstance(expr, sympy.Derivative):
-            raise _missing(expr)
-        if expr.is_number:
-            return (), lambda: _real(expr)
-        if isinstance(expr, sympy.Function | sympy.logic.boolalg.BooleanFunction):
-            return self._through_template(expr)
-        raise NotImplementedError(f"symcomp cannot compute SymPy's {name}, in {expr!s:.80}")
-
-    def _through_template(self, expr: Any) -> Plan:
-        varying = [x for x in expr.args if not x.is_number and not isinstance(x, sympy.Tuple)]
-        dummies = {x: sympy.Dummy(real=isinstance(expr, sympy.Function) or None) for x in varying}
-        template = expr.func(*(dummies.get(x, x) for x in expr.args))
-
-        def build(*values: Any) -> Any:
-            inner = self.within({d: st.as_tensor(x) for d, x in zip(dummies.values(), values)})
-            for form in _other_forms(template):
-                if all(map(_is_known, form.atoms(sympy.Function))) and not form.has(expr.func):
-                    try:
-                        return inner.convert(form)
-                    except NotImplementedError:
-                        continue  # such as a form with complex numbers
-            raise NotImplementedError(
-                f"symcomp has no function for SymPy's {type(expr).__name__}, in {expr!s:.80}"
-            )
-
-        return list(dummies), build
-
-
-def _done_for_reals(expr: Any) -> Any:
-    """SymPy leaves the derivative of Abs(x) undone unless it knows that x is real."""
-    unsure = (x for x in expr.free_symbols if x.is_Symbol and x.is_real is None)
-    reals = {x: sympy.Dummy(real=True) for x in unsure}
-    return expr.xreplace(reals).doit().xreplace({real: x for x, real in reals.items()})
-
-
-def _other_forms(expr: Any) -> Iterator[Any]:
-    if isinstance(expr, sympy.logic.boolalg.BooleanFunction):
-        yield expr.to_nnf()
-        return
-    yield sympy.hyperexpand(sympy.expand_func(expr.doit()))
-    yield from (expr.rewrite(target) for target in _REWRITE_TARGETS)
-
-
-def _is_known(call: Any) -> bool:
-    return type(call).__name__ in FROM_SYMPY or type(call).__name__ in _PLANS
+        raise NotImplementedError(f"symcomp has no function for SymPy's {name}, in {expr!s:.80}")
+    return (), lambda: _real(expr)
 
 
 def _missing(expr: Any) -> ValueError:
@@ -309,40 +271,43 @@ def _indexed(importer: Importer, expr: Any) -> Plan:
     return (), build
 
 
-def _series(importer: Importer, expr: Any) -> Plan:
-    """A Sum or a Product, over a new leading axis."""
-    *inner_limits, limit = expr.limits
-    if len(limit) != 3 or limit[1].is_infinite or limit[2].is_infinite:
-        if type(closed := expr.doit()) is type(expr):
-            raise NotImplementedError(f"symcomp needs finite limits, in {expr!s:.80}")
-        return [closed], lambda x: x
-    body = expr.func(expr.function, *inner_limits) if inner_limits else expr.function
-    reduce, neutral = (st.sum, 0) if isinstance(expr, sympy.Sum) else (st.prod, 1)
+def _pending(importer: Importer, expr: Any) -> Plan:
+    """A derivative or a substitution. SymPy differentiates Abs(x) only if x is known to be real."""
+    unsure = (x for x in expr.free_symbols if x.is_Symbol and x.is_real is None)
+    reals = {x: sympy.Dummy(real=True) for x in unsure}
+    done = expr.xreplace(reals).doit(deep=False).xreplace({real: x for x, real in reals.items()})
+    if type(done) is type(expr):
+        raise _missing(expr)
+    return [done], lambda x: x
 
-    def build() -> Variable:
-        low, high = map(importer.index, limit[1:])
-        start = st.min(low, initial=_FAR) if low.ndim else low
-        stop = st.max(high, initial=-_FAR) if high.ndim else high
-        index = st.shape_padright(st.arange(start, stop + 1), importer.rank_of(expr))
-        inside = None
-        if low.ndim or high.ndim:  # the limits differ along other axes, as in a triangular sum
-            inside = st.shape_padright((low <= index) & (index <= high), own_rank(body))
-            index = st.minimum(st.maximum(index, low), high)
-        terms = importer.within({limit[0]: index}).convert(body)
-        terms = st.broadcast_arrays(terms, st.shape_padright(index, own_rank(body)))[0]
-        return reduce(terms if inside is None else st.where(inside, terms, neutral), 0)
 
-    if own_rank(body) and reduce is st.prod:
-        raise NotImplementedError(f"symcomp has no Product of matrices, in {expr!s:.80}")
-    return (), build
+def _in_plain_logic(importer: Importer, expr: Any) -> Plan:
+    return [expr.to_nnf(simplify=False)], lambda x: x
+
+
+def _part(importer: Importer, expr: Any) -> Plan:
+    """re, im or arg, which have real values even where their operand has none."""
+    if expr.is_number:
+        return _constant(expr)
+    for x in subexpressions(expr.args):
+        is_root = x.is_Pow and not x.exp.is_integer and not x.base.is_nonnegative
+        if (is_root or type(x).__name__ in _BRANCHED) and not x.is_extended_real:
+            raise NotImplementedError(
+                f"symcomp computes with real numbers, and {x!s:.40} may not be one, in "
+                f"{expr!s:.80}; declare its symbols positive if they are"
+            )
+    return expr.args, FROM_SYMPY[type(expr).__name__]
 
 
 _PLANS: dict[str, Callable[[Importer, Any], Plan]] = {
+    **matrices.PLANS,
+    **series.PLANS,
+    **dict.fromkeys(["Derivative", "Subs"], _pending),
+    **dict.fromkeys(["re", "im", "arg"], _part),
+    **dict.fromkeys(["Equivalent", "Exclusive"], _in_plain_logic),
     "Add": _sum,
     "Mul": _product,
     "Pow": _power,
     "Piecewise": _piecewise,
     "Indexed": _indexed,
-    "Sum": _series,
-    "Product": _series,
 }

@@ -13,13 +13,17 @@ import sympy
 
 from symcomp import tensor as st
 from symcomp.runtime.function import Function, function
-from symcomp.sympy_bridge.importing import Importer, as_formulas, mapped, own_rank, subexpressions
+from symcomp.sympy_bridge.importing import Importer, as_formulas, mapped, subexpressions
+from symcomp.sympy_bridge.labels import by_label
+from symcomp.sympy_bridge.matrices import own_rank
+from symcomp.tensor.conversion import as_array
 from symcomp.tensor.variable import Variable
 
 _ORDERED = (
     *(list, tuple, Iterator, KeysView, ValuesView),
     *(np.ndarray, sympy.Tuple, sympy.MatrixBase, sympy.NDimArray),
 )
+_UNLABELLED = frozenset([np.ndarray, list, tuple])
 # A parameter is a symbol or a tuple of parameters. Its pattern is the rank of the one array that
 # was given for it, or a tuple of its members' patterns.
 
@@ -34,6 +38,7 @@ class Lambdified:
         self._layout = mapped(self._numbered, self._exprs)
         parameters = _as_parameter(args)
         self._parameters = parameters if isinstance(parameters, tuple) else (parameters,)
+        self._lists = [k for k, x in enumerate(self._parameters) if isinstance(x, tuple)]
         self._indexed = _indexed_ranks(self._outputs)
         self.__name__ = options.get("name") or "lambdified"
         self.__signature__ = _signature(self._parameters)
@@ -53,8 +58,12 @@ class Lambdified:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if (usual := self._usual) is not None and not kwargs:
             try:
-                return usual(*args)
-            except (TypeError, ValueError):  # other ranks, or an error that comes again below
+                for position in self._lists:
+                    if type(args[position]) not in _UNLABELLED:
+                        break
+                else:
+                    return usual(*args)
+            except (TypeError, ValueError, IndexError):  # other ranks, or an error to come again
                 self._usual = None
         if kwargs or len(args) != len(self._parameters):
             args = self.__signature__.bind(*args, **kwargs).args
@@ -171,6 +180,7 @@ def _pattern(parameter: Any, value: Any, arrays: list[Any]) -> Any:
     if not isinstance(parameter, tuple):
         arrays.append(value)
         return 0 if isinstance(value, float | int) else _rank(value)
+    value = by_label(parameter, value)
     if not hasattr(value, "__len__") or getattr(value, "ndim", 1) == 0:
         raise TypeError(f"{list(parameter)} needs a sequence of values, not {value!r:.40}")
     if len(value) != len(parameter):
@@ -183,7 +193,7 @@ def _pattern(parameter: Any, value: Any, arrays: list[Any]) -> Any:
 
 
 def _rank(value: Any) -> int:
-    return value.ndim if hasattr(value, "ndim") else np.ndim(value)
+    return value.ndim if hasattr(value, "ndim") else as_array(value, "float64", lossy=True).ndim
 
 
 def _declared(parameter: Any, pattern: Any, inputs: list[Variable]) -> Iterator[tuple[Any, Any]]:

@@ -7,12 +7,21 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+import sympy
+
 from symcomp import tensor as st
 from symcomp.tensor.promotion import result_type
 from symcomp.tensor.variable import Variable
 
 if TYPE_CHECKING:
     from symcomp.sympy_bridge.importing import Importer, Plan
+
+
+def own_rank(expr: Any) -> int:
+    """How many of a value's last axes belong to the expression, and so do not broadcast."""
+    if isinstance(expr, sympy.NDimArray):
+        return expr.rank()
+    return 2 if isinstance(expr, sympy.MatrixExpr) else 0
 
 
 def with_declared_shape(symbol: Any, x: Variable) -> Variable:

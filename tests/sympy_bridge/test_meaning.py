@@ -1,0 +1,128 @@
+"""A SymPy expression keeps its meaning at small, large and negative arguments, or is refused."""
+
+import itertools
+
+import mpmath
+import numpy as np
+import pytest
+import sympy as sp
+from numpy.testing import assert_allclose
+from sympy.codegen import cfunctions, numpy_nodes
+from sympy.logic.boolalg import Exclusive
+
+import symcomp as sc
+import symcomp.tensor as st
+
+x, y, t = sp.symbols("x y t")
+i, j, n = sp.symbols("i j n", integer=True)
+
+
+def interpreted(args, exprs):
+    return sc.lambdify(args, exprs, target="numpy")
+
+
+SIZES = [1e-30, 1e-9, 0.03, 0.3, 1 - 2**-40, 1 + 2**-40, 2.5, 7.0, 40.25, 300.5, 1e9 + 0.5]
+POINTS = [*SIZES, *(-size for size in SIZES)]
+NAMES = """sin cos tan cot sec csc sinh cosh tanh coth sech csch asin acos atan acot asec acsc asinh
+acosh atanh acoth asech acsch exp log sqrt sinc gamma factorial erf erfc harmonic floor sign"""
+UNARY = {getattr(sp, name)(x): getattr(mpmath, name) for name in NAMES.split()} | {
+    cfunctions.expm1(x): mpmath.expm1,
+    cfunctions.log1p(x): mpmath.log1p,
+    sp.besseli(1, x): lambda a: mpmath.besseli(1, a),
+    sp.binomial(x, 3): lambda a: mpmath.binomial(a, 3),
+    sp.catalan(x): lambda a: mpmath.binomial(2 * a, a) / (a + 1),
+}
+PAIRS = list(itertools.product([1e-3, 0.3, 7.0, 8.5, 200.25, -2.0, -6.5], [0.25, 3.0, 8.0, -1.75]))
+BINARY = {
+    sp.RisingFactorial(x, y): mpmath.rf,
+    sp.FallingFactorial(x, y): mpmath.ff,
+    sp.erf2(x, y): lambda a, b: mpmath.erf(b) - mpmath.erf(a),
+    sp.binomial(x, y): mpmath.binomial,
+    sp.beta(x, y): mpmath.beta,
+    numpy_nodes.logaddexp2(x, y): lambda a, b: mpmath.log(2**a + 2**b, 2),
+}
+
+
+@pytest.mark.parametrize("expr", [*UNARY, *BINARY], ids=str)
+def test_functions_against_mpmath(expr):
+    points = [(a, 0) for a in POINTS] if expr in UNARY else [*PAIRS, (1e12, 2.5), (-8.0, -7.0)]
+    found, compared = interpreted([x, y], expr)(*np.transpose(points)), 0
+    for point, value in zip(points, found):
+        with mpmath.workdps(70):
+            try:
+                exact = (UNARY | BINARY)[expr](*map(mpmath.mpf, point[: 1 + (expr in BINARY)]))
+            except ValueError:  # a pole
+                continue
+        if mpmath.im(exact):
+            assert np.isnan(value), point
+        elif mpmath.isfinite(exact):
+            assert_allclose(value, float(mpmath.re(exact)), 1e-11, 1e-300, err_msg=str(point))
+            compared += 1
+    assert compared >= 5
+
+
+def test_counting_functions_are_whole():
+    counts = range(12)
+    for expr in (sp.factorial2(n), sp.catalan(n), sp.rf(3, n), sp.ff(9, n), sp.LeviCivita(n, 1, 2)):
+        assert interpreted(n, expr)(counts).tolist() == [int(expr.subs(n, k)) for k in counts]
+    assert interpreted([x, y], Exclusive(x > 0, y > 0))([1, 1], [1, 0]).tolist() == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("expr", "words"),
+    [
+        (sp.jn(5, x), "jn"),
+        (sp.lerchphi(x, 1, 2), "lerchphi"),
+        (sp.hyper([1], [4], x), "hyper"),
+        *((f(z), "may not be one") for f in (sp.re, sp.im, sp.arg) for z in (x**y, sp.acos(x))),
+        (sp.exp(sp.MatrixSymbol("A", 2, 2)), "applyfunc"),
+        (sp.Sum(x**i, (i, 0, sp.oo)), "finite limits"),
+        (sp.Sum(x / (i**3 + j**3), (i, 1, sp.oo), (j, 1, 3)), "finite limits"),
+        (sp.Product(1 + x / i**3, (i, 1, sp.oo)), "finite limits"),
+        (sp.Derivative(sp.Sum(sp.sin(i * x) / i**3, (i, 1, sp.oo)), x), "finite limits"),
+        (sp.zeta(sp.Sum(sp.sin(i) ** 2, (i, 1, 10**30))), "doit"),
+        (sp.Sum(x / i, (i, 1, 10**12)), "at most"),
+        (sp.Sum(x, (i, 1, 10**6), (j, 1, 10**6)), "at most"),
+        (sp.Sum(x * i, (i, 5, 1)), "increasing"),
+        (sp.Integral(t**5 * sp.exp(t), (t, 0, x)), "polynomial"),
+        (sp.Integral(sp.sin(t) / t, (t, 0, sp.oo)), "finite limits"),
+        (sp.Limit(sp.sin(x * t) / t, t, 0), "doit"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_what_has_no_safe_form_is_refused_at_once(expr, words):
+    with pytest.raises(NotImplementedError, match=words):
+        sc.lambdify([x, y], expr)
+
+
+def test_parts_of_what_is_known_to_be_real():
+    p = sp.Symbol("p", positive=True)
+    parts = [f(p**y + sp.log(p), evaluate=False) for f in (sp.re, sp.im)]
+    assert interpreted([p, y], parts)(1, 0.5) == [1, 0]
+
+
+@pytest.mark.parametrize("count", [1e12, 1e30, np.inf])
+def test_a_sum_of_too_many_terms_is_refused_at_the_call(count):
+    with pytest.raises(ValueError, match=r"at most|whole number"):
+        interpreted(n, sp.Sum(1 / i**2, (i, 1, n)))(count)
+
+
+def test_integrals_of_polynomials_do_not_cancel():
+    bump = interpreted([x, y], sp.Integral((t - 1) ** 20, (t, x, y)))
+    assert_allclose(bump(1, [1.125, 0]), [0.125**21 / 21, -1 / 21], rtol=1e-12)
+    assert_allclose(interpreted(x, sp.Integral(t * y, (t, 0, y), (y, 0, x)))([1, 2]), [1 / 8, 2])
+
+
+def test_labelled_data_is_read_by_name():
+    pd = pytest.importorskip("pandas")
+    frame, f = pd.DataFrame({"y": [30.0, 40.0], "x": [1.0, 2.0]}), interpreted([[x, y]], x - y)
+    for data in (frame, frame.to_records(), dict(frame), {y: [30, 40], x: [1, 2]}):
+        for _ in range(3):  # so that the call expects a plain matrix
+            f(np.ones((2, 2)))
+        assert f(data).tolist() == [-29, -38]
+    assert f(frame.iloc[0]) == f(pd.Series([1, 30])) == -29
+    assert sc.from_sympy(x - y, {(x, y): frame}).eval().tolist() == [-29, -38]
+    assert sc.from_sympy(x - y, {(x, y): st.constant([1.0, 30.0])}).eval() == -29
+    for data in (pd.DataFrame(np.ones((2, 2))), pd.Series({"y": 1, "z": 2})):
+        with pytest.raises(ValueError, match="no 'x'"):
+            f(data)
