@@ -9,7 +9,7 @@ import numpy as np
 
 from symcomp.graph import sizes
 from symcomp.graph.leaves import AxisSize, Constant, Input, Placeholder
-from symcomp.graph.marks import Mark
+from symcomp.graph.marks import Mark, unwrapped
 from symcomp.graph.node import Node, Output, Shape, unchecked
 from symcomp.graph.sizes import Polynomial, SizeOp
 from symcomp.ops import implied, views
@@ -210,6 +210,8 @@ def _view(node: Node, text_of: Callable[[Node], Text], complete: bool) -> str | 
         array, index = map(text_of, first.inputs[:2])
         return f"{_bound(array, ATOM)}[{':, ' * axis}{_index(index)}]"
     if isinstance(op, views.Broadcast):
+        if literal(unwrapped(first)) is not None and not first.ndim:
+            return f"full({_shape(node.shape)}, {text_of(first)[0]})"
         spread = implied.Spread(node, first, views.removed(range(node.ndim), op.axes))
         if all(node.shape[axis] == 1 for axis in op.axes):
             return _placed(text_of(first), spread, first_axis=0)[0]

@@ -46,7 +46,8 @@ def beta(a: Any, b: Any = None) -> Variable:
 def binomial(n: Any, k: Any) -> Variable:
     n = st.as_tensor(n)
     if isinstance(k, float) and k.is_integer() and 0 < k <= _LONGEST_PRODUCT:
-        return _rounded(math.prod(((n - j) / (j + 1) for j in range(1, int(k))), start=n), _is_whole(n))
+        factors = ((n - j) / (j + 1) for j in range(1, int(k)))
+        return _rounded(math.prod(factors, start=n), _is_whole(n))
     # For negative whole n the poles cancel: binomial(n, k) is (-1)**k binomial(k - n - 1, k).
     k = st.as_tensor(k)
     whole = _is_whole(n) & _is_whole(k)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
+import numpy as np
+
 from symcomp.tensor.conversion import is_frame
 
 
@@ -27,3 +29,13 @@ def by_label(symbols: Sequence[Any], data: Any) -> Any:
             f"{(missing or names)[0]!r} of its own; give a list of them in order"
         )
     return [data[labels[name]] for name in names]
+
+
+def require_aligned(arrays: Sequence[Any]) -> None:
+    """pandas and xarray would line up their labels, where a compiled function goes by position."""
+    for attribute in ("axes", "dims"):
+        labels = [getattr(x, attribute) for x in arrays if hasattr(type(x), attribute)]
+        longest = max(labels, key=len, default=())
+        for own in labels:
+            if not all(map(np.array_equal, own[::-1], longest[::-1])):
+                raise ValueError("the arguments' labels differ; align them, or give plain arrays")

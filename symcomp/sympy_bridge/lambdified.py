@@ -14,7 +14,7 @@ import sympy
 from symcomp import tensor as st
 from symcomp.runtime.function import Function, function
 from symcomp.sympy_bridge.importing import Importer, as_formulas, mapped, subexpressions
-from symcomp.sympy_bridge.labels import by_label
+from symcomp.sympy_bridge.labels import by_label, require_aligned
 from symcomp.sympy_bridge.matrices import own_rank
 from symcomp.tensor.conversion import as_array
 from symcomp.tensor.variable import Variable
@@ -23,7 +23,7 @@ _ORDERED = (
     *(list, tuple, Iterator, KeysView, ValuesView),
     *(np.ndarray, sympy.Tuple, sympy.MatrixBase, sympy.NDimArray),
 )
-_UNLABELLED = frozenset([np.ndarray, list, tuple])
+_UNLABELLED = frozenset([np.ndarray, float, int, np.float64, list, tuple])
 # A parameter is a symbol or a tuple of parameters. Its pattern is the rank of the one array that
 # was given for it, or a tuple of its members' patterns.
 
@@ -38,7 +38,6 @@ class Lambdified:
         self._layout = mapped(self._numbered, self._exprs)
         parameters = _as_parameter(args)
         self._parameters = parameters if isinstance(parameters, tuple) else (parameters,)
-        self._lists = [k for k, x in enumerate(self._parameters) if isinstance(x, tuple)]
         self._indexed = _indexed_ranks(self._outputs)
         self.__name__ = options.get("name") or "lambdified"
         self.__signature__ = _signature(self._parameters)
@@ -56,19 +55,17 @@ class Lambdified:
         return len(self._outputs) - 1
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if (usual := self._usual) is not None and not kwargs:
+        usual = self._usual
+        if usual is not None and not kwargs and _UNLABELLED.issuperset(map(type, args)):
             try:
-                for position in self._lists:
-                    if type(args[position]) not in _UNLABELLED:
-                        break
-                else:
-                    return usual(*args)
-            except (TypeError, ValueError, IndexError):  # other ranks, or an error to come again
+                return usual(*args)
+            except (TypeError, ValueError):  # other ranks, or an error that comes again below
                 self._usual = None
         if kwargs or len(args) != len(self._parameters):
             args = self.__signature__.bind(*args, **kwargs).args
         arrays: list[Any] = []
         pattern = tuple(_pattern(p, x, arrays) for p, x in zip(self._parameters, args))
+        require_aligned(arrays)
         entry = self._entries.get(pattern) or self._compile(pattern)
         # Ranks that repeat are tried first, without looking at the arguments.
         if entry is self._previous and tuple not in map(type, pattern):

@@ -85,10 +85,11 @@ def _integral(importer: Importer, expr: Any) -> Plan:
     rule = np.polynomial.legendre.leggauss(int(degree) // 2 + 1)
 
     def build(low: Any, high: Any) -> Variable:
-        points, weights = (st.shape_padright(x, importer.rank_of(expr)) for x in rule)
+        columns = (st.shape_padright(x, importer.rank_of(expr)) for x in rule)
+        points, weights = (Variable(x._node, weak=True) for x in columns)
         half = (high - low) / 2
         values = importer.within({variable: (low + high) / 2 + half * points}).convert(body)
-        return half * st.sum(weights * values, 0)
+        return st.sum(half * weights * values, 0)
 
     return ends, build
 

@@ -31,6 +31,7 @@ _ON_BOOL |= {"maximum": "bitwise_or", "minimum": "bitwise_and"}
 # What the functions that only make sense for floats give on other dtypes.
 _ON_WHOLE = {"isnan": False, "isinf": False, "isfinite": True}
 _ON_WHOLE_IDENTITY = ("floor", "ceil", "trunc")
+_KEEPS_INTEGERS = ("add", "subtract", "multiply", "floor_divide", "remainder", "fmod")
 
 
 def apply_scalar(name: str, *values: Any) -> Variable:
@@ -43,6 +44,8 @@ def apply_scalar(name: str, *values: Any) -> Variable:
             return Variable(checked(full(_ON_WHOLE[name], Type("bool", x.shape)), x))
         if name in _ON_WHOLE_IDENTITY or (name == "absolute" and operands[0].dtype[0] in "bu"):
             return Variable(operands[0]._node, weak)
+    if name in _KEEPS_INTEGERS and not weak:
+        _refuse_long_integers(values, operands)
     dtypes = _operand_types(name, operands)
     words = _WORDS.get(name, (f"apply {name} to", "and"))
     nodes = broadcast([promotion.promoted(x, d) for x, d in zip(operands, dtypes)], *words)
@@ -54,6 +57,14 @@ def apply_scalar(name: str, *values: Any) -> Variable:
     if name == "power" and dtypes[0].startswith("int"):
         result = checked(result, _require_whole_power(nodes[1]), *nodes)
     return Variable(result, weak)
+
+
+def _refuse_long_integers(values: tuple[Any, ...], operands: list[Variable]) -> None:
+    """A Python integer beyond 64 bits is held as a float, which would round an integer array."""
+    floats = [type(value) for value, x in zip(values, operands) if is_float(x.dtype)]
+    if floats == [int]:
+        long = next(value for value in values if type(value) is int)
+        raise OverflowError(f"the Python integer {long} is out of bounds for an integer array")
 
 
 def _operand_types(name: str, operands: list[Variable]) -> tuple[str, ...]:

@@ -190,7 +190,10 @@ class Variable:
         raise TypeError(f"{self} is symbolic; use symcomp.tensor's functions on it, or .eval()")
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise TypeError(f"{self} is symbolic; use st.stack to join variables, or .eval()")
+        raise TypeError(
+            f"{self} is symbolic; use st.stack to join variables, or .eval(). A masked or sparse "
+            "array, or a frame, cannot take it as an operand: convert that with st.as_tensor"
+        )
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
         return _language("call_ufunc", "symcomp.tensor.dispatch")(ufunc, method, args, kwargs)

@@ -142,3 +142,15 @@ def test_the_interpreter_has_nothing_to_export(tmp_path):
     x = st.vector("x")
     with pytest.raises(ValueError, match="target='cpu'"):
         sc.function([x], x, target="numpy").export(tmp_path / "model.py")
+
+
+def test_data_keeps_its_meaning_in_an_exported_module(tmp_path):
+    x, s = st.dvector("x"), st.fscalar("s")
+    calls = [(np.array([2**53]), 0.5), (np.array([2**53 + 1]), 0.5), (np.array([1]), 1e300)]
+    script = """
+        mine = numba.njit(lambda x, s: model.scaled_njit(x, s))
+        answer = [attempt(f, *call) for f in (model.scaled, mine) for call in given]
+        answer.append(attempt(model.scaled, [np.ma.masked], 0.5))
+    """
+    answers = elsewhere(sc.function([x, s], x * s, name="scaled"), tmp_path, script, calls)
+    assert [answer[0] for answer in answers] == [2**52, TypeError, TypeError] * 2 + [TypeError]

@@ -31,6 +31,7 @@ FORMULAS = """
     v.astype("int64"); v.astype("float32"); v.astype("bool"); v * 1.0000001; a + 123456789.5
     v[1:] - v[:-1]; M[:, 1:-1]; M[i[:, None], i]; M[i, i]; st.ones(3).sum() * a; st.ones(3) * a
     st.broadcast_to(v, (2, 3)).sum(); st.tril(M); (-v) ** 2; -(v**2); M @ (v * v); v / (a * v)
+    st.zeros(1); st.ones((2, 1))
 """
 
 

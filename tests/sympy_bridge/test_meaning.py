@@ -111,6 +111,7 @@ def test_integrals_of_polynomials_do_not_cancel():
     bump = interpreted([x, y], sp.Integral((t - 1) ** 20, (t, x, y)))
     assert_allclose(bump(1, [1.125, 0]), [0.125**21 / 21, -1 / 21], rtol=1e-12)
     assert_allclose(interpreted(x, sp.Integral(t * y, (t, 0, y), (y, 0, x)))([1, 2]), [1 / 8, 2])
+    assert sc.from_sympy(sp.Integral(x * t, (t, 0, 1)), {x: st.fvector()}).dtype == "float32"
 
 
 def test_labelled_data_is_read_by_name():
@@ -123,6 +124,8 @@ def test_labelled_data_is_read_by_name():
     assert f(frame.iloc[0]) == f(pd.Series([1, 30])) == -29
     assert sc.from_sympy(x - y, {(x, y): frame}).eval().tolist() == [-29, -38]
     assert sc.from_sympy(x - y, {(x, y): st.constant([1.0, 30.0])}).eval() == -29
+    with pytest.raises(ValueError, match="labels differ"):
+        interpreted([x, y], x - y)(frame["x"], frame["y"][::-1])
     for data in (pd.DataFrame(np.ones((2, 2))), pd.Series({"y": 1, "z": 2})):
         with pytest.raises(ValueError, match="no 'x'"):
             f(data)

@@ -155,3 +155,10 @@ def test_indices_and_parts_are_read_like_other_data():
     for parts in ({x, 2 * x}, pd.DataFrame(np.ones((2, 2)))):
         with pytest.raises(TypeError, match="not a sequence"):
             st.stack(parts)
+
+
+def test_a_very_long_integer_rounds_no_integer_array():
+    with pytest.raises(OverflowError, match="out of bounds"):
+        st.vector(dtype="uint64") % 2**64
+    assert (st.fvector() * 10**20).dtype == "float32"
+    assert (st.lvector() / 10**20).dtype == "float64"

@@ -12,6 +12,7 @@ from numba.np import arrayobj, numpy_support
 from symcomp.codegen.cpu.support import routine
 from symcomp.codegen.cpu.target import Pointer
 from symcomp.inspection.standalone.native import ADDRESS, FIRST_HANDLE, HEADER, WORD, release
+from symcomp.tensor.conversion import may_change
 
 
 def as_input(value: Any, dtype: Any, rank: int) -> Any:
@@ -27,11 +28,29 @@ def _as_input(value: Any, dtype: Any, rank: Any) -> Any:
     fits = np.can_cast(given, wanted) or (not is_array and wanted.kind == "f" and given.kind != "c")
     if getattr(value, "ndim", 0) != rank.literal_value or not fits:
         raise TypingError(f"an input has {rank.literal_value} dimensions of {wanted}, not {value}")
+    if wanted.kind == "f" and given != wanted and may_change(given, wanted.name):
+        return _by_rounding if given.kind == "f" else _exactly
     if not is_array:
         return lambda value, dtype, rank: np.array(value, dtype)
     if given == wanted and value.layout == "C" and value.aligned:
         return lambda value, dtype, rank: value
     return lambda value, dtype, rank: value.copy().astype(dtype)
+
+
+def _exactly(value: Any, dtype: Any, rank: Any) -> Any:
+    integers = np.asarray(value).copy()
+    result = integers.astype(dtype)
+    for given, held in zip(integers.flat, result.astype(integers.dtype).flat):
+        if given != held:
+            raise TypeError("casting an integer to a float input would lose information")
+    return result
+
+
+def _by_rounding(value: Any, dtype: Any, rank: Any) -> Any:
+    result = np.array(value, dtype)
+    if np.isinf(result.item()) != np.isinf(value) or (result.item() == 0) != (value == 0):
+        raise TypeError("a number is out of the range of a float32 input")
+    return result
 
 
 @intrinsic
