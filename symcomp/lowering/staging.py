@@ -188,10 +188,8 @@ def _lower_loop(values: Values, copies: Recomputation, node: Node) -> None:
         values.known[parts.step] = Value(parts.step)
         for carry, state in zip(parts.carries, states):
             values.bind(carry, values.own(state).alias(state.shape) if state.shape else state)
-        copies.loops += (parts.scope,)
-        copies.begin(values)
-        _lower_block(values, copies, parts.body)
-        copies.loops = copies.loops[:-1]
+        with copies.in_loop(values, parts.scope):
+            _lower_block(values, copies, parts.body)
         if parts.until is not None:
             repeat.stop = whole(values.copy(parts.until))
             values.assign(counter, (Term(count.element) + 1).node)
