@@ -4,7 +4,10 @@ import math
 import numbers
 import os
 import sys
+import time
 from pathlib import Path
+
+IMPORTED = time.time()  # about when this process read symcomp's source
 
 
 class Config:

@@ -17,7 +17,7 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import NamedTuple
 
-from symcomp.graph.settings import config
+from symcomp.graph.settings import IMPORTED, config
 
 _ENTRY, _PARTIAL, _LOCK = ".entry", ".partial", ".lock"
 _NAME_LENGTH = 40
@@ -49,7 +49,8 @@ def fetch(key: str, make: Callable[[], bytes]) -> bytes:
             contents = _read(key)
             if contents is None:
                 contents = make()
-                _write(key, contents)
+                if not _is_edited():
+                    _write(key, contents)
     _remember(key, contents)
     return contents
 
@@ -81,10 +82,21 @@ def environment_key() -> str:
     facts = [sys.version, sys.platform, getattr(sys, "abiflags", ""), _processor()]
     facts += map(_release, ("numpy", "scipy", "numba", "llvmlite"))
     digest = sha256(repr(facts).encode())
-    package = Path(__file__).parents[1]
-    for path in sorted(package.rglob("*.py")):
+    for path in _sources():
         digest.update(path.read_bytes())
     return digest.hexdigest()[:32]
+
+
+def _sources() -> list[Path]:
+    return sorted(Path(__file__).parents[1].rglob("*.py"))
+
+
+def _is_edited() -> bool:
+    """Whether symcomp's source changed after its import, so that a key may name other code."""
+    try:
+        return any(IMPORTED < path.stat().st_mtime <= time.time() for path in _sources())
+    except OSError:
+        return True
 
 
 def _processor() -> tuple[str, str, str]:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from types import MappingProxyType
 from typing import Any
 
 from symcomp.graph.containers import Layout, flatten, is_flat_list
@@ -35,6 +38,19 @@ class Options:
 
     def phases(self) -> list[Phase]:
         return phases(stabilize=self.stabilize, fastmath=self.fastmath, user_rules=self.rules)
+
+
+_pinned: ContextVar[Mapping[str, Any]] = ContextVar("pinned", default=MappingProxyType({}))
+
+
+@contextmanager
+def pinned(**options: Any) -> Iterator[None]:
+    """Overrides options, for a function that is a later variant of something made earlier."""
+    token = _pinned.set(options)
+    try:
+        yield
+    finally:
+        _pinned.reset(token)
 
 
 class Specification:
@@ -88,7 +104,7 @@ def specify(
     inputs: Any, outputs: Any, updates: Any, givens: Any, options: Options
 ) -> Specification:
     """Checks the arguments of `symcomp.function`, and applies `givens`."""
-    wanted = _input_nodes(inputs)
+    wanted, options = _input_nodes(inputs), replace(options, **_pinned.get())
     layout, results = _output_nodes(outputs)
     new_values: dict[Node, Node] = {}
     for target, value in substitution.pairs_of(updates):
