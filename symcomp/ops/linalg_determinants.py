@@ -93,25 +93,64 @@ class AdjugateDerivative(OfMatrices):
         return [found if is_linear else None for is_linear in linear]
 
     def expand(self, a: Node, *directions: Node) -> Node:
-        # In the bases of its singular vectors the matrix is diagonal. The formula for an invertible
-        # one cancels if its last k values are small. But it is a polynomial of degree k in a shift
-        # of those, so it is interpolated from shifts that make them as large as the next one.
-        s, u, vh = outputs_of(SVD(vectors=True)(a))
-        k, n = len(directions), views.spread(sizes.size_node(s.shape[-1]), s.shape)
-        from_end = Term(n) - joining.positions(s.shape, s.ndim - 1)
-        shifted, is_small = from_end <= k, from_end <= k + 1
-        unit = per_matrix(over_last("max", fn.where(is_small, s, 0)).node, s.shape)
-        relative = fn.where(fn.equal(s, unit), 1, Term(s) / unit)
-        moves = [product(swap_last(u), direction, swap_last(vh)) for direction in directions]
-        terms = []
-        for shift, weight in _interpolation_at_zero(degree=k):
-            diagonal = fn.where(shifted, relative + 2 * shift, relative)
-            factor = weight * over_last("prod", fn.where(is_small, diagonal, 1))
-            terms.append(per_matrix(factor.node, a.shape) * _over_determinant(1 / diagonal, moves))
-        total = sum(terms[1:], terms[0])
-        large = _product(fn.where(is_small, 1, s).node) * DetSign()(matmul(u, vh))
-        result = per_matrix(large.node, a.shape) * product(swap_last(vh), total.node, swap_last(u))
-        return fn.where(per_row((Term(n) > k).node, a.shape), result, 0).node
+        # Singular values are accurate only beside the largest, so the matrix is balanced first.
+        wide = [Term(x).astype("float64").node for x in (a, *directions)]
+        rows, flipped = _balanced_rows(wide)
+        columns, balanced = _balanced_rows(flipped)
+        result, factors = _derivative_in_factors(*balanced)
+        first, second = _product_in_halves(joining.Concatenate(a.ndim - 2)(factors, rows, columns))
+        result = per_matrix(first.node, a.shape) * result / per_row(columns, a.shape)
+        result = per_matrix(second.node, a.shape) * (result / per_column(rows, a.shape))
+        for direction in directions:
+            # A cofactor does not depend on its own row or column, whatever rounding says.
+            reaches = per_column(_moves_another_row(direction), a.shape)
+            reaches &= per_row(_moves_another_row(swap_last(direction)), a.shape)
+            result = fn.where(reaches, result, 0)
+        return result.astype(a.dtype).node
+
+
+def _balanced_rows(operands: Sequence[Node]) -> tuple[Node, list[Node]]:
+    """A power of two for each row of a matrix and its directions, and all divided and transposed.
+
+    A small row is raised only as far as it is small in the directions too, or they would be graded.
+    """
+    size, *moves = (over_last("max", abs(Term(x))) for x in operands)
+    shape = size.node.shape
+    level = size
+    for move in moves:
+        rate = over_last("min", fn.where(move > 0, move / size, math.inf))
+        level = fn.maximum(level, move / per_matrix(rate.node, shape))
+    share = level / per_matrix(over_last("max", size).node, shape)
+    units = fn.where((share > 0) & (share < 1), fn.exp2(fn.ceil(fn.log2(share))), 1).node
+    return units, [swap_last((Term(x) / per_row(units, x.shape)).node) for x in operands]
+
+
+def _moves_another_row(direction: Node) -> Node:
+    moved = over_last("max", fn.not_equal(direction, 0)).astype("int64")
+    return (moved < per_matrix(over_last("sum", moved).node, moved.node.shape)).node
+
+
+def _derivative_in_factors(a: Node, *directions: Node) -> tuple[Term, Node]:
+    """`AdjugateDerivative` as a matrix, and a vector by whose product that must be multiplied.
+
+    In the bases of its singular vectors `a` is diagonal. For k directions, the formula for an
+    invertible matrix cancels if the last k values are small. But it is a polynomial of degree k in
+    a shift of those, so it is interpolated from shifts that make them as large as the next one.
+    """
+    s, u, vh = outputs_of(SVD(vectors=True)(a))
+    k, n = len(directions), Term(views.spread(sizes.size_node(s.shape[-1]), s.shape))
+    from_end = n - joining.positions(s.shape, s.ndim - 1)
+    shifted, is_small = from_end <= k, from_end <= k + 1
+    unit = per_matrix(over_last("max", fn.where(is_small, s, 0)).node, s.shape)
+    relative = fn.where(fn.equal(s, unit), 1, Term(s) / unit)
+    moves = [product(swap_last(u), direction, swap_last(vh)) for direction in directions]
+    sign, terms = DetSign()(matmul(u, vh)), []
+    for shift, weight in _interpolation_at_zero(degree=k):
+        diagonal = fn.where(shifted, relative + 2 * shift, relative)
+        factor = weight * over_last("prod", fn.where(is_small, diagonal, 1)) * sign
+        terms.append(per_matrix(factor.node, a.shape) * _over_determinant(1 / diagonal, moves))
+    result = product(swap_last(vh), sum(terms[1:], terms[0]).node, swap_last(u))
+    return fn.where(per_row((n > k).node, a.shape), result, 0), fn.where(is_small, 1, s).node
 
 
 def _interpolation_at_zero(degree: int) -> list[tuple[int, float]]:

@@ -130,3 +130,22 @@ def test_logarithms_and_signs_of_determinants_out_of_range():
     results = [st.log(st.sqrt(4 * d)), st.log2(d / la.det(2 * a)), st.log(d**-0.5)]
     f = sc.function([a], [*results, st.sign(la.det(-1 / a.max() * st.eye(3)))], target="numpy")
     assert_allclose(f(1e200 * np.eye(3)), [np.log(2) + size / 2, -3, -size / 2, -1])
+
+
+@each_width
+def test_the_hessian_of_a_graded_determinant(dtype):
+    a, e = st.matrix(dtype=dtype), st.matrix(dtype=dtype)
+    curvature = sc.grad((sc.grad(la.det(a), a) * e).sum(), a)
+    f = sc.function([a, e], curvature, target="numpy")
+
+    def exact(m, d):
+        pairs = [(1, 2), (2, 0), (0, 1)]
+        return np.array([np.cross(m[i], d[j]) + np.cross(d[i], m[j]) for i, j in pairs])
+
+    grades, one = np.outer([2.0**-30, 2.0**30, 1], [1, 2.0**-20, 2.0**20]), np.diag([1.0, 0, 0])
+    for direction in (W, one):
+        found = f((A * grades).astype(dtype), (direction * grades).astype(dtype))
+        assert_allclose(found * grades, exact(A, direction), WIDTHS[dtype][1])
+    expected = exact(A * grades, W)
+    found = f((A * grades).astype(dtype), W.astype(dtype))
+    assert_allclose(found, expected, 0, WIDTHS[dtype][1] * abs(expected).max())
