@@ -90,7 +90,7 @@ def describe(
 
     best = text(node, 1, use_name)[0]
     for depth in range(2, 8):
-        deeper = text(node, depth, use_name)[0]
+        deeper = text(node, depth, use_name)[0] if _OMITTED in best or "<" in best else best
         if len(deeper) > width or deeper == best:
             break
         best = deeper

@@ -26,7 +26,7 @@ def as_argument(value: Any, node: Node, label: str, allow_downcast: bool = False
         kind = TypeError if isinstance(error, TypeError) else ValueError
         raise kind(f"{label} cannot be read as an array: {error}{_declared_at(node)}") from None
     check_shape(array.shape, node, label)
-    return array if array.flags.carray else np.require(array, requirements=("C", "A"))
+    return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
 
 
 def check_on_device(array: Any, node: Node, label: str, allow_downcast: bool = False) -> None:

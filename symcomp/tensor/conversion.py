@@ -14,7 +14,7 @@ import numpy as np
 
 _PLAIN = frozenset([bool, int, float])
 _NESTING = frozenset([list, tuple])
-_EXACT_IN_FLOAT32 = 2**24
+_EXACT_UP_TO = {"float32": 2**24, "float64": 2**53}
 _ADVICE = {"c": "; symcomp does not support complex ones", "V": "; choose among its fields"}
 _ADVICE |= dict.fromkeys("Mm", "; count dates and durations in a unit of your choice")
 
@@ -89,7 +89,7 @@ def _read(value: Any) -> np.ndarray:
         what = f"dtype {array.dtype}" if array.ndim else f"{value!r:.40}"
         raise NotReal(what + _ADVICE.get(array.dtype.kind, ""))
     if has_integers and array.dtype.kind == "f" and isinstance(value, Sequence):
-        large = np.abs(array) >= np.float64(_EXACT_IN_FLOAT32)
+        large = np.abs(array) >= np.float64(_EXACT_UP_TO["float32"])
         if large.any() and _has_integer(objects := np.array(value, object), large):
             return objects
     return array
@@ -113,7 +113,7 @@ def _inspect(value: Any) -> bool:
             for item in (x for x in others if not _is_nested(x)):
                 _require_bare(item)
                 has_integers |= getattr(getattr(item, "dtype", None), "kind", "i") in "iu"
-        level = list(itertools.chain.from_iterable(level))
+        level = level[0] if len(level) == 1 else list(itertools.chain.from_iterable(level))
     return has_integers
 
 
@@ -157,9 +157,11 @@ def _by_protocol(value: Any) -> np.ndarray:
 
 
 def _cast(array: np.ndarray, dtype: str, lossy: bool) -> np.ndarray:
+    if not array.size or not may_change(array.dtype, dtype) or _are_small_integers(array, dtype):
+        return array.astype(dtype)
     with np.errstate(all="ignore"):
         result = array.astype(dtype)
-        if lossy or not array.size or not may_change(array.dtype, dtype):
+        if lossy:
             return result
         if array.dtype.kind != "f":
             changed = (result.astype(array.dtype) != array) | (result != array)
@@ -172,6 +174,12 @@ def _cast(array: np.ndarray, dtype: str, lossy: bool) -> np.ndarray:
     if changed.any():
         raise LossyCast(f"the {array.dtype.name} value {array[changed][0]}")
     return result
+
+
+def _are_small_integers(array: np.ndarray, dtype: str) -> bool:
+    """Whether they lie where a float dtype holds every integer, which is quick to tell."""
+    limit = _EXACT_UP_TO.get(dtype, 0) if array.dtype.kind in "iu" else 0
+    return bool(limit) and -limit <= int(array.min()) and int(array.max()) <= limit
 
 
 def may_change(source: np.dtype, dtype: str) -> bool:
