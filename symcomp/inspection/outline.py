@@ -45,7 +45,8 @@ class Outline:
             program = Program([as_tensor(item)._node for item in items], [])
             leaves = [x for x in toposort(program.values) if isinstance(x.op, Input)]
             options = Options(stabilize=config.stabilize)
-            self.titles = _output_titles(tuple(subject) if named else "list", len(items))
+            positions = list(range(len(items)))
+            self.titles = _output_titles(dict(zip(subject, positions)) if named else positions)
         if isinstance(subject, Function) if rewritten is None else rewritten:
             program = rewrite_privately(program, leaves, options)
         self.roots = [visible(node) for node in program.values]
