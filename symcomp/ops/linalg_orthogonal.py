@@ -151,9 +151,8 @@ def _weights(values: Node, vectors: Node) -> Term:
 
     In a graded matrix, small values are known far better than a rounding error of the largest.
     """
-    rows = over_last(
-        "sum", Term(vectors) * vectors * per_column(abs(Term(values)).node, vectors.shape)
-    )
+    size = per_column(abs(Term(values)).node, vectors.shape)
+    rows = over_last("sum", Term(vectors) * vectors * size)
     return _column_sums(abs(Term(vectors)) * per_row(fn.sqrt(rows).node, vectors.shape))
 
 
@@ -165,10 +164,8 @@ def _uncertainty(values: Node, local_size: Term) -> Term:
 def _reciprocal_gaps(values: Node, uncertainty: Term) -> tuple[Term, Term]:
     """1 / (values[j] - values[i]) off the diagonal, and which values are tied to another."""
     shape = (*values.shape, values.shape[-1])
-    gaps, on_diagonal = (
-        per_column(values, shape) - per_row(values, shape),
-        matrices.on_diagonal(shape),
-    )
+    gaps = per_column(values, shape) - per_row(values, shape)
+    on_diagonal = matrices.on_diagonal(shape)
     close = abs(gaps) <= per_column(uncertainty.node, shape) + per_row(uncertainty.node, shape)
     # A tie gets 1: a zero would be structural, and would stop the NaN that its column is given.
     reciprocal = fn.where(on_diagonal, 0, 1 / fn.where(close, 1, gaps))
