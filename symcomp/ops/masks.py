@@ -63,36 +63,50 @@ def spread(core: Mask, axes: Sequence[int], shape: Shape) -> Mask:
     known = value_of(split(core)[0])
     if known is not None and (known.all() or not known.any()):
         return None if known.all() else nowhere(shape)
-    core, axes = split(views.restore_axes(core, axes, shape))
-    return views.restore_axes(core, axes, shape)
+    return _repeated(*split(_repeated(core, axes, shape)), shape)
+
+
+def _repeated(core: Node, axes: Sequence[int], shape: Shape) -> Node:
+    return views.restore_axes(core, axes, shape) if axes else core
 
 
 def pointwise(name: str, *operands: Node) -> Mask:
     """A boolean row of the scalar table, computed once along the axes that all operands repeat."""
     shape, parts = sizes.common_shape(x.shape for x in operands), [split(x) for x in operands]
-    shared = [axis for axis in range(len(shape)) if all(axis in axes for _, axes in parts)]
+    shared = sorted(set.intersection(*(set(axes) for _, axes in parts)))
+    if not shared:
+        return spread(_folded(Elementwise(name)(*operands)), (), shape)
     kept, small = views.removed(range(len(shape)), shared), views.removed(shape, shared)
     cores = [
-        views.restore_axes(core, [kept.index(a) for a in axes if a in kept], small)
-        for core, axes in parts
+        _repeated(core, [kept.index(a) for a in axes if a in kept], small) for core, axes in parts
     ]
     return spread(_folded(Elementwise(name)(*cores)), shared, shape)
 
 
 def both(*masks: Mask) -> Mask:
     found = None
-    for mask in dict.fromkeys(filter(None, masks)):
-        found = pointwise("bitwise_and", found, mask) if found else mask
+    for mask in filter(None, masks):
+        if found is None or _implies(mask, found):
+            found = mask
+        elif not _implies(found, mask):
+            found = pointwise("bitwise_and", found, mask)
     return found
 
 
 def either(first: Mask, *others: Mask) -> Mask:
     if None in others:
         return None
-    for mask in dict.fromkeys(others):
-        if first and mask and mask is not first:
-            first = pointwise("bitwise_or", first, mask)
+    for mask in filter(None, others):
+        if first and not _implies(mask, first):
+            first = mask if _implies(first, mask) else pointwise("bitwise_or", first, mask)
     return first
+
+
+def _implies(narrow: Node, wide: Node, depth: int = 3) -> bool:
+    """Whether the last few steps show that one mask lies within another."""
+    if narrow is wide or not depth or narrow.op.label != "bitwise_and":
+        return narrow is wide
+    return any(_implies(part, wide, depth - 1) for part in narrow.inputs)
 
 
 def nonzero(x: Node) -> Mask:
@@ -105,7 +119,11 @@ def select(condition: Node, then: Mask, otherwise: Mask) -> Mask:
     if condition.op.label == "invert":
         return select(condition.inputs[0], otherwise, then)
     holds = spread(condition, (), condition.shape)
+    if otherwise and literal(otherwise) is False:
+        return both(holds, then)
     fails = pointwise("invert", condition)
+    if then and literal(then) is False:
+        return both(fails, otherwise)
     if then is None or otherwise is None:
         return either(holds, otherwise) if then is None else either(fails, then)
     return either(both(holds, then), both(fails, otherwise))
@@ -174,8 +192,7 @@ def _counted(op: Op, count: int = 1) -> Callable[..., Node]:
 
 def _folded(x: Node) -> Node:
     """`x` as a constant, if it is one step from constants and no larger than they are."""
-    count = sizes.static_count(x.shape)
-    if count is None or x.op.label not in _FOLDED:
+    if x.op.label not in _FOLDED or (count := sizes.static_count(x.shape)) is None:
         return x
     arrays = [_known(operand) for operand in x.inputs]
     stored = [array.size for array in map(value_of, x.inputs) if array is not None]

@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from symcomp.graph.dtypes import is_float
 from symcomp.graph.leaves import value_of
 from symcomp.graph.node import BUNDLE, Node
@@ -99,11 +101,11 @@ class Pins:
 
     def of_zero(self, x: Node) -> Answer:
         label, first = x.op.label, _each(ZERO, x.inputs[:1])
-        if label == "multiply":
-            return Answer(_each(ZERO, x.inputs))
         if (operand := _levels_off(x)) is not None or label == "power":
             asked = first if operand is None else [(STEEP, operand)]
             return Answer(asked, lambda mask: mask and masks.either(mask, masks.nonzero(x)))
+        if label == "multiply":
+            return Answer(_each(ZERO, x.inputs))
         if label in ("add", "subtract", "hypot"):
             return Answer(_each(ZERO, x.inputs), masks.either)
         if label in _KEEP_ZERO or label == "divide":
@@ -148,12 +150,14 @@ def _smooth_operands(node: Node) -> Sequence[Node]:
 
 
 def _levels_off(x: Node) -> Node | None:
-    """The operand at whose infinity `x` may be zero, as in exp(u), 1 - tanh(u) and 1 / (1 + u)."""
+    """The operand at whose infinity `x` may be zero, as in exp(u), 1 / (1 + u) and tanh's slope."""
     label, last = x.op.label, x.inputs[-1] if x.inputs else x
     if label in _LEVEL_OFF:
         return last
-    if label in ("add", "subtract") and last.op.label == "tanh" and literal(x.inputs[0]):
-        return last.inputs[0]
+    if label == "multiply" and [part.op.label for part in x.inputs] == ["subtract", "add"]:
+        one, z = last.inputs
+        is_slope = z.op.label == "tanh" and x.inputs[0].inputs == last.inputs and literal(one)
+        return z.inputs[0] if is_slope else None
     is_reciprocal = label == "divide" and literal(x.inputs[0]) and last.op.label == "add"
     return last if is_reciprocal and any(map(literal, last.inputs)) else None
 
@@ -164,7 +168,9 @@ def _rearranges(x: Node) -> bool:
 
 def is_finite(x: Node) -> bool:
     """Whether a value is known to be finite, whatever the arguments."""
-    return measured(INFINITY, x) is None
+    x = masks.split(x)[0]
+    known = value_of(x)
+    return _never_is(INFINITY, x) if known is None else bool(np.isfinite(known).all())
 
 
 def _is_constant(x: Node) -> bool:
@@ -191,7 +197,8 @@ def _never_is(kind: str, x: Node) -> bool:
     """Whether this is plain from its last step, as for the reciprocal of a count."""
     operands: Any = x.inputs
     if x.op.label == "where":
-        return all(literal(a) is not None and not measured(kind, a) for a in operands[1:])
+        sides = list(map(literal, operands[1:]))
+        return None not in sides and all(sides if kind == ZERO else np.isfinite(sides))
     if kind == ZERO and x.op.label == "divide" and literal(operands[0]):
         return _never_is(INFINITY, masks.split(operands[1])[0])
     if kind == INFINITY and x.op.label == "sum":
