@@ -48,6 +48,10 @@ class MaskedProduct(Composite):
 
     def forward(self, node: Node, tangents: Tangents) -> Node | None:
         (a, b, *_), (da, db, *_), (a_mask, b_mask) = node.inputs, tangents, self.masks(node.inputs)
+        if a_mask and b_mask and isinstance(self, Chain):
+            # Where both are zero neither may hide the other's slope, as in sqrt(v) * sqrt(v).
+            neither = masks.both(*(masks.pointwise("invert", mask) for mask in (a_mask, b_mask)))
+            a_mask, b_mask = masks.either(a_mask, neither), masks.either(b_mask, neither)
         return add_all([da and self.of(da, b, None, b_mask), db and self.of(a, db, a_mask)])
 
 

@@ -168,6 +168,7 @@ def test_a_zero_that_is_only_a_value_hides_no_pole(mode, monkeypatch):
         mode(st.where(x < 1, st.cbrt(x) ** 3, 0), x),
         mode((roots * roots * roots)[0], x),
         mode(mode(y * st.cbrt(x) ** 3, x), y),
+        *(other(mode(y * st.cbrt(x) * st.cbrt(x) ** 2, y), x) for other in MODES.values()),
     ]
     monkeypatch.setattr(sc.config, "stabilize", False)
     slopes += [mode(st.exp(st.log(x)), x), mode(mode(st.hypot(x, y) ** 2 / 2, x), x)]
