@@ -28,6 +28,7 @@ from symcomp.inspection.outline import result_titles, type_text
 from symcomp.lowering.statements import Check
 from symcomp.lowering.variants import argument_names
 from symcomp.ops.notation import printable
+from symcomp.tensor.stream_state import StreamState
 
 CALLING = "symcomp.inspection.standalone.calling"
 _SYMBOLIC = "symcomp.inspection.standalone.symbolic"
@@ -74,7 +75,7 @@ class ExportedFile:
         self.imports |= {name: (name, None) for name in ("linecache", "sys", "uuid")}
         self.imports["importlib"] = "importlib.machinery", None
         self.imports["np"] = "numpy", None
-        self.use(CALLING, "Interface", "declared", "unpacked")
+        self.use(CALLING, "Interface", "declared", "unpacked", "unseeded")
         entry = identifier(self.specification.options.name or "function")
         wanted = self.specification.options.name or ""
         entry = wanted if wanted.isidentifier() and wanted.isascii() else entry
@@ -133,6 +134,7 @@ class ExportedFile:
         specification, options = self.specification, self.specification.options
         keys = {state: key for node, key in self.keys.items() if (state := state_of(node))}
         values = (f"{keys[s]!r}: {_array(on_host(x))}" for s, x in values_of(keys).items())
+        unseeded = [k for s, k in keys.items() if isinstance(s, StreamState) and not s.seeded]
         settings = {
             "name": repr(options.name),
             "inputs": listed((_declared(x, x.name) for x in specification.inputs), "[]"),
@@ -147,6 +149,7 @@ class ExportedFile:
         return "\n".join(
             [
                 f"_STATE = {listed(values, '{}')}",
+                *(f"unseeded(_STATE, {key!r})" for key in unseeded),
                 *(f"{name} = {_array(array)}" for name, array in constants),
                 f"_interface = {interface}"
                 + listed((f"{k}={v}" for k, v in settings.items()), "()"),

@@ -16,6 +16,7 @@ from symcomp.graph.settings import config
 from symcomp.graph.state import updating
 from symcomp.graph.traverse import toposort
 from symcomp.ops.notation import describe
+from symcomp.runtime.replacing import replacing
 from symcomp.runtime.signature import docstring_of, signature_of
 from symcomp.runtime.specification import Options, Specification, specify
 from symcomp.tensor.declare import SharedVariable
@@ -119,8 +120,8 @@ class Function(functools.partial):
         if (target := self._specification.options.target) == "numpy":
             raise ValueError("the numpy target generates no code to export; use target='cpu'")
         text = _inspection(f"{target}_export").module_text(self._executor)
-        with open(path, "w", encoding="utf-8") as file:
-            file.write(text)
+        with replacing(path) as file:
+            file.write(text.encode())
 
     def __repr__(self) -> str:
         return f"<symcomp {self._executor.binder.title} on {self._specification.options.target}>"

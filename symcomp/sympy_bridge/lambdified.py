@@ -12,7 +12,10 @@ import numpy as np
 import sympy
 
 from symcomp import tensor as st
+from symcomp.graph.settings import config
+from symcomp.rewrite.user_rules import rules_in_force
 from symcomp.runtime.function import Function, function
+from symcomp.runtime.specification import pinned
 from symcomp.sympy_bridge.importing import Importer, as_formulas, mapped, subexpressions
 from symcomp.sympy_bridge.labels import by_label, require_aligned
 from symcomp.sympy_bridge.matrices import own_rank
@@ -34,6 +37,8 @@ class Lambdified:
     def __init__(self, args: Any, exprs: Any, options: dict[str, Any]) -> None:
         inspect.signature(function).bind([], [], **options)
         self._exprs, self._options = as_formulas(exprs), options
+        stabilize = bool(options.get("stabilize", True) and config.stabilize)
+        self._pinned = {"stabilize": stabilize, "rules": rules_in_force()}
         self._outputs: list[Any] = []
         self._layout = mapped(self._numbered, self._exprs)
         parameters = _as_parameter(args)
@@ -85,7 +90,7 @@ class Lambdified:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Lambdified, (self._parameters, self._exprs, self._options)
+        return Lambdified, (self._parameters, self._exprs, self._options), {"_pinned": self._pinned}
 
     def __repr__(self) -> str:
         return f"<symcomp {self.__name__}{self.__signature__}>"
@@ -122,7 +127,8 @@ class Lambdified:
     def _compile(self, pattern: tuple) -> Callable[..., Any]:
         inputs, outputs = self._graphs.get(pattern) or self._graph(pattern)
         layout, options = self._layout, {"name": self.__name__, **self._options}
-        compiled = function(inputs, outputs[0] if layout == 0 else outputs, **options)
+        with pinned(**self._pinned):
+            compiled = function(inputs, outputs[0] if layout == 0 else outputs, **options)
 
         def arranged(*arrays: Any) -> Any:
             return mapped(compiled(*arrays).__getitem__, layout)

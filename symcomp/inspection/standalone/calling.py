@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import builtins
+import os
 import threading
 import zlib
 from collections.abc import Callable, Mapping, Sequence
@@ -35,6 +36,17 @@ def declared(name: str | None, dtype: str, shape: tuple[int | None, ...], line: 
 def unpacked(dtype: str, shape: tuple[int, ...], text: str) -> np.ndarray:
     data = zlib.decompress(base64.b64decode(text))
     return np.frombuffer(data, np.dtype(dtype).newbyteorder("<")).astype(dtype).reshape(shape)
+
+
+def unseeded(state: dict[str, Any], name: str) -> None:
+    """Gives a random stream a key of its own, now and in each forked child."""
+
+    def reseed() -> None:
+        state[name] = np.array([int.from_bytes(os.urandom(8)), 0], "uint64")
+
+    reseed()
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=reseed)
 
 
 class Interface:
