@@ -37,6 +37,7 @@ _SIZE_FUNCTIONS: dict[type, str] = {
     sizes.Smaller: "minimum",
     Choose: "select",
 }
+_LARGEST = 2**63 - 1
 _LONGEST_PART = 56
 _MOST_TERMS = 16  # in one expression for a size, since compilers take expressions by recursion
 
@@ -228,6 +229,8 @@ class Writer:
         return self.call(_SIZE_FUNCTIONS[type(op)], *plain), ATOM
 
     def polynomial(self, terms: Sequence[Any], operands: Sequence[Text]) -> Text:
+        # A stride past 64 bits, as a slice's slice can have, is never stepped by.
+        terms = [(max(-_LARGEST, min(c, _LARGEST)), factors) for c, factors in terms]
         if len(terms) <= _MOST_TERMS:
             return polynomial(terms, operands, " * ")
         groups = (terms[k : k + _MOST_TERMS] for k in range(0, len(terms), _MOST_TERMS))

@@ -17,6 +17,10 @@ from symcomp.graph.node import Node, Op, Shape, Size, Type, intern
 
 Terms: TypeAlias = dict[tuple[Node, ...], int]  # product of atoms -> coefficient
 
+# In elements, with axes of length 0 left out. Only an empty argument could be larger.
+LARGEST_ARGUMENT = 2**48
+LARGEST_ARRAY = 2**61  # of those that a function makes, allocated or not
+
 # Where this many sizes have met, they count as one. Each layer of a residual network would
 # otherwise list the sizes of all the layers before it.
 _MOST_MERGED = 16
@@ -42,6 +46,8 @@ def size_node(size: Size) -> Node:
 
 @functools.lru_cache(1024)  # the operation and not its node, which can carry a name and a line
 def _whole_number(value: int) -> Op:
+    if not -(2**63) <= value < 2**63:
+        raise ValueError(f"{value} is too large for a size or a position, which has 64 bits")
     return constant(value, "int64").op
 
 

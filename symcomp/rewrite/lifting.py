@@ -14,6 +14,7 @@ from symcomp.graph.origin import derived_from
 from symcomp.graph.sizes import SizeOp
 from symcomp.graph.traverse import Where, toposort, with_inputs
 from symcomp.ops.control import Branch, Cond, Loop, LoopParts, branches, cond
+from symcomp.ops.size_limits import size_checks
 
 
 class Program(NamedTuple):
@@ -54,10 +55,13 @@ def _scalar_operands(node: Node) -> Sequence[Node]:
     return () if opaque else node.inputs
 
 
-def lift_checks(values: Sequence[Node]) -> Program:
-    """The values without marks or attached checks. One inside a loop or a branch stays there."""
-    lifter = _Lifter()
-    for node in toposort(values, Where(lambda node: not (node.guarded or node.marked))):
+def lift_checks(values: Sequence[Node], limit_sizes: bool = False) -> Program:
+    """The values without marks or attached checks. One inside a loop or a branch stays there.
+
+    A program that is to run needs `limit_sizes`, which adds the checks that no size wraps around.
+    """
+    lifter, plain = _Lifter(limit_sizes), Where(lambda node: not (node.guarded or node.marked))
+    for node in toposort(values, () if limit_sizes else plain):
         if node.op.marks:
             lifter.unmark(node)
         else:
@@ -67,7 +71,8 @@ def lift_checks(values: Sequence[Node]) -> Program:
 
 
 class _Lifter:
-    def __init__(self) -> None:
+    def __init__(self, limit_sizes: bool) -> None:
+        self.limit_sizes = limit_sizes
         self.plain: dict[Node, Node] = {}
         # Each node's checks as a bit mask, whose order is that of their dependence.
         self.masks: dict[Node, int] = {}
@@ -129,6 +134,9 @@ class _Lifter:
             plain = with_inputs(node, inputs)
         if node.name and not plain.name and plain.inputs:
             plain.name = node.name
+        if self.limit_sizes and not isinstance(op, Checked):
+            for check in size_checks(plain):
+                always |= self.bit_of(_detached(check))
         self.plain[node], self.masks[node] = plain, always | self.bit_of(plain)
 
     def bit_of(self, node: Node) -> int:
@@ -139,6 +147,11 @@ class _Lifter:
             self.bits[node] = len(self.checks)
             self.checks.append(node)
         return 1 << self.bits[node]
+
+
+def _detached(check: Node) -> Node:
+    is_attached = isinstance(check.op, Require)
+    return check.op.replace(attached=False)(*check.inputs) if is_attached else check
 
 
 def _early_rounds(sides: Sequence[Sequence[Node]]) -> list[Sequence[list[Node]]]:

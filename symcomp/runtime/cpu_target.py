@@ -15,6 +15,7 @@ from symcomp.runtime.cpu.load import load
 from symcomp.runtime.cpu.signature import Signature
 from symcomp.runtime.progress import compiling
 from symcomp.runtime.specification import Specification
+from symcomp.tensor.arguments import check_shape
 from symcomp.tensor.variable import Variable
 
 
@@ -107,6 +108,8 @@ class _SlowPath:
         executor = self.executor
         end = len(args) - len(executor.states)
         arrays = executor.binder.arrays(args[len(executor.constants) : end], kwargs)
+        for node, value in zip(executor.specification.shared, args[end:]):
+            check_shape(value.shape, node, "a shared value")
         return executor.entry(*executor.constants, *arrays, *args[end:])
 
     def failed(self, check: int, details: tuple[int, ...], args: tuple[Any, ...]) -> Any:

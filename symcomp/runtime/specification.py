@@ -69,7 +69,7 @@ class Specification:
     ) -> None:
         self.inputs, self.outputs, self.layout, self.options = inputs, outputs, layout, options
         self.updates = dict(updates)
-        self.program: Program = lift_checks([*outputs, *self.updates.values()])
+        self.program: Program = lift_checks([*outputs, *self.updates.values()], limit_sizes=True)
         self.shared = substitution.require_inputs(self.program.roots, inputs)
         advancing = {
             node: advance(node)
@@ -78,7 +78,7 @@ class Specification:
         }
         if advancing:
             self.updates |= advancing
-            self.program = lift_checks([*outputs, *self.updates.values()])
+            self.program = lift_checks([*outputs, *self.updates.values()], limit_sizes=True)
 
     def labelled(self) -> Program:
         """The program with this function's names and lines, which another's may have replaced."""

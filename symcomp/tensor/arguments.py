@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
 from symcomp.graph.node import Node
+from symcomp.graph.sizes import LARGEST_ARGUMENT
 from symcomp.tensor.conversion import LossyCast, NotReal, as_array, may_change
 from symcomp.tensor.variable import Variable
 
@@ -46,6 +48,8 @@ def check_shape(shape: tuple[int, ...], node: Node, label: str) -> None:
             f"{label} has {node.ndim} dimensions, but the value given has {len(shape)}, "
             f"with shape {shape}{_declared_at(node)}"
         )
+    if math.prod(n or 1 for n in shape) > LARGEST_ARGUMENT:
+        raise ValueError(f"{label} is too large: the lengths {shape} multiply to over 2**48")
     declared = tuple(n if isinstance(n, int) else None for n in node.shape)
     if any(n not in (None, given) for n, given in zip(declared, shape)):
         raise ValueError(

@@ -54,6 +54,8 @@ def apply_scalar(name: str, *values: Any) -> Variable:
     if dtypes[0] == "bool":
         name = _ON_BOOL.get(name, name)
     result = Elementwise(name)(*nodes)
+    if weak:
+        result = checked(result, promotion.require_exact(name, result, nodes))
     if name == "power" and dtypes[0].startswith("int"):
         result = checked(result, _require_whole_power(nodes[1]), *nodes)
     return Variable(result, weak)
@@ -140,7 +142,10 @@ def where(condition: Any, x: Any, y: Any) -> Variable:
     """`x` where the condition holds, else `y`. The side not chosen adds nothing to a gradient."""
     test, *sides = map(as_tensor, (condition, x, y))
     dtype = promotion.result_type(sides)
-    nodes = [cast(test, "bool")._node, *(Cast(dtype)(side._node) for side in sides)]
+    nodes = [cast(test, "bool")._node]
+    for side in sides:  # NumPy wraps a number that is written out
+        is_written = literal(side._node) is not None
+        nodes.append(Cast(dtype)(side._node) if is_written else promotion.promoted(side, dtype))
     result = Elementwise("where")(*broadcast(nodes, "select by", "among"))
     return Variable(result, all(v._weak for v in (test, *sides)))
 
@@ -157,7 +162,11 @@ def clip(
         if bound is None:
             continue
         bound = as_tensor(bound)
-        if promotion.fits(bound, x.dtype):
+        is_symbolic = literal(unchecked(bound._node)) is None
+        if is_symbolic and not promotion.fits(bound, x.dtype):  # one side of the dtype is harmless
+            limits = np.iinfo("int64" if x.dtype == "uint64" and outside is greater else x.dtype)
+            bound = maximum(bound, limits.min) if outside is less else minimum(bound, limits.max)
+        if is_symbolic or promotion.fits(bound, x.dtype):
             x = where(outside(x, bound) | isnan(bound), bound, x)
         elif literal(unchecked(outside(0, bound)._node)):  # no element could stay
             raise OverflowError(f"the Python integer {bound} is out of bounds for {x.dtype}")

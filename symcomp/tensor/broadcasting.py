@@ -48,6 +48,8 @@ def as_size(value: Any, what: str = "a size") -> tuple[Size, Node | None]:
     node = as_tensor(value)._node
     if node.ndim or not is_integer(node.dtype):
         raise TypeError(f"{what} must be an integer scalar, not {value} ({value.type})")
+    if node.dtype == "uint64":
+        node = fn.minimum(node, 2**63 - 1).node
     return sizes.as_size(Cast("int64")(node)), node
 
 

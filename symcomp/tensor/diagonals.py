@@ -10,6 +10,7 @@ from symcomp.ops import views
 from symcomp.ops.formula import Term, fn
 from symcomp.ops.indexing import Gather
 from symcomp.ops.joining import Pad, positions
+from symcomp.ops.size_ranges import near
 from symcomp.tensor import reductions
 from symcomp.tensor.axes import as_axes, as_shape, require_rank, result
 from symcomp.tensor.broadcasting import as_size
@@ -24,7 +25,7 @@ def _mask(shape: Shape, comparison: str, k: Size) -> Node:
     """Compares each element's column with that of diagonal `k` in its row."""
     rows, columns = (positions(shape, len(shape) - back) for back in (2, 1))
     if k != 0:
-        rows = (Term(rows) + views.spread(sizes.size_node(k), shape)).node
+        rows = (Term(rows) + views.spread(sizes.size_node(near(k)), shape)).node
     return _COMPARISONS[comparison](columns, rows).node
 
 
@@ -69,6 +70,7 @@ def triu(m: Any, k: Any = 0) -> Variable:
 
 def _corner(offset: Size) -> tuple[Size, Size]:
     """The row and the column at which a diagonal begins."""
+    offset = near(offset)
     return sizes.maximum(sizes.multiply(-1, offset), 0), sizes.maximum(offset, 0)
 
 

@@ -32,7 +32,7 @@ def evaluate(x: Variable, given: Mapping[Any, Any]) -> np.ndarray:
     states = {node: state for node in shared if (state := state_of(node))}
     advanced = {state: state.advance(node) for node, state in states.items() if state.advance}
     chosen = phases(stabilize=config.stabilize, fastmath=False)
-    program = run_phases(lift_checks([root, *advanced.values()]), chosen)
+    program = run_phases(lift_checks([root, *advanced.values()], limit_sizes=True), chosen)
 
     def run() -> list[np.ndarray]:
         values.update({node: state.on_host() for node, state in states.items()})

@@ -18,6 +18,8 @@ from symcomp.ops.formula import Term
 from symcomp.ops.indexing import Gather, Scatter
 from symcomp.ops.joining import Concatenate, Pad
 from symcomp.ops.reduction import Cumulative, reduce_all
+from symcomp.ops.size_limits import is_exact
+from symcomp.ops.size_ranges import NEAR, range_of
 from symcomp.tensor import arithmetic, joining, promotion
 from symcomp.tensor.axes import (
     along,
@@ -71,11 +73,14 @@ def _repeated_positions(counts: Node) -> Node:
     lowest = reduce_all("min", counts)
     message = f"the repeats {named(counts)} cannot be negative, as {{0}} is"
     check = require((Term(lowest) >= 0).node, ValueError, message, lowest)
-    total = sizes.maximum(sizes.as_size(reduce_all("sum", counts)), 0)
+    whole, real = (reduce_all("sum", Cast(dtype)(counts)) for dtype in ("int64", "float64"))
+    message = f"the repeats {named(counts)} are too large: their sum would overflow 64 bits"
+    fitting = require(is_exact(whole, Term(real)), ValueError, message)
+    total = sizes.maximum(sizes.as_size(whole), 0)
     # A position is the number of runs that have ended by then.
     board = full(0, Type("int64", (sizes.add(total, 1),)))
     ends = Scatter("add")(board, full(1, counts.type), Cumulative("sum", 0)(counts))
-    return checked(Cumulative("sum", 0)(views.cut(ends, 0, 0, total)), check)
+    return checked(Cumulative("sum", 0)(views.cut(ends, 0, 0, total)), check, fitting)
 
 
 def roll(a: Any, shift: Any, axis: Any = None) -> Variable:
@@ -90,6 +95,8 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Variable:
         raise ValueError(f"cannot roll {len(axes)} axes by {len(shifts)} shifts")
     for value, k in zip(shifts, axes):
         (distance, witness), n = as_size(value, "a shift"), x.shape[k]
+        if not range_of(distance).within(NEAR):
+            distance = sizes.as_size((term(distance) % term(n)).node)
         back = sizes.multiply(-1, distance)
         start = sizes.subtract(back, sizes.multiply(n, sizes.quotient(back, n)))
         x = checked(views.cut(Concatenate(k)(x, x), k, start, n), witness)

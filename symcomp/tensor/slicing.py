@@ -10,10 +10,12 @@ from symcomp.graph.node import Node, Size
 from symcomp.ops import views
 from symcomp.ops.formula import Term, fn
 from symcomp.ops.joining import Iota
+from symcomp.ops.size_ranges import NEAR, Range, near, range_of
 from symcomp.tensor.axes import Witnesses
 from symcomp.tensor.broadcasting import as_size, term
 
-_FAR = 2**61  # beyond any axis, yet safe to add to
+# Numbers up to this stay as they are written, and are multiplied by strides when compiling.
+_MODEST = Range(-(2**24), 2**24)
 
 
 class Span(NamedTuple):
@@ -35,8 +37,11 @@ class Span(NamedTuple):
 def read_slice(index: slice, n: Size) -> tuple[Span, Witnesses]:
     """The positions that a slice selects on an axis of length `n`."""
     (start, stop, step), witnesses = zip(*map(_bound, (index.start, index.stop, index.step)))
+    start, stop = (None if bound is None else _tamed(bound, n) for bound in (start, stop))
     step = 1 if step is None else step
     check = require(fn.not_equal(term(step), 0).node, ValueError, "a slice's step cannot be zero")
+    if not range_of(step).within(_MODEST):
+        step = _just_outside(step, sizes.add(n, 1))
     if isinstance(step, int):
         first, width = (_ascending if step > 0 else _descending)(start, stop, n)
         return Span(first, step_count(width, abs(step)), step), [*witnesses]
@@ -51,14 +56,27 @@ def read_slice(index: slice, n: Size) -> tuple[Span, Witnesses]:
 
 def step_count(width: Size, stride: Size) -> Size:
     """How many positions, `stride` apart, begin within `width`."""
-    return sizes.quotient(sizes.add(width, stride, -1), stride)
+    if range_of(stride).within(NEAR):
+        return sizes.quotient(sizes.add(width, stride, -1), stride)
+    return sizes.add(sizes.quotient(sizes.subtract(width, 1), stride), 1)
 
 
 def _bound(value: Any) -> tuple[Any, Node | None]:
     if value is None:
         return None, None
     size, witness = as_size(value, "a slice's bound")
-    return max(-_FAR, min(size, _FAR)) if isinstance(size, int) else size, witness
+    return near(size) if isinstance(size, int) else size, witness
+
+
+def _tamed(bound: Size, n: Size) -> Size:
+    """A bound with the same meaning, which can be computed with before it is clamped."""
+    has_known_sign = sizes.is_nonnegative(bound) or _is_negative(bound) == 1
+    is_tame = range_of(bound).within(_MODEST if isinstance(bound, int) else NEAR)
+    return _just_outside(bound, sizes.add(n, 1)) if has_known_sign and not is_tame else bound
+
+
+def _just_outside(number: Size, limit: Size) -> Size:
+    return sizes.maximum(sizes.minimum(number, limit), sizes.multiply(-1, limit))
 
 
 def _mirrored(position: Size) -> Size:

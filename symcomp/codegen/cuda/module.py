@@ -167,7 +167,8 @@ class _DriverWriter(BlockWriter):
     def allocate(self, buffer: Buffer, slot: int) -> None:
         name, dtype = self.names.buffer(buffer), self.type(buffer.dtype)
         if buffer.result is None:
-            self.ask("scratch", slot, dtype, self.text(buffer.count), into=name)
+            lengths = (self.text(size) for size in buffer.shape if size != 1)
+            self.ask("scratch", slot, dtype, *lengths, into=name)
         else:
             self.ask("result", buffer.result, dtype, self.shape(buffer), into=name)
 

@@ -13,6 +13,7 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from symcomp.codegen.cpu import status
+from symcomp.graph.sizes import LARGEST_ARGUMENT
 from symcomp.runtime.cpu import interrupts, memory, native
 
 _LARGE_RESULT = 64 << 10  # bytes from which a result is aligned and its memory recycled
@@ -54,6 +55,7 @@ declare void @PyEval_RestoreThread(ptr)
 declare ptr @symcomp_numpy_DescrFromType(i32)
 declare ptr @symcomp_numpy_NewFromDescr(ptr, ptr, i32, ptr, ptr, ptr, i32, ptr)
 declare ptr @symcomp_numpy_SetHandler(ptr)
+declare i64 @llvm.umax.i64(i64, i64)
 declare void @symcomp_return_arena(ptr)
 """
 
@@ -169,11 +171,17 @@ array:
 axes:
   %axis = phi i64 [0, %array], [%axis.next, %static], [%axis.next, %unknown]
   %out = phi ptr [%size.out, %array], [%out, %static], [%out.next, %unknown]
+  %volume = phi i64 [1, %array], [%volume.next, %static], [%volume.next, %unknown]
   %more.axes = icmp ult i64 %axis, %rank
-  br i1 %more.axes, label %measure, label %accept
+  br i1 %more.axes, label %measure, label %measured
+measured:
+  %vast = icmp ugt i64 %volume, $largest_argument
+  br i1 %vast, label %refuse, label %accept
 measure:
   %size.at = getelementptr i64, ptr %sizes, i64 %axis
   %size = load i64, ptr %size.at
+  %factor = call i64 @llvm.umax.i64(i64 %size, i64 1)
+  %volume.next = mul i64 %volume, %factor  ; NumPy has checked that this fits
   %declared.at = getelementptr i64, ptr %shape, i64 %axis
   %declared = load i64, ptr %declared.at
   %axis.next = add i64 %axis, 1
@@ -187,8 +195,8 @@ unknown:
   %out.next = getelementptr i64, ptr %out, i64 1
   br label %axes
 accept:
-  %data = phi ptr [%value.at, %scalar], [%elements, %axes]
-  %size.out.next = phi ptr [%size.out, %scalar], [%out, %axes]
+  %data = phi ptr [%value.at, %scalar], [%elements, %measured]
+  %size.out.next = phi ptr [%size.out, %scalar], [%out, %measured]
   %word = getelementptr ptr, ptr %words, i64 %i
   store ptr %data, ptr %word
   %input.next = getelementptr i64, ptr %shape, i64 %rank
@@ -468,6 +476,7 @@ def install() -> int:
     llvm.add_symbol("symcomp_ndarray", id(np.ndarray))
     text = Template(_DECLARATIONS + _ARGUMENTS + _SERVICES + _ENTRY).substitute(
         before_type=object.__basicsize__ - 8,
+        largest_argument=LARGEST_ARGUMENT,
         large_result=_LARGE_RESULT,
         done=status.DONE,
         broken=status.BROKEN,

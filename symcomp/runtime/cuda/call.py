@@ -108,9 +108,9 @@ class Call:
         self.arrays["result", position] = allocate(self.device, tuple(map(int, shape)), dtype)
         return Pointer(("result", position), dtype)
 
-    def scratch(self, slot: int, dtype: str, count: int) -> Pointer:
+    def scratch(self, slot: int, dtype: str, *shape: int) -> Pointer:
         """Room for a temporary, in place of whatever had this slot before."""
-        region, size = ("scratch", slot), int(count) * np.dtype(dtype).itemsize
+        region, size = ("scratch", slot), math.prod(map(int, shape)) * np.dtype(dtype).itemsize
         if region not in self.arrays or self.arrays[region].shape[0] < size:
             self.arrays.pop(region, None)
             self.arrays[region] = allocate(self.device, (size,), "uint8")

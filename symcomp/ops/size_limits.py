@@ -1,0 +1,102 @@
+"""The checks that keep arithmetic on sizes from wrapping around.
+
+A check is made only where the ranges of the sizes leave a doubt, so most functions get none.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Iterator
+
+from symcomp.graph import sizes
+from symcomp.graph.checks import require
+from symcomp.graph.leaves import AxisSize, constant
+from symcomp.graph.node import Node, Output, Shape, Size
+from symcomp.graph.sizes import LARGEST_ARGUMENT, LARGEST_ARRAY
+from symcomp.graph.traverse import toposort
+from symcomp.ops.formula import Term, fn
+from symcomp.ops.joining import Pad
+from symcomp.ops.size_ranges import INT64, exact_range, range_of, size_operands
+from symcomp.ops.views import Slice
+
+_TOO_LARGE = "an array is too large: a size, or its number of elements, would pass 2**61"
+_WRAPS = "a size is too large: the arithmetic that gives it would overflow 64 bits"
+_FROM_ARGUMENTS = LARGEST_ARGUMENT << 12  # a longer axis is no sum of a few arguments' axes
+
+
+def size_checks(node: Node) -> Iterator[Node]:
+    """The checks for the sizes that a node is the first to have, in the order to make them."""
+    inherited = {size for operand in node.inputs for size in operand.shape}
+    new = [] if isinstance(node.op, Output) else [n for n in node.shape if n not in inherited]
+    if isinstance(node.op, Slice | Pad):
+        start = sizes.as_size(node.inputs[1])
+        yield from _unwrapped(start, inherited, is_length=False)
+    elif isinstance(node.op, sizes.SizeOp):
+        yield from _unwrapped(node, inherited, is_length=False)
+    for size in new:
+        yield from _unwrapped(size, inherited, is_length=True)
+    if node.inputs and (new or len(node.shape) > len(inherited)) and _may_be_vast(node):
+        yield _countable(node.shape)
+
+
+def is_exact(whole: Node, real: Term) -> Node:
+    """Whether an int64 has not wrapped around, given about the same number as a float."""
+    return (abs(Term(whole).astype("float64") - real) < 2.0**62).node
+
+
+def _real(size: Size) -> Term:
+    return Term(constant(float(size))) if isinstance(size, int) else Term(size).astype("float64")
+
+
+def _unwrapped(size: Size, checked: set[Size], is_length: bool) -> Iterator[Node]:
+    """Checks the sums that are taken for nonnegative, and all within a length that has no bound.
+
+    Any other wraps as the user's int64 does, and is clamped afterwards.
+    """
+    if isinstance(size, int):
+        return
+    is_unbounded = is_length and range_of(size).high > _FROM_ARGUMENTS
+    for part in toposort([size], checked, size_operands):
+        may_wrap = isinstance(part.op, sizes.Polynomial) and not exact_range(part).within(INT64)
+        if may_wrap and (is_unbounded or sizes.is_nonnegative(part)):
+            yield _exact_sum(part)
+
+
+def _exact_sum(polynomial: Node) -> Node:
+    wholes, reals = [], []
+    for atoms, c in sizes.terms_of(polynomial).items():
+        factors: list[Size] = [*[c] * (c != 1 or not atoms), *atoms]
+        wholes.append(functools.reduce(operator.mul, map(Term, sizes.size_nodes(factors))))
+        reals.append(functools.reduce(operator.mul, map(_real, factors)))
+    whole, real = (functools.reduce(operator.add, terms) for terms in (wholes, reals))
+    return require(is_exact(whole.node, real), ValueError, _WRAPS)
+
+
+def _may_be_vast(node: Node) -> bool:
+    """Whether the count of elements is in doubt.
+
+    A few arguments' axes make no vast array unless they are vast. Allocations and products of
+    sizes are checked in any case, so this is for the arrays that are only ever looped over.
+    """
+    if isinstance(node.op, Output):  # the trace of a loop is allocated, or dropped
+        return False
+    highs = [max(range_of(size).high, 1) for size in node.shape]
+    known = math.prod(size or 1 for size in node.shape if isinstance(size, int))
+    if math.prod(highs) <= LARGEST_ARRAY:
+        return False
+    if known > 2**30 or max(highs) > _FROM_ARGUMENTS:
+        return True
+    plain = (n for n in node.shape if isinstance(n, int) or isinstance(n.op, AxisSize))
+    return exact_range(sizes.product(plain)).high >= LARGEST_ARGUMENT**3
+
+
+def _countable(shape: Shape) -> Node:
+    """Axes of length 0 are left out, as in NumPy, since the others may be multiplied first."""
+    known = math.prod(size or 1 for size in shape if isinstance(size, int))
+    unknown = [fn.maximum(_real(size), 1) for size in shape if isinstance(size, Node)]
+    if known > LARGEST_ARRAY or not unknown:
+        return require(known <= LARGEST_ARRAY, ValueError, _TOO_LARGE)
+    count = functools.reduce(operator.mul, unknown)
+    return require((count <= LARGEST_ARRAY / known).node, ValueError, _TOO_LARGE)
