@@ -80,9 +80,11 @@ def spread_from(operand: Node, is_named: IsNamed = has_name) -> Spread:
 def broadcast_together(operands: Sequence[Node], is_named: IsNamed = has_name) -> list[Spread]:
     """Operands of one shape without their broadcasting, as far as they still imply that shape."""
     spreads = [spread_from(x, is_named) for x in operands]
-    if len({axis for x in spreads for axis in x.positions}) < operands[0].ndim:
+    shape = operands[0].shape
+    pairs = (pair for x in spreads for pair in zip(x.positions, x.source.shape))
+    if len({axis for axis, size in pairs if size != 1 or shape[axis] == 1}) < len(shape):
         k = max(range(len(spreads)), key=lambda k: len(spreads[k].positions))
-        spreads[k] = Spread(operands[k], operands[k], tuple(range(operands[k].ndim)))
+        spreads[k] = Spread(operands[k], operands[k], tuple(range(len(shape))))
     return spreads
 
 

@@ -207,8 +207,8 @@ def _view(node: Node, text_of: Callable[[Node], Text], complete: bool) -> str | 
     """The steps that NumPy writes after an array, as an attribute or an index."""
     op, first = node.op, node.inputs[0]
     if (axis := implied.picked_axis(node)) is not None:
-        array, index = map(text_of, first.inputs[:2])
-        return f"{_bound(array, ATOM)}[{':, ' * axis}{_index(index)}]"
+        whole, index = map(text_of, first.inputs[:2])
+        return f"{_bound(whole, ATOM)}[{':, ' * axis}{_index(index)}]"
     if isinstance(op, views.Broadcast):
         if literal(unwrapped(first)) is not None and not first.ndim:
             return f"full({_shape(node.shape)}, {text_of(first)[0]})"

@@ -20,12 +20,13 @@ from symcomp.graph.traverse import toposort
 from symcomp.ops import views
 from symcomp.ops.chain import MaskedProduct
 from symcomp.ops.control import Cond, branches, producer
-from symcomp.ops.elementwise import Cast, Elementwise, Pointwise
+from symcomp.ops.elementwise import Cast, Elementwise, Pointwise, StopGradient
 from symcomp.ops.formula import Term, fn
 from symcomp.ops.joining import Pad
 from symcomp.ops.norms import Norm, NormSlope, RootMeanSquare
 from symcomp.ops.notation import describe
 from symcomp.ops.reduction import Reduce
+from symcomp.rewrite.barriers import Opaque, Refined
 from symcomp.rewrite.engine import node_rule, rewrite
 from symcomp.rewrite.lifting import lift_checks
 from symcomp.rewrite.structure_rules import VIEW_RULES
@@ -186,8 +187,7 @@ class Exporter:
             return self.size(node)
         if isinstance(op, Elementwise | Cast):
             return self.pointwise(node)
-        # What is left of the pointwise operations only marks a value.
-        if isinstance(op, Pointwise) or _only_renames_a_size(node):
+        if isinstance(op, StopGradient | Opaque | Refined) or _only_renames_a_size(node):
             return self.forms[node.inputs[0]]
         if label in _REARRANGING and (explicit := self.rearranged(node)) is not None:
             return explicit
@@ -255,6 +255,8 @@ class Exporter:
             return None
         if node.op.label == "reshape" and _drops_units(node):
             return None
+        if any(sympy.Tuple(*self.matrix(x).shape).free_symbols for x in arrays):
+            return None  # an input of unknown size, which was checked to have a known one
         entries = (np.array(self.matrix(x).as_explicit().tolist(), object) for x in arrays)
         operands = [values.reshape(x.shape) for values, x in zip(entries, arrays)]  # type: ignore[arg-type]
         result = np.ravel(node.op.evaluate(*operands, *positions)).tolist()

@@ -58,7 +58,7 @@ def _distinct_names(formula: Any, inputs: Sequence[Any]) -> dict[Any, str]:
     symbols = formula.atoms(sympy.Symbol, sympy.MatrixSymbol)
     taken = {text for part, text in ((sympy.pi, r"\pi"), (sympy.exp, "e")) if formula.has(part)}
     taken |= {"e"} if formula.has(sympy.E) else set()
-    names = {}
+    names: dict[Any, str] = {}
     others = sorted(symbols - set(inputs), key=sympy.default_sort_key)
     for symbol in [*(x for x in inputs if x in symbols), *others]:
         text = _name(symbol.name)

@@ -31,7 +31,7 @@ FORMULAS = """
     v.astype("int64"); v.astype("float32"); v.astype("bool"); v * 1.0000001; a + 123456789.5
     v[1:] - v[:-1]; M[:, 1:-1]; M[i[:, None], i]; M[i, i]; st.ones(3).sum() * a; st.ones(3) * a
     st.broadcast_to(v, (2, 3)).sum(); st.tril(M); (-v) ** 2; -(v**2); M @ (v * v); v / (a * v)
-    st.zeros(1); st.ones((2, 1))
+    st.zeros(1); st.ones((2, 1)); c[0] - st.ones(3)
 """
 
 
@@ -96,3 +96,13 @@ def test_latex_gives_way_to_text_where_a_formula_would_mislead():
 def test_an_unnamed_input_takes_no_name_of_another():
     form = sc.to_sympy(st.scalar() - 2 * st.scalar("x"))
     assert form.coeff(sympy.Symbol("x")) == -2
+
+
+def test_the_slope_of_a_mixture_keeps_its_exponentials():
+    w, lp = st.vector("w", shape=(2,)), st.vector("lp", shape=(2,))
+    slope = sc.grad(st.logsumexp(st.log(w) + lp), w)
+    symbols = {x: sympy.MatrixSymbol(x.name, 2, 1) for x in (w, lp)}
+    values = {symbols[w]: [[0.25], [0.75]], symbols[lp]: np.log([[2], [6]])}
+    np.testing.assert_allclose(
+        sc.from_sympy(sc.to_sympy(slope, symbols), values).eval(), [[0.4], [1.2]]
+    )
