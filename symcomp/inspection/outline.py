@@ -8,6 +8,7 @@ from typing import Any
 
 from symcomp.graph.containers import Layout, paths
 from symcomp.graph.leaves import AxisSize, Constant, Extent, Input, Placeholder
+from symcomp.graph.marks import without_marks
 from symcomp.graph.node import Node, Output, Size
 from symcomp.graph.settings import config
 from symcomp.graph.sizes import SizeOp
@@ -42,7 +43,7 @@ class Outline:
             named = isinstance(subject, Mapping)
             several = named or isinstance(subject, list | tuple)
             items = list(subject.values() if named else subject) if several else [subject]
-            program = Program([as_tensor(item)._node for item in items], [])
+            program = Program(without_marks([as_tensor(item)._node for item in items]), [])
             leaves = [x for x in toposort(program.values) if isinstance(x.op, Input)]
             options = Options(stabilize=config.stabilize)
             positions = list(range(len(items)))
