@@ -6,6 +6,7 @@ from typing import Any
 
 from symcomp import tensor as st
 from symcomp.graph.dtypes import is_integer
+from symcomp.tensor.draws import drawing
 from symcomp.tensor.variable import Variable
 
 
@@ -20,6 +21,7 @@ def layer_norm(
     return y if bias is None else y + bias
 
 
+@drawing
 def dropout(x: Any, rate: Any, stream: st.random.RandomStream) -> Variable:
     """Zeroes each element with probability `rate`, and scales the others to keep the mean.
 

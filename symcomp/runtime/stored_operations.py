@@ -36,7 +36,7 @@ from symcomp.ops import (
     windows,
 )
 from symcomp.rewrite import barriers
-from symcomp.tensor import samplers
+from symcomp.tensor import draws, samplers
 from symcomp.transforms import custom
 
 SCALAR_FUNCTIONS = frozenset(
@@ -173,6 +173,7 @@ OPERATIONS = {
     "refined": _row(barriers.Refined, "AA"),
     "chain": _row(chain.Chain, "ff[cx]{0,2}", masked=_factors),
     "chain_matmul": _row(chain.ChainMatmul, "ffx{0,2}", masked=_factors),
+    "draw": _row(draws.Draw, "A+"),
     "gamma_shape": _row(samplers.GammaShape, "f"),
     "custom_derivative": _row(custom.Custom, "A+", derivative=_instance(custom.Derivative)),
 

@@ -36,7 +36,7 @@ from symcomp.ops import (
 )
 from symcomp.ops.formula import Term, fn
 from symcomp.ops.schedule import sequence_of
-from symcomp.tensor import samplers
+from symcomp.tensor import draws, samplers
 from symcomp.tensor.broadcasting import term
 from symcomp.transforms import bodies, custom
 
@@ -240,7 +240,7 @@ PRECONDITIONS: dict[type[Op], Precondition] = {
     **dict.fromkeys([checks.Require, Output, control.Step, control.Cond, custom.Custom], _nothing),
     **dict.fromkeys([views.Transpose, reduction.Reduce, reduction.ArgReduce], _nothing),
     **dict.fromkeys([composite.Logsumexp, composite.Softmax, composite.LogSoftmax], _nothing),
-    **dict.fromkeys([norms.Norm, norms.NormSlope, samplers.GammaShape], _nothing),
+    **dict.fromkeys([norms.Norm, norms.NormSlope, samplers.GammaShape, draws.Draw], _nothing),
     elementwise.Pointwise: _alike,
     elementwise.Elementwise: _elementwise,
     weighted.WeightedLogsumexp: _elementwise,

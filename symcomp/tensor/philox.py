@@ -46,10 +46,6 @@ class Source(NamedTuple):
         """The source for one value of an integer, such as the step of a loop."""
         return Source(self.key, _scrambled(self.time) + step_word(step))
 
-    def branch(self, number: int) -> Source:
-        """One of many sources whose keys lie far from this one's, and from each other's."""
-        return Source(_scrambled(_scrambled(self.key) + number), self.time)
-
     def bits(self, shape: Shape) -> Bits:
         index = flat_positions(shape)
         key, time = ([Term(views.spread(w.node, shape)) for w in _halves(x)] for x in self)
@@ -97,6 +93,11 @@ class Bits(NamedTuple):
         carry = fraction + fn.multiply_high(low, count) < fraction
         scaled = fn.multiply_high(high, count) + carry.astype("uint64")
         return fn.where(fn.equal(count, 0), high, scaled)
+
+
+def branch(key: Term, number: Term | int) -> Term:
+    """One of many keys that lie far from this one, and from each other."""
+    return _scrambled(_scrambled(key) + number)
 
 
 def flat_positions(shape: Shape) -> Node:

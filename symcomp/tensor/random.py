@@ -23,6 +23,7 @@ from symcomp.tensor.axes import Witnesses, as_axis, as_length, as_shape, result
 from symcomp.tensor.broadcasting import broadcast, broadcast_to, named, require_equal, term
 from symcomp.tensor.creation import counting
 from symcomp.tensor.declare import SharedVariable
+from symcomp.tensor.draws import drawing, tied
 from symcomp.tensor.indexing import take
 from symcomp.tensor.ordering import argsort, searchsorted
 from symcomp.tensor.philox import Bits, Source
@@ -86,11 +87,13 @@ class RandomStream:
     def _stream_state(self) -> StreamState:
         return cast(StreamState, self._state._state)
 
+    @drawing
     def random(self, size: Any = None, dtype: Any = None) -> Variable:
         """Uniform in [0, 1)."""
         shape, _, kept = _parameters(size)
         return result(self._bits(shape).first.uniform(_float_type(dtype)).node, *kept)
 
+    @drawing
     def uniform(
         self, low: Any = 0.0, high: Any = 1.0, size: Any = None, dtype: Any = None
     ) -> Variable:
@@ -99,11 +102,13 @@ class RandomStream:
         shape, (a, b), kept = _parameters(size, _cast(low, dtype), _cast(high, dtype))
         return result((a + (b - a) * self._bits(shape).first.uniform(dtype)).node, *kept)
 
+    @drawing
     def standard_normal(self, size: Any = None, dtype: Any = None) -> Variable:
         """Normal with mean 0 and standard deviation 1."""
         shape, _, kept = _parameters(size)
         return result(self._bits(shape).normal(_float_type(dtype)).node, *kept)
 
+    @drawing
     def normal(
         self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None, dtype: Any = None
     ) -> Variable:
@@ -114,12 +119,14 @@ class RandomStream:
         )
         return result((mean + spread * self._bits(shape).normal(dtype)).node, *kept)
 
+    @drawing
     def exponential(self, scale: Any = 1.0, size: Any = None, dtype: Any = None) -> Variable:
         """Exponential with mean `scale`, and differentiable by it."""
         dtype = _float_type(dtype)
         shape, [mean], kept = _parameters(size, _nonnegative(scale, dtype, "scale"))
         return result((mean * self._bits(shape).first.exponential(dtype)).node, *kept)
 
+    @drawing
     def gamma(self, shape: Any, scale: Any = 1.0, size: Any = None, dtype: Any = None) -> Variable:
         """Gamma with mean ``shape * scale``. It is differentiable by `scale` only."""
         dtype = _float_type(dtype)
@@ -129,12 +136,14 @@ class RandomStream:
         drawn = samplers.gamma(self._source(), Term(samplers.GammaShape()(k.node)))
         return result((factor * drawn.astype(dtype)).node, *kept)
 
+    @drawing
     def bernoulli(self, p: Any = 0.5, size: Any = None, dtype: Any = "int64") -> Variable:
         """1 with probability `p`, else 0."""
         shape, [chance], kept = _parameters(size, _probability(p))
         success = self._bits(shape).first.uniform("float64") < chance
         return result(success.astype(as_dtype(dtype)).node, *kept)
 
+    @drawing
     def binomial(self, n: Any, p: Any, size: Any = None, dtype: Any = "int64") -> Variable:
         """The number of successes in `n` trials. It takes about ``log2(n)`` steps."""
         if isinstance(n, int) and n == 1:
@@ -144,6 +153,7 @@ class RandomStream:
         count = samplers.binomial(self._source(), *parameters)
         return result(count.astype(as_dtype(dtype)).node, *kept)
 
+    @drawing
     def integers(
         self,
         low: Any,
@@ -170,6 +180,7 @@ class RandomStream:
         shape, (a, b), kept = _parameters(size, _cast(first, "uint64"), _cast(last, "uint64"))
         return result((a + self._bits(shape).below(b - a + 1)).astype(dtype).node, *kept, *checks)
 
+    @drawing
     def categorical(self, p: Any, size: Any = None) -> Variable:
         """An index along the last axis of `p`, which holds probabilities that sum to 1."""
         running = _distribution(p).cumsum(-1)
@@ -179,6 +190,7 @@ class RandomStream:
             return searchsorted(running, level, side="right")
         return (running <= level[..., None]).sum(-1)
 
+    @drawing
     def permutation(self, x: Any, axis: int = 0) -> Variable:
         """`x` shuffled along an axis. An integer stands for ``arange(x)``."""
         items = _population(x)
@@ -186,6 +198,7 @@ class RandomStream:
         order = result(self._order(items._node.shape[axis])._node, items._node)
         return take(items, order, axis) if as_tensor(x).ndim else order
 
+    @drawing
     def choice(
         self, a: Any, size: Any = None, replace: bool = True, p: Any = None, axis: int = 0
     ) -> Variable:
@@ -231,7 +244,7 @@ class RandomStream:
         """The source of a new draw. Philox makes the streams of any two keys independent."""
         key, time = source_of(self._state._node)
         self._draws += 1
-        return Source(key + (self._draws - 1), time)
+        return Source(tied(key + (self._draws - 1)), time)
 
     def _bits(self, shape: Shape) -> Bits:
         return self._source().bits(shape)

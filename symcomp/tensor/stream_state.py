@@ -16,8 +16,8 @@ from symcomp.ops.formula import Term
 from symcomp.ops.indexing import row
 from symcomp.ops.joining import stack
 from symcomp.tensor.control import open_steps
-from symcomp.tensor.philox import Source, step_word
-from symcomp.transforms.bodies import substitute_apart
+from symcomp.tensor.draws import tied
+from symcomp.tensor.philox import Source, branch
 
 _streams: weakref.WeakSet[StreamState] = weakref.WeakSet()
 
@@ -54,21 +54,15 @@ def source_of(state: Node) -> Source:
     return source
 
 
-def without_open_steps(roots: Sequence[Node]) -> list[Node]:
-    """The roots of a subgraph, whose draws follow the place of each call and not its own."""
-    steps = {step_word(step).node: constant(0, "uint64") for step in open_steps.get()}
-    return substitute_apart(roots, steps) if steps else list(roots)
-
-
 def branched(nodes: Iterable[Node], numbered: bool) -> dict[Node, Node]:
     """For each stream among these nodes, the state that one call of a subgraph draws from."""
     found = {}
     for node in dict.fromkeys(nodes):
         if isinstance(state := state_of(node), StreamState):
-            source = source_of(node)
+            key, time = source_of(node)
             if numbered:
-                source, state.branches = source.branch(state.branches), state.branches + 1
-            found[node] = stack([word.node for word in source])
+                key, state.branches = branch(key, state.branches), state.branches + 1
+            found[node] = stack([tied(key).node, time.node])
     return found
 
 

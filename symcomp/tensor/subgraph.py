@@ -11,7 +11,8 @@ from symcomp.graph.marks import without_marks
 from symcomp.graph.node import Node, checked, outputs_of
 from symcomp.graph.traverse import toposort
 from symcomp.ops.elementwise import or_zeros, zeros_like
-from symcomp.tensor.stream_state import branched, without_open_steps
+from symcomp.tensor.draws import drawing, untied
+from symcomp.tensor.stream_state import branched
 from symcomp.tensor.substitution import as_inputs, conforming, replace, require_inputs, stand_in
 from symcomp.tensor.variable import Variable, as_tensor
 from symcomp.transforms import gradient
@@ -65,13 +66,14 @@ class OpFromGraph:
         self._inputs, roots = as_inputs(
             [x._node for x in inputs], [as_tensor(y)._node for y in outputs]
         )
-        self._outputs = without_open_steps(roots)
+        self._outputs = untied(roots)
         require_inputs(self._outputs, self._inputs)
         pull, push = pullback or lop_overrides, pushforward or rop_overrides
         self._derivative = (
             _derive(self._inputs, self._outputs, pull, push) if pull or push else None
         )
 
+    @drawing
     def __call__(self, *arguments: Any, return_list: bool = False) -> Any:
         """The outputs for these arguments: a list, or a variable if there is only one."""
         read = toposort([*self._outputs, *self._captured], set(self._inputs))
@@ -141,7 +143,7 @@ def _call(rule: Any, what: str, like: Sequence[Node], *groups: Sequence[Node]) -
         else zeros_like(x)
         for k, (value, x) in enumerate(zip(found, like))
     ]
-    return without_open_steps(values)
+    return untied(values)
 
 
 def _transposed(values: list[Node], seeds: list[Node], others: list[Node]) -> list[Node]:

@@ -17,6 +17,7 @@ from symcomp.ops import views
 from symcomp.tensor import substitution
 from symcomp.tensor.broadcasting import broadcast_shape, expand, require_equal
 from symcomp.tensor.control import open_steps
+from symcomp.tensor.draws import at_lane, keys_tied_to
 from symcomp.tensor.philox import flat_positions
 from symcomp.tensor.variable import Variable, as_tensor
 from symcomp.transforms.batching import vectorize_over
@@ -37,7 +38,7 @@ def vectorize(outputs: Any, replace: Any = None, *, signature: str | None = None
     replace : dict
         For expressions: the batch to put in the place of each variable. The leading axes that
         a batch has beyond its variable's are broadcast together, and lead every result that
-        depends on a batch.
+        depends on a batch. A random draw is new for each lane if its arguments depend on one.
     signature : str, optional
         For a function: the axes that one case has, as in ``"(m,n),(n)->(m)"``. By default it
         takes scalars.
@@ -58,8 +59,10 @@ def vectorize(outputs: Any, replace: Any = None, *, signature: str | None = None
     exposed, varying = expose(roots, varying)
     reached = dependents(toposort(exposed), varying)
     affected = {y for y, form in zip(roots, exposed) if form in reached}
-    per_lane = substitution.replace(roots, lanes)
-    stacked = iter(_over_batches([z for y, z in zip(roots, per_lane) if y in affected], batches))
+    replaced = substitution.replace([*roots, *keys_tied_to(exposed, varying)], lanes)
+    per_lane = at_lane(replaced[: len(roots)], replaced[len(roots) :], number := _lane_number())
+    varied = [z for y, z in zip(roots, per_lane) if y in affected]
+    stacked = iter(_over_batches(varied, batches, number))
     single = {x: xs for x, xs in batches.items() if xs.ndim == x.ndim}
     unbatched = [z for y, z in zip(roots, per_lane) if y not in affected]
     others = iter(substitution.replace(unbatched, single))
@@ -73,12 +76,14 @@ def _lane(stack: Node, rank: int) -> Node:
     return placeholder(Type(stack.dtype, stack.shape[stack.ndim - rank :]), stack.name)
 
 
-def _over_batches(
-    roots: Sequence[Node], batches: Mapping[Node, Node], number: Node | None = None
-) -> list[Node]:
-    """`number` stands for the position of a lane among all, which random draws may use."""
+def _lane_number() -> Node:
+    """A stand-in for the position of a lane among all, which random draws use."""
+    return placeholder(Type("int64", ()), "lane")
+
+
+def _over_batches(roots: Sequence[Node], batches: Mapping[Node, Node], number: Node) -> list[Node]:
     if not roots or not batches:
-        return substitute(roots, {number: sizes.size_node(0)} if number else {})
+        return substitute(roots, {number: sizes.size_node(0)})
     leading = [
         placeholder(Type(xs.dtype, xs.shape[: xs.ndim - x.ndim]), str(Variable(xs)))
         for x, xs in batches.items()
@@ -88,7 +93,7 @@ def _over_batches(
         x: checked(expand(xs, shape[len(shape) - own.ndim :] + x.shape), *checks)
         for (x, xs), own in zip(batches.items(), leading)
     }
-    if number is not None and number in toposort(roots):
+    if number in toposort(roots):
         stacks[number] = checked(flat_positions(shape), *stacks.values())
     return [checked(y, *stacks.values()) for y in vectorize_over(roots, stacks, shape)]
 
@@ -105,7 +110,7 @@ def _vectorize_function(function: Callable[..., Any], signature: str | None) -> 
         named_sizes: dict[str, Size] = {}
         nodes = [_with_sizes(x._node, core, named_sizes) for x, core in zip(stacks, cores)]
         lanes = [_lane(x, len(core)) for x, core in zip(nodes, cores)]
-        number = placeholder(Type("int64", ()), "lane")
+        number = _lane_number()
         token = open_steps.set((*open_steps.get(), number))
         try:
             leaves, layout = flatten(

@@ -159,3 +159,45 @@ def test_spawned_streams_are_independent_and_follow_the_seed():
     assert is_distinct(family(None)[:, 0], family(9)[:5, 0], seeded[:5, 0])
     with pytest.raises(ValueError, match="cannot spawn -1"):
         RandomStream().spawn(-1)
+
+
+def test_in_vectorized_expressions_a_draw_follows_its_arguments():
+    rng, fixed = RandomStream(10), st.vector(shape=(30,))
+    shared, inner = rng.normal(), st.tanh(s)
+    noisy = sc.OpFromGraph([s], [s * rng.normal()])
+    outputs = [s + shared, rng.normal(s), rng.normal(inner), noisy(s), rng.random(v.shape)]
+    outputs += [sc.nn.dropout(fixed, 0.5, rng), rng.choice(fixed.cumsum(), 9)]
+    batches = {s: st.ones(3), v: st.ones((3, 2)), fixed: st.ones((3, 30))}
+    first, *others = sc.function([], sc.vectorize(outputs, batches), target="numpy")()
+    assert len(set(first)) == 1
+    assert all(len(np.unique(lanes, axis=0)) == 3 for lanes in others)
+    pairs = sc.vectorize(sc.vectorize(outputs[2], {inner: v}), {v: m})
+    assert is_distinct(pairs.eval({m: np.ones((2, 3))}))
+
+
+def test_a_gradient_that_is_vectorized_apart_from_its_cost_sees_the_same_draws():
+    rng = RandomStream(11)
+    z = rng.normal(s - s)
+    own = sc.OpFromGraph([s], [s * z], pullback=lambda x, y, g: [g[0] * z])
+
+    def step(carries, _):
+        level, total = carries
+        return (level + 1, total + s * rng.normal(level) + own(s)), None
+
+    cost = sc.loop(step, (0.0, 0.0), length=2)[0][1]
+    apart = [sc.vectorize(y, {s: v}) for y in (cost, sc.grad(cost, s))]
+    values, slopes = sc.function([v], apart, target="numpy")(np.ones(3))
+    assert is_distinct(values)
+    assert_allclose(slopes, values)
+
+
+def test_a_gradient_may_be_taken_inside_a_vectorized_function():
+    rng = RandomStream(12)
+
+    def with_slope(a):
+        y = st.tanh(a) * rng.normal(a - a)
+        return y, sc.grad(y, a)
+
+    values, slopes = sc.function([v], sc.vectorize(with_slope)(v), target="numpy")(np.ones(3))
+    assert is_distinct(values)
+    assert_allclose(slopes, values * 2 / np.sinh(2))
