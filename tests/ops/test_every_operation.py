@@ -170,6 +170,7 @@ CASES = [
     Case("Cast", MATRIX, lambda x: [whole(x, 9), (x * 0 + 0.5).astype("float32") * x],
          lambda x: [whole(x, 9), 0.5 * x]),
     direct("StopGradient", (), MATRIX, np.copy, smooth=False),
+    Case("Draw", MATRIX, lambda x: op("Draw")(whole(x, 9), 1), lambda x: whole(x, 9)),
     direct("GammaShape", (), MATRIX, np.copy, smooth=False),
     direct("Opaque", (), MATRIX, np.copy),
     Case("Refined", MATRIX, lambda x: op("Refined")(x * x, x**2), np.square),
