@@ -30,6 +30,8 @@ def ordered_kernels(stage: Stage, on_host: Container[Buffer]) -> list[Kernel]:
             return _last_write_wins(stage, on_host)
         if stage.combine == "sum" and stage.target.dtype in _ATOMIC_DTYPES:
             return [_each_step(stage, on_host, _add_atomically)]
+        if stage.combine == "sum" and stage.target.dtype == "bool":
+            return [_each_step(stage, on_host, _set_if_true)]
     builder = ThreadBuilder([stage], on_host)
     return [builder.across_grid(loops_of(stage, apart), lambda: builder.serially(stage, serial))]
 
@@ -44,6 +46,11 @@ def _each_step(
 
 def _add_atomically(builder: ThreadBuilder, stage: Stage) -> Statement:
     return Atomic(*builder.place(stage), builder.flat(stage.value), "sum")
+
+
+def _set_if_true(builder: ThreadBuilder, stage: Stage) -> Statement:
+    """Threads that meet at an element all write the same value, so they need no atomics."""
+    return Choice(builder.flat(stage.value), [Store(*builder.place(stage), constant(True))], [])
 
 
 def _last_write_wins(stage: Stage, on_host: Container[Buffer]) -> list[Kernel]:
