@@ -12,6 +12,7 @@ from symcomp.graph.traverse import Either, Where, dependents, toposort
 from symcomp.ops import views
 from symcomp.ops.control import Branch, Cond, Loop, LoopParts, branches, cond, new_carry
 from symcomp.ops.elementwise import Cast, add_all, or_zeros, zeros_like
+from symcomp.ops.formula import Term
 from symcomp.ops.indexing import Scatter, row
 from symcomp.ops.joining import Pad
 from symcomp.ops.schedule import schedule
@@ -96,8 +97,15 @@ class _Transposer:
         """The loop in the other direction. It stacks or sums the cotangents of what is outside."""
         count, step, earlier = len(ahead.carries), ahead.step, self.boundary(before)
         back = LoopParts(ahead.scope, ahead.length, reverse=not ahead.reverse)
-        back.carries = [new_carry(back.scope, carry.type) for carry in ahead.carries]
-        back.inits = or_zeros(cotangents[:count], ahead.carries)
+        # A carry that is only handed on is a parameter, whose cotangent is a long sum too.
+        handed_on = [carry is value for carry, value in zip(ahead.carries, ahead.nexts)]
+        inits = zip(or_zeros(cotangents[:count], ahead.carries), handed_on)
+        back.inits = [Cast("float64")(x) if wide else x for x, wide in inits]
+        back.carries = [
+            new_carry(back.scope, Type(init.dtype, carry.shape))
+            for init, carry in zip(back.inits, ahead.carries)
+        ]
+        passed = [None if wide else carry for carry, wide in zip(back.carries, handed_on)]
         rows = [trace and row(trace, step) for trace in cotangents[count:]]
 
         def is_boundary(node: Node) -> bool:
@@ -106,10 +114,12 @@ class _Transposer:
             return node in earlier or (sequence is not None and sequence in earlier)
 
         found = self.pull(
-            zip([*ahead.nexts, *ahead.traced], [*back.carries, *rows]),
+            zip([*ahead.nexts, *ahead.traced], [*passed, *rows]),
             Either(set(ahead.carries), Where(is_boundary)),
         )
-        back.nexts = or_zeros([found.pop(carry, None) for carry in ahead.carries], ahead.carries)
+        for carry, total, wide in zip(ahead.carries, back.carries, handed_on):
+            term = found.pop(carry, None)
+            back.nexts.append(_plus(total, term) if wide else term or zeros_like(carry))
         summed: list[Node] = []
         stacked: list[Node] = []
         for node, cotangent in found.items():
@@ -120,7 +130,7 @@ class _Transposer:
                 summed.append(node)
                 back.carries.append(total := new_carry(back.scope, Type("float64", node.shape)))
                 back.inits.append(zeros_like(total))
-                back.nexts += or_zeros([add_all([total, _widened(cotangent)])], [total])
+                back.nexts.append(_plus(total, cotangent))
         results = back.build()
         padded = [
             Pad(0)(trace, *sizes.size_nodes([0, sequence.shape[0]]))
@@ -128,6 +138,10 @@ class _Transposer:
         ]
         finals = [Cast(x.dtype)(y) for x, y in zip([*ahead.inits, *summed], results.finals)]
         return zip([*ahead.inits, *summed, *stacked], [*finals, *padded])
+
+
+def _plus(total: Node, term: Node | None) -> Node:
+    return total if term is None else (Term(total) + _widened(term)).node
 
 
 def _widened(term: Node) -> Node:

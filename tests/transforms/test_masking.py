@@ -264,11 +264,11 @@ def test_float32_gradients_of_a_loops_parameters_do_not_drift():
     def step(c, value):
         return c, value * (k + v.sum() * c + v[0] + table[at]) + (w @ (value * v)).sum()
 
-    slopes = sc.grad(sc.loop(step, np.float32(1), x)[1].sum(), [k, v, table, w])
+    slopes = sc.grad(sc.loop(step, k * 1, x)[1].sum(), [k, v, table, w])
     ones = np.ones(2, "float32")
     found = sc.function([x, k, v, table, w, at], slopes)(
         np.full(10**6, 0.1, "float32"), 1, ones, ones, np.eye(2, dtype="float32"), 1
     )
-    for slope, count in zip(found, [1, [3, 2], [0, 1], np.ones((2, 2))]):
+    for slope, count in zip(found, [3, [3, 2], [0, 1], np.ones((2, 2))]):
         assert slope.dtype == "float32"
         assert_allclose(slope, np.multiply(count, 1e5), rtol=1e-5)
