@@ -23,7 +23,7 @@ Mask: TypeAlias = "Node | None"
 
 _LARGEST_FOLDED = 4096
 _FOLDED = {
-    *("invert", "bitwise_and", "bitwise_or", "not_equal", "isfinite", "max"),
+    *("add", "invert", "bitwise_and", "bitwise_or", "not_equal", "isfinite", "max"),
     *("slice", "reshape", "transpose", "gather", "scatter", "concatenate", "pad"),
 }
 
@@ -98,7 +98,10 @@ def either(first: Mask, *others: Mask) -> Mask:
         return None
     for mask in filter(None, others):
         if first and not _implies(mask, first):
-            first = mask if _implies(first, mask) else pointwise("bitwise_or", first, mask)
+            # As a sum, a few elements that are set go straight into the other mask.
+            sparse = {first.op.label, mask.op.label} & {"scatter", "pad"}
+            union = "add" if sparse else "bitwise_or"
+            first = mask if _implies(first, mask) else pointwise(union, first, mask)
     return first
 
 
@@ -175,7 +178,7 @@ def through(node: Node, given: Sequence[Mask], op: Op | None = None) -> Mask:
     op = op or node.op
     operands = [written_out(mask, x.shape) for mask, x in zip(given, node.inputs)]
     rest = [x for x in node.inputs[len(given) :] if x.dtype == "int64"]
-    copies = op.label == "concatenate" or getattr(op, "mode", None) == "set"
+    copies = op.label in ("concatenate", "scatter")
     found = op(*operands, *rest) if copies else _counted(op, len(given))(*operands, *rest)
     return spread(_folded(found), (), node.shape)
 

@@ -281,7 +281,7 @@ def _mask_of(node: Node, value: Node, given: Sequence[Mask], linear: Sequence[bo
     if isinstance(op, Scatter):
         if op.mode == "add" and given[0] is None:
             return None
-        return masks.through(node, given, op if given[1] else op.replace(mode="set"))
+        return masks.through(node, given)
     if isinstance(op, views.Linear) or label == "gather":
         return masks.rearranged(node, given[0])
     own = [mask for mask, is_linear in zip(given, linear) if is_linear]
