@@ -73,7 +73,8 @@ class Forward:
         if isinstance(node.op, Cond):
             return self.cond(node, known)
         if node.op.label == "scale":
-            node = Chain.of(*node.inputs, masks.nonzero(node.inputs[0]))
+            first, second = node.inputs
+            node = Chain.of(first, second, masks.nonzero(first))
         return node.op.forward(node, [known.get(operand) for operand in node.inputs])
 
     def cond(self, node: Node, known: Known) -> list[Node | None]:

@@ -7,7 +7,7 @@ the masks of its factors. A mask that no product reads is never computed.
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from typing import Any, NamedTuple
 
 from symcomp.graph.dtypes import is_float
@@ -65,6 +65,11 @@ def with_masks(
         known[seed] = Linear(x, mask, mask)
     _Masker(pins).walk([root for root in roots if root], known)
     return [root and _value(root, known) for root in roots]
+
+
+def _costly(value: Node, found: Iterable[Mask]) -> Linear:
+    wide, tight = found
+    return Linear(value, wide, tight, costly=True)
 
 
 def _value(node: Node, known: Known) -> Node:
@@ -144,7 +149,7 @@ class _Masker:
             if not core.free or (core.shape and core.free <= factor.free):
                 given[side] = wide[side]
         value = ChainMatmul.of(*values[:2], *given) if any(given) else op(*values)
-        return Linear(value, *(masks.of_product(*m, node.shape) for m in (wide, tight)), True)
+        return _costly(value, (masks.of_product(a, b, node.shape) for a, b in (wide, tight)))
 
     def cond(self, node: Node, known: Known) -> Linear:
         """The branches with a further result for each mask that only they can compute."""
@@ -172,7 +177,7 @@ class _Masker:
 
         return Linear(
             [
-                Linear(results[k], *(mask_of(k, pair) for pair in lanes), True)
+                _costly(results[k], (mask_of(k, pair) for pair in lanes))
                 for k, lanes in enumerate(pairs)
             ]
         )
@@ -187,7 +192,7 @@ class _Masker:
             return {(k, j): m for k in active for j, m in enumerate(_term(nodes[k], known).masks)}
 
         def carried(k: int, value: Node, flags: Mapping[tuple[int, int], Node]) -> Linear:
-            return Linear(value, *(_widened(flags.get((k, j)), value) for j in (0, 1)), True)
+            return _costly(value, (_widened(flags.get((k, j)), value) for j in (0, 1)))
 
         firsts = masks_of(old.inits, known)
         ranks = {key: _rank(mask) for key, mask in firsts.items()}
@@ -206,8 +211,11 @@ class _Masker:
             ranks = {key: max(rank, _rank(nexts[key])) for key, rank in ranks.items()}
 
         groups = old.carries, old.inits, old.nexts, old.traced, old.checks
-        new = LoopParts(old.scope, old.length, *([_value(x, inner) for x in xs] for xs in groups))
-        new.until, new.reverse = old.until and _value(old.until, inner), old.reverse
+        new = LoopParts(old.scope, old.length, reverse=old.reverse)
+        new.carries, new.inits, new.nexts, new.traced, new.checks = (
+            [_value(x, inner) for x in group] for group in groups
+        )
+        new.until = old.until and _value(old.until, inner)
         for key, flag in flags.items():
             new.carries.append(flag)
             new.inits.append(_narrowed(firsts[key], flag))
@@ -225,7 +233,7 @@ class _Masker:
 
         results = [carried(k, built.finals[k], finals) for k in range(len(old.carries))]
         for trace, pair in zip(built.traces, rows):
-            results.append(Linear(trace, *(m and stacked(m, trace) for m in pair), True))
+            results.append(_costly(trace, (m and stacked(m, trace) for m in pair)))
         return Linear([*results, Linear(built.count)])
 
 

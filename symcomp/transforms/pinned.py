@@ -118,8 +118,8 @@ class Pins:
             return Answer(first, lambda mask: masks.any_over(mask, x.op.parameters[1]))
         if label == "matmul":
             # Looking through a matrix that is given in the call would cost as much as the product.
-            fixed = (measured(ZERO, a) if _is_constant(a) else None for a in x.inputs)
-            return Answer((), lambda: masks.of_product(*fixed, x.shape))
+            a, b = (measured(ZERO, a) if _is_constant(a) else None for a in x.inputs)
+            return Answer((), lambda: masks.of_product(a, b, x.shape))
         return Answer()
 
     def of_infinity(self, kind: str, x: Node) -> Answer:

@@ -30,6 +30,10 @@ def swapped_twice(roots):
     return sc.loop(lambda c, _: (c[::-1] * 1, None), roots, length=2)[0][1]
 
 
+def looked_up(roots):
+    return sc.loop(lambda c, i: (c + roots[i] / 2, None), 0.0, st.constant([1, 1]))[0]
+
+
 def picked_in_branch(roots):
     return sc.ifelse(roots[1] > 0, roots[1:].sum(), roots.sum())
 
@@ -50,7 +54,9 @@ SECOND_ROOT = {
     "max": lambda x: st.sqrt(x).max(),
     "index": lambda x: st.sqrt(x)[1],
     "slice": lambda x: st.sqrt(x)[1:],
-    "gather": lambda x: st.sqrt(x)[[1, 1]] / 2,
+    "gather": lambda x: st.sqrt(x)[[1] * 40] / 40,
+    "selected gather": lambda x: st.where(np.arange(40) % 2, st.sqrt(x)[[0, 1] * 20], 0) / 20,
+    "lookups": lambda x: looked_up(st.sqrt(x)),
     "mask": lambda x: st.sqrt(x)[x > 0],
     "set": lambda x: st.sqrt(x)[0].set(1),
     "scatter": lambda x: st.sqrt(x)[[0]].set(1),
