@@ -15,8 +15,8 @@ from symcomp.lowering.elements import (
     Buffer,
     Load,
     MultiplyAdd,
+    factors_of,
     index,
-    is_float_product,
     is_small,
     loads_in,
     own_indices,
@@ -111,8 +111,8 @@ def _fused(values: Values, node: Node, operands: Sequence[Node]) -> Node | None:
     if not values.allowed.fused_formulas or node.op.label not in ("add", "subtract"):
         return None
     for k in (1, 0) if operands[0] is not operands[1] else ():
-        if is_float_product(operands[k]) and values.use_counts[node.inputs[k]] == 1:
-            (x, y), z = operands[k].inputs, operands[1 - k]
+        if values.use_counts[node.inputs[k]] == 1 and (factors := factors_of(operands[k])):
+            (x, y), z = factors, operands[1 - k]
             if node.op.label == "subtract":
                 x, z = (fn.negative(x).node, z) if k else (x, fn.negative(z).node)
             return MultiplyAdd()(x, y, z)

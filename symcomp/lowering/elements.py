@@ -148,8 +148,14 @@ class MultiplyAdd(Op):
         return z.type
 
 
-def is_float_product(element: Node) -> bool:
-    return element.op.label == "multiply" and is_float(element.dtype)
+def factors_of(element: Node) -> tuple[Node, Node] | None:
+    """The operands of a product of floats. A minus sign before it goes to the first."""
+    is_negated = element.op.label == "negative"
+    product = element.inputs[0] if is_negated else element
+    if product.op.label != "multiply" or not is_float(product.dtype):
+        return None
+    x, y = product.inputs
+    return fn.negative(x).node if is_negated else x, y
 
 
 def is_approximate(node: Node) -> bool:

@@ -18,6 +18,7 @@ from symcomp.lowering.elements import (
     Buffer,
     Load,
     MultiplyAdd,
+    factors_of,
     flat_load,
     index,
     is_small,
@@ -364,8 +365,9 @@ class _NestWriter:
             # Only a loop that is long enough to be vectorized needs its terms reordered.
             reduced = [n for axis, n in write.extents.items() if stage.reduces(axis)]
             ordered, place = is_small(reduced), (write.target, write.address)
-            if stage.sums_products:
-                step = MultiplyAdd(not ordered)(*write.value.inputs, flat_load(*place))
+            # An increment is not fused, since it must round as ``+`` does.
+            if stage.combine == "sum" and stage.fresh and (factors := factors_of(write.value)):
+                step = MultiplyAdd(not ordered)(*factors, flat_load(*place))
                 return [Store(*place, step, source=stage.source)]
             return [Store(*place, write.value, stage.combine, ordered, stage.source)]
         total = self.running[write]

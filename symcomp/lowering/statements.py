@@ -14,7 +14,6 @@ from symcomp.lowering.elements import (
     buffer_of,
     cost_of,
     index,
-    is_float_product,
     loads_in,
     uses,
 )
@@ -93,11 +92,6 @@ class Stage(Statement):
     @cached_property
     def cost(self) -> int:
         return cost_of(self.value) + 1
-
-    @property
-    def sums_products(self) -> bool:
-        """Whether its steps are fused. An increment is not: it rounds as ``+`` does."""
-        return self.combine == "sum" and self.fresh and is_float_product(self.value)
 
     @property
     def running_dtype(self) -> str:

@@ -10,7 +10,7 @@ from symcomp.graph import sizes
 from symcomp.graph.leaves import constant
 from symcomp.graph.node import Node, Size
 from symcomp.graph.traverse import rebuild, toposort
-from symcomp.lowering.elements import Buffer, Load, MultiplyAdd, index, is_float_product
+from symcomp.lowering.elements import Buffer, Load, MultiplyAdd, factors_of, index
 from symcomp.lowering.gpu.statements import THREAD, THREADS, Kernel, Let
 from symcomp.lowering.statements import Check, Choice, For, Repeat, Stage, Statement, Store, walk
 from symcomp.ops.elementwise import Cast, Elementwise
@@ -53,8 +53,8 @@ def combined(target: Buffer, address: Size, value: Node, how: str | None) -> Sto
 
 def reduction_step(total: Buffer, address: Size, term: Node, how: str) -> Store:
     """Like `combined`, but a sum fuses with a term that is a product."""
-    if how == "sum" and is_float_product(term):
-        return Store(total, address, MultiplyAdd()(*term.inputs, element(total, address)))
+    if how == "sum" and (factors := factors_of(term)):
+        return Store(total, address, MultiplyAdd()(*factors, element(total, address)))
     return combined(total, address, term, how)
 
 
