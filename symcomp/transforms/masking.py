@@ -22,7 +22,7 @@ from symcomp.ops.elementwise import Pointwise, literal
 from symcomp.ops.formula import Term
 from symcomp.ops.indexing import Scatter
 from symcomp.ops.joining import Concatenate, Pad
-from symcomp.ops.linalg import Solver
+from symcomp.ops.linalg import Solver, TriangularSolve
 from symcomp.ops.masks import Mask
 from symcomp.ops.reduction import Cumulative
 from symcomp.ops.windows import Fold
@@ -297,6 +297,9 @@ def _mask_of(node: Node, value: Node, given: Sequence[Mask], linear: Sequence[bo
         return None
     if isinstance(op, Cumulative) and op.kind != "prod" and not any(linear[1:]):
         return masks.through(node, own, op.replace(kind="sum"))
+    if isinstance(op, TriangularSolve) and not linear[0]:
+        reach = Cumulative("sum", node.ndim - 2, reverse=not op.lower)(node.inputs[1])
+        return masks.through(reach, own)
     if isinstance(op, Solver) and not linear[0]:
         return masks.of_product(None, own[0], node.shape)
     # Of any other operation, a zero that comes out is structural where nothing went in.

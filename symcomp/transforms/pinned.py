@@ -126,11 +126,14 @@ class Pins:
         label = x.op.label
         if label in ("add", "subtract", "log_softmax"):
             return Answer(_each(kind, x.inputs))
-        if label in ("multiply", "divide", "power"):
+        if label == "power":
+            return Answer(
+                _each(INFINITY, x.inputs[:1]),
+                lambda mask: mask and masks.either(mask, masks.pointwise("isfinite", x)),
+            )
+        if label in ("multiply", "divide"):
             base, other = x.inputs[:: -1 if label == "multiply" and literal(x.inputs[0]) else 1]
-            if label == "power" and not (literal(other) or 0) > 0:
-                return Answer()
-            if label != "power" and literal(other):
+            if literal(other):
                 return Answer([(kind, base)])
             return Answer(_each(INFINITY, x.inputs if label == "multiply" else [base]))
         if label in ("log", "log2", "log10"):

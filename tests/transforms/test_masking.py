@@ -71,6 +71,7 @@ SECOND_ROOT = {
     "deep factor": lambda x: st.log(st.exp(st.sqrt(x)) + 0 * x) * (x > 0),
     "dot": lambda x: np.array([0.0, 1.0]) @ st.sqrt(x),
     "product": lambda x: np.array([[0.0, 0.25], [0.0, 0.75]]) @ st.sqrt(x),
+    "substitution": lambda x: st.linalg.solve_triangular(np.ones((2, 2)), st.sqrt(x))[1],
     "rows": lambda x: (st.sqrt(x)[:, None] @ st.ones((1, 2)))[1] / 2,
     "selected factor": lambda x: st.where(x > 0, 1 / x, 0) * st.sqrt(x) * x,
     "loop": lambda x: last_of_loop(st.sqrt(x)),
@@ -228,6 +229,7 @@ WITH_INFINITY = [
     lambda p, huge: st.softmax((np.array([0, 1, -huge]) + p[0]) / p[1])[0],
     lambda p, huge: st.exp(-(((np.array([1, huge]) - p[0]) / p[1]) ** 2)).sum(),
     lambda p, huge: st.log(st.sigmoid(np.array([0, huge]) - p) - st.sigmoid([-huge, 0] - p)).sum(),
+    lambda p, huge: st.exp(-((np.array([0, 1, huge]) / p[0]) ** p[1])).sum(),
     *map(ordinal, (st.sigmoid, st.special.ndtr, st.erf, st.tanh, st.arctan)),
     left_to_right,
 ]
