@@ -30,9 +30,8 @@ from symcomp.runtime.stored_preconditions import (
 )
 from symcomp.tensor.broadcasting import term
 
-_REQUIRE = Require(
-    "ValueError", "an operation would leave its arrays, so its file has been altered", False
-)
+_MISFIT = "an operation would leave its arrays: the arguments do not fit, or its file was altered"
+_REQUIRE = Require("ValueError", _MISFIT, attached=False)
 
 
 def with_derived_checks(program: Program) -> Program:

@@ -36,6 +36,7 @@ from symcomp.ops import (
 )
 from symcomp.ops.formula import Term, fn
 from symcomp.ops.schedule import sequence_of
+from symcomp.ops.size_limits import size_checks
 from symcomp.tensor import draws, samplers
 from symcomp.tensor.broadcasting import term
 from symcomp.transforms import bodies, custom
@@ -48,7 +49,11 @@ def preconditions(node: Node) -> list[Node]:
     """The boolean scalars that must hold before `node` is computed."""
     found = precondition_of(type(node.op))
     assert found is not None, node.op.label
-    return [condition.node for condition in found(node.op, *node.inputs)]
+    return [condition.node for condition in (*_unwrapped(node), *found(node.op, *node.inputs))]
+
+
+def _unwrapped(node: Node) -> Iterator[Term]:
+    return (Term(check.inputs[0]) for check in size_checks(node) if check.inputs)
 
 
 def precondition_of(kind: type[Op]) -> Precondition | None:
@@ -97,9 +102,13 @@ def _stretch(op: views.Stretch | views.Shrink, x: Node, size: Node) -> Iterable[
     return [*_lengths(size), fn.equal(own, size) | fn.equal(narrow, 1)]
 
 
-def _reshape(op: Op, x: Node, *shape: Node) -> Iterable[Term]:
-    counts = ((sizes.product(each),) for each in (x.shape, sizes.as_shape(shape)))
-    return [*_lengths(*shape), *same_shapes(*counts)]
+def _reshape(op: Op, x: Node, *shape: Node) -> Iterator[Term]:
+    yield from _lengths(*shape)
+    old, new = sizes.product(x.shape), sizes.product(sizes.as_shape(shape))
+    if old != new:
+        for count in sizes.size_nodes([old, new]):
+            yield from _unwrapped(count)
+        yield from same_shapes((old,), (new,))
 
 
 def _inside(size: Size, start: Size, *runs: tuple[Size, int]) -> Term:

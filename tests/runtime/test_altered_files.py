@@ -20,7 +20,7 @@ from symcomp.graph import stored
 from symcomp.runtime.stored_operations import OPERATIONS
 from symcomp.runtime.stored_preconditions import precondition_of
 
-ALTERED = "its file has been altered"
+ALTERED = "its file was altered"
 x, y, m, w = st.vector("x"), st.vector("y"), st.matrix("m"), st.matrix("w")
 k, i, images, kernels = st.lscalar("k"), st.lvector("i"), st.tensor4(), st.tensor4()
 
@@ -108,6 +108,35 @@ def test_indices_that_are_said_to_be_in_range_are_checked(reloaded, build):
     assert_allclose(f([1.0, 3.0], [1, 0])[0], build().eval({x: [1.0, 3.0], i: [1, 0]}))
     with pytest.raises(ValueError, match=ALTERED):
         f([1.0, 3.0], [1, 2])
+
+
+def with_constant(old, new):
+    def alter(records, arrays):
+        arrays.append(np.array(new))
+        for record in records:
+            if record[0] == "constant" and np.array_equal(arrays[record[1][0]["array"]], old):
+                record[1] = [{"array": len(arrays) - 1}]
+            record[3] = [[dtype, [None] * len(shape)] for dtype, shape in record[3]]
+
+    return alter
+
+
+@pytest.mark.parametrize("size", [-7, 9, 2**62, 2**63 - 1])
+def test_altered_sizes_are_refused(reloaded, size):
+    for result in x.reshape((7, 4)), x.reshape((7, k)), x[7] + x[:7].reshape((7, 1)):
+        with pytest.raises(ValueError, match=f"{ALTERED}|cannot load|too large|negative"):
+            f = reloaded([x, k], result * 0.5, remove_checks, with_constant(7, size))
+            PlainExecutor(f._specification)(np.ones(8), 4)
+
+
+def test_derived_checks_hold_in_compiled_code(reloaded, tmp_path, target):
+    total = over_rows(lambda j: sc.ifelse(j > 0, x[j] * (m @ y).sum(), 0.0), i)
+    reloaded([x, i, m, y], [total, *st.nonzero(x)], remove_checks, trust_indices)
+    f = sc.load(tmp_path / "f", target)
+    assert [each.tolist() for each in f([1.0, 2.0], [0, 1], *ones((1, 2), 2))] == [4, [0, 1]]
+    for indices, length in ([0, 2], 2), ([1], 1):
+        with pytest.raises(ValueError, match=ALTERED):
+            f([1.0, 2.0], indices, *ones((1, 2), length))
 
 
 def test_a_copy_of_a_loaded_function_is_checked_too(reloaded):
