@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import compress
+from math import isfinite
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,7 +17,7 @@ import numpy as np
 from symcomp.graph.node import Node, Size, Tangents, Type
 from symcomp.ops import masks, views
 from symcomp.ops.composite import Composite
-from symcomp.ops.elementwise import Elementwise, Pointwise, add_all
+from symcomp.ops.elementwise import Elementwise, Pointwise, add_all, literal
 from symcomp.ops.formula import Term, fn
 from symcomp.ops.masks import Mask
 from symcomp.ops.matmul import matmul
@@ -64,7 +65,9 @@ class Chain(MaskedProduct, Pointwise):
         return np.where(np.all(given, 0), a * b, 0)
 
     def expand(self, a: Node, b: Node, *given: Node) -> Node:
-        mask = masks.both(*given)
+        # Against an ordinary number, a zero needs no help.
+        pairs = zip(self.masks((a, b, *given)), (literal(b), literal(a)))
+        mask = masks.both(*(own for own, other in pairs if other is None or not isfinite(other)))
         if mask is None:
             return self.plain(a, b)
         return fn.where(mask, Term(_inside(a, mask)) * _inside(b, mask), 0).node
