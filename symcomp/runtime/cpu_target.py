@@ -8,6 +8,7 @@ from typing import Any
 from symcomp.graph import forking
 from symcomp.graph.collecting import without_collector
 from symcomp.graph.containers import is_flat_list
+from symcomp.graph.state import on_host
 from symcomp.runtime import cache
 from symcomp.runtime.compiled import CompiledExecutor
 from symcomp.runtime.cpu.artifact import Artifact
@@ -40,7 +41,7 @@ class CpuExecutor(CompiledExecutor):
 
     def run(self, /, *args: Any, **kwargs: Any) -> list[Any]:
         """The outputs, then the new values of the shared variables."""
-        shared = [state.on_host() for state in self.states]
+        shared = [state.value for state in self.states]  # one on a device takes the slow path
         return self.entry(*self.constants, *self.binder.ordered(args, kwargs), *shared)
 
     def generate(self, assumed: tuple, **how: Any) -> tuple[Any, Any]:
@@ -108,9 +109,10 @@ class _SlowPath:
         executor = self.executor
         end = len(args) - len(executor.states)
         arrays = executor.binder.arrays(args[len(executor.constants) : end], kwargs)
-        for node, value in zip(executor.specification.shared, args[end:]):
+        shared = [*map(on_host, args[end:])]
+        for node, value in zip(executor.specification.shared, shared):
             check_shape(value.shape, node, "a shared value")
-        return executor.entry(*executor.constants, *arrays, *args[end:])
+        return executor.entry(*executor.constants, *arrays, *shared)
 
     def failed(self, check: int, details: tuple[int, ...], args: tuple[Any, ...]) -> Any:
         if self.notes[check] is None:

@@ -289,15 +289,28 @@ class DriverWriter(_LoopWriter):
 
     def repeat(self, loop: Repeat) -> None:
         self.remark(loop.source)
-        steps = (
-            f"{self.text(sizes.add(loop.length, -1))}, -1, -1"
-            if loop.reverse
-            else self.text(loop.length)
-        )
+        first, end = (sizes.add(loop.length, -1), -1) if loop.reverse else (0, loop.length)
+        if loop.body and isinstance(poll := loop.body[0], Poll) and poll.step != 1:
+            self.in_strips(loop, poll, self.text(first), self.text(end))
+            return
+        steps = f"{self.text(first)}, -1, -1" if loop.reverse else self.text(end)
         with self.indented(f"for {self.leaf(loop.step)} in range({steps}):", loop.writes):
             self.block(loop.body)
             if loop.stop is not None:
                 self.line(f"if {self.text(loop.stop)}: break")
+
+    def in_strips(self, loop: Repeat, poll: Poll, first: str, end: str) -> None:
+        """Writes a tight loop with its poll outside, so that LLVM can still unroll it."""
+        strip, sign = self.names.fresh("strip"), "-" if loop.reverse else ""
+        with self.indented(f"for {strip} in range({first}, {end}, {sign}{poll.step}):"):
+            self.line(self.call("poll", strip, poll.work, poll.step))
+            if loop.reverse:
+                steps = f"{self.call('maximum', f'{strip} - {poll.step}', -1)}, -1"
+            else:
+                steps = self.call("minimum", f"{strip} + {poll.step}", end)
+            header = f"for {self.leaf(loop.step)} in range({strip}, {steps}):"
+            with self.indented(header, loop.writes):
+                self.block(loop.body[1:])
 
     def kernel(self, kernel: Kernel) -> None:
         self.imports.add("kernel")

@@ -7,7 +7,7 @@ TOO_LARGE_FOR_BLAS = 3
 BROKEN = 4  # the generated code raised an exception, or left a result unmade
 INTERRUPTED = 5  # a signal's handler raised an exception, which is still set
 
-WORK_BETWEEN_POLLS = 1 << 17  # additions: a poll costs about as much as a hundred
+WORK_BETWEEN_POLLS = 1 << 18  # additions: a poll costs about as much as a hundred
 
 # How the symbol of a routine that all compiled functions share begins.
 SHARED_PREFIX = "symcomp_shared."

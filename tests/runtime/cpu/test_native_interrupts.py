@@ -67,6 +67,15 @@ def test_an_exception_from_a_handler_ends_the_call(compiled, set_threads, job, t
     np.testing.assert_allclose(f(which, 7, x[:900]), reference(which, 7, x[:900]))
 
 
+@pytest.mark.parametrize("length", [0, 1, 2**17, 2**17 + 1])
+def test_strips_of_a_tight_loop_take_each_step_once(length):
+    x, data = st.vector(), np.arange(float(length)) % 7
+    total = sc.loop(lambda c, v: (st.maximum(c + v, -1), None), 0.0, x)[0]
+    f = sc.function([x], [total, sc.grad(total, x)])
+    value, slopes = f(data)
+    assert f.source.count("for strip") == 2 and value == data.sum() and (slopes == 1).all()
+
+
 def test_a_handler_that_returns_leaves_the_result(compiled):
     f, inner, x = compiled[0], [], np.linspace(0, 1, 9)
     arguments = JOBS.index("one long sum"), 2 * 10**7, x

@@ -1,0 +1,99 @@
+"""A fork or a Ctrl-C in the middle of other work leaves a process that can go on."""
+
+import gc
+import os
+import signal
+import subprocess
+import sys
+import threading
+
+import pytest
+
+import symcomp as sc
+from symcomp.graph import forking
+from symcomp.graph.collecting import without_collector
+from symcomp.graph.state import updating
+
+pytestmark = [
+    pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork"),
+    pytest.mark.filterwarnings("ignore:.*multi-threaded.*:DeprecationWarning"),
+]
+
+# The importing thread is held up until a fork has begun.
+FORK_DURING_AN_IMPORT = """
+import os, signal, sys, threading, time
+import symcomp as sc, symcomp.tensor as st
+
+class Slow:
+    def find_spec(self, name, *_):
+        if name.startswith(sys.argv[1] + ".") and not importing.is_set():
+            importing.set()
+            forking.wait()
+
+importing, forking = threading.Event(), threading.Event()
+sys.meta_path.insert(0, Slow())
+os.register_at_fork(before=forking.set)
+x = st.scalar()
+work = lambda: sc.function([x], st.erf(x) * time.time(), target=sys.argv[2])(0.0)
+threading.Thread(target=work).start()
+importing.wait()
+if not os.fork():
+    signal.alarm(60)
+    os._exit(int(work()))
+sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+
+
+@pytest.mark.parametrize(("package", "on"), [("numba", "cpu"), ("scipy", "numpy")])
+def test_a_fork_waits_for_another_threads_import(package, on):
+    command = [sys.executable, "-c", FORK_DURING_AN_IMPORT, package, on]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def holds_in_a_child_forked_during(work, claim):
+    """`work` gets a function that pauses it, in another thread, until the fork is over."""
+    paused, forked = threading.Event(), threading.Event()
+    other = threading.Thread(target=work, args=[lambda: (paused.set(), forked.wait())])
+    other.start()
+    paused.wait()
+    if not (child := os.fork()):
+        status = 1
+        try:
+            signal.alarm(60)
+            status = int(not claim())
+        finally:
+            os._exit(status)
+    forked.set()
+    other.join()
+    return os.waitpid(child, 0)[1] == 0
+
+
+def test_a_child_collects_cycles():
+    assert holds_in_a_child_forked_during(without_collector(lambda pause: pause()), gc.isenabled)
+
+
+def test_a_child_can_use_the_state_of_an_unfinished_call(target):
+    count = sc.shared(0)
+    f = sc.function([], count, updates={count: count + 1}, target=target)
+    call = updating(lambda pause: [pause()], [count._state], [], len)
+    assert holds_in_a_child_forked_during(call, lambda: (f(), f()) == (0, 1))
+
+
+def test_sheltered_work_is_finished_after_ctrl_c():
+    interrupted, steps = threading.Event(), []
+
+    def work():
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        interrupted.wait(60)
+        steps.append("finished")
+
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            forking.sheltered(work)
+    finally:
+        signal.signal(signal.SIGINT, earlier)
+    assert not steps
+    interrupted.set()
+    assert forking.sheltered(steps.pop) == "finished"
