@@ -8,7 +8,7 @@ from typing import Any
 from symcomp.codegen.cpu.blas import gemm
 from symcomp.codegen.cpu.scalars import maximum, minimum, select
 from symcomp.codegen.cpu.shared import Array, element_type, shared, shares
-from symcomp.codegen.cpu.support import copy, launch, offset, routine, stack
+from symcomp.codegen.cpu.support import copy, launch, offset, poll, routine, stack
 from symcomp.codegen.cpu.vectors import (
     TILE_ROWS,
     TILE_VECTORS,
@@ -22,6 +22,7 @@ from symcomp.codegen.cpu.vectors import (
 
 SHARE = 1 << 18  # multiplications that are worth a thread
 _LARGE = 512
+_LONGEST_PART = 1 << 33  # multiplications between two chances for Ctrl-C
 _DEPTH = 192  # rows of a panel of `b`, which stays in the first cache
 _HEIGHT = 512  # rows of a block of `a`, which stays in the second
 _PANEL = _DEPTH * TILE_VECTORS * 16  # elements, of which no register holds more than 16
@@ -41,13 +42,18 @@ def matrix_product(
     shorter, longer = minimum(m, n), maximum(m, n)
     unsuited = (shorter < 2) | (minimum(shorter, k) >= _LARGE) | (longer < TILE_ROWS) & (k > _DEPTH)
     if unsuited:
-        gemm(flip_a, flip_b, m, n, k, 1.0, a, lda, b, ldb, 0.0, c, n)
+        height = maximum(_LONGEST_PART // maximum(n * k, 1), _LARGE)
+        for top in range(0, m, height):
+            rows, part = minimum(m - top, height), offset(a, select(flip_a, top, top * lda))
+            poll(0, rows * n * k)
+            gemm(flip_a, flip_b, rows, n, k, 1.0, part, lda, b, ldb, 0.0, offset(c, top * n), n)
         finish_product(m, n, alpha, beta, base, c, n)
         return 0
     # Each element is summed in the same order however the product is divided.
     unit = select(m >= n, TILE_ROWS, lanes(c))
     units = (longer + unit - 1) // unit
     chunks = shares(minimum(units, m * n * k // SHARE), 1)
+    chunks = maximum(chunks, minimum(units, m * n * k // _LONGEST_PART))
     operands = (unit, flip_a, flip_b, m, n, k, alpha, a, lda, b, ldb, beta, base, c)
     launch(call, _multiply_part, chunks, units, operands)
     return 0
