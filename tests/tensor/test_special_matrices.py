@@ -173,3 +173,16 @@ def test_norm_and_std_at_zero(target):
     flat, bowl, cap = sc.function([x], slopes, target=target)([0.0, 0.0])
     assert flat.tolist() == [0, 0] and bowl.tolist() == [[2, 0], [0, 2]]
     assert not np.isfinite(cap.diagonal()).any()
+
+
+def test_an_even_function_of_abs_is_smooth_at_zero():
+    t = st.scalar("t")
+    d = abs(t)
+    huber = st.where(d < 1, 0.5 * d**2, d - 0.5)
+    rows = [[d * d, (3 * d / 2) ** 4, st.cos(d), st.cosh(-d), huber, d**3, d * t]]
+    for _ in range(4):
+        rows.append([sc.grad(y, t, disconnected_inputs="ignore") for y in rows[-1]])
+    f = sc.function([t], rows, target="numpy")
+    assert_allclose(f(0)[2][:5], [2, 0, -1, 1, 1])
+    assert_allclose(f(0)[4][:5], [0, 121.5, 1, 1, 0])
+    assert_allclose(f(-2)[0], [4, 81, np.cos(2), np.cosh(2), 1.5, 8, -4])
