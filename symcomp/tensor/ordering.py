@@ -128,7 +128,8 @@ def interp(
     # Beside an infinity, the line is drawn from its other end.
     level = arithmetic.equal(x, x0) | (f0 == f1) & (x == x)
     line = where(arithmetic.isnan(line), where(level, f0, slope * (x - x1) + f1), line)
-    line = where(x >= xp[-1], fp[-1] if right is None else where(x > xp[-1], right, fp[-1]), line)
+    at_end = (x >= xp[-1]) | (xp.shape[0] == 1)  # one point gives its height even to NaN
+    line = where(at_end, fp[-1] if right is None else where(x > xp[-1], right, fp[-1]), line)
     return where(x < xp[0], fp[0] if left is None else left, line)
 
 

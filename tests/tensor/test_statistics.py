@@ -44,3 +44,10 @@ def test_the_slope_of_a_quantile_by_its_fraction_at_an_element():
 def test_a_float32_covariance_far_from_zero():
     values = np.float32([2**24, 2**24 + 2])
     assert st.cov(values).eval() == 2
+
+
+def test_interp_through_one_point():
+    x, xp, fp = st.vector("x"), st.vector("xp"), st.vector("fp")
+    y, points = st.interp(x, xp, fp, left=-1, right=9), [np.nan, 0, 1, 2]
+    f = sc.function([x, xp, fp], [y, *sc.grad(y.sum(), [x, xp, fp])], target="numpy")
+    assert [z.tolist() for z in f(points, [1], [5])] == [[5, -1, 5, 9], [0, 0, 0, 0], [0], [2]]
