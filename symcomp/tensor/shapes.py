@@ -7,6 +7,7 @@ from typing import Any
 
 from symcomp.graph import sizes
 from symcomp.graph.checks import require
+from symcomp.graph.marks import without_marks
 from symcomp.graph.node import Node, Size, checked
 from symcomp.ops import views
 from symcomp.ops.formula import fn
@@ -70,7 +71,7 @@ def reshape(a: Any, shape: Any, order: str = "C", *, ndim: int | None = None) ->
     wanted = as_sequence(shape)
     if _is_fortran(order):
         return transpose(reshape(transpose(a), wanted[::-1]))
-    free = [axis for axis, value in enumerate(wanted) if as_size(value)[0] == -1]
+    free = [axis for axis, value in enumerate(wanted) if _at_present(as_size(value)[0]) == -1]
     if len(free) > 1:
         raise ValueError(f"only one size can be -1 in a new shape for {Variable(x)}")
     lengths, checks = as_shape(views.removed(wanted, free))
@@ -79,10 +80,17 @@ def reshape(a: Any, shape: Any, order: str = "C", *, ndim: int | None = None) ->
     if free:
         rest, check = _remaining_size(count, given, f"{start} -1 times {{1}} elements")
         lengths = views.inserted(lengths, free, [rest])
-        checks += [check, as_size(wanted[free[0]])[1]]
+        written, witness = as_size(wanted[free[0]])
+        message = f"the -1 in a new shape for {named(x)} cannot be replaced by {{0}}"
+        checks += [check, witness, require_equal(written, -1, message)]
     else:
         checks.append(require_equal(count, given, f"{start} a shape of {{1}} elements"))
     return result(views.reshape(x, lengths), *checks)
+
+
+def _at_present(size: Size) -> Size:
+    """The size if no variable in it is replaced. Whatever relies on that must check it."""
+    return size if isinstance(size, int) else sizes.as_size(without_marks([size])[0])
 
 
 def _remaining_size(count: Size, given: Size, message: str) -> tuple[Size, Node]:
@@ -117,7 +125,8 @@ def flatten(x: Any, ndim: int | str = 1) -> Variable:
 def squeeze(a: Any, axis: Any = None) -> Variable:
     """Removes axes of length 1: those given, or else those known to be 1 before the call."""
     x = node_of(a)
-    axes = [k for k, n in enumerate(x.shape) if n == 1] if axis is None else as_axes(axis, x)
+    ones = (k for k, n in enumerate(x.shape) if _at_present(n) == 1)
+    axes = list(ones) if axis is None else as_axes(axis, x)
     checks = (require_equal(x.shape[k], 1, f"cannot squeeze {sized(x, k, 0)}") for k in axes)
     return result(drop_axes(x, axes), *checks)
 

@@ -85,6 +85,16 @@ def test_a_size_cannot_be_replaced_but_its_copy_can():
     assert run([x, n], x.mean() * count, X, 6, givens={count: n}) == pytest.approx(14)
 
 
+def test_a_constant_decides_a_shape_and_its_replacement_is_checked():
+    x, one, rest = st.vector("x"), st.constant(1), st.constant(-1)
+    outputs = [x.reshape((rest, 1)), st.ones((one, 3)).squeeze(), st.ones((4, 3))[:one].squeeze()]
+    assert [y.shape for y in run([x], outputs, X)] == [(3, 1), (3,), (3,)]
+    with pytest.raises(ValueError, match="cannot be replaced by 2"):
+        run([x], outputs, X, givens={rest: 2})
+    with pytest.raises(ValueError, match="cannot squeeze"):
+        run([x], outputs, X, givens={one: 2})
+
+
 def test_a_derivative_still_depends_on_the_variables_that_rules_saw_through():
     z, q = st.vector("z"), st.vector("q")
     p = st.sigmoid(z)
