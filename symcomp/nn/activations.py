@@ -8,6 +8,9 @@ from typing import Any
 from symcomp import tensor as st
 from symcomp.tensor.variable import Variable
 
+# Beyond this, every gate is exactly 0 or 1.
+_SATURATED = 1000
+
 
 def relu(x: Any) -> Variable:
     """``maximum(x, 0)``, with a slope of 0 at 0."""
@@ -27,21 +30,27 @@ def elu(x: Any, alpha: Any = 1.0) -> Variable:
     return st.where(x > 0, x, alpha * st.expm1(x))
 
 
+def _gated(x: Variable, gate: Variable) -> Variable:
+    """``x * gate``, without the inf * 0 that it and its slope meet far from 0."""
+    x = x.astype(gate.dtype)
+    return st.where(abs(x) > _SATURATED, st.where(x > 0, x, -0.0), x * gate)
+
+
 def silu(x: Any) -> Variable:
     """``x * sigmoid(x)``."""
     x = st.as_tensor(x)
-    return x * st.sigmoid(x)
+    return _gated(x, st.sigmoid(x))
 
 
 def gelu(x: Any, approximate: str = "none") -> Variable:
     """``x * ndtr(x)``. With ``approximate="tanh"``, the usual cubic approximation."""
     x = st.as_tensor(x)
     if approximate == "none":
-        return x * st.special.ndtr(x)
+        return _gated(x, st.special.ndtr(x))
     if approximate != "tanh":
         raise ValueError(f"approximate must be 'none' or 'tanh', not {approximate!r}")
     # (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel.
-    return x * st.sigmoid(math.sqrt(8 / math.pi) * x * (1 + 0.044715 * x * x))
+    return _gated(x, st.sigmoid(math.sqrt(8 / math.pi) * x * (1 + 0.044715 * x * x)))
 
 
 def softmax(x: Any, axis: Any = -1) -> Variable:

@@ -21,8 +21,7 @@ def cross_entropy(logits: Any, targets: Any, *, reduction: str = "mean") -> Vari
     scores = st.log_softmax(logits, -1)
     if is_float(targets.dtype):
         weights = _matched(targets, logits).astype(scores.dtype)
-        impossible = st.eq(weights, 0) & st.isinf(scores)
-        return _reduced(-st.where(impossible, 0, weights * scores).sum(-1), reduction)
+        return _reduced(-_weighted(weights, scores).sum(-1), reduction)
     labels = _matched(targets, logits, ignored=1)
     message = f"the class numbers {named(labels._node)} cannot be negative"
     natural = require((labels >= 0).all()._node, IndexError, message)
@@ -36,7 +35,12 @@ def binary_cross_entropy_with_logits(
     """The negative log-likelihood of `targets`, from 0 to 1, under ``sigmoid(logits)``."""
     z = 1.0 * st.as_tensor(logits)
     y = _matched(targets, z).astype(z.dtype)
-    return _reduced(y * st.softplus(-z) + (1 - y) * st.softplus(z), reduction)
+    return _reduced(_weighted(y, st.softplus(-z)) + _weighted(1 - y, st.softplus(z)), reduction)
+
+
+def _weighted(probability: Variable, score: Variable) -> Variable:
+    """An outcome that never happens costs nothing, even if its score is infinite."""
+    return probability * st.where(st.eq(probability, 0) & st.isinf(score), 0, score)
 
 
 def mse_loss(predictions: Any, targets: Any, *, reduction: str = "mean") -> Variable:

@@ -28,9 +28,12 @@ class WeightedExp(Composite, Pointwise):
         return a.type
 
     def expand(self, a: Node, b: Node) -> Node:
-        half, ceiling = 0.5 * Term(a), largest_exponent(Term(a))
-        root = fn.exp(fn.where((half > ceiling) & (half < math.inf), ceiling, half))
-        return (Term(b) * root * root).node
+        x, ceiling = Term(a), largest_exponent(Term(a))
+        # Near the ends of the range, the exponential comes in two halves.
+        far, half = abs(x) > ceiling - 1, 0.5 * x
+        half = fn.where((half > ceiling) & (half < math.inf), ceiling, half)
+        factor = fn.exp(fn.where(far, half, x))
+        return (Term(b) * factor * fn.where(far, factor, 1)).node
 
     def forward(self, node: Node, tangents: Tangents) -> Node | None:
         a, (da, db) = Term(node.inputs[0]), tangents

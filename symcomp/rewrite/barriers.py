@@ -6,6 +6,7 @@ from symcomp.graph.node import Node, Tangents, Type
 from symcomp.ops.composite import Composite
 from symcomp.ops.elementwise import Pointwise, StopGradient
 from symcomp.ops.formula import Term
+from symcomp.rewrite.matching import operands_of
 
 
 class Opaque(Composite, Pointwise):
@@ -38,9 +39,19 @@ def opaque(x: Term) -> Term:
     return Term(Opaque()(x.node))
 
 
+def revealed(x: Term) -> Term:
+    """What `x` hides, if it is opaque; else `x`."""
+    return next(iter(operands_of(x, "opaque")), x)
+
+
 def refined(value: Term, *, slope_of: Term) -> Term:
     """`value`, whose guards and corrections are kept out of the derivative."""
     return Term(Refined()(value.node, slope_of.node))
+
+
+def model_of(x: Term) -> Term | None:
+    """The plain formula that `x` refines, by which later rules can still know it."""
+    return next(iter(operands_of(x, "refined")[1:]), None)
 
 
 def frozen(x: Term) -> Term:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
@@ -17,8 +16,6 @@ from symcomp.ops.views import View
 
 Bindings: TypeAlias = dict[Node, Node]
 Signed: TypeAlias = tuple[int, Term]
-
-_DEEPEST_SPELLING = 6
 
 
 def _keeps_values(node: Node) -> bool:
@@ -47,12 +44,16 @@ def peel(node: Node) -> tuple[Node, Callable[[Node], Node]]:
     return node, wrap
 
 
-def label_of(x: Term) -> str:
-    """The name of the operation that computed the elements of `x`."""
-    node = x.node
+def core_of(node: Node) -> Node:
+    """The node that computed the elements of this one."""
     while _keeps_values(node):
         node = node.inputs[0]
-    return node.op.label
+    return node
+
+
+def label_of(x: Term) -> str:
+    """The name of the operation that computed the elements of `x`."""
+    return core_of(x.node).op.label
 
 
 def operands_of(x: Term, *names: str) -> list[Term]:
@@ -97,30 +98,6 @@ def signed_sum(terms: Sequence[Signed]) -> Term:
     for sign, term in others:
         total = total + term if sign > 0 else total - term
     return total
-
-
-def normal_tail(x: Term) -> tuple[float, Term] | None:
-    """The number h and the term z, if `x` is h * (1 + erf(z)) / 2 in any spelling."""
-    offset, weight = 0.0, 1.0  # the whole is offset + weight * x
-    for _ in range(_DEEPEST_SPELLING):
-        name = label_of(x)
-        operands = operands_of(x, "add", "subtract", "multiply", "divide", "erf", "erfc")
-        if len(operands) == 1:
-            offset, weight = (offset, weight) if name == "erf" else (offset + weight, -weight)
-            if not 0 < offset == abs(weight) < math.inf:
-                return None
-            return 2 * offset, operands[0] if weight > 0 else -operands[0]
-        known = [k for k, operand in enumerate(operands) if operand.literal]
-        if len(known) != 1 or (name == "divide" and known == [0]):
-            return None
-        number, x = operands[known[0]].literal, operands[1 - known[0]]
-        if name in ("multiply", "divide"):
-            weight *= number if name == "multiply" else 1 / number
-        elif name == "subtract" and known == [0]:
-            offset, weight = offset + weight * number, -weight
-        else:
-            offset += weight * (number if name == "add" else -number)
-    return None
 
 
 def match(pattern: Node, node: Node, bound: Bindings) -> Iterator[Bindings]:

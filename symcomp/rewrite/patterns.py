@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import inspect
 from collections.abc import Callable
@@ -55,6 +56,16 @@ def _beneath_views(node: Node, apply: Callable[[Node], Node | None]) -> Node | N
     moved = node.op(*(core if x in varying else full(literal(x), core.type) for x in node.inputs))
     new = apply(moved)
     return new and wrap(new)
+
+
+def beneath_views(rule: Rule) -> Rule:
+    """The same rule, applied to the table rather than to its reads where it can be."""
+
+    def apply(node: Node) -> Node | None:
+        new = rule.apply(node)
+        return new and (_beneath_views(node, rule.apply) or new)
+
+    return dataclasses.replace(rule, apply=apply)
 
 
 def formula_rule(kind: Kind, *roots: str) -> Callable[[Callable[[Term], Term | None]], Rule]:

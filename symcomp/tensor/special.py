@@ -13,6 +13,8 @@ from symcomp.tensor.arithmetic import (
     exp,
     expit,
     expm1,
+    isfinite,
+    isnan,
     log,
     log1p,
     scalar_function,
@@ -55,26 +57,26 @@ def polygamma(n: Any, x: Any) -> Variable:
 
 def xlogy(x: Any, y: Any, /) -> Variable:
     """``x * log(y)``, and 0 where `x` is 0."""
-    return _times_logarithm(x, y, log, pole=0)
+    return _times_logarithm(x, y, log)
 
 
 def xlog1py(x: Any, y: Any, /) -> Variable:
     """``x * log1p(y)``, and 0 where `x` is 0."""
-    return _times_logarithm(x, y, log1p, pole=-1)
+    return _times_logarithm(x, y, log1p)
 
 
-def _times_logarithm(x: Any, y: Any, logarithm: Callable[..., Variable], pole: int) -> Variable:
-    # Selecting the result would lose the slope in x at 0, so only a hopeless y is replaced.
+def _times_logarithm(x: Any, y: Any, logarithm: Callable[..., Variable]) -> Variable:
+    # Selecting the result would lose the slope in x at 0, so only a hopeless logarithm is replaced.
     x, y = as_tensor(x), as_tensor(y)
     y = y.astype(promotion.result_type([x, y]))
-    hopeless = equal(x, 0) & ((y <= pole) | equal(y, math.inf))
-    return x * logarithm(where(hopeless, pole + 1, y))
+    value = logarithm(y)
+    return x * where(equal(x, 0) & ~isfinite(value) & ~isnan(y), 0, value)
 
 
 def logit(x: Any, /) -> Variable:
     """``log(x / (1 - x))``, the inverse of `expit`, accurate near one half too."""
     p = 1.0 * as_tensor(x)
-    return where(p < 0.25, log(p / (1 - p)), log1p((2 * p - 1) / (1 - p)))
+    return where(abs(p - 0.5) < 0.25, log1p((2 * p - 1) / (1 - p)), log(p / (1 - p)))
 
 
 def log_expit(x: Any, /) -> Variable:

@@ -3,6 +3,8 @@
 import inspect
 import itertools
 import operator
+from collections.abc import Callable
+from typing import NamedTuple
 
 import mpmath as mp
 import numpy as np
@@ -12,96 +14,157 @@ import symcomp as sc
 import symcomp.tensor as st
 from symcomp.graph.leaves import value_of
 from symcomp.graph.traverse import toposort
-from symcomp.ops.formula import Term
 from symcomp.rewrite.lifting import lift_checks
 from symcomp.rewrite.phases import run_phase, stabilize_phase
 from symcomp.rewrite.stabilizing import STABILIZING_RULES
 from symcomp.tensor.arithmetic import scalar_function
-from symcomp.tensor.variable import Variable
 
 exp, log, sqrt = st.exp, st.log, st.sqrt
 gamma, erf, erfc, ndtr = map(scalar_function, ["gamma", "erf", "erfc", "ndtr"])
+log1p, expm1, sigmoid, softplus, tanh = st.log1p, st.expm1, st.sigmoid, st.softplus, st.tanh
 
 # An error counts in units of eps * (|f| + sum |x df/dx|), which is what rounding x alone causes.
 UNITS = 8
 BITS = {"float32": 300, "float64": 1100}
-# Like their plain forms, these add up terms near 1, so a result near 0 has an absolute error.
-ABSOLUTE_IN_VALUE = {"log_of_extreme_factors", "log_of_softmax", "minus_logsumexp"}
-ABSOLUTE_IN_SLOPE = {"logistic_density", "share_of_exponentials", "normalized_exp"}
-ABSOLUTE_IN_SLOPE |= {"log_of_softmax", "minus_logsumexp"}
+
+
+class Example(NamedTuple):
+    formula: Callable
+    # Like its plain form, it adds up terms near 1, so a result near 0 has an absolute error.
+    absolute_in_value: bool = False
+    absolute_in_slope: bool = False
+    # The slope 1 / (a - b) is as sensitive as it is large.
+    steep: bool = False
+
+
+def marked(formulas, **marks):
+    return [Example(formula, **marks) for formula in formulas]
 
 
 def step_of(f):
     return lambda x, h: f(x + h) - f(x)
 
 
-# A rule that is a pair of formulas is its own example. The others have theirs here.
+def first_share(a, b):
+    return ((e := exp(st.stack([a, b]))) / e.sum(0))[0]
+
+
 EXAMPLES = {
-    "log_of_sum_with_one": [lambda a, b: log(1 + a + b), lambda a, b: log(1 - a + b)],
-    "log_of_extreme_factors": [
-        lambda a, b: log(exp(a) + exp(b)),
-        lambda a, b: log(exp(a) - exp(b)),
-        lambda a, b, c: log(exp(a) + exp(b) + exp(c)),
-        lambda a, b: log(1 + exp(a) + exp(b)),
-        lambda a: log(3 + exp(a)),
-        lambda a, b, w: log(w * exp(a) + (1 - w) * exp(b)),
-        lambda a, c: log(c * exp(a)),
-        lambda a, c: log(c / exp(a)),
-        lambda a, c: log(st.sigmoid(a) / c),
-        lambda a: log(sqrt(exp(a))),
-        lambda a, y: log(st.sigmoid(a) ** y),
-        lambda a: log(gamma(a)),
-        lambda a: log(abs(gamma(a))),
-        lambda a, c: log(c * (0.5 + 0.5 * erf(a))),
-        lambda a: log(2 * st.cosh(a)),
-        lambda a, b, c: log(exp(st.stack([a, b, c])).sum(0)),
-        lambda a, b, c: log(exp(st.stack([a, b, c])).mean(0)),
-        lambda a, b, w: log((st.stack([w, 1 - w]) * exp(st.stack([a, b]))).sum(0)),
-        lambda a, b, c: log(st.stack([a, b, c]).prod(0)),
-        lambda a, b: log(exp(st.stack([a, b], 1)) @ np.float32([0.25, 3])),
+    "logistic_curve": [
+        lambda c, x: c / (1 + exp(x)),
+        lambda x: (1 + exp(x)) ** -1,
+        lambda x: 2 / (1 + 9 * exp(x)),
     ],
-    "log_of_one_plus_exponentials": [lambda a, b: st.log1p(exp(a) + exp(b))],
-    "share_of_exponentials": [lambda a, b: exp(a) / (1 + exp(a) + exp(b))],
-    "root_of_squares": [lambda a, b: sqrt(a * a + b**2), lambda a, b: (a**2 + b**2) ** 0.5],
-    "log_of_normal_tail": [
+    "odds_to_probability": [
+        lambda x: exp(x) / (1 + exp(x)),
+        lambda c, x: c * exp(x) / (1 + exp(x)),
+        lambda x: expm1(x) / (1 + exp(x)),
+        Example(lambda x: exp(x) / (1 + exp(x)) ** 2, absolute_in_slope=True),
+    ],
+    "softplus_minus_operand": [lambda x: softplus(x) - x, lambda x: x - softplus(x)],
+    "function_minus_constant": [
+        *(lambda x: 1 - sigmoid(x), lambda x: sigmoid(x) - 1, lambda x: sigmoid(x) - 0.5),
+        *(lambda x: exp(x) - 1, lambda x: -1 + exp(x), lambda x: 1 - exp(x), lambda x: 2**x - 1),
+        *(lambda x: 1 - st.cos(x), lambda x: st.cos(x) - 1, lambda x: st.cosh(x) - 1),
+        *(lambda x: 1 - erf(x), lambda x: 1 - erfc(x), lambda x: 2 - erfc(x)),
+        *(lambda x: 1 - ndtr(x), lambda x: 1 + expm1(x), lambda x, y: exp(x) + y - 1),
+    ],
+    "log_of_sum_with_one": [
+        *(lambda x: log(1 + x), lambda x: log(1 - x)),
+        *(lambda a, b: log(1 + a + b), lambda a, b: log(1 - a + b)),
+    ],
+    "log_of_one_minus_exp": [
+        *(lambda x: log(-expm1(x)), lambda x: log1p(-exp(x)), lambda x: log(1 - exp(-exp(x)))),
+    ],
+    "log_of_power": [
+        *(lambda x: log(x * x), lambda x: log(x**2), lambda x: log(1 / x), lambda x: log(x**-3)),
+        *(lambda x: log(sqrt(1 + x)), lambda x: log((1 + x) ** 3), lambda x: log(x**2.5)),
+    ],
+    "log_of_product": [lambda a, b: log(a * b), lambda a, b: log(a / b)],
+    "log_in_another_base": [lambda x: st.log2(1 + x), lambda x: st.log10(sigmoid(x))],
+    "log_of_extreme_factors": [
+        *(lambda x, f=f: log(f(x)) for f in (exp, expm1, sigmoid, softplus, st.cosh, ndtr, erfc)),
+        *(lambda x, f=f: log(f(x)) for f in (st.sinh, st.erfcx, st.i0, st.i1)),
+        *(lambda x: log(1 - tanh(x) ** 2), lambda x: log(1 - tanh(x))),
         lambda a: log(0.5 * (1 + erf(a))),
         lambda a: log(1 - (0.5 + erf(a) / 2)),
         lambda a: log(3 - 1.5 * erfc(a)),
+        lambda a, b: log(sigmoid(a) - sigmoid(b)),
+        *marked([lambda a, b, f=f: log(f(a) - f(b)) for f in (ndtr, erf)], steep=True),
+        *marked(
+            [
+                lambda a, b: log(exp(a) + exp(b)),
+                lambda a, b: log(exp(a) - exp(b)),
+                lambda a, b, c: log(exp(a) + exp(b) + exp(c)),
+                lambda a, b: log(1 + exp(a) + exp(b)),
+                lambda a: log(3 + exp(a)),
+                lambda a, c: log(1 + exp(a) - c),
+                lambda a, c: log(c + exp(a)),
+                lambda a, b, w: log(w * exp(a) + (1 - w) * exp(b)),
+                lambda a, c: log(c * exp(a)),
+                lambda a, c: log(c / exp(a)),
+                lambda a, c: log(sigmoid(a) / c),
+                lambda a: log(sqrt(exp(a))),
+                lambda a, y: log(sigmoid(a) ** y),
+                lambda a, y: log(a**y),
+                lambda a: log(gamma(a)),
+                lambda a: log(abs(gamma(a))),
+                lambda a, c: log(c * (0.5 + 0.5 * erf(a))),
+                lambda a: log(2 * st.cosh(a)),
+                lambda a, b, c: log(exp(st.stack([a, b, c])).sum(0)),
+                lambda a, b, c: log(exp(st.stack([a, b, c])).mean(0)),
+                lambda a, b, w: log((st.stack([w, 1 - w]) * exp(st.stack([a, b]))).sum(0)),
+                lambda a, b, c: log(st.stack([a, b, c]).prod(0)),
+                lambda a, b: log(exp(st.stack([a, b], 1)) @ np.float32([0.25, 3])),
+            ],
+            absolute_in_value=True,
+        ),
     ],
+    "log_of_one_plus_extreme": [
+        *(lambda x, f=f: log1p(f(x)) for f in (exp, expm1, erf)),
+        *(lambda x, f=f: log1p(-f(x)) for f in (sigmoid, ndtr)),
+        lambda a, b: log1p(exp(a) + exp(b)),
+        lambda a, c: log1p(c * exp(a)),
+    ],
+    "share_of_exponentials": [
+        lambda x, y: exp(x) / (exp(x) + exp(y)),
+        lambda x: (exp(x) - exp(-x)) / (exp(x) + exp(-x)),
+        lambda x: st.sinh(x) / st.cosh(x),
+        *marked([lambda a, b: exp(a) / (1 + exp(a) + exp(b)), first_share], absolute_in_slope=True),
+    ],
+    "root_of_squares": [lambda a, b: sqrt(a * a + b**2), lambda a, b: (a**2 + b**2) ** 0.5],
     "difference_of_neighbors": [
         *(step_of(f) for f in (sqrt, st.cbrt, st.reciprocal, log, exp, st.sin, st.cos, st.arctan)),
+        step_of(st.gammaln),
         lambda x: log(x + 1) - log(x),
         lambda x, h: (x + h) ** 0.5 - (x - h) ** 0.5,
+        *(lambda a, b, f=f: f(a) - f(b) for f in (erf, erfc)),
+        lambda a, b: sigmoid(a / 16) - sigmoid(b / 16),
     ],
     "root_minus_side": [
         lambda b, c: -b + sqrt(b * b - c),
         lambda b, c: b - sqrt(b * b + c),
         lambda x: sqrt(1 + x) - 1,
     ],
-    "normalized_exp": [lambda a, b: ((e := exp(st.stack([a, b]))) / e.sum(0))[0]],
-    "log_of_softmax": [lambda a, b: log(((e := exp(st.stack([a, b]))) / e.sum(0))[0])],
-    "minus_logsumexp": [lambda a, b: ((z := st.stack([a, b])) - log(exp(z).sum(0)))[0]],
+    "log_of_softmax": [Example(lambda a, b: log(first_share(a, b)), True, True)],
+    "minus_logsumexp": [
+        Example(lambda a, b: ((z := st.stack([a, b])) - log(exp(z).sum(0)))[0], True, True)
+    ],
 }
-# These only move a sign or drop a shift; test_stabilizing_spellings.py covers them.
-REARRANGING = {"negate_after_product", "negate_after_reshape"}
-REARRANGING |= {"softmax_of_shifted", "logsumexp_of_shifted"}
-
-
-def example_of(formulas):
-    def example(*xs):
-        return Variable(formulas(*(Term(x._node) for x in xs))[0].node)
-
-    example.__signature__ = inspect.signature(formulas)
-    return example
+# These only move a sign, drop a shift or help derivatives; the files beside this one cover them.
+REARRANGING = {"negate_after_product", "negate_after_reshape", "exp_of_log_softmax"}
+REARRANGING |= {"softmax_of_shifted", "logsumexp_of_shifted", "even_function_of_size"}
 
 
 def cases():
     for rule in STABILIZING_RULES:
-        if formulas := getattr(rule.apply, "__wrapped__", None):
-            yield pytest.param(rule, example_of(formulas), id=rule.name)
-        elif rule.name not in REARRANGING:
-            for k, example in enumerate(EXAMPLES[rule.name]):
-                yield pytest.param(rule, example, id=f"{rule.name}-{k}")
+        for k, example in enumerate([] if rule.name in REARRANGING else EXAMPLES[rule.name]):
+            example = example if isinstance(example, Example) else Example(example)
+            yield pytest.param(rule, example, id=f"{rule.name}-{k}")
+
+
+def arity(example):
+    return sum(p.default is p.empty for p in inspect.signature(example.formula).parameters.values())
 
 
 def briefly(function):
@@ -118,6 +181,19 @@ def tail(x):
     if x < 30:
         return briefly(mp.erfc)(x)
     return mp.exp(-x * x) / (x * mp.sqrt(mp.pi)) * briefly(mp.hyp2f0)(0.5, 1, -1 / (x * x))
+
+
+def stirling(x):
+    """gammaln of a large number. The series is cut alike for neighbors, so differences hold."""
+    return (x - 0.5) * mp.log(x) - x + mp.log(2 * mp.pi) / 2 + 1 / (12 * x) - 1 / (360 * x**3)
+
+
+def far_digamma(x):
+    return mp.log(x) - 1 / (2 * x) - 1 / (12 * x**2) + 1 / (120 * x**4)
+
+
+def bessel(order, x):
+    return mp.sign(x) ** order * (briefly(mp.besseli) if abs(x) > 1 else mp.besseli)(order, abs(x))
 
 
 EXACT = {
@@ -143,7 +219,14 @@ EXACT = {
     "erf": lambda x: 1 - tail(x),
     "ndtr": lambda x: tail(-x / mp.sqrt(2)) / 2,
     "gamma": briefly(mp.gamma),
-    "digamma": briefly(mp.digamma),
+    "digamma": lambda x: far_digamma(x) if x > 1e6 else briefly(mp.digamma)(x),
+    "gammaln": lambda x: stirling(x) if x > 1e6 else mp.log(abs(briefly(mp.gamma)(x))),
+    "erfcx": lambda x: mp.exp(mp.fmul(x, x, exact=True)) * tail(x),
+    "i0": lambda x: bessel(0, x),
+    "i1": lambda x: bessel(1, x),
+    "log2": lambda x: mp.log(x, 2),
+    "less": operator.lt,
+    "exp": lambda x: mp.exp(x if abs(x) < mp.mpf(10) ** 310 else x * mp.inf),
 }
 
 
@@ -219,9 +302,9 @@ def errors(found, truth, allowed):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(("rule", "example"), list(cases()))
 def test_rule_is_more_accurate_and_never_worse(rule, example, dtype, monkeypatch):
-    arrays = points(len(inspect.signature(example).parameters), dtype)
+    arrays = points(arity(example), dtype)
     xs = [st.vector(dtype=dtype, shape=a.shape) for a in arrays]
-    y, record = example(*xs), []
+    y, record = example.formula(*xs), []
     run_phase(stabilize_phase(), lift_checks([y._node]).values, record)
     assert rule in [firing.rule for firing in record]
 
@@ -239,7 +322,7 @@ def test_rule_is_more_accurate_and_never_worse(rule, example, dtype, monkeypatch
         return np.transpose(arrays)[mask][:4].tolist()
 
     spread = abs(truth) + sum(abs(slope * a.astype(float)) for slope, a in zip(slopes, arrays))
-    allowed = (spread + (rule.name in ABSOLUTE_IN_VALUE)) * float(info.eps) + float(info.tiny)
+    allowed = (spread + example.absolute_in_value) * float(info.eps) + float(info.tiny)
     before, after = (errors(found[0], truth, allowed) for found in (old, new))
     worse = defined & (after > np.maximum(UNITS, 2 * before))
     assert not worse.any(), (at(worse), old[0][worse], new[0][worse], after[worse])
@@ -250,9 +333,9 @@ def test_rule_is_more_accurate_and_never_worse(rule, example, dtype, monkeypatch
     # Slopes are judged together, and may feel the rounding of their arguments.
     largest = np.max([abs(slope) for slope in slopes], axis=0)
     reach = 1 + np.minimum(np.abs(arrays).astype(float).sum(0), 1e3) ** 2
-    if rule.name == "log_of_normal_interval":  # 1 / (a - b) is as sensitive as it is large
+    if example.steep:
         reach = reach + spread
-    floor = rule.name in ABSOLUTE_IN_SLOPE
+    floor = example.absolute_in_slope
     allowed = (largest * reach + floor) * float(info.eps) + float(info.tiny)
     for slope, old_slope, new_slope in zip(slopes, old[1:], new[1:]):
         before, after = (errors(found, slope, allowed) for found in (old_slope, new_slope))
@@ -262,45 +345,60 @@ def test_rule_is_more_accurate_and_never_worse(rule, example, dtype, monkeypatch
     assert gains.any()
 
 
+def special_values(dtype, count):
+    info = np.finfo(dtype)
+    edge = np.floor(np.log(info.max))
+    sizes = [0, 1, 2, 800, edge, info.max, info.smallest_subnormal, np.inf]
+    sizes += [0.5, info.tiny, info.max**0.9, info.max**-0.9] if count < 3 else []
+    values = np.array([*sizes, *np.negative(sizes), np.nan], dtype)
+    return np.transpose(list(itertools.product(values, repeat=count)))
+
+
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(("rule", "example"), list(cases()))
-def test_rule_keeps_special_values(rule, example):
-    count = len(inspect.signature(example).parameters)
-    special = [
-        0.0,
-        1.0,
-        -1.0,
-        0.5,
-        2.0,
-        -2.0,
-        800.0,
-        -800.0,
-        1e300,
-        1e-300,
-        np.inf,
-        -np.inf,
-        np.nan,
-    ]
-    arrays = np.transpose(list(itertools.product(special, repeat=count)))
-    xs = [st.vector(shape=a.shape) for a in arrays]
-    old, new = (
-        sc.function(xs, example(*xs), target="numpy", stabilize=on)(*arrays) for on in (False, True)
-    )
-    lost = np.isfinite(old) & np.isnan(new)
-    assert not lost.any(), arrays.T[lost][:4].tolist()
-    hidden = np.isnan(arrays).any(0) & np.isnan(old) & ~np.isnan(new)
-    assert not hidden.any(), arrays.T[hidden][:4].tolist()
+def test_rule_keeps_special_values(rule, example, dtype):
+    """What the plain formula gives changes only where mpmath shows it to be wrong."""
+    arrays = special_values(dtype, arity(example))
+    xs = [st.vector(dtype=dtype) for _ in arrays]
+    y = example.formula(*xs)
+    plain, stable = (sc.function(xs, y, target="numpy", stabilize=on) for on in (False, True))
+    assert stable(*arrays[:, :0]).shape == (0,)
+    old, new = plain(*arrays), stable(*arrays)
+
+    def none(mask):
+        assert not mask.any(), (arrays.T[mask][:4].tolist(), old[mask][:4], new[mask][:4])
+
+    none(np.isfinite(old) & np.isnan(new) & ~np.isnan(arrays).any(0))
+    none(np.isnan(arrays).any(0) & np.isnan(old) & ~np.isnan(new))
+    none(np.isinf(old) & (new == -old))
+    if rule.name != "minus_logsumexp":  # log_softmax has one sign of zero, whatever its operand's
+        none((old == 0) & (new == 0) & (np.signbit(old) != np.signbit(new)))
+    changed = (np.isnan(old) != np.isnan(new)) | (np.isinf(new) & np.isfinite(old))
+    changed &= np.isfinite(arrays).all(0)
+    changed[np.random.default_rng(0).permutation(np.flatnonzero(changed))[16:]] = False  # for speed
+    if changed.any():
+        with mp.workprec(BITS[dtype]):
+            [truth] = exactly([y], zip(xs, arrays[:, changed]))
+        rounded = np.zeros_like(old)
+        rounded[changed] = truth.astype(float)
+        # So far into a tail, mpmath too sees 0 in place of a negative number.
+        unresolved = (rounded == -np.inf) & (abs(arrays).max(0) > 80)
+        none(changed & ~unresolved & (np.isnan(rounded) != np.isnan(new)))
+        none(changed & np.isinf(new) & np.isfinite(rounded) & np.isfinite(old))
 
 
 @pytest.mark.parametrize(("rule", "example"), list(cases()))
 def test_rule_keeps_second_derivatives(rule, example, monkeypatch):
-    count = len(inspect.signature(example).parameters)
+    count = arity(example)
+    switches = itertools.product([0, 0.25, -0.5, 0.5, 1, -1, 2, -np.log(2)], repeat=count)
     arrays = np.random.default_rng(1).uniform(-2, 2, (count, 200))
+    arrays = np.hstack([arrays, np.transpose(list(switches))])
     xs = [st.vector(shape=a.shape) for a in arrays]
     found = []
     for stabilize in (False, True):
         monkeypatch.setattr(sc.config, "stabilize", stabilize)
-        y = example(*xs)
+        y = example.formula(*xs)
         slopes = sum(sc.grad(y.sum(), xs)).sum()
         curvatures = sc.grad(slopes, xs, disconnected_inputs="ignore")
         found.append(np.array(sc.function(xs, [y, *curvatures], target="numpy")(*arrays)))

@@ -1,11 +1,19 @@
 """Rules that keep the real function, with less overflow or cancellation."""
 
+from collections.abc import Iterable, Sequence
+
+from symcomp.graph.node import Node
+from symcomp.graph.traverse import toposort
+from symcomp.rewrite.engine import Firing, Rule, by_root, rewrite
 from symcomp.rewrite.stabilizing import (
     differences,
+    kinks,
+    log_weights,
     logarithms,
     logistic,
     near_one,
     products,
+    shares,
     softmax,
 )
 
@@ -13,8 +21,21 @@ from symcomp.rewrite.stabilizing import (
 STABILIZING_RULES = [
     *logistic.RULES,
     *softmax.RULES,
+    *shares.RULES,
     *logarithms.RULES,
     *products.RULES,
-    *near_one.RULES,
     *differences.RULES,
+    *near_one.RULES,
+    *kinks.RULES,
 ]
+_WEIGHT_RULES = by_root(log_weights.RULES)
+
+
+def rewrite_stably(
+    roots: Sequence[Node], rules: Iterable[Rule], phase: str, record: list[Firing] | None = None
+) -> list[Node]:
+    """Applies the rules. Weights are taken out last, since that hides a softmax from the others."""
+    roots = rewrite(roots, rules, phase, record)
+    if any(r.apply(node) for node in toposort(roots) for r in _WEIGHT_RULES.get(node.op.label, ())):
+        return rewrite(roots, log_weights.RULES, phase, record)
+    return roots

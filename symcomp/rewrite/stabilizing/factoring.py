@@ -10,17 +10,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from symcomp.graph.node import Node, outputs_of
 from symcomp.ops import views
 from symcomp.ops.composite import Logsumexp
+from symcomp.ops.control import Branch, cond
 from symcomp.ops.formula import Term, fn
-from symcomp.ops.reduction import Reduce
+from symcomp.ops.reduction import Reduce, reduce_all
+from symcomp.ops.weighted import largest_exponent, weighted_exp
 from symcomp.rewrite.barriers import frozen, opaque, refined
-from symcomp.rewrite.matching import label_of, normal_tail, operands_of, peel, summands
+from symcomp.rewrite.matching import Signed, label_of, operands_of, peel, signed_sum, summands
+from symcomp.rewrite.stabilizing import tails
+from symcomp.rewrite.stabilizing.forms import Sum, curve_of, exponent_of
+from symcomp.rewrite.stabilizing.tails import NEGLIGIBLE
 
 # These bound the work for one logarithm, however large the graph beneath it is.
 MOST_VISITS, DEEPEST, LONGEST_SUM = 600, 12, 100
-# Positive functions whose logarithms have rules of their own.
-PROBABILITIES = ("sigmoid", "softmax", "erfc", "ndtr")
 
 
 class Factored(NamedTuple):
@@ -35,8 +39,25 @@ class Factored(NamedTuple):
         value = None if self.rest is None else self.rest.literal
         if self.rest is None or value is None or not 0 < value < math.inf:
             return self
-        shift = self.rest.like(math.log(value))
+        shift = (
+            None if value == 1 and self.exponent is not None else self.rest.like(math.log(value))
+        )
         return Factored(_either(operator.add, self.exponent, shift), None, self.can_overflow)
+
+    def times(self, factor: float) -> Factored:
+        """This value, which has an exponent, times a number."""
+        assert self.exponent is not None
+        known = 1 if self.rest is None else self.rest.literal
+        if known is None:
+            return self if factor == 1 else self._replace(rest=factor * self.rest)
+        return self._replace(
+            rest=None if known * factor == 1 else self.exponent.like(known * factor)
+        )
+
+    def filled(self, like: Term) -> tuple[Term, Term]:
+        """The exponent and the rest, both as terms."""
+        exponent = like.like(0) if self.exponent is None else self.exponent
+        return exponent, like.like(1) if self.rest is None else self.rest
 
 
 def _either(combine: Callable[[Term, Term], Term], a: Term | None, b: Term | None) -> Term | None:
@@ -57,31 +78,72 @@ class _Splitter:
 
     def split(self, x: Term, depth: int) -> Factored:
         self.visits += 1
-        name = label_of(x)
-        if name in PROBABILITIES or normal_tail(x) is not None:
-            return Factored(fn.log(x), None)
-        found = None
-        if name in _STEPS and depth < DEEPEST and self.visits < MOST_VISITS:
-            found = _STEPS[name](x, functools.partial(self.split, depth=depth + 1))
-        return Factored(None, x) if found is None or found.exponent is None else found
+        name, found = label_of(x), None
+        if depth < DEEPEST and self.visits < MOST_VISITS:
+            split = functools.partial(self.split, depth=depth + 1)
+            found = _single_function(x, split) or (name in _STEPS and _STEPS[name](x, split))
+        return found if found and found.exponent is not None else Factored(None, x)
 
 
 Split = Callable[[Term], Factored]
 
 
-def _exp(x: Term, split: Split) -> Factored:
-    return Factored(operands_of(x, "exp")[0], None, True)
+def _single_function(x: Term, split: Split) -> Factored | None:
+    """A function with a known tail, or a multiple of something else."""
+    total = Sum(x)
+    if interval := tails.log_of_interval(total):
+        return Factored(*interval)
+    if (curve := curve_of(total)) and (tail := tails.TAILS.get(curve.key)):
+        size = Factored(tails.log_of_size(curve), None, tail.can_overflow)
+        return size.times(tail.sign * math.copysign(1, curve.scale))
+    if total.constant or len(total.leaves) != 1:
+        return None
+    [(leaf, weight)] = total
+    if leaf.node is x.node or not weight or (inner := split(leaf)).exponent is None:
+        return None
+    return inner.times(weight)
 
 
-def _cosh(x: Term, split: Split) -> Factored:
-    return Factored(fn.log(x), None, True)
+def _exponential(x: Term, split: Split) -> Factored:
+    return Factored(exponent_of(x), None, True)
+
+
+def _softmax(x: Term, split: Split) -> Factored:
+    return Factored(fn.log(x), None)
+
+
+def _growing(x: Term, split: Split) -> Factored:
+    """A function that changes sign. Short of its tail, it is left as it is."""
+    name = label_of(x)
+    [z] = operands_of(x, name)
+    if name == "expm1":
+        far, size, rest = z > NEGLIGIBLE, z, z.like(1)
+    else:
+        far, size = abs(z) > NEGLIGIBLE, abs(z)
+        rest = fn.where(fn.isinf(z), fn.sign(z), fn.i1e(z)) if name == "i1" else 0.5 * fn.sign(z)
+    return Factored(fn.where(far, size, 0), fn.where(far, rest, opaque(x)), True)
+
+
+def _vanishing(x: Term, split: Split) -> Factored | None:
+    """log(1 - exp(z)) is -exp(z) long before it underflows."""
+    if (z := tails.exponent_of_complement(x)) is None:
+        return None
+    far = z < -NEGLIGIBLE
+    return Factored(fn.where(far, z, 0), fn.where(far, -1, opaque(x)))
+
+
+def _log_probability(x: Term, split: Split) -> Factored:
+    """log_ndtr(z) is -ndtr(-z) long before it underflows."""
+    [z] = operands_of(x, "log_ndtr")
+    far = z > 10
+    return Factored(fn.where(far, fn.log_ndtr(-z), 0), fn.where(far, -1, opaque(x)))
 
 
 def _gamma(x: Term, split: Split) -> Factored:
     [z] = operands_of(x, "gamma")
     whole = fn.floor(z)
     below_zero = fn.where(fn.equal(2 * fn.floor(0.5 * whole), whole), 1, z.like(-1))
-    sign = fn.where(fn.signbit(z), fn.where(fn.equal(z, whole), math.nan, below_zero), 1)
+    sign = fn.where(z < 0, fn.where(fn.equal(z, whole), math.nan, below_zero), fn.copysign(1, z))
     return Factored(fn.gammaln(z), sign, True)
 
 
@@ -110,10 +172,12 @@ def _root(x: Term, split: Split) -> Factored:
 
 
 def _power(x: Term, split: Split) -> Factored | None:
+    if exponent_of(x) is not None:
+        return _exponential(x, split)
     base, power = operands_of(x, "power")
     exponent, rest, overflows = split(base)
     if exponent is None:
-        return None
+        return None if power.literal is not None else _extreme_power(x, base, power)
     if power.literal and math.isfinite(power.literal):
         return Factored(power * exponent, _mapped(lambda r: r**power, rest), overflows)
     if rest is not None:
@@ -123,51 +187,88 @@ def _power(x: Term, split: Split) -> Factored | None:
     return Factored(guarded, None, overflows)
 
 
+def _extreme_power(x: Term, base: Term, power: Term) -> Factored:
+    size = power * fn.log(base)
+    far = (abs(size) > NEGLIGIBLE) & (base > 0)
+    return Factored(fn.where(far, size, 0), fn.where(far, 1, opaque(x)))
+
+
 def _selection(x: Term, split: Split) -> Factored | None:
     if not (operands := operands_of(x, "where")):
         return None
     condition, a, b = operands[0], split(operands[1]), split(operands[2])
-    if a.exponent is None or b.exponent is None or a.rest is not None or b.rest is not None:
+    if a.exponent is None and b.exponent is None:
         return None
-    overflows = a.can_overflow or b.can_overflow
-    return Factored(fn.where(condition, a.exponent, b.exponent), None, overflows)
+    exponent, rest = (fn.where(condition, *pair) for pair in zip(a.filled(x), b.filled(x)))
+    is_one = a.rest is None and b.rest is None
+    return Factored(exponent, None if is_one else rest, a.can_overflow or b.can_overflow)
 
 
 def _matrix_product(x: Term, split: Split) -> Factored | None:
     core, wrap = peel(x.node)
-    exponent, operands = None, list(core.inputs)
-    for side, operand in enumerate(core.inputs):
-        part = split(Term(operand))
-        if part.exponent is None or not part.can_overflow:
-            continue
-        # The other operand may be 0 at the peak, so lower only what would overflow for certain.
-        summed = (core.ndim - 1 - side,)
-        peak = _peak([part], functools.partial(_over, "max", summed))
-        peak = fn.where((peak > _largest_exponent(peak)) | (peak < 0), peak, 0)
-        inside, outside = (
-            Term(views.restore_axes(peak.node, summed, y.shape)) for y in (operand, core)
-        )
-        operands[side] = lowered(part, inside).node
-        exponent = _either(operator.add, exponent, outside)
-    if exponent is None:
+    sides = [Term(operand) for operand in core.inputs]
+    parts = [part if (part := split(y)).can_overflow else Factored(None, y) for y in sides]
+    if all(part.exponent is None for part in parts):
         return None
-    return Factored(Term(wrap(exponent.node)), opaque(Term(wrap(core.op(*operands)))), True)
+    peak, total = _sum_of_products(sides, parts)
+    if any(p.exponent is not None and core.shape[-1 - k] != 1 for k, p in enumerate(parts)):
+        # Each exponential is used many times, so a true product is quicker, wherever it is enough.
+        shift, product = _shifted_product(core, parts)
+        limits = np.finfo(core.dtype)
+        lost = (abs(product) < float(limits.tiny / limits.eps)) | fn.isinf(product)
+        slow, quick = Branch([peak.node, total.node], []), Branch([shift.node, product.node], [])
+        peak, total = map(Term, outputs_of(cond(reduce_all("max", lost.node), slow, quick)))
+    return Factored(Term(wrap(peak.node)), opaque(Term(wrap(total.node))), True)
+
+
+def _sum_of_products(sides: Sequence[Term], parts: Sequence[Factored]) -> tuple[Term, Term]:
+    """The peak and total of a matrix product, with a peak for each element of the result."""
+    a, b = (side.node for side in sides)
+    new_axes = {a.ndim: b.shape[-1]}, {a.ndim - 2: a.shape[-2]}
+    exponent = rest = None
+    for part, axes in zip(parts, new_axes):
+        own, weight = (y and Term(views.insert_axes(y, axes)) for y in map(_node, part[:2]))
+        exponent, rest = _either(operator.add, exponent, own), _either(operator.mul, rest, weight)
+    return _shifted_sum(Factored(exponent, rest), (a.ndim - 1,))
+
+
+def _node(x: Term | None) -> Node | None:
+    return None if x is None else x.node
+
+
+def _shifted_product(product: Node, parts: Sequence[Factored]) -> tuple[Term, Term]:
+    """The peak and total of a matrix product, with a peak for each row or column of an operand."""
+    shift, operands = Term(product).like(0), list(product.inputs)
+    for side, part in enumerate(parts):
+        if part.exponent is not None:
+            summed = (product.ndim - 1 - side,)
+            peak = _peak([part], functools.partial(_over, "max", summed))
+            operands[side] = lowered(part, _spread(peak, summed, operands[side])).node
+            shift = shift + _spread(peak, summed, product)
+    return shift, opaque(Term(product.op(*operands)))
+
+
+def _spread(reduced: Term, axes: tuple[int, ...], like: Node) -> Term:
+    return Term(views.restore_axes(reduced.node, axes, like.shape))
 
 
 def _peak(parts: Sequence[Factored], reduce: Callable[[Term], Term] = lambda x: x) -> Term:
-    """The largest exponent that counts, or 0 where the plain sum is safe, and more accurate."""
-    counted = [
-        exponent if rest is None else fn.where(fn.equal(rest, 0), -math.inf, exponent)
+    """About the log of the largest term, or 0 where the plain sum is safe, and more accurate."""
+    sizes = [
+        exponent if rest is None else exponent + _log_if_extreme(rest)
         for exponent, rest, _ in parts
         if exponent is not None
     ]
-    peak = reduce(functools.reduce(fn.maximum, counted))
-    needed = fn.isfinite(peak) & (abs(peak) > 0.7 * _largest_exponent(peak))
+    peak = reduce(functools.reduce(fn.maximum, sizes))
+    # Higher derivatives hold powers of the sum, which must stay in range too.
+    needed = fn.isfinite(peak) & (abs(peak) > 0.1 * largest_exponent(peak))
     return frozen(fn.where(needed, peak, 0))
 
 
-def _largest_exponent(x: Term) -> int:
-    return math.floor(math.log(np.finfo(x.node.dtype).max))
+def _log_if_extreme(weight: Term) -> Term:
+    """Other weights need no shift, which would round the exponents."""
+    size = fn.log(opaque(abs(weight)))
+    return fn.where(abs(size) > 0.7 * largest_exponent(size), size, 0)
 
 
 def lowered(part: Factored, peak: Term) -> Term:
@@ -176,26 +277,21 @@ def lowered(part: Factored, peak: Term) -> Term:
     gap = part.exponent - peak
     if part.rest is None:
         return opaque(fn.exp(gap))
-    # An exponent whose weight is zero may lie far above the peak.
-    ceiling = _largest_exponent(gap)
-    return part.rest * opaque(fn.exp(fn.where(gap > ceiling, ceiling, gap)))
+    return weighted_exp(gap, part.rest)
 
 
 def exponential_terms(x: Term, split: Split = factored) -> list[Factored]:
-    """The terms of a sum, if each is a constant or has an extreme factor; else none."""
+    """The terms of a sum, if one can overflow or all can underflow; else none."""
     terms = summands(x, LONGEST_SUM)
     if len(terms) < 2:
         return []
-    parts = []
-    for sign, term in terms:
-        part = split(term).positive()
-        if part.exponent is None:
-            return []
-        rest = term.like(1) if part.rest is None else part.rest
-        parts.append(part if sign > 0 else part._replace(rest=-rest))
-    # Beside a constant, as in log(p + 1e-7), underflow does no harm.
-    has_constant = any(term.literal is not None for _, term in terms)
-    return [] if has_constant and not any(part.can_overflow for part in parts) else parts
+    parts = [split(term) for _, term in terms]
+    # Beside an ordinary term, as in log(p + 1e-7), underflow does no harm.
+    if not any(p.can_overflow for p in parts) and any(p.exponent is None for p in parts):
+        return []
+    parts = [part.positive() for part in parts]
+    parts = [part._replace(exponent=part.filled(x)[0]) for part in parts]
+    return [part.times(sign) for part, (sign, _) in zip(parts, terms)]
 
 
 def shifted_total(parts: Sequence[Factored]) -> tuple[Term, Term]:
@@ -207,7 +303,7 @@ def shifted_total(parts: Sequence[Factored]) -> tuple[Term, Term]:
 def _sum_of_terms(x: Term, split: Split) -> Factored | None:
     terms = summands(x, LONGEST_SUM)
     if any(term.literal == sign for sign, term in terms):
-        return _one_plus(terms, split)
+        return _one_plus(x, terms, split)
     if not (parts := exponential_terms(x, split)):
         return None
     overflows = any(part.can_overflow for part in parts)
@@ -219,19 +315,19 @@ def _sum_of_terms(x: Term, split: Split) -> Factored | None:
     return Factored(peak, total, overflows)
 
 
-def _one_plus(terms: list[tuple[int, Term]], split: Split) -> Factored | None:
-    if len(terms) < 2 or any(sign < 0 for sign, _ in terms):
+def _one_plus(x: Term, terms: list[Signed], split: Split) -> Factored | None:
+    others = list(terms)
+    del others[[term.literal == sign for sign, term in terms].index(True)]
+    if not others or not (part := split(excess := signed_sum(others)).positive()).can_overflow:
         return None
-    others = [term for _, term in terms]
-    del others[[term.literal for term in others].index(1)]
-    exponent = log_of_one_plus(split(functools.reduce(operator.add, others)))
-    return Factored(exponent, None, True)
-
-
-def log_of_one_plus(x: Factored) -> Term | None:
-    """log(1 + x), if x is positive and can overflow."""
-    exponent, rest, overflows = x.positive()
-    return fn.softplus(exponent) if overflows and rest is None else None
+    if part.rest is None:
+        return Factored(fn.softplus(part.exponent), None, True)
+    if len(others) == 1 and part.rest.literal is not None:
+        return None  # a negative multiple of an exponential has a rule of its own
+    size = part.exponent + fn.log(part.rest)
+    far, near = size > NEGLIGIBLE, abs(excess) < 0.25
+    exponent = fn.where(far, size, fn.where(near, fn.log1p(opaque(excess)), 0))
+    return Factored(exponent, fn.where(far | near, 1, opaque(x)), True)
 
 
 def _reduction(x: Term, split: Split) -> Factored | None:
@@ -252,12 +348,27 @@ def _over(kind: str, axes: tuple[int, ...], x: Term) -> Term:
 def _sum_over(part: Factored, axes: tuple[int, ...]) -> Factored | None:
     if part.exponent is None:
         return None
-    shape, part = part.exponent.node.shape, part.positive()
+    part = part.positive()
     if part.exponent is not None and part.rest is None:
         return part._replace(exponent=Term(Logsumexp(axes)(part.exponent.node)))
+    return Factored(*_shifted_sum(part, axes), part.can_overflow)
+
+
+def _lowered_over(part: Factored, axes: tuple[int, ...]) -> tuple[Term, Term]:
+    assert part.exponent is not None
     peak = _peak([part], functools.partial(_over, "max", axes))
-    terms = lowered(part, Term(views.restore_axes(peak.node, axes, shape)))
-    return Factored(peak, opaque(_over("sum", axes, terms)), part.can_overflow)
+    return peak, lowered(part, _spread(peak, axes, part.exponent.node))
+
+
+def _shifted_sum(part: Factored, axes: tuple[int, ...]) -> tuple[Term, Term]:
+    peak, terms = _lowered_over(part, axes)
+    return peak, opaque(_over("sum", axes, terms))
+
+
+def shares(part: Factored, axes: tuple[int, ...]) -> Term:
+    """Each element over the sum along some axes."""
+    terms = _lowered_over(part, axes)[1]
+    return terms / _spread(opaque(_over("sum", axes, terms)), axes, terms.node)
 
 
 def _product_over(part: Factored, axes: tuple[int, ...]) -> Factored:
@@ -277,8 +388,11 @@ def _product_over(part: Factored, axes: tuple[int, ...]) -> Factored:
 
 
 _STEPS: dict[str, Callable[[Term, Split], Factored | None]] = {
-    "exp": _exp,
-    "cosh": _cosh,
+    "exp2": _exponential,
+    "softmax": _softmax,
+    "refined": _vanishing,
+    "log_ndtr": _log_probability,
+    **dict.fromkeys(["expm1", "sinh", "i1"], _growing),
     "gamma": _gamma,
     "absolute": _absolute,
     "sqrt": _root,

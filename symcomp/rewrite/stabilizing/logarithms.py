@@ -1,157 +1,119 @@
-"""Logarithms of single functions whose values overflow, underflow or round to 1."""
+"""Logarithms of values that leave the range of floats, or that round to 1."""
 
 from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from symcomp.ops.formula import Term, fn
-from symcomp.rewrite.barriers import frozen, opaque
-from symcomp.rewrite.matching import normal_tail
-from symcomp.rewrite.patterns import operand_rule, stabilizing
+from symcomp.rewrite.barriers import opaque, refined
+from symcomp.rewrite.engine import Rule
+from symcomp.rewrite.matching import label_of, operands_of
+from symcomp.rewrite.patterns import beneath_views, formula_rule, operand_rule
+from symcomp.rewrite.stabilizing import near_one, products, softmax
+from symcomp.rewrite.stabilizing.factoring import Factored, factored
+from symcomp.rewrite.stabilizing.forms import curve_of, unsigned_zero
+from symcomp.rewrite.stabilizing.tails import NEGLIGIBLE, TAILS, log_of_size, log_one_minus_exp
 
-Pair = tuple[Term, Term]
-LOG_2 = math.log(2)
-# Past this, exp(-x) is lost in rounding beside 1.
-NEGLIGIBLE = 40
-
-
-@stabilizing
-def log_of_exp(x: Term) -> Pair:
-    """exp(x) overflows, underflows, and rounds to 1 for tiny x."""
-    return fn.log(fn.exp(x)), x
+_NEVER_MINUS_ZERO = ("softplus", "logsumexp", "log_softmax")
 
 
-@stabilizing
-def log1p_of_expm1(x: Term) -> Pair:
-    """expm1(x) overflows, and rounds to -1."""
-    return fn.log1p(fn.expm1(x)), x
+def _log_of_factored(parts: Factored) -> Term | None:
+    exponent, rest, _ = parts.positive()
+    if exponent is None:
+        return None
+    if rest is not None:
+        return exponent + fn.log(rest)
+    return exponent if label_of(exponent) in _NEVER_MINUS_ZERO else unsigned_zero(exponent)
 
 
-def _log_one_minus_exp(x: Term) -> Term:
-    return fn.where(x < -LOG_2, fn.log1p(opaque(-fn.exp(x))), fn.log(opaque(-fn.expm1(x))))
+@beneath_views
+@formula_rule("stabilizing", "log", "log1p")
+def log_of_one_minus_exp(log: Term) -> Term | None:
+    """1 - exp(x) rounds to 1 for very negative x, and exp(x) rounds to 1 for tiny x."""
+    x, is_log = Term(log.node.inputs[0]), log.node.op.label == "log"
+    curve = curve_of(x if is_log else 1 + x)
+    if curve is None or curve.key not in (("exp", 1, -1), ("expm1", 1, 0)) or curve.scale != -1:
+        return None
+    exponent = curve.argument
+    value = log_one_minus_exp(exponent)
+    # An exponent that is itself tiny may have underflowed, though its logarithm is at hand.
+    if (small := _log_of_factored(factored(-exponent))) is not None:
+        value = fn.where(exponent > -1e-20, small + 0.5 * exponent, value)
+    return unsigned_zero(value) if is_log else value
 
 
-@stabilizing
-def log_of_one_minus_exp(x: Term) -> Pair:
-    """1 - exp(x) rounds to 1 for very negative x."""
-    return fn.log(-fn.expm1(x)), _log_one_minus_exp(x)
+@beneath_views
+@operand_rule("stabilizing", "log")
+def log_of_extreme_factors(x: Term) -> Term | None:
+    """Exponentials, probabilities and long products leave the range before their logarithms do."""
+    return _log_of_factored(factored(x))
 
 
-@stabilizing
-def log1p_of_minus_exp(x: Term) -> Pair:
-    """exp(x) rounds to 1 for tiny x."""
-    return fn.log1p(-fn.exp(x)), _log_one_minus_exp(x)
-
-
-@stabilizing
-def log_of_expm1(x: Term) -> Pair:
-    """exp(x) - 1 overflows long before its logarithm does."""
-    return fn.log(fn.expm1(x)), fn.where(x > NEGLIGIBLE, x, fn.log(opaque(fn.expm1(x))))
-
-
-@stabilizing
-def log_of_softplus(x: Term) -> Pair:
-    """softplus(x) underflows for very negative x."""
-    return fn.log(fn.softplus(x)), fn.where(x < -NEGLIGIBLE, x, fn.log(opaque(fn.softplus(x))))
-
-
-@stabilizing
-def log_of_cosh(x: Term) -> Pair:
-    """cosh(x) overflows, and rounds to 1 for tiny x."""
-    half = fn.sinh(0.5 * x)
-    moderate = fn.log1p(2 * half * half)
-    return fn.log(fn.cosh(x)), fn.where(abs(x) > NEGLIGIBLE / 2, abs(x) - LOG_2, moderate)
-
-
-@stabilizing
-def log_of_normal_cdf(x: Term) -> Pair:
-    """ndtr(x) underflows in one tail, and rounds to 1 in the other."""
-    return fn.log(fn.ndtr(x)), fn.log_ndtr(x)
-
-
-@stabilizing
-def log_of_normal_survival(x: Term) -> Pair:
-    """ndtr(x) rounds to 1 for large x."""
-    return fn.log1p(-fn.ndtr(x)), fn.log_ndtr(-x)
-
-
-@stabilizing
-def log_of_logistic_interval(a: Term, b: Term) -> Pair:
-    """sigmoid(a) - sigmoid(b) cancels in one tail, and underflows in the other."""
-    stable = _log_one_minus_exp(b - a) - fn.softplus(-a) - fn.softplus(b)
-    return fn.log(fn.sigmoid(a) - fn.sigmoid(b)), stable
-
-
-@stabilizing
-def log_of_normal_interval(a: Term, b: Term) -> Pair:
-    """ndtr(a) - ndtr(b) cancels in one tail, and underflows in the other."""
-    plain = fn.log(fn.ndtr(a) - fn.ndtr(b))
-    # An infinite cut point does not move, and the slope of log_ndtr there must not be used.
-    a, b = (fn.where(fn.isinf(x), frozen(x), x) for x in (a, b))
-    high, low = fn.log_ndtr(fn.where(b > 0, -b, a)), fn.log_ndtr(fn.where(b > 0, -a, b))
-    gap = fn.where(fn.equal(low, -math.inf), low, low - high)
-    central = fn.log(0.5 * (fn.erf(a * math.sqrt(0.5)) - fn.erf(b * math.sqrt(0.5))))
-    stable = fn.where((abs(a) < 1) & (abs(b) < 1), central, high + _log_one_minus_exp(gap))
-    return plain, stable
-
-
-def _log_erfc(x: Term) -> Term:
-    tail = fn.log_ndtr(-math.sqrt(2) * x) + LOG_2
-    return fn.where(x < 0.5, fn.log1p(opaque(-fn.erf(x))), tail)
-
-
-@stabilizing
-def log_of_erfc(x: Term) -> Pair:
-    """erfc(x) underflows for large x, and rounds to 1 for tiny x."""
-    return fn.log(fn.erfc(x)), _log_erfc(x)
-
-
-@stabilizing
-def log_of_one_plus_erf(x: Term) -> Pair:
-    """erf(x) rounds to -1 for very negative x."""
-    return fn.log1p(fn.erf(x)), _log_erfc(-x)
+@beneath_views
+@operand_rule("stabilizing", "log1p")
+def log_of_one_plus_extreme(x: Term) -> Term | None:
+    """1 + x overflows long before its logarithm does, or x rounds to -1."""
+    curve = curve_of(1 + x)
+    if curve and curve.key in TAILS and curve.scale * TAILS[curve.key].sign > 0:
+        return log_of_size(curve)
+    exponent, rest, overflows = factored(x).positive()
+    if exponent is None or not overflows or (rest is not None and rest.literal is not None):
+        return None
+    if rest is None:
+        return fn.softplus(exponent)
+    size = exponent + fn.log(rest)
+    return fn.where(size > NEGLIGIBLE, size, fn.log1p(opaque(x)))
 
 
 @operand_rule("stabilizing", "log")
-def log_of_normal_tail(x: Term) -> Term | None:
-    """0.5 + 0.5 erf(x), and 1 minus that, round to 0 in one tail and to 1 in the other."""
-    if (tail := normal_tail(x)) is None:
+def log_of_power(x: Term) -> Term | None:
+    """A power leaves the range long before its logarithm does, and rounds its base near 1."""
+    if (curve := curve_of(x)) is None or curve.shift or curve.scale != 1:
         return None
-    height, z = tail
-    if height == 2:
-        return _log_erfc(-z)
-    value = fn.log_ndtr(math.sqrt(2) * z)
-    return value if height == 1 else value + math.log(height)
+    base, power = curve.base, curve.power
+    if operands := operands_of(base, "sqrt", "power"):
+        root = 0.5 if len(operands) == 1 else operands[1].literal
+        if root is None or not 0 < abs(root) < math.inf:
+            return None
+        # The plain formula says which signs of 0 and inf are outside the domain.
+        logarithm = fn.where(fn.equal(operands[0], -math.inf), math.inf, fn.log(operands[0]))
+        return power * root * logarithm + _nan_unless(opaque(x) >= 0, x)
+    if power == 1:
+        return None
+    logarithm = fn.log(abs(base))
+    if (inner := curve_of(base)) and inner.scale * inner.shift == 1:
+        logarithm = fn.where(base > 0, fn.log(base), logarithm)
+    if power % 2 == 0:
+        return power * logarithm if power > 0 else unsigned_zero(power * logarithm)
+    inside = (opaque(x) >= 0) & ((base >= 0) | fn.isinf(base))
+    return power * logarithm + _nan_unless(inside, x)
 
 
-@stabilizing
-def log_of_tanh_slope(x: Term) -> Pair:
-    """1 - tanh(x)**2 rounds to 0 for large x."""
-    return fn.log(1 - fn.tanh(x) ** 2), -2 * fn.log(fn.cosh(x))
+def _nan_unless(condition: Term, like: Term) -> Term:
+    return fn.where(condition, 0, like.like(math.nan))
 
 
-@stabilizing
-def log_of_square(x: Term) -> Pair:
-    """x * x overflows or underflows long before its logarithm does."""
-    return fn.log(x * x), 2 * fn.log(abs(x))
-
-
-@stabilizing
-def log_of_second_power(x: Term) -> Pair:
-    """x**2 overflows or underflows long before its logarithm does."""
-    return fn.log(x**2), 2 * fn.log(abs(x))
-
-
-@stabilizing
-def log_of_reciprocal(x: Term) -> Pair:
-    """Rounding 1 / x spoils its logarithm near 1."""
-    return fn.log(1 / x), -fn.log(x)
-
-
-RULES = [
-    *(log_of_exp, log1p_of_expm1, log_of_one_minus_exp, log1p_of_minus_exp, log_of_expm1),
-    *(log_of_softplus, log_of_cosh, log_of_normal_cdf, log_of_normal_survival, log_of_erfc),
-    *(log_of_logistic_interval, log_of_normal_interval),
-    *(log_of_one_plus_erf, log_of_square, log_of_second_power, log_of_reciprocal),
-    *(log_of_normal_tail, log_of_tanh_slope),
+# The first rule that fits is taken, so particular forms come before general ones.
+_NATURAL: list[Rule] = [
+    *(softmax.log_of_softmax, log_of_one_minus_exp, log_of_extreme_factors),
+    *(log_of_one_plus_extreme, near_one.log_of_sum_with_one, log_of_power),
+    products.log_of_product,
 ]
+
+
+@formula_rule("stabilizing", "log2", "log10")
+def log_in_another_base(log: Term) -> Term | None:
+    """What the natural logarithm would lose, these lose too."""
+    x, name = Term(log.node.inputs[0]), log.node.op.label
+    natural = fn.log(x)
+    if not any("log" in rule.roots and rule.apply(natural.node) for rule in _NATURAL):
+        return None
+    stable, plain = natural * (1 / math.log(int(name[3:]))), Term(log.node.op(opaque(x).node))
+    # The plain value is exact for a power of the base, so it stays wherever it is right.
+    agrees = abs(plain - stable) < 4 * float(np.finfo(x.node.dtype).eps) * abs(stable)
+    return refined(fn.where(agrees, plain, stable), slope_of=stable)
+
+
+RULES = [*_NATURAL, log_in_another_base]

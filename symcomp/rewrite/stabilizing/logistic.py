@@ -2,15 +2,27 @@
 
 from __future__ import annotations
 
+import itertools
+import math
+
 from symcomp.graph.node import Node
 from symcomp.ops.formula import Term, fn
 from symcomp.ops.views import replaced
-from symcomp.rewrite.barriers import refined
+from symcomp.rewrite.barriers import opaque, refined
 from symcomp.rewrite.engine import node_rule
-from symcomp.rewrite.matching import peel
-from symcomp.rewrite.patterns import stabilizing
-
-Pair = tuple[Term, Term]
+from symcomp.rewrite.matching import label_of, operands_of, peel
+from symcomp.rewrite.patterns import beneath_views, formula_rule
+from symcomp.rewrite.stabilizing.forms import (
+    FACTORS,
+    Product,
+    Sum,
+    are_opposite,
+    curve_of,
+    exponent_of,
+    labels_beneath,
+    scaled,
+    unsigned_zero,
+)
 
 
 @node_rule("stabilizing", "matmul")
@@ -32,102 +44,82 @@ def negate_after_reshape(node: Node) -> Node | None:
     return None
 
 
-@stabilizing
-def odds_to_probability(x: Term) -> Pair:
-    """exp(x) / (1 + exp(x)) is inf / inf for large x."""
-    return fn.exp(x) / (1 + fn.exp(x)), fn.sigmoid(x)
+def _raised(x: Term, power: float) -> Term:
+    return x.like(1) if power == 0 else x if power == 1 else x**power
 
 
-@stabilizing
-def scaled_odds_to_probability(c: Term, x: Term) -> Pair:
-    """c exp(x) / (1 + exp(x)) is inf / inf for large x."""
-    return c * fn.exp(x) / (1 + fn.exp(x)), c * fn.sigmoid(x)
-
-
-@stabilizing
-def centered_logistic(x: Term) -> Pair:
-    """(exp(x) - 1) / (exp(x) + 1) is inf / inf for large x."""
-    stable = refined(fn.tanh(0.5 * x), slope_of=2 * fn.sigmoid(x))
-    return fn.expm1(x) / (1 + fn.exp(x)), stable
-
-
-@stabilizing
-def logistic_curve(c: Term, x: Term) -> Pair:
+@beneath_views
+@formula_rule("stabilizing", "divide", "power")
+def logistic_curve(x: Term) -> Term | None:
     """The slope of c / (1 + exp(x)) is inf / inf for large x."""
-    return c / (1 + fn.exp(x)), c * fn.sigmoid(-x)
+    labels = labels_beneath(x, FACTORS)
+    if "constant" not in labels or {"exp", "exp2", "power"}.isdisjoint(labels[1:]):
+        return None
+    product = Product(x)
+    for leaf, power in product:
+        curve = curve_of(leaf) if power < 0 else None
+        if curve is None or curve.shift <= 0 or curve.power != 1:
+            continue
+        if (exponent := exponent_of(curve.base)) is not None:
+            logit = -exponent if curve.shift == 1 else math.log(curve.shift) - exponent
+            rest = product.replaced({leaf.node: x.like(curve.scale * curve.shift)})
+            return rest * _raised(fn.sigmoid(logit), -power)
+    return None
 
 
-@stabilizing
-def logistic_as_power(x: Term) -> Pair:
-    """The slope of (1 + exp(x))**-1 is 0 * inf for large x."""
-    return (1 + fn.exp(x)) ** -1, fn.sigmoid(-x)
+def stable_tanh(x: Term, twice: Term) -> Term:
+    """The usual slope of tanh, 1 - tanh(x)**2, would round to 0 where the user's did not."""
+    return refined(fn.tanh(x), slope_of=2 * fn.sigmoid(twice))
 
 
-@stabilizing
-def logistic_density(x: Term) -> Pair:
-    """exp(x) / (1 + exp(x))**2 is inf / inf for large x."""
-    return fn.exp(x) / (1 + fn.exp(x)) ** 2, fn.sigmoid(x) * fn.sigmoid(-x)
+@formula_rule("stabilizing", "multiply")
+def odds_to_probability(x: Term) -> Term | None:
+    """exp(x) / (1 + exp(x)) is inf / inf for large x."""
+    if "sigmoid" not in (labels := labels_beneath(x, FACTORS)):
+        return None
+    if {"exp", "expm1"}.isdisjoint(labels):
+        return None
+    product = Product(x)
+    for (odds, count), (other, power) in itertools.permutations(product, 2):
+        growing, falling = operands_of(odds, "exp", "expm1"), operands_of(other, "sigmoid")
+        if growing and falling and 0 < count <= power and are_opposite(*growing, *falling):
+            [z] = growing
+            value = fn.sigmoid(z) if label_of(odds) == "exp" else stable_tanh(0.5 * z, z)
+            rest = product.replaced({odds.node: value, other.node: x.like(1)})
+            return rest * _raised(other, power - count)
+    return None
 
 
-@stabilizing
-def share_of_two(x: Term, y: Term) -> Pair:
-    """exp(x) / (exp(x) + exp(y)) is inf / inf or 0 / 0 when both are large."""
-    return fn.exp(x) / (fn.exp(x) + fn.exp(y)), fn.sigmoid(x - y)
-
-
-@stabilizing
-def one_minus_sigmoid(x: Term) -> Pair:
-    """1 - sigmoid(x) rounds to 0 for large x."""
-    return 1 - fn.sigmoid(x), fn.sigmoid(-x)
-
-
-@stabilizing
-def sigmoid_minus_one(x: Term) -> Pair:
-    """sigmoid(x) - 1 rounds to 0 for large x."""
-    return fn.sigmoid(x) - 1, -fn.sigmoid(-x)
-
-
-@stabilizing
-def log_of_sigmoid(x: Term) -> Pair:
-    """sigmoid(x) rounds to 0 or to 1 for large x."""
-    return fn.log(fn.sigmoid(x)), -fn.softplus(-x)
-
-
-@stabilizing
-def log_of_one_minus_sigmoid(x: Term) -> Pair:
-    """sigmoid(x) rounds to 1 for large x."""
-    return fn.log1p(-fn.sigmoid(x)), -fn.softplus(x)
-
-
-@stabilizing
-def log_of_one_plus_exp(x: Term) -> Pair:
-    """exp(x) overflows long before log(1 + exp(x)) does."""
-    return fn.log1p(fn.exp(x)), fn.softplus(x)
-
-
-@stabilizing
-def softplus_minus_operand(x: Term) -> Pair:
+@formula_rule("stabilizing", "add", "subtract")
+def softplus_minus_operand(x: Term) -> Term | None:
     """log(1 + exp(x)) - x cancels for large x."""
-    return fn.softplus(x) - x, fn.softplus(-x)
-
-
-@stabilizing
-def operand_minus_softplus(x: Term) -> Pair:
-    """x - log(1 + exp(x)) cancels for large x."""
-    return x - fn.softplus(x), -fn.softplus(-x)
-
-
-@stabilizing
-def tanh_by_exponentials(x: Term) -> Pair:
-    """(exp(x) - exp(-x)) / (exp(x) + exp(-x)) is inf / inf for large x."""
-    stable = refined(fn.tanh(x), slope_of=2 * fn.sigmoid(2 * x))
-    return (fn.exp(x) - fn.exp(-x)) / (fn.exp(x) + fn.exp(-x)), stable
+    if "softplus" not in labels_beneath(x, Sum.STEPS):
+        return None
+    total = Sum(x)
+    for leaf, weight in total:
+        if not weight or not (operands := operands_of(leaf, "softplus")):
+            continue
+        [z] = operands
+        inner = Sum(z)
+        if inner.constant * weight != -total.constant and inner.constant:
+            continue
+        if not inner.leaves or any(total.leaves.get(t.node) != -weight * w for t, w in inner):
+            continue
+        if (
+            len(total.leaves) == len(inner.leaves) + 1
+            and total.constant == -weight * inner.constant
+        ):
+            value = scaled(weight, fn.softplus(-z))
+            return value if weight > 0 else unsigned_zero(value)
+        if not inner.constant:
+            changes = {term.node: fn.where(z > 0, 0, term) for term, _ in inner}
+            return total.replaced(
+                changes | {leaf.node: opaque(fn.softplus(fn.where(z > 0, -z, z)))}
+            )
+    return None
 
 
 RULES = [
     *(negate_after_product, negate_after_reshape),
-    *(odds_to_probability, scaled_odds_to_probability, centered_logistic, logistic_curve),
-    *(logistic_as_power, logistic_density, share_of_two, one_minus_sigmoid, sigmoid_minus_one),
-    *(log_of_sigmoid, log_of_one_minus_sigmoid, log_of_one_plus_exp),
-    *(softplus_minus_operand, operand_minus_softplus, tanh_by_exponentials),
+    *(logistic_curve, odds_to_probability, softplus_minus_operand),
 ]

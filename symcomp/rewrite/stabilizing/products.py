@@ -1,4 +1,4 @@
-"""Products, and sums of exponentials, that leave the range of floats before the result does."""
+"""Products that leave the range of floats before their logarithms or roots do."""
 
 from __future__ import annotations
 
@@ -8,40 +8,14 @@ import numpy as np
 
 from symcomp.ops.formula import Term, fn
 from symcomp.rewrite.barriers import opaque, refined
-from symcomp.rewrite.matching import label_of, operands_of, squared
-from symcomp.rewrite.patterns import operand_rule, stabilizing
-from symcomp.rewrite.stabilizing import factoring
+from symcomp.rewrite.matching import operands_of, squared
+from symcomp.rewrite.patterns import operand_rule
+from symcomp.rewrite.stabilizing.differences import exact_gap
+from symcomp.rewrite.stabilizing.forms import Product
+from symcomp.rewrite.stabilizing.near_one import lost_near_one
 
 # A power of two that brings any product of two floats back into range, applied to each factor.
 _RESCALING = {"float32": 2.0**90, "float64": 2.0**600}
-
-
-@operand_rule("stabilizing", "log")
-def log_of_extreme_factors(x: Term) -> Term | None:
-    """Exponentials, probabilities and long products leave the range before their logarithms do."""
-    exponent, rest, _ = factoring.factored(x)
-    if exponent is None or rest is None:
-        return exponent
-    return exponent + fn.log(rest)
-
-
-@operand_rule("stabilizing", "log1p")
-def log_of_one_plus_exponentials(x: Term) -> Term | None:
-    """A sum of exponentials overflows long before log(1 + sum) does."""
-    return factoring.log_of_one_plus(factoring.factored(x))
-
-
-@operand_rule("stabilizing", "divide")
-def share_of_exponentials(weight: Term, total: Term) -> Term | None:
-    """exp(x) / (exp(x) + exp(y) + exp(z)) is inf / inf or 0 / 0 when they are large."""
-    if label_of(total) != "add" or not (exponent := operands_of(weight, "exp")):
-        return None
-    parts = factoring.exponential_terms(total)
-    plain = [part.exponent for part in parts if part.rest is None]
-    if not any(x is not None and x.node is exponent[0].node for x in plain):
-        return None
-    peak, shifted = factoring.shifted_total(parts)
-    return factoring.lowered(factoring.Factored(exponent[0], None), peak) / shifted
 
 
 def _rescaling(x: Term) -> tuple[Term, Term, float]:
@@ -54,19 +28,43 @@ def _choose(low: Term, high: Term, like: Term, values: tuple[float, float, float
     return fn.where(low, values[0], fn.where(high, values[1], like.like(values[2])))
 
 
-@stabilizing
-def log_of_product(a: Term, b: Term) -> tuple[Term, Term | None]:
-    """a * b leaves the range before its logarithm does; log(a) + log(b) would cancel."""
-    if a.literal is not None or b.literal is not None:
-        return fn.log(a * b), None
-    low, high, unit = _rescaling(a * b)
+def _two_factors(x: Term) -> tuple[Term, Term, bool] | None:
+    """a and b, and whether `x` is a / b or a * b, if it is either and a varies."""
+    if not (operands := operands_of(x, "multiply", "divide")):
+        return None
+    a, b = operands
+    if not operands_of(x, "multiply"):
+        return a, b, True
+    for top, other in ((a, b), (b, a)):
+        inverse = Product(other)
+        if inverse.constant == 1 and list(inverse.leaves.values()) == [-1]:
+            return top, Term(*inverse.leaves), True
+    return None if a.literal is not None or b.literal is not None else (a, b, False)
+
+
+@operand_rule("stabilizing", "log")
+def log_of_product(x: Term) -> Term | None:
+    """a * b and a / b leave the range before their logarithms do; log(a) - log(b) would cancel."""
+    if (found := _two_factors(x)) is None:
+        return None
+    a, b, divides = found
+    plain = opaque(a) / opaque(b) if divides else a * b
+    low, high, unit = _rescaling(plain)
     factor = _choose(low, high, a, (unit, 1 / unit, 1))
-    scaled = (a * factor) * (b * factor)
+    if divides:
+        scaled = (opaque(a) * factor) / (opaque(b) * _choose(low, high, a, (1 / unit, unit, 1)))
+    else:
+        scaled = (a * factor) * (b * factor)
     # A factor of 0 or inf can meet the other one scaled to inf or 0.
-    product = fn.where(fn.isnan(scaled), a * b, scaled)
+    product = fn.where(fn.isnan(scaled), plain, scaled)
     shift = 2 * math.log(unit)
-    value = fn.log(product) + _choose(low, high, a, (-shift, shift, 0))
-    return fn.log(a * b), refined(value, slope_of=fn.log(opaque(a)) + fn.log(opaque(b)))
+    value = fn.log(opaque(product)) + _choose(low, high, a, (-shift, shift, 0))
+    first, second = fn.log(opaque(a)), fn.log(opaque(b))
+    if not divides:
+        return refined(value, slope_of=first + second)
+    gap = exact_gap(a, b)
+    value = value + lost_near_one(plain, (a - b if gap is None else gap) / opaque(b))
+    return refined(value, slope_of=first - second)
 
 
 @operand_rule("stabilizing", "sqrt", "power")
@@ -84,7 +82,4 @@ def root_of_squares(x: Term, exponent: Term | None = None) -> Term | None:
     return fn.sqrt(opaque(a * a + b * b)) * _choose(low, high, x, (1 / unit, unit, 1))
 
 
-RULES = [
-    *(log_of_extreme_factors, log_of_one_plus_exponentials, share_of_exponentials),
-    *(log_of_product, root_of_squares),
-]
+RULES = [root_of_squares]

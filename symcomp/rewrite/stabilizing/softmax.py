@@ -12,16 +12,16 @@ from symcomp.rewrite.patterns import operand_rule
 from symcomp.rewrite.structure_rules import merge_views
 
 
-def _axes(node: Node) -> tuple[int, ...]:
+def axes_of(node: Node) -> tuple[int, ...]:
     return vars(node.op)["axes"]
 
 
-def _restored(x: Term, label: str) -> Node | None:
+def restored(x: Term, label: str) -> Node | None:
     """The reduction of that name, if `x` repeats its result along the axes that it removed."""
     node = x.node
     if isinstance(node.op, Broadcast):
         reduced = node.inputs[0]
-        if reduced.op.label == label and _axes(reduced) == node.op.axes:
+        if reduced.op.label == label and axes_of(reduced) == node.op.axes:
             return reduced
     return None
 
@@ -29,29 +29,28 @@ def _restored(x: Term, label: str) -> Node | None:
 def _before_peak_shift(node: Node) -> Node | None:
     """x, if the operand of a function over some axes is x less its maximum over those axes."""
     if parts := operands_of(Term(node.inputs[0]), "subtract"):
-        peak = _restored(parts[1], "max")
-        if peak and peak.inputs[0] is parts[0].node and _axes(peak) == _axes(node):
+        peak = restored(parts[1], "max")
+        if peak and peak.inputs[0] is parts[0].node and axes_of(peak) == axes_of(node):
             return parts[0].node
     return None
 
 
-@operand_rule("stabilizing", "divide")
 def normalized_exp(weights: Term, totals: Term) -> Term | None:
-    """exp(x) / sum(exp(x)) is inf / inf or 0 / 0 for large x."""
+    """softmax(x), if these are exp(x) and its sum."""
     if label_of(weights) != "exp":
         return None
     order = tuple(range(weights.node.ndim))
-    total = _restored(totals, "sum")
+    total = restored(totals, "sum")
     sums_weights = total is not None and total.inputs[0] is weights.node
     if isinstance(weights.node.op, Transpose) and not sums_weights:  # as in (e.T / e.sum(1)).T
         order = weights.node.op.order
         undone = permute(totals.node, map(order.index, range(len(order))))
         weights, totals = Term(weights.node.inputs[0]), Term(merge_views.apply(undone) or undone)
-        total = _restored(totals, "sum")
+        total = restored(totals, "sum")
     if total is None or total.inputs[0] is not weights.node:
         return None
     [exponent] = operands_of(weights, "exp")
-    return Term(permute(Softmax(_axes(total))(exponent.node), order))
+    return Term(permute(Softmax(axes_of(total))(exponent.node), order))
 
 
 @operand_rule("stabilizing", "log")
@@ -63,12 +62,21 @@ def log_of_softmax(x: Term) -> Term | None:
     return None
 
 
+@operand_rule("stabilizing", "exp")
+def exp_of_log_softmax(x: Term) -> Term | None:
+    """The slope of a probability of zero is 0 * inf by way of its logarithm."""
+    core, wrap = peel(x.node)
+    if isinstance(core.op, LogSoftmax):
+        return Term(wrap(Softmax(core.op.axes)(*core.inputs)))
+    return None
+
+
 @operand_rule("stabilizing", "subtract")
 def minus_logsumexp(x: Term, normalizer: Term) -> Term | None:
     """x - logsumexp(x) cancels for large x."""
-    total = _restored(normalizer, "logsumexp")
+    total = restored(normalizer, "logsumexp")
     if total and total.inputs[0] is x.node:
-        return Term(LogSoftmax(_axes(total))(x.node))
+        return Term(LogSoftmax(axes_of(total))(x.node))
     return None
 
 
@@ -85,12 +93,12 @@ def logsumexp_of_shifted(a: Term, b: Term) -> Term | None:
     for peak, other in ((a.node, b.node), (b.node, a.node)):
         if peak.op.label == "max" and isinstance(other.op, Logsumexp):
             x = _before_peak_shift(other)
-            if x is peak.inputs[0] and _axes(peak) == other.op.axes:
+            if x is peak.inputs[0] and axes_of(peak) == other.op.axes:
                 return Term(other.op(x))
     return None
 
 
 RULES = [
-    *(normalized_exp, log_of_softmax, minus_logsumexp),
+    *(exp_of_log_softmax, minus_logsumexp),
     *(softmax_of_shifted, logsumexp_of_shifted),
 ]
