@@ -16,7 +16,7 @@ from symcomp.rewrite.lifting import Program
 from symcomp.rewrite.linalg_rules import LINALG_RULES
 from symcomp.rewrite.loop_guard import guard_invariants
 from symcomp.rewrite.loop_rules import counted_row_is_a_carry, last_row_is_a_carry
-from symcomp.rewrite.stabilizing import STABILIZING_RULES
+from symcomp.rewrite.stabilizing import STABILIZING_RULES, rewrite_stably
 from symcomp.rewrite.structure_rules import STRUCTURE_RULES, VIEW_RULES, expansion_rule
 from symcomp.rewrite.user_rules import UserRule, of_kinds
 
@@ -52,6 +52,7 @@ def stabilize_phase(user_rules: UserRules = None) -> Phase:
     return Phase(
         "stabilize",
         [*own, *VIEW_RULES, *SIGN_RULES, *LINALG_RULES, *STABILIZING_RULES, last_row_is_a_carry],
+        rewrite_stably,
     )
 
 
