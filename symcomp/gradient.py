@@ -122,8 +122,7 @@ def pushforward(
     outputs, points = [as_tensor(y)._node for y in _listed(f)], _points(wrt)
     given = _directions(tangents, points, wrt, "tangent")
     found = transform.pushforward(outputs, points, given)
-    # An output with a tangent is connected, which saves a walk of the graph for each.
-    connected = [bool(t) or any(transform.depends_on([y], points)) for t, y in zip(found, outputs)]
+    connected = [tangent is not None for tangent in found]
     for y, linked in zip(outputs, connected):
         _report(linked, y, wrt, disconnected_outputs)
     results = _or_zeros(found, outputs, [*outputs, *given], connected, return_disconnected)
@@ -263,7 +262,7 @@ def _pull(
 ) -> Any:
     points = _points(wrt)
     found = transform.pullback(outputs, points, cotangents, _constants(consider_constant))
-    connected = [True] * len(points) if all(found) else transform.depends_on(outputs, points)
+    connected = [slope is not None for slope in found]
     for x, linked in zip(points, connected):
         _report(linked, outputs[-1], Variable(x), disconnected_inputs)
     results = _or_zeros(found, points, [*outputs, *cotangents], connected, return_disconnected)

@@ -11,10 +11,18 @@ from symcomp.graph.dtypes import is_float
 from symcomp.graph.leaves import placeholder
 from symcomp.graph.node import Node, checked
 from symcomp.graph.settings import config
-from symcomp.graph.traverse import UNGUARDED, Either, Where, rebuild, toposort, with_inputs
+from symcomp.graph.traverse import (
+    UNGUARDED,
+    Either,
+    Where,
+    all_operands,
+    rebuild,
+    toposort,
+    with_inputs,
+)
 from symcomp.ops import views
 from symcomp.ops.control import Step
-from symcomp.ops.elementwise import add_all
+from symcomp.ops.elementwise import add_all, zeros_like
 from symcomp.ops.indexing import Gather
 from symcomp.rewrite.hoisted_checks import check_sizes_before_loops
 from symcomp.rewrite.phases import run_phase, stabilize_phase
@@ -32,7 +40,7 @@ Nodes = Sequence[Node]
 def pushforward(
     outputs: Nodes, wrt: Nodes, tangents: Nodes, constants: Nodes = ()
 ) -> list[Node | None]:
-    """Jacobian-vector products; None where an output does not depend on `wrt` smoothly."""
+    """Jacobian-vector products; None where an output does not depend on `wrt` at all."""
     constants = [x for x in constants if is_float(x.dtype)]
     return _pushforward(outputs, wrt, tangents, constants, kept=[*wrt, *constants])
 
@@ -41,7 +49,7 @@ def pushforward(
 def pullback(
     outputs: Nodes, wrt: Nodes, cotangents: Nodes, constants: Nodes = ()
 ) -> list[Node | None]:
-    """Vector-Jacobian products; None where no output depends on a variable smoothly."""
+    """Vector-Jacobian products; None where no output depends on a variable at all."""
     constants = [x for x in constants if is_float(x.dtype)]
     return _pullback(outputs, wrt, cotangents, constants, kept=[*wrt, *constants])
 
@@ -54,7 +62,9 @@ def _pushforward(
     given: dict[Node, Any] = {}
     for seed, tangent in zip(linear.seeds, linear.directions):
         given[seed] = add_all([given.get(seed), tangent])
-    return linear.finish(linear.tangents, outputs, given)
+    found = linear.finish(linear.tangents, outputs, given)
+    linked = [d is None and any(depends_on([y], wrt)) for d, y in zip(found, outputs)]
+    return linear.with_zeros(found, outputs, linked)
 
 
 @with_recipe
@@ -64,7 +74,8 @@ def _pullback(
     linear = _Linearized(outputs, wrt, cotangents, constants, kept)
     given = {placeholder(x.type): x for x in linear.directions}
     found = transpose(linear.tangents, list(given), linear.seeds, linear.forward.tangent_carries)
-    return linear.finish(found, wrt, given)
+    found = linear.finish(found, wrt, given)
+    return found if all(found) else linear.with_zeros(found, wrt, depends_on(outputs, wrt))
 
 
 class _Linearized:
@@ -117,6 +128,15 @@ class _Linearized:
             for d, x in zip(found, like)
         ]
 
+    def with_zeros(
+        self, derivatives: Sequence[Node | None], like: Nodes, linked: Sequence[bool]
+    ) -> list[Node | None]:
+        """A zero may rest on a variable that is replaced later, so it needs a recipe too."""
+        return [
+            d or (checked(zeros_like(x), *self.witnesses) if is_linked else None)
+            for d, x, is_linked in zip(derivatives, like, linked)
+        ]
+
 
 def _rows_of_open_loops(values: Sequence[Node], wrt: Sequence[Node]) -> list[Node]:
     """Within a step, the rows that it is handed are given, however the sequences were made."""
@@ -130,7 +150,7 @@ def _rows_of_open_loops(values: Sequence[Node], wrt: Sequence[Node]) -> list[Nod
 
 
 def depends_on(outputs: Nodes, wrt: Nodes) -> list[bool]:
-    """Whether each of `wrt` is part of the outputs' graph at all."""
+    """Whether each of `wrt` is part of the outputs' graph, or of one that they are derived from."""
     roots, exposed = expose(outputs, wrt)
-    present = set(toposort(roots))
+    present = set(toposort(roots, edges=all_operands))
     return [x in present for x in exposed]

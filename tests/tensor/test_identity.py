@@ -106,6 +106,19 @@ def test_a_derivative_still_depends_on_the_variables_that_rules_saw_through():
     assert_allclose(run([z], sc.grad(sc.simplify(st.log(p) + z - z).sum(), p), X), 1 / P)
 
 
+def test_a_derivative_of_zero_follows_a_replacement():
+    x, zero, one = st.vector("x"), st.constant(0.0), st.constant(1)
+    slopes = [
+        sc.grad((x**zero).sum(), x),
+        pushforward(x**zero, x, st.ones_like(x)),
+        sc.grad(sc.simplify(zero * x**3 / 3).sum(), x),
+        hessian((x**one).sum(), x).sum(0) * x / 2,
+        sc.grad(sc.grad((x**one).sum(), x).sum(), x) * x / 2,
+    ]
+    assert_allclose(run([x], slopes, X), 0)
+    assert_allclose(run([x], sc.graph_replace(slopes, {zero: 3.0, one: 3}), X), [3 * X**2] * 5)
+
+
 def test_higher_derivatives_by_intermediate_variables():
     x, t = st.vector("x"), st.scalar("t")
     w, twin = st.exp(t), st.exp(t)
