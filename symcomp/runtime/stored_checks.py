@@ -30,15 +30,22 @@ from symcomp.runtime.stored_preconditions import (
 )
 from symcomp.tensor.broadcasting import term
 
-_MISFIT = "an operation would leave its arrays: the arguments do not fit, or its file was altered"
-_REQUIRE = Require("ValueError", _MISFIT, attached=False)
+_MISFIT = "would leave its arrays: the arguments do not fit, or its file was altered"
+_INNER = Require("ValueError", f"an operation of a loop or a branch {_MISFIT}", attached=False)
+# Another node, since a variant takes a check out of a loop only if it stands nowhere else.
+_OUTER = Require("ValueError", f"an operation {_MISFIT}", attached=False)
 
 
 def with_derived_checks(program: Program) -> Program:
     deriver = _Deriver()
     new = rebuild(program.roots, visit=deriver.visit)
     values, checks = ([new[root] for root in roots] for roots in program)
-    return Program(values, deriver.interleaved(checks, values, done=0))
+    return Program(values, [*map(_outermost, deriver.interleaved(checks, values, done=0))])
+
+
+def _outermost(check: Node) -> Node:
+    with derived_from(check.origin):
+        return _OUTER(*check.inputs) if check.op == _INNER else check
 
 
 class _Deriver:
@@ -131,7 +138,7 @@ class _Deriver:
         return _union(map(self.masks.__getitem__, roots))
 
     def require(self, conditions: Iterable[Node]) -> int:
-        checks = map(_REQUIRE, conditions)
+        checks = map(_INNER, conditions)
         return _union(self.bit(check) for check in checks if isinstance(check.op, Require))
 
     def bit(self, check: Node) -> int:

@@ -23,6 +23,7 @@ def describe_layout(layout: Layout) -> Any:
 
 def read_layout(described: Any, count: int) -> Layout:
     """The layout of `count` outputs."""
+    layout: Layout
     if isinstance(described, str):  # version 1 has these, and the keys of one dict
         layout = 0 if described == "one" else list(range(count))
     elif isinstance(described, list):
@@ -43,7 +44,7 @@ def _read(described: Any) -> Layout:
         return {_read_key(key): _read(item) for key, item in items}
     if kind == "named":  # a file names no class, so this is another with the same fields
         name, fields, items = items
-        return collections.namedtuple(name, fields, rename=True)._make(map(_read, items))
+        return collections.namedtuple(name, fields, rename=True)(*map(_read, items))
     return {"list": list, "tuple": tuple}[kind](map(_read, items))
 
 

@@ -116,6 +116,8 @@ def _inside(size: Size, start: Size, *runs: tuple[Size, int]) -> Term:
     holds = (term(start) >= 0) & (term(start) < term(size))
     room = term(size) - 1 - term(start) if runs[0][1] > 0 else term(start)
     for count, step in runs:
+        if count == 1:
+            continue
         # By division, since a product of sizes could wrap around.
         holds &= term(count) - 1 <= (room if abs(step) == 1 else fn.floor_divide(room, abs(step)))
         room = room - (term(count) - 1) * abs(step)
@@ -126,7 +128,7 @@ def _slice(op: views.Slice, x: Node, start: Node, length: Node) -> Iterable[Term
     size = x.shape[op.axis]
     if op.step == 1 and sizes.as_size(start) == 0:
         return [*_lengths(length), Term(length) <= term(size)]
-    return [*_lengths(length), _inside(size, start, (length, op.step))]
+    return [*_lengths(length), _inside(size, start, (sizes.as_size(length), op.step))]
 
 
 def _pad(op: joining.Pad, x: Node, start: Node, size: Node) -> Iterable[Term]:

@@ -19,7 +19,8 @@ from symcomp.tensor.philox import branch, step_word
 from symcomp.tensor.variable import Variable
 from symcomp.transforms.bodies import substitute_apart
 
-P, T = ParamSpec("P"), TypeVar("T")
+P = ParamSpec("P")
+T = TypeVar("T")
 
 _arguments: ContextVar[tuple[Node, ...]] = ContextVar("arguments", default=())
 

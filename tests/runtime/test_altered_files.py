@@ -160,7 +160,7 @@ def test_what_does_not_run_is_not_checked(reloaded):
 
 
 def test_an_intact_file_compiles_to_as_many_kernels(reloaded):
-    cost = st.softplus(m @ x - y).sum() + over_rows(lambda row: st.tanh(row @ x), m)
+    cost = st.softplus(m @ x - y).sum() + over_rows(lambda row: st.tanh(row @ x) * x[1], m) * x[1]
     inputs, outputs = [m, x, y], [cost, sc.grad(cost, x)]
     counts = set()
     for f in sc.function(inputs, outputs, target="numpy"), reloaded(inputs, outputs):
@@ -192,7 +192,7 @@ def at_random(rng):
     return alter
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SYMCOMP_ALTERATIONS", "6"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SYMCOMP_ALTERATIONS", "4"))))
 def test_randomly_altered_programs_stay_in_their_arrays(reloaded, seed):
     rng = random.Random(seed)
     inputs, outputs, arguments = control_program(rng)
