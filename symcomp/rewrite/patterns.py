@@ -92,5 +92,4 @@ def operand_rule(kind: Kind, *roots: str) -> Callable[[Callable[..., Term | None
 
 
 exact = functools.partial(pattern_rule, "exact")
-stabilizing = functools.partial(pattern_rule, "stabilizing")
 algebraic = functools.partial(pattern_rule, "algebraic")

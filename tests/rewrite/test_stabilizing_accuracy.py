@@ -77,6 +77,7 @@ EXAMPLES = {
         *(lambda x: log(-expm1(x)), lambda x: log1p(-exp(x)), lambda x: log(1 - exp(-exp(x)))),
     ],
     "log_of_power": [
+        *(lambda x: log(3 * x**2), lambda x, y: log((x * y) ** -2)),
         *(lambda x: log(x * x), lambda x: log(x**2), lambda x: log(1 / x), lambda x: log(x**-3)),
         *(lambda x: log(sqrt(1 + x)), lambda x: log((1 + x) ** 3), lambda x: log(x**2.5)),
     ],

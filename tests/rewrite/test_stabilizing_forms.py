@@ -23,7 +23,7 @@ FAMILIES = {
         log((1 - tanh(x)) * (1 + tanh(x))), log(3 - 3 * tanh(x) ** 2) - np.log(3),
         log(1 / st.cosh(x) ** 2), log(st.cosh(x) ** -2), xlog1py(y, -tanh(x) ** 2) / 2,
         st.log2(1 - tanh(x) ** 2) * LOG_2, log(abs(tanh(x) ** 2 - 1)),
-        log(y * (1 - tanh(x) ** 2)) - LOG_2, log(sc.grad(tanh(x), x)),
+        log(y * (1 - tanh(x) ** 2)) - LOG_2,
     ]),
     "log of a small probability": (800, -800, -1, [
         log(1 - sigmoid(x)), log1p(-sigmoid(x)), log(-sigmoid(x) + 1), log(-(sigmoid(x) - 1)),

@@ -5,67 +5,30 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable
 
 import numpy as np
 
-from symcomp.graph.node import Node, outputs_of
-from symcomp.ops import views
 from symcomp.ops.composite import Logsumexp
-from symcomp.ops.control import Branch, cond
 from symcomp.ops.formula import Term, fn
-from symcomp.ops.reduction import Reduce, reduce_all
-from symcomp.ops.weighted import largest_exponent, weighted_exp
-from symcomp.rewrite.barriers import frozen, opaque, refined
+from symcomp.ops.reduction import Reduce
+from symcomp.rewrite.barriers import opaque, refined
 from symcomp.rewrite.matching import Signed, label_of, operands_of, peel, signed_sum, summands
 from symcomp.rewrite.stabilizing import tails
 from symcomp.rewrite.stabilizing.forms import Sum, curve_of, exponent_of
+from symcomp.rewrite.stabilizing.shifting import (
+    Factored,
+    either,
+    mapped,
+    over,
+    shifted_product,
+    shifted_sum,
+    shifted_total,
+)
 from symcomp.rewrite.stabilizing.tails import NEGLIGIBLE
 
 # These bound the work for one logarithm, however large the graph beneath it is.
 MOST_VISITS, DEEPEST, LONGEST_SUM = 600, 12, 100
-
-
-class Factored(NamedTuple):
-    """``exp(exponent) * rest``. An exponent of None is 0, and a rest of None is 1."""
-
-    exponent: Term | None
-    rest: Term | None
-    can_overflow: bool = False
-
-    def positive(self) -> Factored:
-        """The same value with a rest that is a positive number moved into the exponent."""
-        value = None if self.rest is None else self.rest.literal
-        if self.rest is None or value is None or not 0 < value < math.inf:
-            return self
-        shift = (
-            None if value == 1 and self.exponent is not None else self.rest.like(math.log(value))
-        )
-        return Factored(_either(operator.add, self.exponent, shift), None, self.can_overflow)
-
-    def times(self, factor: float) -> Factored:
-        """This value, which has an exponent, times a number."""
-        assert self.exponent is not None
-        known = 1 if self.rest is None else self.rest.literal
-        if known is None:
-            return self if factor == 1 else self._replace(rest=factor * self.rest)
-        return self._replace(
-            rest=None if known * factor == 1 else self.exponent.like(known * factor)
-        )
-
-    def filled(self, like: Term) -> tuple[Term, Term]:
-        """The exponent and the rest, both as terms."""
-        exponent = like.like(0) if self.exponent is None else self.exponent
-        return exponent, like.like(1) if self.rest is None else self.rest
-
-
-def _either(combine: Callable[[Term, Term], Term], a: Term | None, b: Term | None) -> Term | None:
-    return a if b is None else b if a is None else combine(a, b)
-
-
-def _mapped(function: Callable[[Term], Term], x: Term | None) -> Term | None:
-    return None if x is None else function(x)
 
 
 def factored(x: Term) -> Factored:
@@ -153,22 +116,22 @@ def _product(x: Term, split: Split) -> Factored | None:
         return None
     overflows = a.can_overflow or b.can_overflow
     if label_of(x) == "multiply":
-        rest = _either(operator.mul, a.rest, b.rest)
-        return Factored(_either(operator.add, a.exponent, b.exponent), rest, overflows)
-    exponent = _either(operator.add, a.exponent, _mapped(operator.neg, b.exponent))
+        rest = either(operator.mul, a.rest, b.rest)
+        return Factored(either(operator.add, a.exponent, b.exponent), rest, overflows)
+    exponent = either(operator.add, a.exponent, mapped(operator.neg, b.exponent))
     rest = a.rest if b.rest is None else (1 if a.rest is None else a.rest) / b.rest
     return Factored(exponent, rest, overflows)
 
 
 def _absolute(x: Term, split: Split) -> Factored:
     inner = split(operands_of(x, "absolute")[0])
-    return inner._replace(rest=_mapped(abs, inner.rest))
+    return inner._replace(rest=mapped(abs, inner.rest))
 
 
 def _root(x: Term, split: Split) -> Factored:
     inner = split(operands_of(x, "sqrt")[0])
-    half = _mapped(lambda exponent: 0.5 * exponent, inner.exponent)
-    return Factored(half, _mapped(fn.sqrt, inner.rest), inner.can_overflow)
+    half = mapped(lambda exponent: 0.5 * exponent, inner.exponent)
+    return Factored(half, mapped(fn.sqrt, inner.rest), inner.can_overflow)
 
 
 def _power(x: Term, split: Split) -> Factored | None:
@@ -179,7 +142,7 @@ def _power(x: Term, split: Split) -> Factored | None:
     if exponent is None:
         return None if power.literal is not None else _extreme_power(x, base, power)
     if power.literal and math.isfinite(power.literal):
-        return Factored(power * exponent, _mapped(lambda r: r**power, rest), overflows)
+        return Factored(power * exponent, mapped(lambda r: r**power, rest), overflows)
     if rest is not None:
         return None
     is_one = fn.equal(power, 0) | fn.equal(exponent, 0)  # whatever the other is, as in NumPy
@@ -210,74 +173,8 @@ def _matrix_product(x: Term, split: Split) -> Factored | None:
     parts = [part if (part := split(y)).can_overflow else Factored(None, y) for y in sides]
     if all(part.exponent is None for part in parts):
         return None
-    peak, total = _sum_of_products(sides, parts)
-    if any(p.exponent is not None and core.shape[-1 - k] != 1 for k, p in enumerate(parts)):
-        # Each exponential is used many times, so a true product is quicker, wherever it is enough.
-        shift, product = _shifted_product(core, parts)
-        limits = np.finfo(core.dtype)
-        lost = (abs(product) < float(limits.tiny / limits.eps)) | fn.isinf(product)
-        slow, quick = Branch([peak.node, total.node], []), Branch([shift.node, product.node], [])
-        peak, total = map(Term, outputs_of(cond(reduce_all("max", lost.node), slow, quick)))
+    peak, total = shifted_product(core, parts)
     return Factored(Term(wrap(peak.node)), opaque(Term(wrap(total.node))), True)
-
-
-def _sum_of_products(sides: Sequence[Term], parts: Sequence[Factored]) -> tuple[Term, Term]:
-    """The peak and total of a matrix product, with a peak for each element of the result."""
-    a, b = (side.node for side in sides)
-    new_axes = {a.ndim: b.shape[-1]}, {a.ndim - 2: a.shape[-2]}
-    exponent = rest = None
-    for part, axes in zip(parts, new_axes):
-        own, weight = (y and Term(views.insert_axes(y, axes)) for y in map(_node, part[:2]))
-        exponent, rest = _either(operator.add, exponent, own), _either(operator.mul, rest, weight)
-    return _shifted_sum(Factored(exponent, rest), (a.ndim - 1,))
-
-
-def _node(x: Term | None) -> Node | None:
-    return None if x is None else x.node
-
-
-def _shifted_product(product: Node, parts: Sequence[Factored]) -> tuple[Term, Term]:
-    """The peak and total of a matrix product, with a peak for each row or column of an operand."""
-    shift, operands = Term(product).like(0), list(product.inputs)
-    for side, part in enumerate(parts):
-        if part.exponent is not None:
-            summed = (product.ndim - 1 - side,)
-            peak = _peak([part], functools.partial(_over, "max", summed))
-            operands[side] = lowered(part, _spread(peak, summed, operands[side])).node
-            shift = shift + _spread(peak, summed, product)
-    return shift, opaque(Term(product.op(*operands)))
-
-
-def _spread(reduced: Term, axes: tuple[int, ...], like: Node) -> Term:
-    return Term(views.restore_axes(reduced.node, axes, like.shape))
-
-
-def _peak(parts: Sequence[Factored], reduce: Callable[[Term], Term] = lambda x: x) -> Term:
-    """About the log of the largest term, or 0 where the plain sum is safe, and more accurate."""
-    sizes = [
-        exponent if rest is None else exponent + _log_if_extreme(rest)
-        for exponent, rest, _ in parts
-        if exponent is not None
-    ]
-    peak = reduce(functools.reduce(fn.maximum, sizes))
-    # Higher derivatives hold powers of the sum, which must stay in range too.
-    needed = fn.isfinite(peak) & (abs(peak) > 0.1 * largest_exponent(peak))
-    return frozen(fn.where(needed, peak, 0))
-
-
-def _log_if_extreme(weight: Term) -> Term:
-    """Other weights need no shift, which would round the exponents."""
-    size = fn.log(opaque(abs(weight)))
-    return fn.where(abs(size) > 0.7 * largest_exponent(size), size, 0)
-
-
-def lowered(part: Factored, peak: Term) -> Term:
-    """The value divided by exp(peak)."""
-    assert part.exponent is not None
-    gap = part.exponent - peak
-    if part.rest is None:
-        return opaque(fn.exp(gap))
-    return weighted_exp(gap, part.rest)
 
 
 def exponential_terms(x: Term, split: Split = factored) -> list[Factored]:
@@ -292,12 +189,6 @@ def exponential_terms(x: Term, split: Split = factored) -> list[Factored]:
     parts = [part.positive() for part in parts]
     parts = [part._replace(exponent=part.filled(x)[0]) for part in parts]
     return [part.times(sign) for part, (sign, _) in zip(parts, terms)]
-
-
-def shifted_total(parts: Sequence[Factored]) -> tuple[Term, Term]:
-    """A common exponent, and the sum of the parts divided by its exponential."""
-    peak = _peak(parts)
-    return peak, opaque(functools.reduce(operator.add, (lowered(part, peak) for part in parts)))
 
 
 def _sum_of_terms(x: Term, split: Split) -> Factored | None:
@@ -337,12 +228,8 @@ def _reduction(x: Term, split: Split) -> Factored | None:
     found = over_axes(split(Term(core.inputs[0])), core.op.axes)
     if found is None:
         return None
-    exponent, rest = (_mapped(lambda part: Term(wrap(part.node)), part) for part in found[:2])
+    exponent, rest = (mapped(lambda part: Term(wrap(part.node)), part) for part in found[:2])
     return Factored(exponent, rest, found.can_overflow)
-
-
-def _over(kind: str, axes: tuple[int, ...], x: Term) -> Term:
-    return Term(Reduce(kind, axes)(x.node))
 
 
 def _sum_over(part: Factored, axes: tuple[int, ...]) -> Factored | None:
@@ -351,40 +238,23 @@ def _sum_over(part: Factored, axes: tuple[int, ...]) -> Factored | None:
     part = part.positive()
     if part.exponent is not None and part.rest is None:
         return part._replace(exponent=Term(Logsumexp(axes)(part.exponent.node)))
-    return Factored(*_shifted_sum(part, axes), part.can_overflow)
-
-
-def _lowered_over(part: Factored, axes: tuple[int, ...]) -> tuple[Term, Term]:
-    assert part.exponent is not None
-    peak = _peak([part], functools.partial(_over, "max", axes))
-    return peak, lowered(part, _spread(peak, axes, part.exponent.node))
-
-
-def _shifted_sum(part: Factored, axes: tuple[int, ...]) -> tuple[Term, Term]:
-    peak, terms = _lowered_over(part, axes)
-    return peak, opaque(_over("sum", axes, terms))
-
-
-def shares(part: Factored, axes: tuple[int, ...]) -> Term:
-    """Each element over the sum along some axes."""
-    terms = _lowered_over(part, axes)[1]
-    return terms / _spread(opaque(_over("sum", axes, terms)), axes, terms.node)
+    return Factored(*shifted_sum(part, axes), part.can_overflow)
 
 
 def _product_over(part: Factored, axes: tuple[int, ...]) -> Factored:
-    total = functools.partial(_over, "sum", axes)
-    exponent = _mapped(total, part.exponent)
+    total = functools.partial(over, "sum", axes)
+    exponent = mapped(total, part.exponent)
     if part.rest is None:
         return part._replace(exponent=exponent)
     # The product itself is the more accurate while it is in range. The slope of log(x) is 1 / x
     # for either sign.
     x = opaque(part.rest)
-    size, limits = opaque(abs(_over("prod", axes, x))), np.finfo(x.node.dtype)
+    size, limits = opaque(abs(over("prod", axes, x))), np.finfo(x.node.dtype)
     in_range = (size >= float(limits.tiny)) & (size <= float(limits.max))
     value = fn.where(in_range, fn.log(size), total(fn.log(abs(x))))
     logarithm = refined(value, slope_of=total(fn.log(x)))
-    sign = opaque(_over("prod", axes, fn.sign(x)))
-    return Factored(_either(operator.add, exponent, logarithm), sign, True)
+    sign = opaque(over("prod", axes, fn.sign(x)))
+    return Factored(either(operator.add, exponent, logarithm), sign, True)
 
 
 _STEPS: dict[str, Callable[[Term, Split], Factored | None]] = {

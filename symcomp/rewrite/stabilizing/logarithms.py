@@ -12,8 +12,9 @@ from symcomp.rewrite.engine import Rule
 from symcomp.rewrite.matching import label_of, operands_of
 from symcomp.rewrite.patterns import beneath_views, formula_rule, operand_rule
 from symcomp.rewrite.stabilizing import near_one, products, softmax
-from symcomp.rewrite.stabilizing.factoring import Factored, factored
-from symcomp.rewrite.stabilizing.forms import curve_of, unsigned_zero
+from symcomp.rewrite.stabilizing.factoring import factored
+from symcomp.rewrite.stabilizing.forms import curve_of, number, unsigned_zero
+from symcomp.rewrite.stabilizing.shifting import Factored
 from symcomp.rewrite.stabilizing.tails import NEGLIGIBLE, TAILS, log_of_size, log_one_minus_exp
 
 _NEVER_MINUS_ZERO = ("softplus", "logsumexp", "log_softmax")
@@ -70,25 +71,38 @@ def log_of_one_plus_extreme(x: Term) -> Term | None:
 @operand_rule("stabilizing", "log")
 def log_of_power(x: Term) -> Term | None:
     """A power leaves the range long before its logarithm does, and rounds its base near 1."""
-    if (curve := curve_of(x)) is None or curve.shift or curve.scale != 1:
+    if (curve := curve_of(x)) is None or curve.shift or curve.scale < 0:
         return None
-    base, power = curve.base, curve.power
+    base, power, is_root = curve.base, curve.power, False
     if operands := operands_of(base, "sqrt", "power"):
-        root = 0.5 if len(operands) == 1 else operands[1].literal
-        if root is None or not 0 < abs(root) < math.inf:
+        if (inner := 0.5 if len(operands) == 1 else number(operands[1])) is None:
             return None
-        # The plain formula says which signs of 0 and inf are outside the domain.
-        logarithm = fn.where(fn.equal(operands[0], -math.inf), math.inf, fn.log(operands[0]))
-        return power * root * logarithm + _nan_unless(opaque(x) >= 0, x)
-    if power == 1:
+        base, power, is_root = operands[0], power * inner, inner % 1 != 0
+    elif power == 1:
         return None
-    logarithm = fn.log(abs(base))
-    if (inner := curve_of(base)) and inner.scale * inner.shift == 1:
-        logarithm = fn.where(base > 0, fn.log(base), logarithm)
-    if power % 2 == 0:
-        return power * logarithm if power > 0 else unsigned_zero(power * logarithm)
-    inside = (opaque(x) >= 0) & ((base >= 0) | fn.isinf(base))
-    return power * logarithm + _nan_unless(inside, x)
+    # The plain formula says which signs of 0 and inf are outside the domain.
+    inside = opaque(x) >= 0
+    if is_root:
+        logarithm = fn.where(fn.equal(base, -math.inf), math.inf, fn.log(base))
+        value = power * logarithm + _nan_unless(inside, x)
+    elif power % 2:
+        inside = inside & ((base >= 0) | fn.isinf(base))
+        value = power * _log_of_size(base) + _nan_unless(inside, x)
+    else:
+        value = power * _log_of_size(base)
+        value = value if power > 0 else unsigned_zero(value)
+    if curve.scale == 1:
+        return value
+    # The factor's logarithm can cancel, so it is split off only far from 1.
+    value = value + math.log(curve.scale)
+    return fn.where(abs(value) < NEGLIGIBLE, fn.log(opaque(x)), value)
+
+
+def _log_of_size(x: Term) -> Term:
+    """log(abs(x)), where `abs` does not hide a sum with 1 from its rule."""
+    curve, logarithm = curve_of(x), fn.log(abs(x))
+    is_near_one = curve and curve.scale * curve.shift == 1
+    return fn.where(x > 0, fn.log(x), logarithm) if is_near_one else logarithm
 
 
 def _nan_unless(condition: Term, like: Term) -> Term:

@@ -7,7 +7,7 @@ import itertools
 from symcomp.ops.formula import Term, fn
 from symcomp.rewrite.matching import label_of, operands_of
 from symcomp.rewrite.patterns import formula_rule
-from symcomp.rewrite.stabilizing import factoring, softmax
+from symcomp.rewrite.stabilizing import factoring, shifting, softmax
 from symcomp.rewrite.stabilizing.forms import FACTORS, Product, Sum, are_opposite, labels_beneath
 from symcomp.rewrite.stabilizing.logistic import stable_tanh
 
@@ -42,8 +42,8 @@ def _share_of_terms(top: Term, bottom: Term) -> Term | None:
         return None
     if not (parts := factoring.exponential_terms(bottom)):
         return None
-    peak, total = factoring.shifted_total(parts)
-    return factoring.lowered(factoring.Factored(x, None), peak) / total
+    peak, total = shifting.shifted_total(parts)
+    return shifting.lowered(shifting.Factored(x, None), peak) / total
 
 
 def _share_of_weighted_sum(product: Product, bottom: Term) -> Term | None:
@@ -55,7 +55,7 @@ def _share_of_weighted_sum(product: Product, bottom: Term) -> Term | None:
     own, part = Product(terms), factoring.factored(terms)
     if own.leaves != others or own.constant != product.constant or not part.can_overflow:
         return None
-    return factoring.shares(part, softmax.axes_of(total))
+    return shifting.shares(part, softmax.axes_of(total))
 
 
 @formula_rule("stabilizing", "divide", "multiply")
