@@ -39,6 +39,7 @@ CALL = types.voidptr  # the state of one call, which only the native runtime loo
 ADDRESS = ir.IntType(8).as_pointer()
 VOID = ir.VoidType()
 _ANY_POINTER = ir.PointerType()
+_CODE = ir.IntType(32)  # what a function of Numba's convention returns: 0, or its exception
 
 # Releasing and retaking the interpreter lock costs about as much as a hundred operations alone,
 # but milliseconds if another thread takes it meanwhile.
@@ -112,8 +113,8 @@ def unlock(typing: Any, call: Any, work: Any) -> Any:
 
 def _leave_unless_zero(builder: ir.IRBuilder, status: ir.Value) -> None:
     """End the whole call, as an exception does: Numba's callers pass such a code up."""
-    with builder.if_then(builder.icmp_signed("!=", status, WORD(0)), likely=False):
-        builder.ret(builder.trunc(status, ir.IntType(32)))
+    with builder.if_then(builder.icmp_signed("!=", status, _CODE(0)), likely=False):
+        builder.ret(status)
 
 
 @intrinsic
@@ -129,11 +130,11 @@ def poll(typing: Any, index: Any, work: Any, *step: Any) -> Any:
         mask = builder.lshr(WORD(WORK_BETWEEN_POLLS - 1), builder.sub(WORD(63), zeros))
         phase = builder.and_(builder.add(args[0], stride), mask)
         with builder.if_then(builder.icmp_unsigned("<", phase, stride), likely=False):
-            status = call_native(builder, "symcomp_poll", WORD, [])
-            if isinstance(status, ir.CallInstr):  # so values stay in registers across it
+            status = call_native(builder, "symcomp_poll", _CODE, [])
+            if isinstance(status, ir.CallInstr):  # exported code has no such call
                 for attribute in ("cold", "inaccessiblememonly", "nounwind"):
-                    status.callee.attributes.add(attribute)
-            _leave_unless_zero(builder, status)
+                    status.callee.attributes.add(attribute)  # so values stay in registers
+                _leave_unless_zero(builder, status)
 
     return types.void(types.int64, types.int64, types.StarArgTuple.from_types(step)), emit
 
@@ -236,7 +237,7 @@ def launch(typing: Any, call: Any, body: Any, chunks: Any, count: Any, arguments
         context.add_linking_libs([compiled.library])
         task = _task(context, builder.module, compiled)
         words = in_words(builder, members(builder, args[4]))
-        status = call_native(builder, "symcomp_launch", WORD, [task, words, args[2], args[3]])
+        status = call_native(builder, "symcomp_launch", _CODE, [task, words, args[2], args[3]])
         _leave_unless_zero(builder, status)
 
     return types.void(CALL, body, types.int64, types.int64, arguments), emit
@@ -247,7 +248,7 @@ def _task(context: Any, module: ir.Module, compiled: Any) -> ir.Function:
     name = f"task.{compiled.fndesc.mangled_name}"
     if name in module.globals:
         return module.globals[name]
-    task = ir.Function(module, ir.FunctionType(WORD, [WORD.as_pointer(), *[WORD] * 3]), name)
+    task = ir.Function(module, ir.FunctionType(_CODE, [WORD.as_pointer(), *[WORD] * 3]), name)
     task.linkage = "internal"
     builder = ir.IRBuilder(task.append_basic_block())
     signature = compiled.signature
@@ -260,5 +261,5 @@ def _task(context: Any, module: ir.Module, compiled: Any) -> ir.Function:
     outcome, _ = context.call_conv.call_function(
         builder, body, signature.return_type, signature.args, values
     )
-    builder.ret(builder.select(outcome.is_error, builder.sext(outcome.code, WORD), WORD(0)))
+    builder.ret(builder.select(outcome.is_error, outcome.code, _CODE(0)))
     return task

@@ -28,11 +28,11 @@ declare void @PyGILState_Release(i32)
 declare i32 @PyErr_CheckSignals()
 
 @symcomp_main_thread = global i64 0
-@symcomp_job_status = global i64 0, align 128  ; of the pool's job: 0, or why it has to stop
+@symcomp_job_status = global i32 0, align 128  ; of the pool's job: 0, or why it has to stop
 @due = internal global i64 0, align 128
 
 ; 0, or the status with which this thread must leave its work.
-define i64 @symcomp_poll() {
+define i32 @symcomp_poll() {
   %me = call $identity @PyThread_get_thread_ident()
   %main = load $identity, ptr @symcomp_main_thread
   %is.main = icmp eq $identity %me, %main
@@ -49,19 +49,19 @@ handle:
   %outcome = call i32 @PyErr_CheckSignals()
   call void @PyGILState_Release(i32 %lock)
   %raised = icmp ne i32 %outcome, 0
-  %own = select i1 %raised, i64 $interrupted, i64 0
-  ret i64 %own
+  %own = select i1 %raised, i32 $interrupted, i32 0
+  ret i32 %own
 other:
-  %status = load atomic i64, ptr @symcomp_job_status monotonic, align 8
-  %well = icmp eq i64 %status, 0
+  %status = load atomic i32, ptr @symcomp_job_status monotonic, align 4
+  %well = icmp eq i32 %status, 0
   br i1 %well, label %go.on, label %identify
 identify:
   %state = call ptr @PyGILState_GetThisThreadState()
   %is.worker = icmp eq ptr %state, null
-  %shared = select i1 %is.worker, i64 %status, i64 0
-  ret i64 %shared
+  %shared = select i1 %is.worker, i32 %status, i32 0
+  ret i32 %shared
 go.on:
-  ret i64 0
+  ret i32 0
 }
 """
 

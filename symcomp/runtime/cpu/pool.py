@@ -31,8 +31,8 @@ declare i64 @PyThread_start_new_thread(ptr, ptr)
 declare i64 @llvm.smin.i64(i64, i64)
 declare void @llvm.x86.sse2.pause()
 declare i32 @symcomp_yield()
-declare i64 @symcomp_poll()
-@symcomp_job_status = external global i64
+declare i32 @symcomp_poll()
+@symcomp_job_status = external global i32
 
 %job = type { ptr, ptr, i64, i64 }       ; task, its arguments, chunks, count
 %worker = type { i64, ptr }              ; whether it sleeps, the lock that it sleeps on
@@ -54,12 +54,12 @@ define void @symcomp_forget_workers() {
   ret void
 }
 
-define internal i64 @run_chunk(ptr %task, ptr %arguments, i64 %chunks, i64 %count, i64 %chunk) {
-  %polled = call i64 @symcomp_poll()
-  %stopped = icmp ne i64 %polled, 0
+define internal i32 @run_chunk(ptr %task, ptr %arguments, i64 %chunks, i64 %count, i64 %chunk) {
+  %polled = call i32 @symcomp_poll()
+  %stopped = icmp ne i32 %polled, 0
   br i1 %stopped, label %skip, label %run
 skip:
-  ret i64 %polled
+  ret i32 %polled
 run:
   ; count * chunk / chunks, in two parts so that nothing overflows
   %whole = sdiv i64 %count, %chunks
@@ -72,21 +72,21 @@ run:
   %stop.rest = add i64 %start.rest, %rest
   %stop.extra = sdiv i64 %stop.rest, %chunks
   %stop = add i64 %stop.whole, %stop.extra
-  %status = call i64 %task(ptr %arguments, i64 %chunk, i64 %start, i64 %stop)
-  ret i64 %status
+  %status = call i32 %task(ptr %arguments, i64 %chunk, i64 %start, i64 %stop)
+  ret i32 %status
 }
 
 define internal i1 @is_well() {
-  %status = load atomic i64, ptr @symcomp_job_status monotonic, align 8
-  %well = icmp eq i64 %status, 0
+  %status = load atomic i32, ptr @symcomp_job_status monotonic, align 4
+  %well = icmp eq i32 %status, 0
   ret i1 %well
 }
 
-define internal void @record(i64 %status) {
-  %well = icmp eq i64 %status, 0
+define internal void @record(i32 %status) {
+  %well = icmp eq i32 %status, 0
   br i1 %well, label %done, label %fail
 fail:
-  store atomic i64 %status, ptr @symcomp_job_status monotonic, align 8
+  store atomic i32 %status, ptr @symcomp_job_status monotonic, align 4
   br label %done
 done:
   ret void
@@ -121,8 +121,8 @@ run:
   %arguments = extractvalue %job %job, 1
   %chunks = extractvalue %job %job, 2
   %count = extractvalue %job %job, 3
-  %status = call i64 @run_chunk(ptr %task, ptr %arguments, i64 %chunks, i64 %count, i64 %chunk)
-  call void @record(i64 %status)
+  %status = call i32 @run_chunk(ptr %task, ptr %arguments, i64 %chunks, i64 %count, i64 %chunk)
+  call void @record(i32 %status)
   br label %tally
 tally:
   %done.next = add i64 %done, 1
@@ -265,20 +265,20 @@ stir:
   %well = call i1 @is_well()
   br i1 %well, label %poll, label %sleep
 poll:
-  %status = call i64 @symcomp_poll()
-  call void @record(i64 %status)
+  %status = call i32 @symcomp_poll()
+  call void @record(i32 %status)
   br label %sleep
 leave:
   ret void
 }
 
-define i64 @symcomp_launch(ptr %task, ptr %arguments, i64 %chunks, i64 %count) {
+define i32 @symcomp_launch(ptr %task, ptr %arguments, i64 %chunks, i64 %count) {
 entry:
   %single = icmp sle i64 %chunks, 1
   br i1 %single, label %whole, label %several
 whole:
-  %only = call i64 %task(ptr %arguments, i64 0, i64 0, i64 %count)
-  ret i64 %only
+  %only = call i32 %task(ptr %arguments, i64 0, i64 0, i64 %count)
+  ret i32 %only
 several:
   %threads = load atomic i64, ptr @symcomp_threads monotonic, align 8
   %threaded = icmp sgt i64 %threads, 1
@@ -305,26 +305,26 @@ share:
   %job.2 = insertvalue %job %job.1, i64 %chunks, 2
   %job = insertvalue %job %job.2, i64 %count, 3
   store %job %job, ptr @job
-  store atomic i64 0, ptr @symcomp_job_status monotonic, align 8
+  store atomic i32 0, ptr @symcomp_job_status monotonic, align 4
   store atomic i64 %chunks, ptr @unfinished monotonic, align 8
   store atomic i64 %chunks, ptr @unclaimed release, align 8
   %team = call i64 @llvm.smin.i64(i64 %threads, i64 %chunks)
   call void @summon(i64 %team)
   %done = call i64 @work(i1 true)
   call void @await_workers(i64 %done)
-  %joint = load atomic i64, ptr @symcomp_job_status monotonic, align 8
+  %joint = load atomic i32, ptr @symcomp_job_status monotonic, align 4
   store atomic i64 0, ptr @busy release, align 8
-  ret i64 %joint
+  ret i32 %joint
 alone:
   %chunk = phi i64 [0, %several], [0, %enter], [0, %give.up], [%next, %alone]
-  %status = call i64 @run_chunk(ptr %task, ptr %arguments, i64 %chunks, i64 %count, i64 %chunk)
+  %status = call i32 @run_chunk(ptr %task, ptr %arguments, i64 %chunks, i64 %count, i64 %chunk)
   %next = add i64 %chunk, 1
   %more = icmp slt i64 %next, %chunks
-  %well = icmp eq i64 %status, 0
+  %well = icmp eq i32 %status, 0
   %again = and i1 %more, %well
   br i1 %again, label %alone, label %leave
 leave:
-  ret i64 %status
+  ret i32 %status
 }
 """
 
