@@ -17,6 +17,7 @@ from symcomp.tensor.variable import Variable
 
 _STIRLING_FROM = 30
 _LONGEST_PRODUCT = 32
+_HIGHEST_ORDER = 100
 
 
 def choice(condition: Any, a: Any, b: Any) -> Variable:
@@ -48,12 +49,13 @@ def binomial(n: Any, k: Any) -> Variable:
     if isinstance(k, float) and k.is_integer() and 0 < k <= _LONGEST_PRODUCT:
         factors = ((n - j) / (j + 1) for j in range(1, int(k)))
         return _rounded(math.prod(factors, start=n), _is_whole(n))
-    # For negative whole n the poles cancel: binomial(n, k) is (-1)**k binomial(k - n - 1, k).
+    # binomial(n, k) is (-1)**k binomial(k - n - 1, k), which avoids poles and rounding near them.
     k = st.as_tensor(k)
     whole = _is_whole(n) & _is_whole(k)
-    reflected = whole & (n < 0)
+    reflected = st.where(whole, n < 0, _is_whole(k) & (k > 0) & (n < k / 2))
     top = st.where(reflected, k - n - 1, n)
-    ratio = st.where(reflected, 1 - k % 2 * 2, 1) / ((top + 1) * beta(k + 1, top - k + 1))
+    rest = st.where(reflected, -n, n - (k - 1))
+    ratio = st.where(reflected, 1 - k % 2 * 2, 1) / ((top + 1) * beta(k + 1, rest))
     return st.where(whole & ((k < 0) | (k > top)), 0, _rounded(ratio, whole))
 
 
@@ -81,6 +83,13 @@ def rising_factorial(x: Any, k: Any) -> Variable:
     return _rounded(st.where(reflected, 1 - k % 2 * 2, 1) * size, whole & (k >= 0))
 
 
+def falling_factorial(x: Any, k: Any) -> Variable:
+    # For whole k it is (-1)**k rf(-x, k), which keeps the digits of a small x.
+    reflected = _is_whole(k) & (k > 0) & (x < k / 2)
+    sign = choice(reflected & st.equal(k % 2, 1), -1.0, 1.0)
+    return sign * rising_factorial(st.where(reflected, -x, x - (k - 1)), k)
+
+
 def catalan(n: Any) -> Variable:
     root = st.exp2(n)
     value = root * _gamma_ratio(n + 2, -1.5) / math.sqrt(math.pi) * root
@@ -93,13 +102,49 @@ def double_factorial(n: Any) -> Variable:
     return st.where(_is_whole(n), value, math.nan)
 
 
+def _order(name: str, order: Any, least: int) -> int:
+    if not isinstance(order, float) or order not in range(least, _HIGHEST_ORDER + 1):
+        raise NotImplementedError(
+            f"symcomp has {name} only for a fixed whole order from {least} to {_HIGHEST_ORDER}"
+        )
+    return int(order)
+
+
 def harmonic(x: Any, order: Any = 1.0) -> Variable:
-    if not isinstance(order, float) or order != 1:
-        raise NotImplementedError("symcomp has harmonic only for the order 1")
-    series = 0.0
-    for k in range(14, 1, -1):
-        series = x * (float(sympy.zeta(k)) - series)
-    return st.where(abs(x) < 0.05, series, st.digamma(x + 1) + np.euler_gamma)
+    m, series = _order("harmonic", order, 1), 0.0
+    for k in range(13, 0, -1):
+        series = x * (float(math.comb(m + k - 1, k) * sympy.zeta(m + k)) - series)
+    tail = st.polygamma(m - 1, x + 1) / float((-1) ** m * math.factorial(m - 1))
+    limit = np.euler_gamma if m == 1 else float(sympy.zeta(m))
+    return st.where(abs(x) < 0.05 / m, series, limit - tail)
+
+
+def _spherical_upward(n: int, x: Any, before: Variable, value: Variable) -> Variable:
+    """A spherical Bessel function from those of the orders -1 and 0."""
+    for k in range(n):
+        before, value = value, (2 * k + 1) / x * value - before
+    return value
+
+
+def spherical_y(order: Any, x: Any) -> Variable:
+    value = _spherical_upward(_order("yn", order, 0), x, st.sin(x) / x, -st.cos(x) / x)
+    # Past an overflow the recurrence subtracts infinities.
+    pole = -math.inf * choice(x < 0, (-1.0) ** (order + 1), 1.0)
+    return st.where(st.isnan(value) & (abs(x) < 1), pole, value)
+
+
+def spherical_j(order: Any, x: Any) -> Variable:
+    """Where x is below the order, the recurrence is stable only downward."""
+    n = _order("jn", order, 0)
+    upward = _spherical_upward(n, x, st.cos(x) / x, st.sin(x) / x)
+    # Up to one factor, h[k] is jn(k, x) (2k + 1)!! / x**k, h[-1] is cos(x) and x h[0] is sin(x).
+    top = n + 12 + 3 * math.isqrt(n)
+    h = {top + 1: 1.0, top: 1.0}
+    for k in range(top, -1, -1):
+        h[k - 1] = h[k] - x * x / ((2 * k + 1) * (2 * k + 3)) * h[k + 1]
+    scaled = h[n] / (h[-1] * st.cos(x) + h[0] * x * st.sin(x))
+    downward = math.prod((x / (2 * k + 1) for k in range(1, n + 1)), start=scaled)
+    return st.where(abs(x) < n + 1, downward, upward)
 
 
 def erf_between(a: Any, b: Any) -> Variable:

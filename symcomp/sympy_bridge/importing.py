@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -16,6 +17,7 @@ from symcomp.graph.checks import literal_text, require
 from symcomp.graph.dtypes import is_float
 from symcomp.graph.node import checked
 from symcomp.sympy_bridge import matrices, series
+from symcomp.sympy_bridge.closed_forms import UNDONE, attempt, can_cancel, with_real_symbols
 from symcomp.sympy_bridge.compound import choice
 from symcomp.sympy_bridge.functions import FROM_SYMPY
 from symcomp.sympy_bridge.labels import by_label
@@ -25,7 +27,6 @@ from symcomp.tensor.variable import Variable
 # The subexpressions to convert first, and what to do with their values.
 Plan: TypeAlias = tuple[Sequence[Any], Callable[..., Any]]
 
-_UNBOUNDED = (sympy.Sum, sympy.Product, sympy.Integral, sympy.Limit)  # in the time that they take
 # The functions that are complex for some real operands.
 _BRANCHED = {"log", "log1p", "log2", "log10", "loggamma", "Sqrt", "erfinv", "erfcinv"}
 _BRANCHED |= {"asin", "acos", "asec", "acsc", "acosh", "atanh", "acoth", "asech"}
@@ -153,7 +154,7 @@ class Importer:
                         "use applyfunc for that of its entries"
                     )
                 return _folding(expr, (expr.args, function))
-        return _constant(expr)
+        return _constant(expr) if expr.is_number else _expanded(self, expr)
 
     def given(self, x: Variable) -> Variable:
         if is_float(x.dtype) or x.dtype == "bool" or self.keep_integers:
@@ -162,13 +163,32 @@ class Importer:
 
 
 def _constant(expr: Any) -> Plan:
-    """What has no counterpart here is not rewritten, since SymPy's expansions may cancel."""
-    if expr.has(*_UNBOUNDED) and (expr.is_number or isinstance(expr, sympy.Limit)):
+    value = attempt(expr.doit) if expr.has(*UNDONE) else expr
+    if value is None:
         raise series.unevaluated("the value", expr)
-    if not expr.is_number:
-        name = type(expr).__name__
-        raise NotImplementedError(f"symcomp has no function for SymPy's {name}, in {expr!s:.80}")
-    return (), lambda: _real(expr)
+    return (), lambda: _real(value)
+
+
+def _expanded(importer: Importer, expr: Any) -> Plan:
+    """A function that has no counterpart here, by SymPy's expansion if that cannot cancel."""
+    name = type(expr).__name__
+    refusal = NotImplementedError(f"symcomp has no function for SymPy's {name}, in {expr!s:.80}")
+    if not isinstance(expr, sympy.Function) or any(map(own_rank, expr.args)):
+        raise refusal
+    dummies = {x: sympy.Dummy(real=True) for x in expr.args if isinstance(x, sympy.Expr)}
+    dummies = {x: dummy for x, dummy in dummies.items() if not x.is_number}
+    template = expr.func(*(dummies.get(x, x) for x in expr.args))
+    form = attempt(lambda: sympy.hyperexpand(sympy.expand_func(template)))
+    if form is None or form.has(expr.func) or can_cancel(form):
+        raise refusal
+
+    def build(*values: Any) -> Any:
+        try:
+            return importer.within(dict(zip(dummies.values(), values))).convert(form)
+        except NotImplementedError:
+            raise refusal from None
+
+    return list(dummies), build
 
 
 def _missing(expr: Any) -> ValueError:
@@ -207,9 +227,46 @@ def _sum(importer: Importer, expr: Any) -> Plan:
     return rest, build
 
 
+def _factors_in_range(importer: Importer, expr: Any) -> Sequence[Any]:
+    """A product's factors. Numbers that float64 cannot hold, as 1/200!, go into the others."""
+    numbers, others = sympy.sift(expr.args, _is_plain_number, binary=True)
+    if not others or all(map(_is_in_range, numbers)):
+        return expr.args
+    number = sympy.Mul(*numbers).evalf(30)
+    if _is_in_range(number):
+        return [number, *others]
+    sign, size = sympy.sign(number), abs(number)
+    powers = [(x, sympy.S.One) if x in importer.values else x.as_base_exp() for x in others]
+    for k, (base, exponent) in enumerate(powers):
+        if base is sympy.E:
+            return [
+                sign,
+                *others[:k],
+                sympy.exp(exponent + sympy.log(size), evaluate=False),
+                *others[k + 1 :],
+            ]
+    powers = [(b, e) if e.is_Rational else (x, sympy.S.One) for x, (b, e) in zip(others, powers)]
+    root = size ** (1 / sum(abs(exponent) for _, exponent in powers))
+    if not _is_in_range(root):
+        if size < 1:  # as a late term of a series, it rounds to zero
+            return expr.args
+        raise OverflowError(f"the coefficient {number:.3e} is out of the range of float64")
+    scaled = ((sympy.Mul(root ** sympy.sign(e), b, evaluate=False), e) for b, e in powers)
+    return [sign, *(sympy.Pow(*power, evaluate=False) for power in scaled)]
+
+
+def _is_plain_number(expr: Any) -> bool:
+    parts = expr.args if expr.is_Pow or isinstance(expr, sympy.exp) else [expr]
+    return all(x.is_Atom and x.is_number and x.is_real for x in parts)
+
+
+def _is_in_range(number: Any) -> bool:
+    return not number or sys.float_info.min <= abs(_real(number)) < math.inf
+
+
 def _product(importer: Importer, expr: Any) -> Plan:
     above, below, sign = [], [], 1
-    for factor in expr.args:
+    for factor in _factors_in_range(importer, expr):
         if factor.is_Rational and max(abs(factor.p), factor.q) < 2**53:
             sign *= -1 if factor.p < 0 else 1
             above += [sympy.Integer(abs(factor.p))] * (abs(factor.p) != 1)
@@ -273,9 +330,7 @@ def _indexed(importer: Importer, expr: Any) -> Plan:
 
 def _pending(importer: Importer, expr: Any) -> Plan:
     """A derivative or a substitution. SymPy differentiates Abs(x) only if x is known to be real."""
-    unsure = (x for x in expr.free_symbols if x.is_Symbol and x.is_real is None)
-    reals = {x: sympy.Dummy(real=True) for x in unsure}
-    done = expr.xreplace(reals).doit(deep=False).xreplace({real: x for x, real in reals.items()})
+    done = with_real_symbols(expr, lambda x: x.doit(deep=False))
     if type(done) is type(expr):
         raise _missing(expr)
     return [done], lambda x: x
@@ -289,6 +344,8 @@ def _part(importer: Importer, expr: Any) -> Plan:
     """re, im or arg, which have real values even where their operand has none."""
     if expr.is_number:
         return _constant(expr)
+    if isinstance(expr, sympy.re) and isinstance(expr.args[0], sympy.loggamma):
+        return expr.args[0].args, st.gammaln
     for x in subexpressions(expr.args):
         is_root = x.is_Pow and not x.exp.is_integer and not x.base.is_nonnegative
         if (is_root or type(x).__name__ in _BRANCHED) and not x.is_extended_real:

@@ -9,12 +9,15 @@ import numpy as np
 
 from symcomp.tensor.conversion import is_frame
 
+_MISALIGNED = "the arguments' labels differ; align them, or give plain arrays"
+
 
 def by_label(symbols: Sequence[Any], data: Any) -> Any:
     """The columns, fields or items that bear the symbols' names; any other data as it is."""
     if isinstance(data, Set):
         raise TypeError(f"{list(symbols)} needs its values in order, not a set")
     fields = getattr(getattr(data, "dtype", None), "names", None)
+    fields = data.column_names if hasattr(type(data), "column_names") else fields
     is_table = fields or is_frame(data) or isinstance(data, Mapping)
     if not is_table and not hasattr(type(data), "keys"):
         return data
@@ -38,4 +41,9 @@ def require_aligned(arrays: Sequence[Any]) -> None:
         longest = max(labels, key=len, default=())
         for own in labels:
             if not all(map(np.array_equal, own[::-1], longest[::-1])):
-                raise ValueError("the arguments' labels differ; align them, or give plain arrays")
+                raise ValueError(_MISALIGNED)
+    coordinates: dict[Any, Any] = {}
+    for x in arrays:
+        for axis, index in x.indexes.items() if hasattr(type(x), "indexes") else ():
+            if not index.equals(coordinates.setdefault(axis, index)):
+                raise ValueError(_MISALIGNED)

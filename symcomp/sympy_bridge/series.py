@@ -1,7 +1,4 @@
-"""Converts sums, products and integrals, each as a reduction over a new leading axis.
-
-SymPy's closed forms are never asked for: finding one may not end, and it may cancel.
-"""
+"""Converts sums, products and integrals, each as a reduction over a new leading axis."""
 
 from __future__ import annotations
 
@@ -13,7 +10,8 @@ import numpy as np
 import sympy
 
 from symcomp import tensor as st
-from symcomp.graph.checks import require
+from symcomp.graph.checks import literal_text, require
+from symcomp.sympy_bridge.closed_forms import attempt, can_cancel, magnitude, with_real_symbols
 from symcomp.sympy_bridge.matrices import own_rank
 from symcomp.tensor.axes import result
 from symcomp.tensor.variable import Variable
@@ -24,6 +22,8 @@ if TYPE_CHECKING:
 _FAR = 2**62  # beyond any limit of a sum
 _MOST_TERMS = 2**32
 _HIGHEST_DEGREE = 199
+_POINTS = (48, 33)  # of two of Gauss's rules, for other integrands
+_SLACK = 2**10  # the factor by which rounding errors may grow
 
 
 def unevaluated(what: str, expr: Any) -> NotImplementedError:
@@ -32,10 +32,16 @@ def unevaluated(what: str, expr: Any) -> NotImplementedError:
     )
 
 
-def _require_bounded(expr: Any) -> None:
-    for limit in expr.limits:
-        if len(limit) != 3 or limit.has(sympy.oo, -sympy.oo, sympy.zoo):
-            raise unevaluated("finite limits", expr)
+def in_closed_form(what: str, expr: Any) -> Plan:
+    """SymPy's closed form, if it soon finds one that cannot cancel. Else symcomp needs `what`."""
+    form = attempt(lambda: with_real_symbols(expr, lambda x: x.doit()))
+    if form is None or can_cancel(form):
+        raise unevaluated(what, expr)
+    return [form], lambda x: x
+
+
+def _is_bounded(expr: Any) -> bool:
+    return all(len(x) == 3 and not x.has(sympy.oo, -sympy.oo, sympy.zoo) for x in expr.limits)
 
 
 def _outermost(expr: Any) -> tuple[Any, Any]:
@@ -45,7 +51,8 @@ def _outermost(expr: Any) -> tuple[Any, Any]:
 
 
 def _series(importer: Importer, expr: Any) -> Plan:
-    _require_bounded(expr)
+    if not _is_bounded(expr):
+        return in_closed_form("finite limits", expr)
     counts = [high - low + 1 for _, low, high in expr.limits if (high - low).is_Number]
     if any(count < 0 for count in counts):  # SymPy's doit negates it, and its lambdify skips it
         raise NotImplementedError(f"symcomp needs limits in increasing order, in {expr!s:.80}")
@@ -76,22 +83,57 @@ def _series(importer: Importer, expr: Any) -> Plan:
 
 
 def _integral(importer: Importer, expr: Any) -> Plan:
-    """Gauss's rule is exact for a polynomial, which it need not expand."""
-    _require_bounded(expr)
+    if not _is_bounded(expr):
+        return in_closed_form("finite limits", expr)
     (variable, *ends), body = _outermost(expr)
+    if own_rank(body):
+        raise unevaluated("an integrand that is a scalar", expr)
     degree = _degree(body, variable)
-    if degree > _HIGHEST_DEGREE or own_rank(body):
-        raise unevaluated(f"an integrand that is a polynomial in {variable}", expr)
-    rule = np.polynomial.legendre.leggauss(int(degree) // 2 + 1)
+    if degree <= _HIGHEST_DEGREE:  # Gauss's rule is exact, and need not expand the polynomial
+        count = int(degree) // 2 + 1
+        return ends, lambda *limits: _gauss_terms(importer, expr, count, *limits).sum(0)
+    what = f"an integrand that is a polynomial in {variable}, or has a simple integral"
+    if expr.is_number:
+        return in_closed_form(what, expr)
+    form = attempt(lambda: with_real_symbols(expr, lambda x: x.doit()))
+    if form is None:
+        raise unevaluated(what, expr)
 
-    def build(low: Any, high: Any) -> Variable:
-        columns = (st.shape_padright(x, importer.rank_of(expr)) for x in rule)
-        points, weights = (Variable(x._node, weak=True) for x in columns)
-        half = (high - low) / 2
-        values = importer.within({variable: (low + high) / 2 + half * points}).convert(body)
-        return st.sum(half * weights * values, 0)
+    def build(closed: Any, size: Any, *limits: Any) -> Variable:
+        terms, fewer = (_gauss_terms(importer, expr, n, *limits) for n in _POINTS)
+        value, is_sound = _more_accurate(closed, size, terms, fewer.sum(0))
+        message = f"SymPy's closed form of {literal_text(str(expr)[:80])} fails at these arguments"
+        return result(value._node, require(st.all(is_sound)._node, ValueError, message))
 
-    return ends, build
+    return [form, magnitude(form), *ends], build
+
+
+def _more_accurate(
+    closed: Any, size: Any, terms: Variable, rougher: Variable
+) -> tuple[Variable, Variable]:
+    """A closed form or the sum of Gauss's terms, and whether that can be trusted.
+
+    A closed form cancels where the integrand varies little, and there Gauss's rule converges.
+    """
+    total, scale = terms.sum(0), abs(terms).sum(0)
+    eps, least = float(np.finfo(total.dtype).eps), st.fmax(abs(closed), scale)
+    converged = st.isfinite(total) & (abs(total - rougher) <= _SLACK * eps * scale)
+    missed = abs(total - closed) > _SLACK * eps * size  # such as a peak between the points
+    by_rule = converged & ~missed & ~(size <= _SLACK * least)
+    cancels = size * math.sqrt(eps) > least
+    # Across a pole, a closed form can have a sign that the integrand never has.
+    has_other_sign = (closed * total < 0) & (abs(total) > (1 - _SLACK * eps) * scale)
+    return st.where(by_rule, total, closed), by_rule | ~(cancels | has_other_sign)
+
+
+def _gauss_terms(importer: Importer, expr: Any, count: int, low: Any, high: Any) -> Variable:
+    (variable, *_), body = _outermost(expr)
+    rule = np.polynomial.legendre.leggauss(count)
+    columns = (st.shape_padright(x, importer.rank_of(expr)) for x in rule)
+    points, weights = (Variable(x._node, weak=True) for x in columns)
+    half = (high - low) / 2
+    values = importer.within({variable: (low + high) / 2 + half * points}).convert(body)
+    return half * weights * values
 
 
 def _degree(expr: Any, x: Any) -> float:
@@ -113,4 +155,5 @@ PLANS: dict[str, Callable[[Importer, Any], Plan]] = {
     "Sum": _series,
     "Product": _series,
     "Integral": _integral,
+    "Limit": lambda importer, expr: in_closed_form("the value", expr),
 }

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +13,7 @@ from symcomp.ops import views
 from symcomp.ops.elementwise import Cast
 from symcomp.ops.formula import Term, fn
 from symcomp.ops.notation import describe
+from symcomp.tensor.conversion import as_integer
 from symcomp.tensor.variable import Variable, as_tensor
 
 
@@ -42,7 +42,7 @@ def as_size(value: Any, what: str = "a size") -> tuple[Size, Node | None]:
     """An integer argument as a size, and the node whose checks the result must keep."""
     if not isinstance(value, Variable):
         try:
-            return operator.index(value), None
+            return as_integer(value), None
         except TypeError:
             raise TypeError(f"{what} must be an integer, not {value!r}") from None
     node = as_tensor(value)._node

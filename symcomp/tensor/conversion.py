@@ -6,6 +6,7 @@ import inspect
 import itertools
 import math
 import numbers
+import operator
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any
@@ -62,6 +63,13 @@ def as_operand(value: Any, dtype: str | None = None) -> np.ndarray:
     return np.asarray(value, dtype) if dtype and isinstance(value, int | list | tuple) else array
 
 
+def as_integer(value: Any) -> int:
+    """`operator.index`, which by itself would look under a mask."""
+    if isinstance(value, np.ndarray):
+        _require_bare(value)
+    return operator.index(value)
+
+
 def in_order(items: Iterable[Any]) -> list[Any]:
     """The items of a collection, unless iterating gives its labels or an arbitrary order."""
     if isinstance(items, Set | Mapping) or is_frame(items):
@@ -73,15 +81,31 @@ def is_frame(value: Any) -> bool:
     return hasattr(type(value), "columns")
 
 
+def _columns(value: Any) -> list[Any]:
+    """Those of a frame of pandas, Polars or Arrow, each of which has a dtype of its own."""
+    if is_frame(value) and hasattr(value, "iloc"):
+        return [column for _, column in value.items()]
+    reader = getattr(type(value), "iter_columns", None) or getattr(type(value), "itercolumns", None)
+    return list(reader(value)) if reader else []
+
+
+def _has_missing(value: Any) -> bool:
+    """Whether a column has gaps that are not simply NaN."""
+    if hasattr(type(value), "null_count"):  # a method in Polars, and a number in Arrow
+        return bool(value.null_count() if callable(value.null_count) else value.null_count)
+    dtype = getattr(value, "dtype", None)
+    stored = getattr(dtype, "subtype", dtype)  # of a sparse column
+    return hasattr(value, "isna") and not isinstance(stored, np.dtype) and value.isna().any()
+
+
 def _read(value: Any) -> np.ndarray:
     """An array of a real dtype, or of objects where NumPy's choice might round an integer."""
     if type(value) in _PLAIN:
         return np.asarray(value)
     if type(value) is np.ndarray:
         array, has_integers = value, False
-    elif is_frame(value) and hasattr(value, "iloc"):
-        columns = [as_array(column) for _, column in value.items()]
-        return _read(columns).T if columns else np.empty(value.shape)
+    elif columns := _columns(value):
+        return _read([as_array(column) for column in columns]).T
     else:
         has_integers = _inspect(value)
         array = _by_protocol(value)
@@ -125,15 +149,17 @@ def _require_bare(value: Any) -> None:
     """Refuses a value that means more than the numbers that NumPy would take from it."""
     if type(value) is np.ndarray or isinstance(value, np.generic):
         return
-    kind, dtype = type(value).__name__, getattr(value, "dtype", None)
+    kind = type(value).__name__
     # NumPy imports `ma` on first use, which is slow; until then there are no masked arrays.
     if "numpy.ma" in sys.modules and np.ma.isMaskedArray(value) and np.ma.is_masked(value):
         raise TypeError("a masked array would lose its mask; fill it first")
-    if is_frame(value) and hasattr(value, "iloc"):
-        for _, column in value.items():
+    if is_frame(value):
+        for column in _columns(value):
             _require_bare(column)
-    elif hasattr(value, "isna") and not isinstance(dtype, np.dtype) and value.isna().any():
-        raise TypeError(f"a {kind} of {dtype} has missing values; use fillna or dropna first")
+    elif _has_missing(value):
+        raise TypeError(f"the {kind} has missing values; fill or drop them first")
+    if hasattr(type(value), "dims") and hasattr(type(value), "data"):  # xarray wraps other arrays
+        _require_bare(value.data)
     if hasattr(type(value), "toarray"):
         raise TypeError(f"a {kind} is sparse; use its toarray() for a dense array")
     if isinstance(value, Set | Mapping | Iterator):

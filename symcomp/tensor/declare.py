@@ -13,7 +13,7 @@ from symcomp.graph.leaves import new_input
 from symcomp.graph.settings import config
 from symcomp.graph.state import State, state_of
 from symcomp.tensor.arguments import as_argument
-from symcomp.tensor.conversion import as_operand
+from symcomp.tensor.conversion import as_operand, in_order
 from symcomp.tensor.variable import TensorType, Variable
 
 
@@ -31,7 +31,7 @@ def _declarer(kind: str, rank: int, prefix: str) -> Callable[..., Variable]:
     usual = {"row": (1, None), "col": (None, 1)}.get(kind, (None,) * rank)
 
     def declare(name: str | None = None, dtype: Any = None, shape: Any = None) -> Variable:
-        sizes = usual if shape is None else tuple(shape)
+        sizes = usual if shape is None else tuple(in_order(shape))
         if len(sizes) != rank:
             raise ValueError(f"a {kind} has {rank} dimensions, but the shape {sizes} was given")
         return tensor(name, dtype=_PREFIXES[prefix] if dtype is None else dtype, shape=sizes)

@@ -6,6 +6,8 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from symcomp.graph import sizes
 from symcomp.graph.checks import require
 from symcomp.graph.node import Node, checked
@@ -20,8 +22,13 @@ from symcomp.tensor.broadcasting import broadcast_shape, expand, require_equal, 
 from symcomp.tensor.variable import Variable, as_tensor, node_of
 
 
+def _as_factor(x: Any) -> Variable:
+    """Products mean the same for a np.matrix as for an array, unlike the operators * and **."""
+    return as_tensor(np.asarray(x) if isinstance(x, np.matrix) else x)
+
+
 def in_one_dtype(*arrays: Any) -> list[Node]:
-    operands = [as_tensor(x) for x in arrays]
+    operands = [_as_factor(x) for x in arrays]
     dtype = promotion.result_type(operands)
     return [promotion.promoted(x, dtype) for x in operands]
 
@@ -79,7 +86,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Variable:
 
 def dot(a: Any, b: Any) -> Variable:
     """Sums products over the last axis of `a` and the second to last of `b`, as ``numpy.dot``."""
-    x, y = as_tensor(a), as_tensor(b)
+    x, y = _as_factor(a), _as_factor(b)
     return tensordot(x, y, (-1, max(y.ndim - 2, 0))) if x.ndim and y.ndim else x * y
 
 

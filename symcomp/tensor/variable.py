@@ -19,7 +19,7 @@ from symcomp.graph.marks import Mark, mark, unwrapped
 from symcomp.graph.node import Node, checked, unchecked
 from symcomp.ops.elementwise import literal
 from symcomp.ops.notation import describe
-from symcomp.tensor.conversion import as_operand
+from symcomp.tensor.conversion import as_operand, in_order
 
 _COMPARE = opcode.opmap["COMPARE_OP"]
 
@@ -338,7 +338,7 @@ class TensorType:
     """A dtype and a shape with None for each unknown size. Calling it declares a variable."""
 
     def __init__(self, dtype: Any, shape: Any) -> None:
-        self.dtype, self.shape = as_dtype(dtype), tuple(map(_declared_size, shape))
+        self.dtype, self.shape = as_dtype(dtype), tuple(map(_declared_size, in_order(shape)))
         self.ndim = len(self.shape)
 
     def __call__(self, name: str | None = None) -> Variable:

@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 import sympy as sp
 from numpy.testing import assert_allclose
+from scipy import special
 from sympy.codegen import cfunctions, numpy_nodes
 from sympy.logic.boolalg import Exclusive
 
 import symcomp as sc
 import symcomp.tensor as st
+from symcomp.sympy_bridge import closed_forms
 
 x, y, t = sp.symbols("x y t")
 i, j, n = sp.symbols("i j n", integer=True)
@@ -30,9 +32,13 @@ UNARY = {getattr(sp, name)(x): getattr(mpmath, name) for name in NAMES.split()} 
     cfunctions.log1p(x): mpmath.log1p,
     sp.besseli(1, x): lambda a: mpmath.besseli(1, a),
     sp.binomial(x, 3): lambda a: mpmath.binomial(a, 3),
+    sp.binomial(x, 40): lambda a: mpmath.binomial(a, 40),
+    sp.polylog(1, x): lambda a: -mpmath.log1p(-a),
     sp.catalan(x): lambda a: mpmath.binomial(2 * a, a) / (a + 1),
 }
-PAIRS = list(itertools.product([1e-3, 0.3, 7.0, 8.5, 200.25, -2.0, -6.5], [0.25, 3.0, 8.0, -1.75]))
+PAIRS = list(
+    itertools.product([1e-20, 1e-3, 0.3, 7.0, 8.5, 200.25, -2.0, -6.5], [0.25, 3.0, 8.0, -1.75])
+)
 BINARY = {
     sp.RisingFactorial(x, y): mpmath.rf,
     sp.FallingFactorial(x, y): mpmath.ff,
@@ -61,6 +67,22 @@ def test_functions_against_mpmath(expr):
     assert compared >= 5
 
 
+def test_loggamma_of_a_negative_number_is_not_real():
+    whole, real = interpreted(x, [sp.loggamma(x), sp.re(sp.loggamma(x))])([-0.5, 3])
+    assert_allclose(whole, [np.nan, np.log(2)])
+    assert_allclose(real, np.log([2 * np.sqrt(np.pi), 2]))
+
+
+def test_harmonic_numbers_of_higher_orders():
+    points = [1e-20, 0.015, -0.02, 0.3, 7, -2.5]
+    for order in (2, 3):
+        with mpmath.workdps(40):
+            exact = [
+                float(mpmath.zeta(order) - mpmath.zeta(order, mpmath.mpf(a) + 1)) for a in points
+            ]
+        assert_allclose(interpreted(x, sp.harmonic(x, order))(points), exact, 1e-12)
+
+
 def test_counting_functions_are_whole():
     counts = range(12)
     for expr in (sp.factorial2(n), sp.catalan(n), sp.rf(3, n), sp.ff(9, n), sp.LeviCivita(n, 1, 2)):
@@ -71,7 +93,7 @@ def test_counting_functions_are_whole():
 @pytest.mark.parametrize(
     ("expr", "words"),
     [
-        (sp.jn(5, x), "jn"),
+        (sp.jn(y, x), "jn"),
         (sp.lerchphi(x, 1, 2), "lerchphi"),
         (sp.hyper([1], [4], x), "hyper"),
         *((f(z), "may not be one") for f in (sp.re, sp.im, sp.arg) for z in (x**y, sp.acos(x))),
@@ -84,13 +106,14 @@ def test_counting_functions_are_whole():
         (sp.Sum(x / i, (i, 1, 10**12)), "at most"),
         (sp.Sum(x, (i, 1, 10**6), (j, 1, 10**6)), "at most"),
         (sp.Sum(x * i, (i, 5, 1)), "increasing"),
-        (sp.Integral(t**5 * sp.exp(t), (t, 0, x)), "polynomial"),
-        (sp.Integral(sp.sin(t) / t, (t, 0, sp.oo)), "finite limits"),
-        (sp.Limit(sp.sin(x * t) / t, t, 0), "doit"),
+        (sp.Integral(t**t, (t, 0, x)), "polynomial"),
+        (sp.Sum(x**i / sp.factorial(i), (i, 3, sp.oo)), "finite limits"),
+        (sp.Limit(sp.sin(x * t) / t - sp.sin(x), t, 0), "doit"),
     ],
     ids=lambda value: str(value)[:30],
 )
-def test_what_has_no_safe_form_is_refused_at_once(expr, words):
+def test_what_has_no_safe_form_is_refused(expr, words, monkeypatch):
+    monkeypatch.setattr(closed_forms, "_MOST_CALLS", 200_000)
     with pytest.raises(NotImplementedError, match=words):
         sc.lambdify([x, y], expr)
 
@@ -112,6 +135,48 @@ def test_integrals_of_polynomials_do_not_cancel():
     assert_allclose(bump(1, [1.125, 0]), [0.125**21 / 21, -1 / 21], rtol=1e-12)
     assert_allclose(interpreted(x, sp.Integral(t * y, (t, 0, y), (y, 0, x)))([1, 2]), [1 / 8, 2])
     assert sc.from_sympy(sp.Integral(x * t, (t, 0, 1)), {x: st.fvector()}).dtype == "float32"
+
+
+@pytest.mark.parametrize("order", [0, 1, 5, 100])
+def test_spherical_bessel_functions(order):
+    points = np.array([0, 1e-9, 0.4, np.pi, -2.5, order + 0.99, order + 1.01, 0.6 * order, -500])
+    j_n, y_n = interpreted(x, [sp.jn(order, x), sp.yn(order, x)])(points)
+    assert_allclose(j_n, special.spherical_jn(order, points), 1e-11, 1e-300)
+    assert_allclose(y_n, special.spherical_yn(order, points), 1e-11)
+
+
+def test_integrals_with_a_closed_form_do_not_cancel():
+    ends = np.array([0, 1e-9, 0.01, 0.5, 3, 40, 1e6])
+    found = interpreted(x, sp.Integral(t**5 * sp.exp(-t), (t, 0, x)))(ends)
+    assert_allclose(found, 120 * special.gammainc(6, ends), 1e-12)
+    found = interpreted(x, sp.Integral(sp.sin(t), (t, 0, x)))(ends)
+    assert_allclose(found, 2 * np.sin(ends / 2) ** 2, 1e-12)
+    assert_allclose(interpreted([x, y], sp.Integral(1 / t, (t, x, y)))(-2, -1), -np.log(2))
+    u = st.vector("u")
+    slope = sc.grad(sc.from_sympy(sp.Integral(sp.exp(-t), (t, 0, x)), {x: u}).sum(), u)
+    assert_allclose(sc.function([u], slope, target="numpy")(ends), np.exp(-ends), 1e-12)
+
+
+@pytest.mark.parametrize(("body", "low"), [(sp.exp(-(t**2)), 10), (1 / t**2, -1)])
+def test_a_closed_form_that_fails_raises(body, low):
+    with pytest.raises(ValueError, match="fails at these arguments"):
+        interpreted([x, y], sp.Integral(body, (t, x, y)))(low, 1000)
+
+
+def test_closed_forms_that_cannot_cancel():
+    exprs = [x * sp.Sum(1 / i**2, (i, 1, sp.oo)), sp.Sum(x**i / sp.factorial(i), (i, 0, sp.oo))]
+    exprs += [sp.Limit(sp.sin(x * t) / t, t, 0), sp.Integral(x**2, x)]
+    assert_allclose(interpreted(x, exprs)(3), [np.pi**2 / 2, np.exp(3), 3, 9], 1e-14)
+
+
+def test_coefficients_beyond_float64():
+    big = sp.Integer(10) ** 400
+    exprs = [x**200 / sp.factorial(200), -big / x**201, sp.exp(1000) * sp.exp(-9 * x), x**3 / big]
+    exprs += [big * sp.exp(-x * y) * x, big * x**-150 * y**-7]
+    exact = [float(expr.subs({x: 100, y: 9}).evalf(30)) for expr in exprs]
+    assert_allclose(interpreted([x, y], exprs)(100, 9), exact, 1e-12)
+    with pytest.raises(OverflowError, match="coefficient"):
+        interpreted(x, sp.log(big * x))
 
 
 def test_labelled_data_is_read_by_name():
