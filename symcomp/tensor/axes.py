@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -14,6 +13,7 @@ from symcomp.graph.node import Node, Shape, Size, checked
 from symcomp.ops import views
 from symcomp.ops.notation import describe
 from symcomp.tensor.broadcasting import as_size, term
+from symcomp.tensor.conversion import as_integer, in_order
 from symcomp.tensor.variable import Variable
 
 Witnesses = list[Node | None]
@@ -21,7 +21,7 @@ Witnesses = list[Node | None]
 
 def as_axis(axis: Any, x: Node, added: int = 0) -> int:
     """An axis counted from the front, of `x` with `added` more dimensions."""
-    rank, position = x.ndim + added, operator.index(axis)
+    rank, position = x.ndim + added, as_integer(axis)
     if not -rank <= position < rank:
         raise np.exceptions.AxisError(position, rank, describe(x))
     return position % rank
@@ -31,6 +31,7 @@ def as_axes(axes: Any, x: Node, added: int = 0) -> tuple[int, ...]:
     """Distinct axes in the order given. None stands for all."""
     if axes is None:
         return tuple(range(x.ndim))
+    axes = sorted(axes) if isinstance(axes, set | frozenset) else axes
     found = tuple(as_axis(axis, x, added) for axis in as_sequence(axes))
     if len(set(found)) < len(found):
         raise ValueError(f"an axis of {describe(x)} is repeated in {axes}")
@@ -41,7 +42,7 @@ def as_sequence(value: Any) -> list[Any]:
     """The items of a sequence, or a scalar as the only one."""
     if isinstance(value, Variable | np.ndarray):
         return list(value) if value.ndim else [value]
-    return list(value) if isinstance(value, Iterable) else [value]
+    return in_order(value) if isinstance(value, Iterable) else [value]
 
 
 def as_length(value: Any, what: str = "a size") -> tuple[Size, Witnesses]:

@@ -50,13 +50,14 @@ def test_matrix_products_take_a_numpy_matrix():
     assert np.array_equal(found, [[3, 7], [4, 6], [3, 7]])
 
 
-def test_a_set_is_no_declared_shape():
-    for declare in (st.tensor, st.matrix):
+def test_a_set_is_no_shape():
+    assert st.matrix().sum({0, 1}).ndim == 0
+    for declare in (st.tensor, st.matrix, st.zeros, lambda shape: st.vector().reshape(shape)):
         with pytest.raises(TypeError, match="set"):
             declare(shape={3, 1})
 
 
-@pytest.mark.parametrize("use", [st.zeros, lambda n: st.vector()[n:]])
+@pytest.mark.parametrize("use", [st.zeros, lambda n: st.vector()[n:], st.matrix().sum])
 def test_a_masked_integer_is_no_size(use):
     assert use(np.ma.array(1)).ndim == 1
     with pytest.raises(TypeError, match="masked"):
