@@ -247,12 +247,13 @@ def _factors_in_range(importer: Importer, expr: Any) -> Sequence[Any]:
             ]
     powers = [(b, e) if e.is_Rational else (x, sympy.S.One) for x, (b, e) in zip(others, powers)]
     root = size ** (1 / sum(abs(exponent) for _, exponent in powers))
-    if not _is_in_range(root):
-        if size < 1:  # as a late term of a series, it rounds to zero
-            return expr.args
+    if root > sys.float_info.max:
         raise OverflowError(f"the coefficient {number:.3e} is out of the range of float64")
-    scaled = ((sympy.Mul(root ** sympy.sign(e), b, evaluate=False), e) for b, e in powers)
-    return [sign, *(sympy.Pow(*power, evaluate=False) for power in scaled)]
+    for step in [root] if _is_in_range(root) else [sympy.sqrt(root)] * 2:
+        if not _is_in_range(step):  # no value of the other factors makes up for it
+            return expr.args
+        powers = [(sympy.Mul(step ** sympy.sign(e), b, evaluate=False), e) for b, e in powers]
+    return [sign, *(sympy.Pow(*power, evaluate=False) for power in powers)]
 
 
 def _is_plain_number(expr: Any) -> bool:

@@ -175,6 +175,7 @@ def test_coefficients_beyond_float64():
     exprs += [big * sp.exp(-x * y) * x, big * x**-150 * y**-7]
     exact = [float(expr.subs({x: 100, y: 9}).evalf(30)) for expr in exprs]
     assert_allclose(interpreted([x, y], exprs)(100, 9), exact, 1e-12)
+    assert_allclose(interpreted(x, x / big)([1, 1e300]), [0, 1e-100], 1e-14)
     with pytest.raises(OverflowError, match="coefficient"):
         interpreted(x, sp.log(big * x))
 
