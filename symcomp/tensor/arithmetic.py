@@ -259,6 +259,8 @@ def heaviside(x1: Any, x2: Any, /) -> Variable:
 
 def round(a: Any, decimals: int = 0) -> Variable:
     """Rounds to a number of decimal places, halves to even."""
+    if isinstance(decimals, str):
+        raise TypeError(f"round takes decimals, not the mode {decimals!r}; halves go to even")
     x = as_tensor(a)
     if not is_float(x.dtype):
         return cast(x if decimals >= 0 else round(cast(x, "float64"), decimals), x.dtype)

@@ -54,3 +54,8 @@ def test_logspace_takes_samples_for_each_base():
 def test_the_dtype_of_a_ufunc_is_that_of_its_result():
     assert np.less(n, 3, dtype=bool).eval({n: [2, 4]}).tolist() == [True, False]
     assert np.add(n, 1, dtype="float32").dtype == "float32"
+
+
+def test_a_rounding_mode_is_refused_by_name():
+    with pytest.raises(TypeError, match="not the mode"):
+        st.round(st.ivector(), "half_away_from_zero")
