@@ -9,6 +9,7 @@ import pytest
 
 import symcomp as sc
 import symcomp.tensor as st
+from symcomp.codegen.cpu.vectors import TILES_ARE_FAST
 from symcomp.graph.sizes import size_nodes
 from symcomp.ops.convolution import Convolve, ConvolveToInput, ConvolveToKernels
 from symcomp.tensor.variable import Variable
@@ -137,6 +138,19 @@ def test_results_do_not_depend_on_the_threads(products, dtype):
     threaded = [*convolve(*arrays[:3]), *products[1](*arrays[3:], 0.25)]
     sc.config.threads = 1
     assert_all_equal([*convolve(*arrays[:3]), *products[1](*arrays[3:], 0.25)], threaded)
+
+
+def test_rows_beyond_the_edges_of_blas_integers_in_float32(tmp_path):
+    """The file has no blocks on disk but for those that are written."""
+    x, b = st.fmatrices("x", "b")
+    f = sc.function([x, b], x[:, : b.shape[0]] @ b)
+    wide = np.asarray(np.memmap(tmp_path / "wide", "float32", "w+", shape=(2, 2**31)))
+    wide[:, :20], right = whole_numbers("float32", (2, 20), (20, 20))
+    if TILES_ARE_FAST:
+        np.testing.assert_array_equal(f(wide, right), wide[:, :20].copy() @ right)
+    else:
+        with pytest.raises(OverflowError, match="too large for BLAS"):
+            f(wide, right)
 
 
 NARROWER = """
