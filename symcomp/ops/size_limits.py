@@ -97,6 +97,6 @@ def _countable(shape: Shape) -> Node:
     known = math.prod(size or 1 for size in shape if isinstance(size, int))
     unknown = [fn.maximum(_real(size), 1) for size in shape if isinstance(size, Node)]
     if known > LARGEST_ARRAY or not unknown:
-        return require(known <= LARGEST_ARRAY, ValueError, _TOO_LARGE)
+        return require(known <= LARGEST_ARRAY, MemoryError, _TOO_LARGE)
     count = functools.reduce(operator.mul, unknown)
-    return require((count <= LARGEST_ARRAY / known).node, ValueError, _TOO_LARGE)
+    return require((count <= LARGEST_ARRAY / known).node, MemoryError, _TOO_LARGE)

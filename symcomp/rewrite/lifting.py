@@ -44,7 +44,7 @@ def can_raise(node: Node) -> bool:
 def is_size_check(check: Node) -> bool:
     """Whether other operations may rely on this check to stay inside their arrays."""
     assert isinstance(check.op, Require)
-    if check.op.error == "ValueError":
+    if check.op.error in ("ValueError", "MemoryError"):
         return True
     scalars = toposort(check.inputs[:1], edges=_scalar_operands)
     return not any(node.shape for node in scalars)

@@ -7,11 +7,13 @@ import importlib
 import inspect
 import operator
 import os
+import sys
 import warnings
 from collections.abc import Callable
 from typing import Any
 
 from symcomp.graph.containers import is_flat_list, unflatten
+from symcomp.graph.forking import sheltered
 from symcomp.graph.settings import config
 from symcomp.graph.state import updating
 from symcomp.graph.traverse import toposort
@@ -41,6 +43,8 @@ class Function(functools.partial):
 
     def __new__(cls, specification: Specification) -> Function:
         module, name = _EXECUTORS[specification.options.target]
+        if module not in sys.modules:
+            sheltered(lambda: importlib.import_module(module))
         executor = getattr(importlib.import_module(module), name)(specification)
         if specification.options.check_nan:
             run = _inspection("nan_check").refusing_nan(executor, specification)

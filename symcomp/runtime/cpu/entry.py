@@ -1,7 +1,7 @@
 """The native function that Python calls: it checks arguments, runs a driver and returns arrays.
 
 One entry serves every compiled function, guided by a table (see `load`), so that none of this is
-compiled again. Its ``self`` is the tuple (table, convert, recover, the owner of the code).
+compiled again. Its ``self`` is the tuple (table, convert, recover).
 """
 
 import ctypes

@@ -2,6 +2,7 @@
 
 import ctypes
 import struct
+import weakref
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Protocol
@@ -17,6 +18,9 @@ from symcomp.runtime.cpu.signature import Signature
 _new_builtin = ctypes.PYFUNCTYPE(
     ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
 )(("PyCFunction_NewEx", ctypes.pythonapi))
+# Code is freed by the next load. In a finalizer, Ctrl-C could leave llvmlite's lock held.
+_engines: dict[weakref.ref[Any], Any] = {}
+_orphans: list[weakref.ref[Any]] = []
 
 
 class SlowPath(Protocol):
@@ -37,19 +41,23 @@ def load(artifact: Artifact, slow: SlowPath) -> Callable[..., Any]:
     signature = artifact.signature
     if signature.single and signature.result_count != 1:
         raise ValueError(f"{signature.result_count} results cannot be returned as a single array")
-    method, engine, start = sheltered(partial(_placed, artifact))
+    recover = partial(_recover, slow)
+    method, start = sheltered(partial(_placed, artifact, recover))
     if not start:
         raise LookupError(f"compiled code does not define {artifact.name}")
-    state = (_table(start, signature), slow.convert, partial(_recover, slow), engine)
+    state = (_table(start, signature), slow.convert, recover)
     return _new_builtin(method, state, None)
 
 
-def _placed(artifact: Artifact) -> tuple[int, Any, int]:
-    """The entry's method, the owner of the artifact's code, and where that starts."""
+def _placed(artifact: Artifact, owner: object) -> tuple[int, int]:
+    """The entry's method, and the start of the artifact's code, which outlives `owner`."""
+    while _orphans:
+        del _engines[_orphans.pop()]
     method = entry.install()
     linking.provide(artifact.symbols)
     engine = machine.place(artifact.code, artifact.symbols)
-    return method, engine, engine.get_function_address(artifact.name)
+    _engines[weakref.ref(owner, _orphans.append)] = engine
+    return method, engine.get_function_address(artifact.name)
 
 
 def _table(start: int, signature: Signature) -> bytes:

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from symcomp.graph.dtypes import NAMES
+from symcomp.runtime.cpu import load
 
 ADD = """
 @driver
@@ -155,15 +156,16 @@ def test_calls_leak_nothing(add, echo):
     assert (abs(use() - before) < 200).all()
 
 
-def test_code_is_freed_with_its_callable(modules, artifact):
+def test_code_is_freed_by_the_load_after_its_callable_goes(modules, artifact):
     class Owner:
         convert = failed = print
 
     owner = Owner()
     owner.function = modules.load(artifact, owner)
-    engine = weakref.ref(owner.function.__self__[-1])
+    engine = weakref.ref(load._engines[weakref.ref(owner.function.__self__[-1])])
     del owner
     gc.collect()
+    modules.load(artifact, Owner())
     assert engine() is None
 
 
