@@ -21,7 +21,8 @@ def relu(x: Any) -> Variable:
 def leaky_relu(x: Any, negative_slope: Any = 0.01) -> Variable:
     """`x` above 0, and ``negative_slope * x`` elsewhere."""
     x = st.as_tensor(x)
-    return st.where(x > 0, x, negative_slope * x)
+    flat = st.eq(negative_slope, 0) & st.isinf(x)  # where the product would be 0 * inf
+    return st.where(x > 0, x, negative_slope * st.where(flat, 0, x))
 
 
 def elu(x: Any, alpha: Any = 1.0) -> Variable:

@@ -20,6 +20,7 @@ MIXTURES = {
     "more terms": logsumexp(lp - 1 + log(2 * w) - np.log(2) + 1),
     "product": logsumexp(log(w * exp(lp))),
     "two weights": logsumexp(log(w * (lp * lp + 1)) + lp - log(lp * lp + 1)),
+    "quotient": logsumexp(log(w / (lp * lp + 1)) + lp + log(lp * lp + 1)),
     "sum": log((w * exp(lp)).sum()),
     "sum of exp": log(exp(joint).sum()),
     "shifted": joint.max() + log(exp(joint - joint.max()).sum()),

@@ -85,7 +85,7 @@ EXAMPLES = {
     "log_in_another_base": [lambda x: st.log2(1 + x), lambda x: st.log10(sigmoid(x))],
     "log_of_extreme_factors": [
         *(lambda x, f=f: log(f(x)) for f in (exp, expm1, sigmoid, softplus, st.cosh, ndtr, erfc)),
-        *(lambda x, f=f: log(f(x)) for f in (st.sinh, st.erfcx, st.i0, st.i1)),
+        *(lambda x, f=f: log(f(x)) for f in (st.sinh, st.erfcx, st.i0, st.i1, erf, tanh)),
         *(lambda x: log(1 - tanh(x) ** 2), lambda x: log(1 - tanh(x))),
         lambda a: log(0.5 * (1 + erf(a))),
         lambda a: log(1 - (0.5 + erf(a) / 2)),
@@ -155,6 +155,7 @@ EXAMPLES = {
 # These only move a sign, drop a shift or help derivatives; the files beside this one cover them.
 REARRANGING = {"negate_after_product", "negate_after_reshape", "exp_of_log_softmax"}
 REARRANGING |= {"softmax_of_shifted", "logsumexp_of_shifted", "even_function_of_size"}
+REARRANGING |= {"logaddexp_by_maximum"}
 
 
 def cases():
@@ -173,6 +174,13 @@ def briefly(function):
     return mp.workprec(150)(function)
 
 
+def exponential(x):
+    """So far outside the range of floats, few digits matter, and all would take too long."""
+    if abs(x) < 1e4:
+        return mp.exp(x)
+    return briefly(mp.exp)(x if abs(x) < mp.mpf(10) ** 620 else x * mp.inf)
+
+
 def tail(x):
     """erfc from its small part, and past the arguments that mpmath takes."""
     if abs(x) < 1:
@@ -181,7 +189,11 @@ def tail(x):
         return 2 - tail(-x)
     if x < 30:
         return briefly(mp.erfc)(x)
-    return mp.exp(-x * x) / (x * mp.sqrt(mp.pi)) * briefly(mp.hyp2f0)(0.5, 1, -1 / (x * x))
+    return (
+        exponential(-mp.fmul(x, x, exact=True))
+        / (x * mp.sqrt(mp.pi))
+        * briefly(mp.hyp2f0)(0.5, 1, -1 / (x * x))
+    )
 
 
 def stirling(x):
@@ -214,20 +226,20 @@ EXACT = {
     "cast": mp.mpf,
     "cbrt": lambda x: mp.sign(x) * mp.cbrt(abs(x)),
     "arctan": mp.atan,
-    "sigmoid": lambda x: 1 / (1 + mp.exp(-x)),
-    "softplus": lambda x: mp.log1p(mp.exp(x)),
+    "sigmoid": lambda x: 1 / (1 + exponential(-x)),
+    "softplus": lambda x: mp.log1p(exponential(x)),
     "erfc": tail,
     "erf": lambda x: 1 - tail(x),
     "ndtr": lambda x: tail(-x / mp.sqrt(2)) / 2,
     "gamma": briefly(mp.gamma),
     "digamma": lambda x: far_digamma(x) if x > 1e6 else briefly(mp.digamma)(x),
     "gammaln": lambda x: stirling(x) if x > 1e6 else mp.log(abs(briefly(mp.gamma)(x))),
-    "erfcx": lambda x: mp.exp(mp.fmul(x, x, exact=True)) * tail(x),
+    "erfcx": lambda x: exponential(mp.fmul(x, x, exact=True)) * tail(x),
     "i0": lambda x: bessel(0, x),
     "i1": lambda x: bessel(1, x),
     "log2": lambda x: mp.log(x, 2),
     "less": operator.lt,
-    "exp": lambda x: mp.exp(x if abs(x) < mp.mpf(10) ** 310 else x * mp.inf),
+    "exp": exponential,
 }
 
 

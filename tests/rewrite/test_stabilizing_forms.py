@@ -111,6 +111,18 @@ def test_even_functions_of_a_size_are_smooth_at_zero():
     assert_array_equal(sc.function([x], curvatures, target="numpy")(0), 2)
 
 
+def test_softplus_by_its_two_sides_is_smooth_at_zero():
+    spellings = [st.maximum(x, 0) - x * y + log1p(exp(-abs(x)))]
+    spellings += [log(1 + exp(-abs(y - x))) + st.maximum(x, y)]
+    curvatures = [sc.grad(sc.grad(z, x), x) for z in spellings]
+    assert_array_equal(sc.function([x, y], curvatures, target="numpy")(0, 0), 0.25)
+
+
+def test_a_term_of_zero_beside_an_ordinary_one_keeps_its_slope():
+    cost = log(y + exp(x) * (sigmoid(x) - sigmoid(-x)))
+    assert_allclose(sc.grad(cost, x).eval({x: 0, y: 2}), 0.25)
+
+
 @pytest.mark.parametrize("name", ["silu", "gelu", "gelu tanh"])
 def test_gated_activations_at_the_ends(name):
     v, (function, *options) = st.fvector("v"), name.split()
@@ -118,6 +130,10 @@ def test_gated_activations_at_the_ends(name):
     f = sc.function([v], [z, sc.grad(z.sum(), v)], target="numpy")
     points = np.float32([-np.inf, -1e30, 1e30, np.inf])
     assert_array_equal(f(points), [np.maximum(points, 0), [0, 0, 1, 1]])
+
+
+def test_a_flat_leaky_relu_is_zero_at_minus_infinity():
+    assert sc.nn.leaky_relu(x, y).eval({x: -np.inf, y: 0}) == 0
 
 
 def test_binary_cross_entropy_of_infinite_logits():

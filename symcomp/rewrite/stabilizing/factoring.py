@@ -87,6 +87,15 @@ def _growing(x: Term, split: Split) -> Factored:
     return Factored(fn.where(far, size, 0), fn.where(far, rest, opaque(x)), True)
 
 
+def _saturating(x: Term, split: Split) -> Factored:
+    """A function whose size rounds to 1."""
+    name = label_of(x)
+    [z] = operands_of(x, name)
+    far, deficit = abs(z) > 1, fn.erfc(abs(z)) if name == "erf" else 2 * fn.sigmoid(-2 * abs(z))
+    size = fn.log1p(opaque(-deficit))
+    return Factored(fn.where(far, size, 0), fn.where(far, fn.sign(z), opaque(x)))
+
+
 def _vanishing(x: Term, split: Split) -> Factored | None:
     """log(1 - exp(z)) is -exp(z) long before it underflows."""
     if (z := tails.exponent_of_complement(x)) is None:
@@ -203,6 +212,9 @@ def _sum_of_terms(x: Term, split: Split) -> Factored | None:
     peak, total = shifted_total(parts)
     if all(part.rest is None for part in parts):
         return Factored(peak + fn.log(total), None, overflows)
+    if any(part.exponent is not None and part.exponent.literal == 0 for part in parts):
+        # An ordinary term may hide a zero of another, whose exponent then has no slope.
+        total = fn.where(fn.equal(peak, 0) & fn.isfinite(x), opaque(x), total)
     return Factored(peak, total, overflows)
 
 
@@ -254,7 +266,7 @@ def _product_over(part: Factored, axes: tuple[int, ...]) -> Factored:
     value = fn.where(in_range, fn.log(size), total(fn.log(abs(x))))
     logarithm = refined(value, slope_of=total(fn.log(x)))
     sign = opaque(over("prod", axes, fn.sign(x)))
-    return Factored(either(operator.add, exponent, logarithm), sign, True)
+    return Factored(either(operator.add, exponent, logarithm), sign, part.can_overflow)
 
 
 _STEPS: dict[str, Callable[[Term, Split], Factored | None]] = {
@@ -263,6 +275,7 @@ _STEPS: dict[str, Callable[[Term, Split], Factored | None]] = {
     "refined": _vanishing,
     "log_ndtr": _log_probability,
     **dict.fromkeys(["expm1", "sinh", "i1"], _growing),
+    **dict.fromkeys(["erf", "tanh"], _saturating),
     "gamma": _gamma,
     "absolute": _absolute,
     "sqrt": _root,
