@@ -25,14 +25,14 @@ def one_plus_tanh(a):
 
 def test_a_rule_applies_until_it_is_removed(add_rule, target):
     def compiled():
-        value = st.log(st.tanh(x) + 1)
-        return sc.function([x], [value, sc.grad(value.sum(), x)], target=target)([-400])
+        value = st.tanh(x) + 1
+        return sc.function([x], [value, sc.grad(value.sum(), x)], target=target)([-40])
 
-    assert compiled()[0] == -np.inf
+    assert compiled()[0] == 0
     rule = add_rule(one_plus_tanh)
-    assert_allclose(compiled(), [[np.log(2) - 800], [2]])
+    assert_allclose(compiled(), [[2 * np.exp(-80)], [4 * np.exp(-80)]])
     rule.remove()
-    assert compiled()[0] == -np.inf
+    assert compiled()[0] == 0
 
 
 def test_it_takes_the_dtype_and_shape_that_it_meets(add_rule):
