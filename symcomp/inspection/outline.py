@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from symcomp.graph.containers import Layout, paths
+from symcomp.graph.containers import Layout, flatten, paths
 from symcomp.graph.leaves import AxisSize, Constant, Extent, Input, Placeholder
 from symcomp.graph.marks import without_marks
 from symcomp.graph.node import Node, Output, Size
@@ -40,14 +40,11 @@ class Outline:
             self.titles = result_titles(specification)
             leaves = [*specification.inputs, *specification.shared]
         else:
-            named = isinstance(subject, Mapping)
-            several = named or isinstance(subject, list | tuple)
-            items = list(subject.values() if named else subject) if several else [subject]
+            items, layout = flatten(subject)
             program = Program(without_marks([as_tensor(item)._node for item in items]), [])
             leaves = [x for x in toposort(program.values) if isinstance(x.op, Input)]
             options = Options(stabilize=config.stabilize)
-            positions = list(range(len(items)))
-            self.titles = _output_titles(dict(zip(subject, positions)) if named else positions)
+            self.titles = _output_titles(layout)
         if isinstance(subject, Function) if rewritten is None else rewritten:
             program = rewrite_privately(program, leaves, options)
         self.roots = [visible(node) for node in program.values]

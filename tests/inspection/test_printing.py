@@ -149,3 +149,10 @@ def test_drawing_without_graphviz(tmp_path, monkeypatch):
     assert (tmp_path / "y.dot").read_text() == picture and picture._repr_svg_() is None
     with pytest.raises(FileNotFoundError, match="Graphviz"):
         sc.draw(y, tmp_path / "y.svg")
+
+
+def test_nested_expressions_are_titled_by_their_place():
+    x = st.vector("x")
+    text = sc.pprint({"a": [None, (st.exp(x), x.sum())]})
+    assert "output 'a', 1, 0" in text
+    assert "output 'a', 1, 1" in text
