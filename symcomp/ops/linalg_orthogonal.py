@@ -1,7 +1,7 @@
-"""The factorizations with orthogonal factors: symmetric eigenvalues, QR and singular values.
+"""Symmetric eigenvalues and singular values, with their orthogonal vectors.
 
-The sign of each orthogonal vector is the library's choice. Vectors that only complete a basis
-have the derivative that turns them least, which is right for whatever depends on their span alone.
+The sign of each orthogonal vector is the library's choice. Singular vectors that only complete a
+basis have the derivative that turns them least, which is right for whatever depends on their span.
 A vector that rounding alone has decided has a derivative of NaN, and leaves the others theirs.
 """
 
@@ -15,10 +15,10 @@ from symcomp.graph import sizes
 from symcomp.graph.node import Node, Size, Type, outputs_of
 from symcomp.ops import joining, matrices, views
 from symcomp.ops.formula import Term, fn
-from symcomp.ops.linalg import LibraryOp, divide_by_upper, each_matrix
+from symcomp.ops.linalg import LibraryOp, each_matrix
 from symcomp.ops.matmul import matmul
 from symcomp.ops.matrices import over_last, per_column, per_matrix, per_row, undefined_where
-from symcomp.ops.reduction import Cumulative, Reduce
+from symcomp.ops.reduction import Reduce
 from symcomp.ops.views import swap_last
 
 # A gap below this share of the numbers around it is a tie. A derivative across a gap that is just
@@ -54,47 +54,6 @@ class Eigh(LibraryOp):
         reciprocal, tied = _reciprocal_gaps(w, _uncertainty(w, weights * weights))
         turn = fn.scale(matmul(swap_last(v), moved), reciprocal).node
         return [_column_dots(moved, v), _except_columns(tied, matmul(v, turn))][: 1 + self.vectors]
-
-
-class QR(LibraryOp):
-    """The factors `q` and `r`, with zeros below the diagonal of `r`. It cannot fail.
-
-    For m by n matrices `q` has m columns if `complete`, else min(m, n). (geqrf, then orgqr)
-    """
-
-    complete: bool
-
-    @property
-    def label(self) -> str:
-        return "qr"
-
-    def infer(self, a: Node) -> list[Type]:
-        *stack, m, n = a.shape
-        k = m if self.complete else sizes.minimum(m, n)
-        return [Type(a.dtype, (*stack, m, k)), Type(a.dtype, (*stack, k, n))]
-
-    def evaluate(self, a: Any) -> Any:
-        return list(np.linalg.qr(a, "complete" if self.complete else "reduced"))
-
-    def forward(self, node: Node, tangents: Any) -> list[Node]:
-        [a], [da], (whole_q, whole_r) = node.inputs, tangents, outputs_of(node)
-        k, row_axis = sizes.minimum(*a.shape[-2:]), a.ndim - 2
-        q, r = _first_columns(whole_q, k), views.cut(whole_r, row_axis, 0, k)
-        square = _first_columns(r, k)
-        lost, is_free = _dependent_columns(_first_columns(a, k), q, square)
-        # The columns that are lost, or that the others decide, need no division.
-        unused = per_column((lost | ~is_free).node, square.shape)
-        divisor = fn.where(unused, matrices.identity(square.type), square)
-        moved = divide_by_upper(_first_columns(da, k), divisor.node)
-        inside = matmul(swap_last(q), moved)
-        below = matrices.triangle(inside, lower=True, strict=True)
-        turn = (Term(below) - swap_last(below)).node
-        outside = Term(moved) - matmul(q, inside)
-        dq = _basis_tangent(whole_q, turn, outside, lost, over_last("max", lost))
-        dr = (Term(matmul(swap_last(q), da)) - matmul(turn, r)).node
-        dr = matrices.triangle(undefined_where(per_row(lost.node, dr.shape), dr), lower=False)
-        padded = joining.Pad(row_axis)(dr, *sizes.size_nodes([0, whole_r.shape[-2]]))
-        return [dq, padded]
 
 
 class SVD(LibraryOp):
@@ -136,7 +95,7 @@ class SVD(LibraryOp):
     def forward(self, node: Node, tangents: Any) -> list[Node]:
         s, whole_u, whole_vh = outputs_of(self.replace(vectors=True)(*node.inputs))
         [da], whole_v = tangents, swap_last(whole_vh)
-        u, v = (_first_columns(basis, s.shape[-1]) for basis in (whole_u, whole_v))
+        u, v = (first_columns(basis, s.shape[-1]) for basis in (whole_u, whole_v))
         left, right = matmul(da, v), matmul(swap_last(da), u)
         if not self.vectors:
             return [_column_dots(left, u)]
@@ -153,7 +112,7 @@ def _weights(values: Node, vectors: Node) -> Term:
     """
     size = per_column(abs(Term(values)).node, vectors.shape)
     rows = over_last("sum", Term(vectors) * vectors * size)
-    return _column_sums(abs(Term(vectors)) * per_row(fn.sqrt(rows).node, vectors.shape))
+    return column_sums(abs(Term(vectors)) * per_row(fn.sqrt(rows).node, vectors.shape))
 
 
 def _uncertainty(values: Node, local_size: Term) -> Term:
@@ -174,7 +133,7 @@ def _reciprocal_gaps(values: Node, uncertainty: Term) -> tuple[Term, Term]:
 
 def _singular_vectors_tangent(basis: Node, s: Node, uncertainty: Term, moved: Node) -> Node:
     """The tangent of the vectors of one side; `moved` is the matrix's tangent times the others."""
-    u = _first_columns(basis, s.shape[-1])
+    u = first_columns(basis, s.shape[-1])
     inside = matmul(swap_last(u), moved)
     reciprocal, tied = _reciprocal_gaps(s, uncertainty)
     # This divides by the sum and the difference in turn, since their product soon leaves the range.
@@ -186,20 +145,7 @@ def _singular_vectors_tangent(basis: Node, s: Node, uncertainty: Term, moved: No
     lost = vanishes & views.spread(_is_tall(u), s.shape)
     outside = Term(moved) - matmul(u, inside)
     outside = fn.scale(outside, per_column((1 / fn.where(vanishes, 1, s)).node, u.shape))
-    return _basis_tangent(basis, turn, outside, tied | lost, over_last("max", lost))
-
-
-def _dependent_columns(a: Node, q: Node, r: Node) -> tuple[Term, Term]:
-    """The columns of `q` from the first that `a` does not decide, and those that need `a`."""
-    size = abs(Term(a))
-    by_rows = _column_sums(abs(Term(q)) * per_row(over_last("max", size).node, q.shape))
-    noise = fn.minimum(by_rows, over_last("max", swap_last(size.node))) * RESOLUTION[a.dtype]
-    pivots = Term(matrices.diagonal(r))
-    # The last column of a square `q` is decided by the others.
-    number = Term(joining.positions(pivots.node.shape, a.ndim - 2)) + 1
-    is_free = number < views.spread(sizes.size_node(a.shape[-2]), number.node.shape)
-    dependent = (is_free & (abs(pivots) <= noise)).astype("int64")
-    return Term(Cumulative("sum", a.ndim - 2)(dependent.node)) > 0, is_free
+    return basis_tangent(basis, turn, outside, tied | lost, over_last("max", lost))
 
 
 def _is_tall(vectors: Node) -> Node:
@@ -213,26 +159,26 @@ def _finite(matrix: np.ndarray) -> np.ndarray:
     return matrix
 
 
-def _first_columns(a: Node, count: Size) -> Node:
+def first_columns(a: Node, count: Size) -> Node:
     return views.cut(a, a.ndim - 1, 0, count)
 
 
-def _column_sums(x: Term) -> Term:
+def column_sums(x: Term) -> Term:
     return Term(Reduce("sum", (x.node.ndim - 2,))(x.node))
 
 
 def _column_dots(tangent: Node, basis: Node) -> Node:
-    return _column_sums(fn.scale(tangent, basis)).node
+    return column_sums(fn.scale(tangent, basis)).node
 
 
 def _except_columns(lost: Term, tangent: Node) -> Node:
     return undefined_where(per_column(lost.node, tangent.shape), tangent)
 
 
-def _basis_tangent(basis: Node, turn: Node, outside: Term, lost: Term, rest_is_lost: Term) -> Node:
+def basis_tangent(basis: Node, turn: Node, outside: Term, lost: Term, rest_is_lost: Term) -> Node:
     """The tangent of a basis whose first columns `turn` among themselves, and move `outside`."""
     axis, k = basis.ndim - 1, turn.shape[-1]
-    first = _first_columns(basis, k)
+    first = first_columns(basis, k)
     tangent = matmul(first, turn)
     if k == basis.shape[-2]:
         return _except_columns(lost, tangent)

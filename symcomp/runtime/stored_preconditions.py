@@ -26,6 +26,7 @@ from symcomp.ops import (
     linalg_determinants,
     linalg_orthogonal,
     linalg_positive,
+    linalg_qr,
     matmul,
     norms,
     ordering,
@@ -277,7 +278,7 @@ PRECONDITIONS: dict[type[Op], Precondition] = {
     convolution.Convolution: _convolution,
     **dict.fromkeys([linalg.Cholesky, linalg.LU, linalg.Solver, linalg_orthogonal.Eigh], _square),
     **dict.fromkeys([linalg_composites.OfMatrices, linalg_positive.SquaredDistance], _square),
-    **dict.fromkeys([linalg_orthogonal.QR, linalg_orthogonal.SVD], _matrices),
+    **dict.fromkeys([linalg_qr.QR, linalg_orthogonal.SVD], _matrices),
     linalg_composites.PseudoInverse: _pseudo_inverse,
     control.Loop: _loop,
 }

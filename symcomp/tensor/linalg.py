@@ -19,8 +19,9 @@ from symcomp.ops.elementwise import Cast
 from symcomp.ops.formula import Term, fn
 from symcomp.ops.linalg import Cholesky, Solver, TriangularSolve
 from symcomp.ops.linalg_determinants import Det, DetSign, LogAbsDet
-from symcomp.ops.linalg_orthogonal import QR, SVD, Eigh
+from symcomp.ops.linalg_orthogonal import SVD, Eigh
 from symcomp.ops.linalg_positive import PositiveSolve
+from symcomp.ops.linalg_qr import QR
 from symcomp.ops.matmul import matmul as _matmul  # not to be taken for NumPy's linalg.matmul
 from symcomp.ops.reduction import reduce_all
 from symcomp.tensor import diagonals, promotion

@@ -7,8 +7,9 @@ import symcomp as sc
 import symcomp.tensor as st
 from symcomp.graph.node import outputs_of
 from symcomp.ops.linalg import LU, Cholesky, TriangularSolve
-from symcomp.ops.linalg_orthogonal import QR, SVD, Eigh
+from symcomp.ops.linalg_orthogonal import SVD, Eigh
 from symcomp.ops.linalg_positive import PositiveInverse
+from symcomp.ops.linalg_qr import QR
 from symcomp.ops.views import swap_last
 from symcomp.tensor.variable import Variable
 

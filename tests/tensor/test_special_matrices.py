@@ -186,3 +186,19 @@ def test_an_even_function_of_abs_is_smooth_at_zero():
     assert_allclose(f(0)[2][:5], [2, 0, -1, 1, 1])
     assert_allclose(f(0)[4][:5], [0, 121.5, 1, 1, 0])
     assert_allclose(f(-2)[0], [4, 81, np.cos(2), np.cosh(2), 1.5, 8, -4])
+
+
+TALL = {"general": SKEWED[:, :2], "aligned": np.eye(4, 2), "partly aligned": np.triu(W)[:, ::2]}
+
+
+@pytest.mark.parametrize("point", TALL.values(), ids=TALL)
+def test_the_extra_columns_of_qr_have_the_derivatives_of_their_values(point):
+    t, h = st.scalar("t"), 1e-4
+    rest = la.qr(point + t * E[:, :2], "complete").Q[:, 2:]
+    by_basis, by_span = (rest * W[:, 2:]).sum(), (rest @ rest.T * W).sum()
+    slopes = [sc.grad(by_basis, t), sc.gradient.pushforward(by_basis, t, 1.0)]
+    curvature = sc.grad(sc.grad(by_span, t), t)
+    f = sc.function([t], [by_basis, by_span, *slopes, curvature], target="numpy")
+    low, middle, high = map(f, (-h, 0, h))
+    assert_allclose(middle[2:4], (high[0] - low[0]) / (2 * h), rtol=1e-5)
+    assert_allclose(middle[4], (high[1] - 2 * middle[1] + low[1]) / h**2, rtol=1e-4)

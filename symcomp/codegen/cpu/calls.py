@@ -16,7 +16,8 @@ from symcomp.graph.node import Node
 from symcomp.lowering.statements import Call
 from symcomp.ops.convolution import Convolution
 from symcomp.ops.linalg import LU, Cholesky, TriangularSolve
-from symcomp.ops.linalg_orthogonal import QR, SVD, Eigh
+from symcomp.ops.linalg_orthogonal import SVD, Eigh
+from symcomp.ops.linalg_qr import QR
 from symcomp.ops.ordering import Argsort
 
 HOMES: dict[str, tuple[str, ...]] = {
