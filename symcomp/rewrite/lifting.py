@@ -12,7 +12,7 @@ from symcomp.graph.marks import Labels, Mark
 from symcomp.graph.node import Checked, Node
 from symcomp.graph.origin import derived_from
 from symcomp.graph.sizes import SizeOp
-from symcomp.graph.traverse import Where, toposort, with_inputs
+from symcomp.graph.traverse import Where, operands, toposort, with_inputs
 from symcomp.ops.control import Branch, Cond, Loop, LoopParts, branches, cond
 from symcomp.ops.size_limits import size_checks
 
@@ -61,13 +61,20 @@ def lift_checks(values: Sequence[Node], limit_sizes: bool = False) -> Program:
     A program that is to run needs `limit_sizes`, which adds the checks that no size wraps around.
     """
     lifter, plain = _Lifter(limit_sizes), Where(lambda node: not (node.guarded or node.marked))
-    for node in toposort(values, () if limit_sizes else plain):
+    for node in toposort(values, () if limit_sizes else plain, _witnesses_first):
         if node.op.marks:
             lifter.unmark(node)
         else:
             with derived_from(node.origin):
                 lifter.visit(node)
     return Program(lifter.plain_forms(values), lifter.checks_in(lifter.mask(values)))
+
+
+def _witnesses_first(node: Node) -> Sequence[Node]:
+    """A derivative has no checks but those of its witnesses, which the limits on its sizes need."""
+    if not isinstance(node.op, Checked):
+        return operands(node)
+    return [*(x for x in node.inputs[1:] if not isinstance(x.op, Require)), *node.inputs]
 
 
 class _Lifter:

@@ -119,6 +119,13 @@ def test_a_derivative_of_zero_follows_a_replacement():
     assert_allclose(run([x], sc.graph_replace(slopes, {zero: 3.0, one: 3}), X), [3 * X**2] * 5)
 
 
+def test_a_derivative_makes_the_checks_of_its_cost_before_it_counts_a_selection(target):
+    x, w = st.vector("x"), st.vector("w")
+    slope = sc.function([x, w], sc.grad(x[x * w > 0].sum(), x), target=target)
+    with pytest.raises(ValueError, match="cannot multiply x, of length 3, by w"):
+        slope(X, [1, 2])
+
+
 def test_higher_derivatives_by_intermediate_variables():
     x, t = st.vector("x"), st.scalar("t")
     w, twin = st.exp(t), st.exp(t)
