@@ -107,4 +107,6 @@ def _with_marks(
     hoisted = check_sizes_before_loops(bare)
     forms = zip(bare, map(unchecked, bare), hoisted, lift_checks(hoisted).values)
     marks = {form: own for x, *others in forms for own in [mark(x)] for form in (x, *others)}
+    for x in bare:
+        marks[x].name = x.name  # lifting gives a value the name of its mark
     return substitute(roots, marks), [marks.get(x, x) for x in variables]

@@ -11,6 +11,8 @@ from numpy.testing import assert_allclose
 import symcomp as sc
 import symcomp.tensor as st
 from symcomp.gradient import hessian, jacobian, pushforward
+from symcomp.ops.formula import fn
+from symcomp.tensor.variable import Variable
 
 X = np.array([1.0, 2.0, 4.0])
 
@@ -192,6 +194,14 @@ def test_a_name_belongs_to_one_variable():
     assert "first" not in source
     assert "second" not in f.source
     assert (x.copy("y").name, x.name, st.constant(1.0, "c").name) == ("y", "x", "c")
+
+
+def test_a_variable_stored_without_a_mark_keeps_its_name():
+    x = st.vector("x")
+    h = Variable._of(fn.exp(x._node).node)
+    h.name = "h"
+    assert_allclose(run([x], sc.grad((h * h).sum(), h), X), 2 * np.exp(X))
+    assert h.name == "h"
 
 
 def test_an_error_quotes_the_line_of_its_own_expression(target):
