@@ -58,7 +58,8 @@ def _unwrapped(size: Size, checked: set[Size], is_length: bool) -> Iterator[Node
     if isinstance(size, int):
         return
     is_unbounded = is_length and range_of(size).high > _FROM_ARGUMENTS
-    for part in toposort([size], checked, size_operands):
+    parts: list[Node] = toposort([size], checked, size_operands)
+    for part in parts:
         may_wrap = isinstance(part.op, sizes.Polynomial) and not exact_range(part).within(INT64)
         if may_wrap and (is_unbounded or sizes.is_nonnegative(part)):
             yield _exact_sum(part)
