@@ -43,12 +43,18 @@ def sheltered(work: Callable[[], T]) -> T:
 
     finished.acquire()
     is_exposed = threading.current_thread() is threading.main_thread()
-    if not (is_exposed and not lock._is_owned() and _started(run)):  # type: ignore[attr-defined]
+    if not (is_exposed and not _holds_a_compiler() and _started(run)):
         run()
     finished.acquire()
     if outcome[1] is not None:
         raise outcome.pop()
     return outcome[0]
+
+
+def _holds_a_compiler() -> bool:
+    """Whether another thread would wait for this one, which may be in an overload of Numba's."""
+    numbas = getattr(sys.modules.get("numba.core.compiler_lock"), "global_compiler_lock", None)
+    return lock._is_owned() or bool(numbas and numbas.is_locked())  # type: ignore[attr-defined]
 
 
 def _started(run: Callable[[], None]) -> bool:
@@ -90,8 +96,9 @@ def _hold_others() -> None:
     _imp.acquire_lock()
     me = threading.get_ident()
     while any(_imports_for_us(f) for thread, f in sys._current_frames().items() if thread != me):
-        _imp.release_lock()
+        _release_others()  # a module may compile while it is imported
         time.sleep(0.002)
+        lock.acquire()
         _imp.acquire_lock()
 
 

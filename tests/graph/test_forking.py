@@ -51,6 +51,46 @@ def test_a_fork_waits_for_another_threads_import(package, on):
     assert (done.returncode, done.stderr) == (0, "")
 
 
+# A loop's body imports a module that needs the compiler, but only after a fork has begun.
+FORK_DURING_A_USERS_IMPORT = """
+import os, signal, threading, time
+import symcomp as sc
+
+signal.alarm(60)
+with open("late.py", "w") as file:
+    file.write("import __main__; __main__.compile_late()")
+
+def compile_late():
+    importing.set()
+    forking.wait()
+    time.sleep(0.1)
+    sc.graph.forking.sheltered(list)
+
+importing, forking = threading.Event(), threading.Event()
+os.register_at_fork(before=forking.set)
+body = lambda carry, _: __import__("late") and (carry, carry)
+threading.Thread(target=lambda: sc.loop(body, 0.0, length=2)).start()
+importing.wait()
+os.fork() or os._exit(0)
+"""
+
+
+def test_a_fork_lets_the_import_that_it_waits_for_compile(tmp_path):
+    script = tmp_path / "main.py"
+    script.write_text(FORK_DURING_A_USERS_IMPORT.replace("late.py", str(tmp_path / "late.py")))
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0 and "Traceback" not in done.stderr
+
+
+def test_work_stays_in_the_thread_that_holds_numbas_lock():
+    """Numba holds it while it runs an overload, which may compile a function of ours."""
+    from numba.core.compiler_lock import global_compiler_lock
+
+    with global_compiler_lock:
+        assert forking.sheltered(threading.get_ident) == threading.get_ident()
+    assert forking.sheltered(threading.get_ident) != threading.get_ident()
+
+
 def holds_in_a_child_forked_during(work, claim):
     """`work` gets a function that pauses it, in another thread, until the fork is over."""
     paused, forked = threading.Event(), threading.Event()
