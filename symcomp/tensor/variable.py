@@ -15,7 +15,7 @@ import numpy as np
 
 from symcomp.graph import leaves, sizes
 from symcomp.graph.dtypes import as_dtype, is_float
-from symcomp.graph.marks import Mark, mark, unwrapped
+from symcomp.graph.marks import Mark, mark, read_integer
 from symcomp.graph.node import Node, checked, unchecked
 from symcomp.ops.elementwise import literal
 from symcomp.ops.notation import describe
@@ -164,13 +164,12 @@ class Variable:
         raise TypeError("a symbolic variable cannot change; use y = x[index].set(value) or .inc")
 
     def __len__(self) -> int:
-        length = self._node.shape[0] if self.ndim else None
-        if not isinstance(length, int):
+        if not self.ndim or (length := read_integer(self.shape[0]._node)) is None:
             raise TypeError(f"the length of {self} is not known yet; use .shape[0]")
         return length
 
     def __iter__(self) -> Iterator[Variable]:
-        if not self.ndim or not isinstance(self._node.shape[0], int):
+        if not self.ndim or read_integer(self.shape[0]._node) is None:
             raise TypeError(f"cannot iterate over {self}: its length is unknown; use symcomp.scan")
         return (self[k] for k in range(len(self)))
 
@@ -181,10 +180,9 @@ class Variable:
         )
 
     def __index__(self) -> int:
-        known = leaves.value_of(unwrapped(self._node))
-        if known is None or known.ndim or known.dtype.kind not in "iu":
+        if (known := read_integer(self._node)) is None:
             raise TypeError(f"{self} is symbolic, not an integer; use .eval() to get a value")
-        return int(known)
+        return known
 
     def __float__(self) -> NoReturn:
         raise TypeError(f"{self} is symbolic; use symcomp.tensor's functions on it, or .eval()")

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 
 from symcomp.graph.dtypes import is_float
 from symcomp.graph.leaves import Constant, Input, Placeholder
-from symcomp.graph.marks import Derived, Mark, Recipe, mark
+from symcomp.graph.marks import Derived, Mark, Recipe, built_in, mark
 from symcomp.graph.node import Node, unchecked
 from symcomp.graph.traverse import all_operands, rebuild, substitute, toposort
 from symcomp.ops.control import Carry
@@ -58,6 +58,11 @@ def expose(roots: Sequence[Node], variables: Sequence[Node]) -> tuple[list[Node]
     """The roots with these variables in every place that uses them, and the variables there."""
     if not (inner := [x for x in variables if not isinstance(x.op, Input | Placeholder | Carry)]):
         return list(roots), list(variables)
+    if fixed := [x for x in inner if x in built_in]:
+        raise TypeError(
+            f"{describe(fixed[0])} was read as a Python integer, such as an axis or a count, so it "
+            "cannot be replaced; use a separate constant there"
+        )
     if bare := [x for x in inner if not isinstance(x.op, Mark)]:
         return expose(*_with_marks(roots, variables, bare))
     beneath = _variables_beneath([*roots, *variables], set(inner))

@@ -97,6 +97,13 @@ def test_a_constant_decides_a_shape_and_its_replacement_is_checked():
         run([x], outputs, X, givens={one: 2})
 
 
+def test_a_constant_that_was_read_as_an_integer_cannot_be_replaced():
+    a, k = st.matrix("a"), st.constant(2)
+    with pytest.raises(TypeError, match="read as a Python integer"):
+        sc.graph_replace(st.linalg.matrix_power(a, k) * k, {k: 3})
+    assert len(st.zeros(k + 1)) == len(range(k * k - 1)) == 3
+
+
 def test_a_derivative_still_depends_on_the_variables_that_rules_saw_through():
     z, q = st.vector("z"), st.vector("q")
     p = st.sigmoid(z)
