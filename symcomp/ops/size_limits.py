@@ -9,6 +9,7 @@ import functools
 import math
 import operator
 from collections.abc import Iterator
+from typing import Any
 
 from symcomp.graph import sizes
 from symcomp.graph.checks import require
@@ -28,7 +29,7 @@ _FROM_ARGUMENTS = LARGEST_ARGUMENT << 12  # a longer axis is no sum of a few arg
 
 def size_checks(node: Node) -> Iterator[Node]:
     """The checks for the sizes that a node is the first to have, in the order to make them."""
-    inherited = {size for operand in node.inputs for size in operand.shape}
+    inherited: set[Any] = {size for operand in node.inputs for size in operand.shape}
     new = [] if isinstance(node.op, Output) else [n for n in node.shape if n not in inherited]
     if isinstance(node.op, Slice | Pad):
         start = sizes.as_size(node.inputs[1])
@@ -50,7 +51,7 @@ def _real(size: Size) -> Term:
     return Term(constant(float(size))) if isinstance(size, int) else Term(size).astype("float64")
 
 
-def _unwrapped(size: Size, checked: set[Size], is_length: bool) -> Iterator[Node]:
+def _unwrapped(size: Size, checked: set[Node], is_length: bool) -> Iterator[Node]:
     """Checks the sums that are taken for nonnegative, and all within a length that has no bound.
 
     Any other wraps as the user's int64 does, and is clamped afterwards.
