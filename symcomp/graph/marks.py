@@ -10,10 +10,10 @@ import weakref
 from collections.abc import Sequence
 from typing import ClassVar
 
-from symcomp.graph.leaves import value_of
-from symcomp.graph.node import Checked, Identity, Node, Op, Type, unchecked
-from symcomp.graph.traverse import Where, rebuild, toposort
+from symcomp.graph.node import Checked, Identity, Node, Op, Type
+from symcomp.graph.traverse import Where, rebuild
 
+# The marks of variables that were read as Python integers, and so cannot be replaced.
 built_in: weakref.WeakSet[Node] = weakref.WeakSet()
 
 
@@ -100,12 +100,3 @@ def without_marks(roots: Sequence[Node]) -> list[Node]:
 
     new = rebuild(roots, visit=visit, stop=Where(lambda node: not node.marked))
     return [new.get(root, root) for root in roots]
-
-
-def read_integer(node: Node) -> int | None:
-    """The integer that a scalar is known to be. The variables in it are `built_in` from then on."""
-    known = value_of(unchecked(without_marks([unchecked(node)])[0]))
-    if known is None or known.ndim or known.dtype.kind not in "iu":
-        return None
-    built_in.update(x for x in toposort([unchecked(node)]) if isinstance(x.op, Mark))
-    return int(known)

@@ -15,10 +15,12 @@ import numpy as np
 
 from symcomp.graph import leaves, sizes
 from symcomp.graph.dtypes import as_dtype, is_float
-from symcomp.graph.marks import Mark, mark, read_integer
+from symcomp.graph.marks import Mark, built_in, mark
 from symcomp.graph.node import Node, checked, unchecked
+from symcomp.graph.traverse import toposort
 from symcomp.ops.elementwise import literal
 from symcomp.ops.notation import describe
+from symcomp.rewrite.lifting import lift_checks
 from symcomp.tensor.conversion import as_operand, in_order
 
 _COMPARE = opcode.opmap["COMPARE_OP"]
@@ -164,12 +166,12 @@ class Variable:
         raise TypeError("a symbolic variable cannot change; use y = x[index].set(value) or .inc")
 
     def __len__(self) -> int:
-        if not self.ndim or (length := read_integer(self.shape[0]._node)) is None:
+        if not self.ndim or (length := _read_integer(self.shape[0]._node)) is None:
             raise TypeError(f"the length of {self} is not known yet; use .shape[0]")
         return length
 
     def __iter__(self) -> Iterator[Variable]:
-        if not self.ndim or read_integer(self.shape[0]._node) is None:
+        if not self.ndim or _read_integer(self.shape[0]._node) is None:
             raise TypeError(f"cannot iterate over {self}: its length is unknown; use symcomp.scan")
         return (self[k] for k in range(len(self)))
 
@@ -180,7 +182,7 @@ class Variable:
         )
 
     def __index__(self) -> int:
-        if (known := read_integer(self._node)) is None:
+        if (known := _read_integer(self._node)) is None:
             raise TypeError(f"{self} is symbolic, not an integer; use .eval() to get a value")
         return known
 
@@ -246,6 +248,15 @@ class Variable:
     diagonal, trace, nonzero = _method("diagonal"), _method("trace"), _method("nonzero")
     sort, argsort, searchsorted = _method("sort"), _method("argsort"), _method("searchsorted")
     zeros_like, ones_like = _method("zeros_like"), _method("ones_like")
+
+
+def _read_integer(node: Node) -> int | None:
+    """The integer that a scalar is known to be. The variables in it are `built_in` from then on."""
+    known = leaves.value_of(lift_checks([unchecked(node)]).values[0])
+    if known is None or known.ndim or known.dtype.kind not in "iu":
+        return None
+    built_in.update(x for x in toposort([unchecked(node)]) if isinstance(x.op, Mark))
+    return int(known)
 
 
 def _is_plain_number(node: Node, weak: bool) -> bool:
