@@ -12,11 +12,13 @@ from typing import BinaryIO
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A new file, which then takes the place and permissions of the one that `path` leads to."""
+    path = os.fsdecode(path)
     try:
         old = os.stat(path)
     except FileNotFoundError:
         old = None
-    if old and not stat.S_ISREG(old.st_mode):  # a pipe or a device is written to, not replaced
+    is_file = stat.S_ISREG(old.st_mode) if old else os.path.basename(path)
+    if not is_file:  # a pipe or a device is written to, and a folder is refused
         with open(path, "wb") as file:
             yield file
         return
@@ -33,7 +35,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         os.replace(partial, target)
     except OSError as error:
         if error.filename == partial:
-            error.filename = os.fspath(path)
+            error.filename = path
         raise
     finally:
         with contextlib.suppress(OSError):

@@ -208,3 +208,13 @@ def test_signature_and_help(target):
     inputs = [st.scalar(name) for name in ("a", None, "lambda", "input2")]
     g = sc.function(inputs, sum(inputs), target="numpy")
     assert str(inspect.signature(g)) == "(a, input2_, input3, /, input2)"
+
+
+def test_a_path_may_be_bytes_but_not_a_folders(tmp_path):
+    f = sc.function([], sc.shared(3.0), target="numpy")
+    path = os.fsencode(tmp_path / "f")
+    f.save(path)
+    assert sc.load(path, target="numpy")() == 3
+    with pytest.raises(OSError, match="missing"):
+        f.save(f"{tmp_path}/missing/")
+    assert os.listdir(tmp_path) == ["f"]
