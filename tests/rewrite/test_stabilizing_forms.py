@@ -44,6 +44,7 @@ FAMILIES = {
         log(st.i0(x) / st.special.i0e(x)), log(st.i1(x) / st.special.i1e(x)),
         log(st.erfcx(-sqrt(x))) - LOG_2, log(1 + y * exp(x)) - LOG_2, log1p(y * exp(x)) - LOG_2,
         log(y + exp(x)), log(exp(x) + y + 1), log(st.exp2(x)) / LOG_2,
+        3 * log(st.cbrt(exp(x))),
     ]),
     "probability": (800, 1, 0, [
         exp(x) / (1 + exp(x)), exp(x) * (1 / (exp(x) + 1)), (1 + exp(x)) ** -1 * exp(x),

@@ -138,9 +138,10 @@ def _absolute(x: Term, split: Split) -> Factored:
 
 
 def _root(x: Term, split: Split) -> Factored:
-    inner = split(operands_of(x, "sqrt")[0])
-    half = mapped(lambda exponent: 0.5 * exponent, inner.exponent)
-    return Factored(half, mapped(fn.sqrt, inner.rest), inner.can_overflow)
+    name = label_of(x)
+    inner, degree = split(operands_of(x, name)[0]), 2 if name == "sqrt" else 3
+    exponent = mapped(lambda whole: whole / degree, inner.exponent)
+    return Factored(exponent, mapped(getattr(fn, name), inner.rest), inner.can_overflow)
 
 
 def _power(x: Term, split: Split) -> Factored | None:
@@ -278,7 +279,7 @@ _STEPS: dict[str, Callable[[Term, Split], Factored | None]] = {
     **dict.fromkeys(["erf", "tanh"], _saturating),
     "gamma": _gamma,
     "absolute": _absolute,
-    "sqrt": _root,
+    **dict.fromkeys(["sqrt", "cbrt"], _root),
     "power": _power,
     "where": _selection,
     "matmul": _matrix_product,

@@ -138,7 +138,7 @@ class Product(_Form):
         if name != "negative" and b.literal == 0:
             return [(a, 1), (b, None)]
         if name == "negative" or a.literal == 0:
-            self.constant *= 1 if name == "add" else (-1) ** weight
+            self.constant *= 1 if name == "add" else math.pow(-1, weight)
             return [(a, 1)] if name == "negative" else [(a, None), (b, 1)]
         return None
 

@@ -10,13 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symcomp.graph.node import Node, outputs_of
+from symcomp.graph.node import Node, Size, outputs_of
 from symcomp.ops import views
 from symcomp.ops.control import Branch, cond
 from symcomp.ops.formula import Term, fn
 from symcomp.ops.reduction import Reduce, reduce_all
 from symcomp.ops.weighted import largest_exponent, weighted_exp
 from symcomp.rewrite.barriers import frozen, opaque
+from symcomp.rewrite.stabilizing.forms import scaled
 
 
 class Factored(NamedTuple):
@@ -39,12 +40,11 @@ class Factored(NamedTuple):
     def times(self, factor: float) -> Factored:
         """This value, which has an exponent, times a number."""
         assert self.exponent is not None
-        known = 1 if self.rest is None else self.rest.literal
-        if known is None:
-            return self if factor == 1 else self._replace(rest=factor * self.rest)
-        return self._replace(
-            rest=None if known * factor == 1 else self.exponent.like(known * factor)
-        )
+        rest = self.filled(self.exponent)[1]
+        if rest.literal is None:
+            return self._replace(rest=scaled(factor, rest))
+        known = factor * rest.literal
+        return self._replace(rest=None if known == 1 else rest.like(known))
 
     def filled(self, like: Term) -> tuple[Term, Term]:
         """The exponent and the rest, both as terms."""
@@ -134,13 +134,13 @@ def _sum_of_products(product: Node, parts: Sequence[Factored]) -> tuple[Term, Te
     new_axes = {a.ndim: b.shape[-1]}, {a.ndim - 2: a.shape[-2]}
     exponent = rest = None
     for part, axes in zip(parts, new_axes):
-        own, weight = (y and Term(views.insert_axes(y, axes)) for y in map(_node, part[:2]))
+        own, weight = (_with_axes(y, axes) for y in (part.exponent, part.rest))
         exponent, rest = either(operator.add, exponent, own), either(operator.mul, rest, weight)
     return shifted_sum(Factored(exponent, rest), (a.ndim - 1,))
 
 
-def _node(x: Term | None) -> Node | None:
-    return None if x is None else x.node
+def _with_axes(x: Term | None, axes: dict[int, Size]) -> Term | None:
+    return None if x is None else Term(views.insert_axes(x.node, axes))
 
 
 def _product_by_rows(product: Node, parts: Sequence[Factored]) -> tuple[Term, Term]:
