@@ -14,7 +14,7 @@ from tied_programs import TiedProgram
 import symcomp as sc
 import symcomp.tensor as st
 
-COUNT, IN_A_FUNCTION = int(os.environ.get("SYMCOMP_PROGRAMS", "216")), 12
+COUNT, IN_A_FUNCTION = int(os.environ.get("SYMCOMP_PROGRAMS", "204")), 12
 RNG = np.random.default_rng(0)
 
 

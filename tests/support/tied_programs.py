@@ -55,6 +55,8 @@ class TiedProgram:
             for xp, made in (st, values), (np, numbers):
                 made.append(step(xp, *(made[k] for k in picks)))
         self.wanted = numbers[-1]
+        # A sine shows the rounding of its argument, which may be the product of two parts.
+        self.scale = max(1, *(abs(x).max() for x in numbers)) ** 2
         self.outputs = self.uses(random, values[-1])
         for k, part in enumerate(values[3:-1]):
             if random.random() < 0.5:
@@ -85,7 +87,7 @@ class TiedProgram:
     def check(self, results):
         found, axis = dict(zip(self.outputs, results)), self.axis
         z = found["value"]
-        tolerance = 0 if self.is_exact else 1000 * np.finfo(self.dtype).eps
+        tolerance = 0 if self.is_exact else 100 * self.scale * np.finfo(self.dtype).eps
         np.testing.assert_allclose(z, self.wanted, tolerance, tolerance, strict=True)
         top = z.max(axis, keepdims=True)
         ties = (z == top).sum(axis, keepdims=True)
