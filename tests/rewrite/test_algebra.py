@@ -28,13 +28,13 @@ def values(*outputs, **options):
 @pytest.mark.parametrize(
     ("given", "expected"),
     [
-        (x - x, "0"),
-        (x / x, "1"),
-        (0 * x, "0"),
+        (x - x, "full((?,), 0)"),
+        (x / x, "full((?,), 1)"),
+        (0 * x, "full((?,), 0)"),
         ((x + y) - x, "y"),
         (2 * x + y + 3 * x, "y + 5*x"),
         (2 * (x + y) - 2 * y, "2*x"),
-        (x * y - y * x, "0"),
+        (x * y - y * x, "full((?,), 0)"),
         (x * y / (z * x), "y/z"),
         (x / y / z, "x/(y*z)"),
         (x * y + x * z, "(y + z)*x"),
