@@ -46,12 +46,13 @@ class CpuExecutor(CompiledExecutor):
 
     def generate(self, assumed: tuple, **how: Any) -> tuple[Any, Any]:
         """The lowered program of a variant, and its module."""
-        from symcomp.codegen.cpu.calls import EARLY_RULES, TARGET_RULES
-        from symcomp.codegen.cpu.module import write_module
-        from symcomp.runtime.cpu.machine import has_masked_loads
-
-        masked_loads = has_masked_loads()
+        # Ctrl-C can leave Python's import lock held if it comes while another thread imports.
         with forking.lock:
+            from symcomp.codegen.cpu.calls import EARLY_RULES, TARGET_RULES
+            from symcomp.codegen.cpu.module import write_module
+            from symcomp.runtime.cpu.machine import has_masked_loads
+
+            masked_loads = has_masked_loads()
             lowered = self.lowered(assumed, TARGET_RULES, EARLY_RULES, masked_loads=masked_loads)
             return lowered, write_module(lowered.procedure, **how)
 

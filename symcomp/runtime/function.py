@@ -7,7 +7,6 @@ import importlib
 import inspect
 import operator
 import os
-import sys
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -33,6 +32,11 @@ _MODES = {"FAST_RUN": False, "NUMBA": False, "C": False, "CVM": False, "JAX": Fa
 _MODES |= {"Mode": False, "FAST_COMPILE": True, "DebugMode": True, "NanGuardMode": False}
 
 
+@functools.cache  # `sys.modules` would also list a module that is still being imported
+def _executor_class(module: str, name: str) -> Any:
+    return getattr(sheltered(lambda: importlib.import_module(module)), name)
+
+
 class Function(functools.partial):
     """A compiled function. Call it with arrays, by position or by input name."""
 
@@ -42,10 +46,7 @@ class Function(functools.partial):
     __name__: str
 
     def __new__(cls, specification: Specification) -> Function:
-        module, name = _EXECUTORS[specification.options.target]
-        if module not in sys.modules:
-            sheltered(lambda: importlib.import_module(module))
-        executor = getattr(importlib.import_module(module), name)(specification)
+        executor = _executor_class(*_EXECUTORS[specification.options.target])(specification)
         if specification.options.check_nan:
             run = _inspection("nan_check").refusing_nan(executor, specification)
             entry = _entry(specification, run)

@@ -137,3 +137,33 @@ def test_sheltered_work_is_finished_after_ctrl_c():
     assert not steps
     interrupted.set()
     assert forking.sheltered(steps.pop) == "finished"
+
+
+# Ctrl-C comes while the target's module is half imported, and the user tries again at once.
+RETRY_DURING_AN_IMPORT = """
+import signal, sys, threading, time
+import symcomp as sc
+
+class Slow:
+    def find_spec(self, name, *_):
+        if name == "symcomp.runtime.cpu.load":
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            time.sleep(0.3)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+signal.alarm(60)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.meta_path.insert(0, Slow())
+for _ in range(2):
+    try:
+        sc.function([], sc.shared(1.0), target="cpu")
+    except KeyboardInterrupt:
+        pass
+assert sc.function([], sc.shared(1.0), target="numpy")() == 1
+"""
+
+
+def test_a_second_ctrl_c_leaves_the_import_lock_free():
+    command = [sys.executable, "-c", RETRY_DURING_AN_IMPORT]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stderr) == (0, "")
