@@ -127,9 +127,9 @@ class CudaExecutor(CompiledExecutor):
 
     def generate(self, assumed: tuple) -> tuple[Any, Any]:
         """The lowered program of a variant, and its module."""
-        from symcomp.codegen.cuda.module import TARGET_RULES, write_module
-
         with forking.lock:
+            from symcomp.codegen.cuda.module import TARGET_RULES, write_module
+
             lowered = self.lowered(assumed, TARGET_RULES)
             return lowered, write_module(lowered.procedure)
 
