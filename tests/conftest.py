@@ -32,7 +32,7 @@ def pytest_configure(config):
     if config.option.ptx:
         from ptx_device import PtxDevice
 
-        from symcomp.runtime.cuda import device
+        from symcomp.backends.cuda.runtime import device
 
         os.environ["NUMBA_ENABLE_CUDASIM"], config.option.target = "1", "cuda"
         device._simulator = functools.cache(PtxDevice)

@@ -162,7 +162,7 @@ class Node:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The stored form knows every operation, so it lives above them all.
-        return importlib.import_module("symcomp.runtime.storage").reduce_node(self)
+        return importlib.import_module("symcomp.storage.functions").reduce_node(self)
 
     def __repr__(self) -> str:
         return f"<{self.name or self.op.label} #{self.serial}: {self.dtype}, {self.ndim}-d>"

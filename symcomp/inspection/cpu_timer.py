@@ -14,18 +14,18 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from symcomp.codegen.cpu.module import DriverWriter
-from symcomp.codegen.cpu.short_calls import WORD
-from symcomp.codegen.cpu.support import call_native
+from symcomp.backends.cpu.compiler.build import build
+from symcomp.backends.cpu.compiler.short_calls import WORD
+from symcomp.backends.cpu.executor import CpuExecutor
+from symcomp.backends.cpu.runtime.load import load
+from symcomp.backends.cpu.schedule.kernels import Kernel
+from symcomp.backends.cpu.source.module import DriverWriter
+from symcomp.backends.cpu.support import call_native
 from symcomp.inspection import parts
 from symcomp.inspection.profiling import Timer
-from symcomp.lowering.elements import Buffer
-from symcomp.lowering.kernels import Kernel
-from symcomp.lowering.statements import Call, Procedure, Product, Repeat, Statement, walk
+from symcomp.loops.elements import Buffer
+from symcomp.loops.statements import Call, Procedure, Product, Repeat, Statement, walk
 from symcomp.runtime.compiled import CompiledExecutor
-from symcomp.runtime.cpu.build import build
-from symcomp.runtime.cpu.load import load
-from symcomp.runtime.cpu_target import CpuExecutor
 
 
 @intrinsic

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from symcomp.backends.cuda.executor import CudaExecutor
+from symcomp.backends.cuda.runtime.call import Call, Failure, Pointer
+from symcomp.backends.cuda.schedule.statements import Kernel
 from symcomp.inspection import parts
 from symcomp.inspection.profiling import Timer
-from symcomp.lowering.gpu.statements import Kernel
-from symcomp.lowering.statements import Repeat
-from symcomp.runtime.cuda.call import Call, Failure, Pointer
-from symcomp.runtime.cuda_target import CudaExecutor
+from symcomp.loops.statements import Repeat
 
 _TIMED = ("launch", "product", "argsort", "linalg")
 

@@ -17,10 +17,10 @@ from typing import NamedTuple
 import numpy as np
 
 from symcomp import tensor
+from symcomp.backends.cuda.runtime import compiler
+from symcomp.backends.cuda.runtime.device import INSTALL, Unavailable, gpu_names
 from symcomp.gradient import grad
 from symcomp.runtime import cache, threads
-from symcomp.runtime.cuda import compiler
-from symcomp.runtime.cuda.device import INSTALL, Unavailable, gpu_names
 from symcomp.runtime.function import function
 
 _REINSTALL = "pip install --force-reinstall"
@@ -90,7 +90,7 @@ def _version(package: str) -> Finding:
 
 
 def _threads() -> Finding:
-    from symcomp.runtime.cpu.machine import processor
+    from symcomp.backends.cpu.runtime.machine import processor
 
     count, cores = threads.thread_count(), threads.usable_cores()
     text = f"{count}, on {cores} usable core{'s' * (cores != 1)} ({processor()[1]})"

@@ -6,7 +6,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from symcomp.codegen.cpu.module import is_copy
+from symcomp.backends.cpu.schedule.kernels import Kernel
+from symcomp.backends.cpu.source.module import is_copy
+from symcomp.backends.cuda.schedule.statements import Kernel as GpuKernel
 from symcomp.graph import sizes
 from symcomp.graph.leaves import Extent
 from symcomp.graph.node import Node, Size
@@ -14,10 +16,8 @@ from symcomp.graph.traverse import toposort
 from symcomp.inspection import parts
 from symcomp.inspection.display import Report, counted, shortened, table
 from symcomp.inspection.outline import place, places, rewrite_privately
-from symcomp.lowering.elements import Buffer, Load, buffer_of
-from symcomp.lowering.gpu.statements import Kernel as GpuKernel
-from symcomp.lowering.kernels import Kernel
-from symcomp.lowering.statements import Choice, Repeat, Statement, walk
+from symcomp.loops.elements import Buffer, Load, buffer_of
+from symcomp.loops.statements import Choice, Repeat, Statement, walk
 from symcomp.ops import notation, views
 from symcomp.rewrite.engine import Firing
 from symcomp.runtime.function import Function

@@ -14,7 +14,7 @@ from symcomp.graph.settings import config
 from symcomp.graph.sizes import SizeOp
 from symcomp.graph.traverse import toposort
 from symcomp.inspection.display import shortened
-from symcomp.lowering.variants import Assumptions, argument_names, specialize
+from symcomp.loops.variants import Assumptions, argument_names, specialize
 from symcomp.ops import implied, notation, views
 from symcomp.ops.control import Cond, Loop, LoopParts, branches
 from symcomp.ops.elementwise import Cast, Pointwise, literal

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from symcomp.codegen.cpu.module import purpose_of
+from symcomp.backends.cpu.schedule.kernels import Kernel
+from symcomp.backends.cpu.source.module import purpose_of
+from symcomp.backends.cuda.schedule.statements import Kernel as GpuKernel
 from symcomp.graph.node import Node
 from symcomp.inspection.outline import place
-from symcomp.lowering.elements import Buffer
-from symcomp.lowering.gpu.statements import Kernel as GpuKernel
-from symcomp.lowering.kernels import Kernel
-from symcomp.lowering.statements import Call, Choice, Product, Repeat, Statement
+from symcomp.loops.elements import Buffer
+from symcomp.loops.statements import Call, Choice, Product, Repeat, Statement
 from symcomp.ops.notation import describe, is_leaf, printable
 
 

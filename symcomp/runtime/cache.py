@@ -100,7 +100,7 @@ def _is_edited() -> bool:
 
 
 def _processor() -> tuple[str, str, str]:
-    from symcomp.runtime.cpu.machine import processor
+    from symcomp.backends.cpu.runtime.machine import processor
 
     return processor()
 

@@ -60,8 +60,8 @@ class CompiledExecutor:
 
     def lowered(self, assumed: tuple, *rules: Sequence[Any], masked_loads: bool = False) -> Any:
         # Imported here, because a warm cache needs none of it.
-        from symcomp.lowering.pipeline import lower
-        from symcomp.lowering.variants import Assumptions
+        from symcomp.loops.pipeline import lower
+        from symcomp.loops.variants import Assumptions
 
         return lower(
             self.specification.labelled(),
@@ -101,7 +101,7 @@ class CompiledExecutor:
         return self.variant(assumed)
 
     def check_sizes(self, shapes: Sequence[tuple[int, ...]]) -> None:
-        from symcomp.lowering.variants import from_sizes
+        from symcomp.loops.variants import from_sizes
 
         checks = self.specification.program.checks
         known = from_sizes(toposort(checks))

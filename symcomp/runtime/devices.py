@@ -14,8 +14,8 @@ def devices() -> dict[str, list[str]]:
     >>> target = "cuda" if "cuda" in symcomp.devices() else "cpu"
     """
     # Imported here, so that importing symcomp stays quick.
-    from symcomp.runtime.cpu.machine import processor
-    from symcomp.runtime.cuda.device import Unavailable, gpu_names
+    from symcomp.backends.cpu.runtime.machine import processor
+    from symcomp.backends.cuda.runtime.device import Unavailable, gpu_names
 
     found = {"cpu": [processor()[1]]}
     with suppress(Unavailable):

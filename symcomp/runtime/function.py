@@ -17,14 +17,14 @@ from symcomp.graph.settings import config
 from symcomp.graph.state import updating
 from symcomp.graph.traverse import toposort
 from symcomp.ops.notation import describe
-from symcomp.runtime.replacing import replacing
 from symcomp.runtime.signature import docstring_of, signature_of
 from symcomp.runtime.specification import Options, Specification, specify
+from symcomp.storage.replacing import replacing
 from symcomp.tensor.declare import SharedVariable
 
 _EXECUTORS = {
-    "cpu": ("symcomp.runtime.cpu_target", "CpuExecutor"),
-    "cuda": ("symcomp.runtime.cuda_target", "CudaExecutor"),
+    "cpu": ("symcomp.backends.cpu.executor", "CpuExecutor"),
+    "cuda": ("symcomp.backends.cuda.executor", "CudaExecutor"),
     "numpy": ("symcomp.runtime.numpy_target", "NumpyExecutor"),
 }
 # PyTensor's modes, and whether each asks for the interpreter.
@@ -124,7 +124,9 @@ class Function(functools.partial):
         """Writes this function as a Python module that runs without symcomp."""
         if (target := self._specification.options.target) == "numpy":
             raise ValueError("the numpy target generates no code to export; use target='cpu'")
-        text = _inspection(f"{target}_export").module_text(self._executor)
+        text = importlib.import_module(f"symcomp.storage.export.{target}").module_text(
+            self._executor
+        )
         with replacing(path) as file:
             file.write(text.encode())
 
@@ -139,7 +141,7 @@ def _inspection(module: str) -> Any:
 
 def _storage() -> Any:
     """Imported late, since it is built on this module and few programs need it."""
-    return importlib.import_module("symcomp.runtime.storage")
+    return importlib.import_module("symcomp.storage.functions")
 
 
 def load(path: str | os.PathLike[str], target: str | None = None) -> Function:

@@ -202,7 +202,7 @@ class Variable:
         return _language("call_function", "symcomp.tensor.dispatch")(function, args, kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _language("reduce_variable", "symcomp.runtime.storage")(self)
+        return _language("reduce_variable", "symcomp.storage.functions")(self)
 
     def __hash__(self) -> int:
         return hash(self._node)

@@ -13,7 +13,8 @@ from plain_python import PlainExecutor
 from programs import Program, assert_agree, with_gradients
 
 import symcomp as sc
-from symcomp.lowering import kernels, sum_blocks
+from symcomp.backends.cpu.schedule import kernels
+from symcomp.loops import sum_blocks
 
 COUNT = int(os.environ.get("SYMCOMP_PROGRAMS", "150"))
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, on special values

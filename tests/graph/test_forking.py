@@ -146,7 +146,7 @@ import symcomp as sc
 
 class Slow:
     def find_spec(self, name, *_):
-        if name == "symcomp.runtime.cpu.load":
+        if name == "symcomp.backends.cpu.runtime.load":
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
             time.sleep(0.3)
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)

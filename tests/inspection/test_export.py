@@ -13,7 +13,7 @@ import pytest
 
 import symcomp as sc
 import symcomp.tensor as st
-from symcomp.inspection import cpu_export
+from symcomp.storage.export import cpu as cpu_export
 
 PRELUDE = """
 import pickle, sys
@@ -113,8 +113,8 @@ def test_the_entry_may_have_any_name(tmp_path, name, entry):
 
 
 def test_every_routine_and_scalar_function_can_be_embedded(tmp_path):
-    from symcomp.codegen.cpu.module import HOMES
-    from symcomp.inspection.exported_file import ExportedFile
+    from symcomp.backends.cpu.source.module import HOMES
+    from symcomp.storage.export.file import ExportedFile
 
     for module, name in cpu_export._REPLACED:
         assert hasattr(importlib.import_module(module), name)

@@ -9,7 +9,7 @@ import pytest
 
 import symcomp as sc
 import symcomp.tensor as st
-from symcomp.codegen.layout import wrapped
+from symcomp.backends.source.layout import wrapped
 
 
 def test_source_takes_names_and_lines_from_the_live_graph():

@@ -21,12 +21,12 @@ from numpy.testing import assert_allclose
 
 import symcomp as sc
 import symcomp.tensor as st
-from symcomp.graph import stored
 from symcomp.graph.node import BUNDLE, Op, outputs_of
 from symcomp.graph.traverse import toposort
 from symcomp.ops.control import Loop
 from symcomp.ops.scalar_table import SCALARS
-from symcomp.runtime.stored_operations import NAMES, OPERATIONS, SCALAR_FUNCTIONS
+from symcomp.storage import container as stored
+from symcomp.storage.operations import NAMES, OPERATIONS, SCALAR_FUNCTIONS
 from symcomp.tensor.variable import Variable
 
 for layer in ("graph", "ops", "rewrite", "transforms", "tensor"):
@@ -307,7 +307,7 @@ def lasting_classes():
         kind
         for name, kind in Op.classes.items()
         if kind.__module__.split(".")[0] == "symcomp" and name not in PASSING
-        if kind.__module__.split(".")[1] not in ("lowering", "codegen")
+        if kind.__module__.split(".")[1] not in ("loops", "backends")
         if not any(other.__module__.startswith("symcomp") for other in kind.__subclasses__())
     }
 

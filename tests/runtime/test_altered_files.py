@@ -16,9 +16,9 @@ from plain_python import PlainExecutor
 
 import symcomp as sc
 import symcomp.tensor as st
-from symcomp.graph import stored
-from symcomp.runtime.stored_operations import OPERATIONS
-from symcomp.runtime.stored_preconditions import precondition_of
+from symcomp.storage import container as stored
+from symcomp.storage.operations import OPERATIONS
+from symcomp.storage.preconditions import precondition_of
 
 ALTERED = "its file was altered"
 x, y, m, w = st.vector("x"), st.vector("y"), st.matrix("m"), st.matrix("w")

@@ -16,8 +16,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import symcomp as sc
 import symcomp.tensor as st
-from symcomp.graph import stored
 from symcomp.graph.node import Op
+from symcomp.storage import container as stored
 
 
 def trainer(target="numpy"):

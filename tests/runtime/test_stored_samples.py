@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from stored_samples import FOLDER, results, results_of_training
 
 import symcomp as sc
-from symcomp.graph.stored import VERSION
+from symcomp.storage.container import VERSION
 
 each_version = pytest.mark.parametrize("version", range(1, VERSION + 1))
 

@@ -1,4 +1,4 @@
-"""Fit the polynomials of the scalar functions and write `symcomp/codegen/coefficients.py`.
+"""Fit the polynomials of the scalar functions and write `symcomp/backends/coefficients.py`.
 
 Each is a weighted least-squares fit at Chebyshev nodes, which is close to minimax, of the lowest
 degree that meets its tolerance. Run this from the repository's root, then `ruff format` the result.
@@ -206,4 +206,4 @@ A dictionary holds one table for each width of float; the other tables are for f
 if __name__ == "__main__":
     tables = [*elementary_tables(), *special_tables()]
     body = "".join(f"\n# {meaning}\n{name} = {value!r}\n" for name, meaning, value in tables)
-    Path("symcomp/codegen/coefficients.py").write_text(HEADER + body)
+    Path("symcomp/backends/coefficients.py").write_text(HEADER + body)

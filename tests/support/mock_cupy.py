@@ -12,8 +12,8 @@ from types import SimpleNamespace
 import numpy as np
 import ptx_machine
 
-from symcomp.runtime.cuda.device import Strided
-from symcomp.runtime.cuda.simulator import Simulator
+from symcomp.backends.cuda.runtime.device import Strided
+from symcomp.backends.cuda.runtime.simulator import Simulator
 
 log = []
 ptx_of_cubin = {}

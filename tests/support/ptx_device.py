@@ -8,8 +8,8 @@ from concurrent.futures import ProcessPoolExecutor
 
 from ptx_machine import Module
 
-from symcomp.runtime.cuda import compiler
-from symcomp.runtime.cuda.simulator import Simulator
+from symcomp.backends.cuda.runtime import compiler
+from symcomp.backends.cuda.runtime.simulator import Simulator
 from symcomp.runtime.progress import compiling
 
 

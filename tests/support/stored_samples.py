@@ -12,7 +12,7 @@ import numpy as np
 
 import symcomp as sc
 import symcomp.tensor as st
-from symcomp.graph.stored import VERSION
+from symcomp.storage.container import VERSION
 
 FOLDER = Path(__file__).parents[1] / "runtime" / "samples"
 ROWS = np.arange(6.0).reshape(3, 2) / 7

@@ -1,0 +1,1 @@
+"""The compiled targets: what they share, then the CPU and CUDA."""

@@ -1,0 +1,1 @@
+"""The CPU target: its schedule, source, routines, compiler and runtime."""

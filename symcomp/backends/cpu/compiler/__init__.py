@@ -1,0 +1,1 @@
+"""From a generated Numba module to object code."""

@@ -1,0 +1,121 @@
+"""The "cpu" target: generated Numba code, cached as machine code and called natively."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from symcomp.backends.cpu.runtime.artifact import Artifact
+from symcomp.backends.cpu.runtime.load import load
+from symcomp.backends.cpu.runtime.signature import Signature
+from symcomp.graph import forking
+from symcomp.graph.collecting import without_collector
+from symcomp.graph.containers import is_flat_list
+from symcomp.graph.state import on_host
+from symcomp.runtime import cache
+from symcomp.runtime.compiled import CompiledExecutor
+from symcomp.runtime.progress import compiling
+from symcomp.runtime.specification import Specification
+from symcomp.tensor.arguments import check_shape
+from symcomp.tensor.variable import Variable
+
+
+class CpuExecutor(CompiledExecutor):
+    def __init__(self, specification: Specification) -> None:
+        super().__init__(specification)
+        stateless = not self.states and not specification.updates
+        is_plain = stateless and not specification.options.check_nan
+        is_direct = is_plain and (specification.layout == 0 or is_flat_list(specification.layout))
+        self.signature = Signature(
+            tuple((leaf.dtype, Variable(leaf).type.shape) for leaf in self.leaves),
+            len(specification.program.values),
+            single=is_direct and specification.layout == 0,
+        )
+        self.entry = self.variant(self.USUAL)
+        # Where nothing has to happen around a call, it goes straight to native code.
+        self.direct = None
+        if is_direct:
+            self.direct = (
+                functools.partial(self.entry, *self.constants) if self.constants else self.entry
+            )
+
+    def run(self, /, *args: Any, **kwargs: Any) -> list[Any]:
+        """The outputs, then the new values of the shared variables."""
+        shared = [state.value for state in self.states]  # one on a device takes the slow path
+        return self.entry(*self.constants, *self.binder.ordered(args, kwargs), *shared)
+
+    def generate(self, assumed: tuple, **how: Any) -> tuple[Any, Any]:
+        """The lowered program of a variant, and its module."""
+        # Ctrl-C can leave Python's import lock held if it comes while another thread imports.
+        with forking.lock:
+            from symcomp.backends.cpu.runtime.machine import has_masked_loads
+            from symcomp.backends.cpu.source.calls import EARLY_RULES, TARGET_RULES
+            from symcomp.backends.cpu.source.module import write_module
+
+            masked_loads = has_masked_loads()
+            lowered = self.lowered(assumed, TARGET_RULES, EARLY_RULES, masked_loads=masked_loads)
+            return lowered, write_module(lowered.procedure, **how)
+
+    def compile(self, assumed: tuple) -> Any:
+        key = self.key(assumed, self.signature.single)
+
+        @without_collector
+        def make() -> bytes:
+            with compiling(self.binder.title) as report:
+                module = self.generate(assumed)[1]
+                report(f"{module.source.count(chr(10))} lines through Numba and LLVM")
+                artifact = _built("build", module.source, self.signature, key)
+            with forking.lock:
+                artifact.notes["checks"] = [self.note_for(check.source) for check in module.checks]
+            return artifact.to_bytes()
+
+        def fetch() -> Any:
+            artifact = Artifact.from_bytes(cache.fetch(key, make))
+            return load(artifact, _SlowPath(self, assumed, artifact.notes["checks"]))
+
+        try:
+            return fetch()
+        except LookupError:  # an entry that does not load here is a miss
+            cache.discard(key)
+            return fetch()
+
+    def source(self) -> str:
+        return self.generate(self.USUAL)[1].source
+
+    def llvm(self) -> str:
+        return _built("llvm_ir", self.source(), self.signature)
+
+    def asm(self) -> str:
+        return _built("assembly", self.source(), self.signature)
+
+
+def _built(step: str, *arguments: Any) -> Any:
+    """Runs a function of the module `build`, which imports Numba and so only a cold cache needs."""
+
+    def work() -> Any:
+        from symcomp.backends.cpu.compiler import build
+
+        return getattr(build, step)(*arguments)
+
+    return forking.sheltered(work)
+
+
+class _SlowPath:
+    """What the native entry leaves to Python: unusual arguments, other variants and errors."""
+
+    def __init__(self, executor: CpuExecutor, assumed: tuple, notes: list[Any]) -> None:
+        self.executor, self.assumed, self.notes = executor, assumed, notes
+
+    def convert(self, /, *args: Any, **kwargs: Any) -> Any:
+        executor = self.executor
+        end = len(args) - len(executor.states)
+        arrays = executor.binder.arrays(args[len(executor.constants) : end], kwargs)
+        shared = [*map(on_host, args[end:])]
+        for node, value in zip(executor.specification.shared, shared):
+            check_shape(value.shape, node, "a shared value")
+        return executor.entry(*executor.constants, *arrays, *shared)
+
+    def failed(self, check: int, details: tuple[int, ...], args: tuple[Any, ...]) -> Any:
+        if self.notes[check] is None:
+            return self.executor.next_variant(self.assumed, args, details)(*args)
+        raise self.executor.error_for(self.notes[check], details)

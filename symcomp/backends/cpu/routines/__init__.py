@@ -1,0 +1,1 @@
+"""Products, factorizations, sorting and convolution, compiled once and shared."""

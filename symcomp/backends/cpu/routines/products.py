@@ -1,0 +1,157 @@
+"""Matrix products: by register tiles where they are small or skinny, and otherwise by BLAS.
+
+BLAS first repacks both operands, which pays only when all three sizes are large.
+"""
+
+from typing import Any
+
+from symcomp.backends.cpu.routines.blas import gemm
+from symcomp.backends.cpu.routines.shared import Array, element_type, shared, shares
+from symcomp.backends.cpu.routines.vectors import (
+    TILE_ROWS,
+    TILE_VECTORS,
+    TILES_ARE_FAST,
+    add_row,
+    lanes,
+    multiply_tile,
+    set_row,
+    transpose_tile,
+)
+from symcomp.backends.cpu.scalars import maximum, minimum, select
+from symcomp.backends.cpu.support import copy, launch, offset, poll, routine, stack
+
+SHARE = 1 << 18  # multiplications that are worth a thread
+_LARGE = 512
+_LONGEST_PART = 1 << 33  # multiplications between two chances for Ctrl-C
+_DEPTH = 192  # rows of a panel of `b`, which stays in the first cache
+_HEIGHT = 512  # rows of a block of `a`, which stays in the second
+_PANEL = _DEPTH * TILE_VECTORS * 16  # elements, of which no register holds more than 16
+_ROWS_WORTH_PACKING = 4 * TILE_ROWS
+
+
+@shared
+def matrix_product(
+    call: Any, flip_a: bool, flip_b: bool, m: int, n: int, k: int, alpha: float,
+    a: Array, lda: int, b: Array, ldb: int, beta: float, base: Array, c: Array,
+) -> int:  # fmt: skip
+    """Set the m-by-n ``c = alpha * a @ b + beta * base``; a zero `beta` ignores `base`.
+
+    All are row-major, and `a` and `b` are stored transposed if they are flipped. The product is
+    complete before it meets `base`, against which its parts could be too small to count.
+    """
+    shorter, longer = minimum(m, n), maximum(m, n)
+    unsuited = (shorter < 2) | (minimum(shorter, k) >= _LARGE) | (longer < TILE_ROWS) & (k > _DEPTH)
+    if unsuited:
+        height = maximum(_LONGEST_PART // maximum(n * k, 1), _LARGE)
+        for top in range(0, m, height):
+            rows, part = minimum(m - top, height), offset(a, select(flip_a, top, top * lda))
+            poll(0, rows * n * k)
+            gemm(flip_a, flip_b, rows, n, k, 1.0, part, lda, b, ldb, 0.0, offset(c, top * n), n)
+        finish_product(m, n, alpha, beta, base, c, n)
+        return 0
+    # Each element is summed in the same order however the product is divided.
+    unit = select(m >= n, TILE_ROWS, lanes(c))
+    units = (longer + unit - 1) // unit
+    chunks = shares(minimum(units, m * n * k // SHARE), 1)
+    chunks = maximum(chunks, minimum(units, m * n * k // _LONGEST_PART))
+    operands = (unit, flip_a, flip_b, m, n, k, alpha, a, lda, b, ldb, beta, base, c)
+    launch(call, _multiply_part, chunks, units, operands)
+    return 0
+
+
+@routine
+def _multiply_part(
+    chunk: int, start: int, stop: int, unit: int, flip_a: bool, flip_b: bool,
+    m: int, n: int, k: int, alpha: float,
+    a: Array, lda: int, b: Array, ldb: int, beta: float, base: Array, c: Array,
+) -> None:  # fmt: skip
+    tall, first = m >= n, start * unit
+    span = minimum(stop * unit, maximum(m, n)) - first
+    row, column = first * tall, first * (not tall)
+    a_part = offset(a, select(flip_a, row, row * lda))
+    b_part = offset(b, select(flip_b, column * ldb, column))
+    rows, columns = select(tall, span, m), select(tall, n, span)
+    old, new = offset(base, row * n + column), offset(c, row * n + column)
+    at_once = TILES_ARE_FAST & (k <= _DEPTH)
+    multiply_alone(
+        flip_a, flip_b, rows, columns, k, select(at_once, alpha, 1.0),
+        a_part, lda, b_part, ldb, select(at_once, beta, 0.0), old, new, n,
+    )  # fmt: skip
+    if not at_once:
+        finish_product(rows, columns, alpha, beta, old, new, n)
+
+
+@shared
+def finish_product(
+    m: int, n: int, alpha: float, beta: float, base: Array, c: Array, ldc: int
+) -> int:
+    """Set ``c = alpha * c + beta * base``; a zero `beta` ignores `base`."""
+    for i in range(m):
+        row = offset(c, i * ldc)
+        if alpha != 1:
+            set_row(n, row, alpha, row)
+        if beta != 0:
+            add_row(n, row, beta, offset(base, i * ldc))
+    return 0
+
+
+@shared
+def _by_tiles(
+    flip_a: bool, flip_b: bool, m: int, n: int, k: int, alpha: float,
+    a: Array, lda: int, b: Array, ldb: int, beta: float, base: Array, c: Array, ldc: int,
+) -> int:  # fmt: skip
+    """Like `matrix_product`, on this thread alone. `base` and `c` have rows `ldc` apart."""
+    panel, widest = stack(element_type(c), _PANEL), TILE_VECTORS * lanes(c)
+    down, across = select(flip_a, 1, lda), select(flip_a, lda, 1)
+    packs = flip_b | ((m >= _ROWS_WORTH_PACKING) & (ldb > 2 * widest))
+    layers = maximum((k + _DEPTH - 1) // _DEPTH, 1)
+    for top in range(0, m, _HEIGHT):
+        for layer in range(layers):
+            first = k * layer // layers
+            depth, j = k * (layer + 1) // layers - first, 0
+            weight, old = (beta, base) if layer == 0 else (1.0, c)
+            while j < n:
+                width = minimum(n - j, widest)
+                if widest < n - j <= widest + lanes(c):
+                    width -= lanes(c)  # a last tile one register wide would wait for its loads
+                right, stride = offset(b, first * ldb + j), ldb
+                if flip_b:
+                    transpose(width, depth, offset(b, j * ldb + first), ldb, panel, widest)
+                elif packs:
+                    for p in range(depth):
+                        set_row(width, offset(panel, p * widest), 1.0, offset(right, p * ldb))
+                if packs:
+                    right, stride = panel, widest
+                for i in range(top, minimum(top + _HEIGHT, m), TILE_ROWS):
+                    left, corner = offset(a, i * down + first * across), i * ldc + j
+                    multiply_tile(
+                        m - i, width, depth, alpha, left, down, across, right, stride,
+                        weight, offset(old, corner), offset(c, corner), ldc,
+                    )  # fmt: skip
+                j += width
+    return 0
+
+
+@shared
+def _by_blas(
+    flip_a: bool, flip_b: bool, m: int, n: int, k: int, alpha: float,
+    a: Array, lda: int, b: Array, ldb: int, beta: float, base: Array, c: Array, ldc: int,
+) -> int:  # fmt: skip
+    for i in range(m * (beta != 0)):
+        copy(offset(c, i * ldc), offset(base, i * ldc), n)
+    gemm(flip_a, flip_b, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc)
+    return 0
+
+
+multiply_alone = _by_tiles if TILES_ARE_FAST else _by_blas
+
+
+@shared
+def transpose(m: int, n: int, a: Array, lda: int, b: Array, ldb: int) -> int:
+    """Set `b` to the transpose of the m-by-n `a`."""
+    side = lanes(a)
+    for i in range(0, m, side):
+        for j in range(0, n, side):
+            rows, columns = minimum(m - i, side), minimum(n - j, side)
+            transpose_tile(rows, columns, offset(a, i * lda + j), lda, offset(b, j * ldb + i), ldb)
+    return 0

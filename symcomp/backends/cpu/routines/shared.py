@@ -1,0 +1,93 @@
+"""Routines that are compiled once for all functions, and linked to them when they are loaded.
+
+A caller holds only a symbol, which names the routine and the types of its arguments.
+"""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from symcomp.backends.cpu.compiler.short_calls import call_for_status, members
+from symcomp.backends.cpu.compiler.target import Function, Pointer
+from symcomp.backends.cpu.status import SHARED_PREFIX
+from symcomp.backends.cpu.support import CALL, routine
+
+Array = Any  # a pointer to contiguous elements
+
+_ELEMENTS = {
+    "?": types.boolean,
+    **dict(zip("bhiq", (types.int8, types.int16, types.int32, types.int64))),
+    **dict(zip("BHIQ", (types.uint8, types.uint16, types.uint32, types.uint64))),
+    **dict(zip("fd", (types.float32, types.float64))),
+}
+_TYPES = {
+    "call": CALL,
+    **{f"{count}q": types.UniTuple(types.int64, count) for count in range(1, 17)},
+    **{code: _ELEMENTS[code] for code in "?qd"},
+    **{f"*{code}": Pointer(kind) for code, kind in _ELEMENTS.items()},
+}
+_CODES = {kind: code for code, kind in _TYPES.items()}
+_ROUTINES: dict[str, Function] = {}
+
+
+def shared(function: Callable[..., int]) -> Any:
+    """Mark a routine of this package that returns a status.
+
+    It may take the call, pointers, scalars and tuples of integers.
+    """
+    name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
+    _ROUTINES[name] = routine(function)
+
+    def call_by_symbol(typing: Any, *arguments: Any) -> Any:
+        kinds = [_widest(kind) for kind in arguments]
+        symbol = ".".join([SHARED_PREFIX + name, *(_CODES[kind] for kind in kinds)])
+
+        def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+            given = zip(members(builder, args[0]), arguments, kinds)
+            values = [context.cast(builder, *each) for each in given]
+            return call_for_status(context, builder, symbol, kinds, values)
+
+        return types.int64(types.StarArgTuple.from_types(arguments)), emit
+
+    call_by_symbol.__name__, call_by_symbol.__doc__ = function.__name__, function.__doc__
+    return intrinsic(call_by_symbol)
+
+
+def specialization(symbol: str) -> Any:
+    """Return Numba's compile result for the routine that a symbol stands for."""
+    module, name, *codes = symbol.removeprefix(SHARED_PREFIX).split(".")
+    import_module(f"{__package__}.{module}")
+    return _ROUTINES[f"{module}.{name}"].specialize(tuple(_TYPES[code] for code in codes))
+
+
+def _widest(kind: types.Type) -> types.Type:
+    if isinstance(kind, types.BaseTuple):
+        return types.UniTuple(types.int64, len(kind))
+    if isinstance(kind, types.Integer):
+        return types.int64
+    return types.float64 if isinstance(kind, types.Float) else types.unliteral(kind)
+
+
+@intrinsic
+def element_type(typing: Any, pointer: Any) -> Any:
+    """Give the type of what a pointer points to, as `scratch` and `stack` take it."""
+    return types.NumberClass(pointer.dtype)(pointer), lambda context, *_: context.get_dummy_value()
+
+
+@intrinsic
+def shares(typing: Any, most: Any, each: Any) -> Any:
+    """Give a number of chunks: `each` for every thread, but at most `most` and at least 1."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        word, module = args[0].type, builder.module
+        setting = module.globals.get("symcomp_threads")
+        setting = setting or ir.GlobalVariable(module, word, "symcomp_threads")
+        wanted = builder.mul(builder.load_atomic(setting, "monotonic", 8), args[1])
+        count = builder.select(builder.icmp_signed("<", args[0], wanted), args[0], wanted)
+        return builder.select(builder.icmp_signed("<", count, word(1)), word(1), count)
+
+    return types.int64(types.int64, types.int64), emit

@@ -1,0 +1,36 @@
+"""Defines the symbols that compiled code needs: the pool, BLAS, and the shared routines."""
+
+from collections.abc import Sequence
+from functools import cache as once
+
+import llvmlite.binding as llvm
+
+from symcomp.backends.cpu.runtime import blas, machine, pool
+from symcomp.backends.cpu.status import SHARED_PREFIX
+from symcomp.runtime import cache
+
+
+def provide(symbols: Sequence[str]) -> None:
+    """Define those of `symbols` that are not part of every process. Hold `forking.lock`."""
+    if "symcomp_launch" in symbols or "symcomp_threads" in symbols:
+        pool.install()
+    blas.provide(symbols)
+    for symbol in symbols:
+        if symbol.startswith(SHARED_PREFIX):
+            _install_routine(symbol)
+
+
+@once
+def _install_routine(symbol: str) -> None:
+    def make() -> bytes:
+        from symcomp.backends.cpu.compiler.build import build_routine
+
+        code, needed = build_routine(symbol)
+        return " ".join(needed).encode() + b"\n" + code
+
+    header, _, code = cache.fetch(f"{symbol} {cache.environment_key()}", make).partition(b"\n")
+    needed = tuple(header.decode().split())
+    provide(needed)
+    engine = machine.place(code, needed)
+    llvm.add_symbol(symbol, engine.get_function_address(symbol))
+    engine.detach()  # never freed, since any function may come to call it

@@ -1,0 +1,96 @@
+"""Turn an artifact into a Python callable, without Numba."""
+
+import ctypes
+import struct
+import weakref
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+
+from symcomp.backends.cpu import status
+from symcomp.backends.cpu.runtime import entry, linking, machine
+from symcomp.backends.cpu.runtime.artifact import Artifact
+from symcomp.backends.cpu.runtime.signature import Signature
+from symcomp.graph.forking import sheltered
+
+_new_builtin = ctypes.PYFUNCTYPE(
+    ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+)(("PyCFunction_NewEx", ctypes.pythonapi))
+# Code is freed by the next load. In a finalizer, Ctrl-C could leave llvmlite's lock held.
+_engines: dict[weakref.ref[Any], Any] = {}
+_orphans: list[weakref.ref[Any]] = []
+
+
+class SlowPath(Protocol):
+    """Handles in Python what the native entry does not."""
+
+    def convert(self, *args: Any, **kwargs: Any) -> Any:
+        """Answer a call whose arguments are not exactly as declared."""
+
+    def failed(self, check: int, details: tuple[int, ...], args: tuple[Any, ...]) -> Any:
+        """Answer a call in which a check failed. There are four details, padded with zeros."""
+
+
+def load(artifact: Artifact, slow: SlowPath) -> Callable[..., Any]:
+    """Return a builtin function that runs `artifact`, whose code lives as long as it does.
+
+    Raises LookupError if the code needs a symbol that this process lacks.
+    """
+    signature = artifact.signature
+    if signature.single and signature.result_count != 1:
+        raise ValueError(f"{signature.result_count} results cannot be returned as a single array")
+    recover = partial(_recover, slow)
+    method, start = sheltered(partial(_placed, artifact, recover))
+    if not start:
+        raise LookupError(f"compiled code does not define {artifact.name}")
+    state = (_table(start, signature), slow.convert, recover)
+    return _new_builtin(method, state, None)
+
+
+def _placed(artifact: Artifact, owner: object) -> tuple[int, int]:
+    """The entry's method, and the start of the artifact's code, which outlives `owner`."""
+    while _orphans:
+        del _engines[_orphans.pop()]
+    method = entry.install()
+    linking.provide(artifact.symbols)
+    engine = machine.place(artifact.code, artifact.symbols)
+    _engines[weakref.ref(owner, _orphans.append)] = engine
+    return method, engine.get_function_address(artifact.name)
+
+
+def _table(start: int, signature: Signature) -> bytes:
+    """Describe a driver in the layout of the entry's ``%table``."""
+    count = len(signature.inputs)
+    words = [start, count, count + signature.unknown_sizes]
+    words += [signature.result_count, signature.single]
+    for name, shape in signature.inputs:
+        dtype = np.dtype(name)
+        # C's long and long long have different numbers even where they are the same type.
+        numbers = {np.dtype(code).num for code in "?bBhHiIlLqQfd" if np.dtype(code) == dtype}
+        words += [sum(1 << number for number in numbers), id(dtype.type)]
+        words += [dtype.itemsize if dtype.kind == "f" else 0]
+        words += [id(bool if dtype.kind == "b" else int), *_exact_integers(dtype), len(shape)]
+        words += [-1 if size is None else size for size in shape]
+    return struct.pack(f"{len(words)}q", *words)
+
+
+def _exact_integers(dtype: np.dtype) -> tuple[int, int]:
+    """A range of int64 values that `dtype` holds without loss."""
+    if dtype.kind == "b":
+        return 0, 1
+    if dtype.kind == "f":
+        limit = 2 << np.finfo(dtype).nmant
+        return -limit, limit
+    return np.iinfo(dtype).min, min(np.iinfo(dtype).max, np.iinfo(np.int64).max)
+
+
+def _recover(slow: SlowPath, code: int, check: int, details: tuple[int, ...], args: list) -> Any:
+    if code == status.CHECK_FAILED:
+        return slow.failed(check, details, tuple(args))
+    if code == status.OUT_OF_MEMORY:
+        raise MemoryError("a compiled function could not allocate one of its arrays")
+    if code == status.TOO_LARGE_FOR_BLAS:
+        raise OverflowError("a matrix dimension is too large for BLAS, whose limit is 2**31 - 1")
+    raise SystemError("a compiled function stopped without its results; this is a bug in symcomp")

@@ -1,0 +1,52 @@
+"""Compile, cache and load the parts of the runtime that are written in LLVM IR.
+
+They are IR, and not Numba source, so that an empty cache costs milliseconds and not a second.
+"""
+
+import ctypes
+import re
+from hashlib import sha256
+
+import llvmlite.binding as llvm
+
+from symcomp.backends.cpu.runtime import machine
+from symcomp.runtime import cache
+
+
+def install(text: str) -> dict[str, int]:
+    """Load IR for the life of the process, and publish what it defines as ``@symcomp_...``."""
+
+    def compile_text() -> bytes:
+        target = machine.target_machine(level=1)
+        module = machine.parse(text, target, llvm.create_context())
+        module.verify()
+        code, symbols = machine.emit(module, target)
+        return " ".join(symbols).encode() + b"\n" + code
+
+    identity = repr((text, machine.processor(), llvm.llvm_version_info))
+    stored = cache.fetch("native " + sha256(identity.encode()).hexdigest(), compile_text)
+    header, _, code = stored.partition(b"\n")
+    symbols = tuple(header.decode().split())
+    for name in symbols:
+        if name.startswith("Py"):
+            llvm.add_symbol(name, address_of(ctypes.pythonapi[name]))
+    engine = machine.place(code, symbols)
+    names = re.findall(r"^(?:define [^@]*)?@(symcomp_\w+)\b(?! = external)", text, re.MULTILINE)
+    addresses = {name: engine.get_global_value_address(name) for name in names}
+    for name, address in addresses.items():
+        llvm.add_symbol(name, address)
+    engine.detach()  # never freed: threads and arrays may use it while the interpreter exits
+    return addresses
+
+
+def address_of(function: object) -> int:
+    """The address of a ctypes function."""
+    return ctypes.cast(function, ctypes.c_void_p).value or 0  # type: ignore[arg-type]
+
+
+def capsule_pointer(capsule: object) -> int:
+    """The address that a capsule holds."""
+    api = ctypes.pythonapi
+    get_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", api))
+    prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    return prototype(("PyCapsule_GetPointer", api))(capsule, get_name(capsule))

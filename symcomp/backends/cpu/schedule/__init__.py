@@ -1,0 +1,1 @@
+"""Turns the loop form into explicit loops and kernels for threads."""

@@ -1,0 +1,1 @@
+"""Writes scheduled loops as a Numba module."""

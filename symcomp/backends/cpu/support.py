@@ -1,0 +1,265 @@
+"""What a generated CPU module imports: its decorators, and intrinsics for memory and threads.
+
+The intrinsics call functions of the native runtime by name, so compiled code holds no address.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.errors import TypingError
+from numba.extending import intrinsic
+
+from symcomp.backends.cpu.compiler.short_calls import WORD, from_words, in_words, members, retyped
+from symcomp.backends.cpu.compiler.target import Function, Pointer, jit
+from symcomp.backends.cpu.status import CHECK_FAILED, OUT_OF_MEMORY, WORK_BETWEEN_POLLS
+
+__all__ = [
+    "OUT_OF_MEMORY",
+    "copy",
+    "driver",
+    "fail",
+    "grow",
+    "is_null",
+    "kernel",
+    "launch",
+    "offset",
+    "poll",
+    "result",
+    "routine",
+    "scratch",
+    "stack",
+    "unlock",
+]
+
+CALL = types.voidptr  # the state of one call, which only the native runtime looks into
+ADDRESS = ir.IntType(8).as_pointer()
+VOID = ir.VoidType()
+_ANY_POINTER = ir.PointerType()
+_CODE = ir.IntType(32)  # what a function of Numba's convention returns: 0, or its exception
+
+# Releasing and retaking the interpreter lock costs about as much as a hundred operations alone,
+# but milliseconds if another thread takes it meanwhile.
+_WORK_WORTH_UNLOCKING = 1 << 15
+_DETAILS = 4
+_MOST_ARGUMENTS_OPTIMIZED = 32  # LLVM takes quadratic time over passing them on
+
+
+def kernel(function: Callable) -> Function:
+    """Mark a loop nest over ``(chunk, start, stop, ...)``.
+
+    Memory that it writes through one pointer must not be reached through another.
+    """
+    return jit(function, noalias=True)
+
+
+def routine(function: Callable) -> Function:
+    """Mark a helper whose pointers may overlap."""
+    return jit(function, noalias=False)
+
+
+def driver(function: Callable) -> Function:
+    """Mark the function that runs a whole call and returns its status."""
+    return jit(function, noalias=False)
+
+
+def call_native(builder: ir.IRBuilder, name: str, returns: ir.Type, args: Sequence) -> ir.Value:
+    """Emit a call to a function that is found when the code is loaded."""
+    kinds = [_ANY_POINTER if isinstance(arg.type, ir.PointerType) else arg.type for arg in args]
+    prototype = ir.FunctionType(returns, kinds)
+    return builder.call(cgutils.get_or_insert_function(builder.module, prototype, name), args)
+
+
+def _item_size(context: Any, pointer: Pointer) -> ir.Constant:
+    return WORD(context.get_abi_sizeof(context.get_data_type(pointer.dtype)))
+
+
+def _words(context: Any, builder: ir.IRBuilder, kinds: Any, values: Any) -> list[ir.Value]:
+    """The integers of a tuple, as int64."""
+    return [
+        context.cast(builder, value, kind, types.int64)
+        for value, kind in zip(members(builder, values), kinds)
+    ]
+
+
+@intrinsic
+def fail(typing: Any, call: Any, check: Any, *details: Any) -> Any:
+    """Record which check failed, with up to four integers, and give the status to return."""
+    if len(details) > _DETAILS:
+        raise TypingError(f"a check has at most {_DETAILS} details")
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        words = _words(context, builder, details, args[2]) + [WORD(0)] * (_DETAILS - len(details))
+        call_native(builder, "symcomp_fail", VOID, [args[0], args[1], *words])
+        return WORD(CHECK_FAILED)
+
+    return types.int64(CALL, types.int64, types.StarArgTuple.from_types(details)), emit
+
+
+@intrinsic
+def unlock(typing: Any, call: Any, work: Any) -> Any:
+    """Let other Python threads run for the rest of the call, if `work` operations are many."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
+        # Unsigned, so that an estimate which overflowed counts as large.
+        with builder.if_then(builder.icmp_unsigned(">=", args[1], WORD(_WORK_WORTH_UNLOCKING))):
+            call_native(builder, "symcomp_unlock", VOID, args[:1])
+
+    return types.void(CALL, types.int64), emit
+
+
+def _leave_unless_zero(builder: ir.IRBuilder, status: ir.Value) -> None:
+    """End the whole call, as an exception does: Numba's callers pass such a code up."""
+    with builder.if_then(builder.icmp_signed("!=", status, _CODE(0)), likely=False):
+        builder.ret(status)
+
+
+@intrinsic
+def poll(typing: Any, index: Any, work: Any, *step: Any) -> Any:
+    """Let Ctrl-C end the call, at the few steps of a loop where enough work has gone by.
+
+    The loop does `work` operations for each unit of its `index`, which moves by `step`, or by 1.
+    """
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
+        [stride] = _words(context, builder, step, args[2]) or [WORD(1)]
+        zeros = builder.ctlz(builder.or_(args[1], WORD(1)), ir.IntType(1)(1))
+        mask = builder.lshr(WORD(WORK_BETWEEN_POLLS - 1), builder.sub(WORD(63), zeros))
+        phase = builder.and_(builder.add(args[0], stride), mask)
+        with builder.if_then(builder.icmp_unsigned("<", phase, stride), likely=False):
+            status = call_native(builder, "symcomp_poll", _CODE, [])
+            if isinstance(status, ir.CallInstr):  # exported code has no such call
+                for attribute in ("cold", "inaccessiblememonly", "nounwind"):
+                    status.callee.attributes.add(attribute)  # so values stay in registers
+                _leave_unless_zero(builder, status)
+
+    return types.void(types.int64, types.int64, types.StarArgTuple.from_types(step)), emit
+
+
+def _reserve(dtype: Any, keep: bool) -> Any:
+    pointer = Pointer(dtype.instance_type)
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        call, slot, _, count = args
+        request = [call, slot, count, _item_size(context, pointer), WORD(int(keep))]
+        memory = call_native(builder, "symcomp_scratch", ADDRESS, request)
+        return retyped(memory, context.get_value_type(pointer))
+
+    return pointer(CALL, types.int64, dtype, types.int64), emit
+
+
+@intrinsic
+def scratch(typing: Any, call: Any, slot: Any, dtype: Any, count: Any) -> Any:
+    """Give uninitialized memory, or null. It lasts until the slot is asked for again."""
+    return _reserve(dtype, keep=False)
+
+
+@intrinsic
+def grow(typing: Any, call: Any, slot: Any, dtype: Any, count: Any) -> Any:
+    """Like `scratch`, but keep what the slot holds."""
+    return _reserve(dtype, keep=True)
+
+
+@intrinsic
+def result(typing: Any, call: Any, index: Any, dtype: Any, shape: Any) -> Any:
+    """Make the array that the call returns at `index`, and give its memory, or null."""
+    pointer = Pointer(dtype.instance_type)
+    number = WORD(np.dtype(str(pointer.dtype)).num)
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        sizes = in_words(builder, _words(context, builder, shape, args[3]))
+        request = [*args[:2], number, _item_size(context, pointer), WORD(len(shape)), sizes]
+        memory = call_native(builder, "symcomp_result", ADDRESS, request)
+        return retyped(memory, context.get_value_type(pointer))
+
+    return pointer(CALL, types.int64, dtype, shape), emit
+
+
+@intrinsic(prefer_literal=True)
+def stack(typing: Any, dtype: Any, count: Any) -> Any:
+    """Give uninitialized memory for a constant number of elements in this function's frame."""
+    if not isinstance(count, types.IntegerLiteral):
+        return None
+    pointer = Pointer(dtype.instance_type)
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        block = ir.ArrayType(context.get_data_type(pointer.dtype), max(count.literal_value, 1))
+        with builder.goto_entry_block():
+            memory = builder.alloca(block)
+            memory.align = 64
+        return builder.bitcast(memory, context.get_value_type(pointer))
+
+    return pointer(dtype, count), emit
+
+
+@intrinsic
+def is_null(typing: Any, pointer: Any) -> Any:
+    """Tell whether an allocation failed."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        return cgutils.is_null(builder, args[0])
+
+    return types.boolean(pointer), emit
+
+
+@intrinsic
+def offset(typing: Any, pointer: Any, count: Any) -> Any:
+    """Give the pointer that is `count` elements further on."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        return builder.gep(args[0], [args[1]])
+
+    return pointer(pointer, types.int64), emit
+
+
+@intrinsic
+def copy(typing: Any, destination: Any, source: Any, count: Any) -> Any:
+    """Copy `count` elements; the two ranges may overlap."""
+    if destination != source:
+        raise TypingError(f"cannot copy from {source} to {destination}")
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
+        cgutils.raw_memmove(builder, *args, _item_size(context, source))
+
+    return types.void(destination, source, types.int64), emit
+
+
+@intrinsic
+def launch(typing: Any, call: Any, body: Any, chunks: Any, count: Any, arguments: Any) -> Any:
+    """Run a kernel on each of `chunks` parts of ``range(count)``, on several threads."""
+    arguments = types.Tuple([types.unliteral(kind) for kind in arguments])
+    compiled = body.dispatcher.specialize((types.int64,) * 3 + tuple(arguments))
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
+        context.add_linking_libs([compiled.library])
+        task = _task(context, builder.module, compiled)
+        words = in_words(builder, members(builder, args[4]))
+        status = call_native(builder, "symcomp_launch", _CODE, [task, words, args[2], args[3]])
+        _leave_unless_zero(builder, status)
+
+    return types.void(CALL, body, types.int64, types.int64, arguments), emit
+
+
+def _task(context: Any, module: ir.Module, compiled: Any) -> ir.Function:
+    """Define ``task(words of arguments, chunk, start, stop)``, which gives the pool a status."""
+    name = f"task.{compiled.fndesc.mangled_name}"
+    if name in module.globals:
+        return module.globals[name]
+    task = ir.Function(module, ir.FunctionType(_CODE, [WORD.as_pointer(), *[WORD] * 3]), name)
+    task.linkage = "internal"
+    builder = ir.IRBuilder(task.append_basic_block())
+    signature = compiled.signature
+    packed = from_words(builder, task.args[0], [*map(context.get_value_type, signature.args[3:])])
+    if len(packed) > _MOST_ARGUMENTS_OPTIMIZED:
+        task.attributes.add("noinline")
+        task.attributes.add("optnone")
+    body = context.declare_function(module, compiled.fndesc)
+    values = [*task.args[1:], *packed]
+    outcome, _ = context.call_conv.call_function(
+        builder, body, signature.return_type, signature.args, values
+    )
+    builder.ret(builder.select(outcome.is_error, outcome.code, _CODE(0)))
+    return task

@@ -1,0 +1,140 @@
+"""Puts whole statements, loops included, into one kernel: for one thread, or a thread per lane."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Container, Sequence
+
+from symcomp.backends.cuda.schedule.statements import Kernel
+from symcomp.backends.cuda.schedule.threads import (
+    MOST_PRIVATE,
+    Home,
+    ThreadBuilder,
+    element,
+    loops_of,
+)
+from symcomp.graph import sizes
+from symcomp.graph.node import Node, Size
+from symcomp.graph.traverse import toposort
+from symcomp.loops.contraction import count_users
+from symcomp.loops.elements import SMALL, Buffer, Load, buffer_of, index, is_small
+from symcomp.loops.fusion import places
+from symcomp.loops.statements import Check, Choice, Repeat, Stage, Statement, Store, walk
+
+
+def is_tiny(stage: Stage) -> bool:
+    """Whether one thread does a stage in less time than a launch takes."""
+    count = sizes.static_count(stage.extents)
+    return count is not None and count <= SMALL * SMALL
+
+
+def sizing(statement: Statement) -> list[Node]:
+    """All that the shapes of the arrays which a statement writes are computed from."""
+    return toposort(n for buffer in statement.writes for n in buffer.shape if isinstance(n, Node))
+
+
+def _is_self_contained(statement: Statement) -> bool:
+    """Whether it needs no library, and the host can allocate its arrays before it starts."""
+    inside = list(walk([statement]))
+    steps = {s.step for s in inside if isinstance(s, Repeat)}
+    return all(isinstance(s, Stage | Check | Repeat | Choice) for s in inside) and not any(
+        node in steps or (isinstance(node.op, Load) and node.op.buffer.storage in statement.writes)
+        for node in sizing(statement)
+    )
+
+
+def suits_one_thread(statement: Statement) -> bool:
+    stages = (s for s in walk([statement]) if isinstance(s, Stage))
+    return all(map(is_tiny, stages)) and _is_self_contained(statement)
+
+
+def _is_local(buffer: Buffer, inside: Counter[Buffer], users: Counter[Buffer]) -> bool:
+    return buffer.is_temporary and inside[buffer] >= users[buffer]
+
+
+def one_thread_kernel(
+    block: Sequence[Statement], users: Counter[Buffer], on_host: Container[Buffer]
+) -> Kernel:
+    builder, inside = ThreadBuilder(block, on_host), count_users(block)
+    carried = {buffer: None for s in block if isinstance(s, Repeat) for buffer in s.writes}
+    closing: list[Statement] = []
+    for buffer in dict.fromkeys(b for statement in block for b in statement.writes):
+        count = sizes.static_count(buffer.shape)
+        local = _is_local(buffer, inside, users)
+        if count is None or count > MOST_PRIVATE or not (local or buffer in carried):
+            continue
+        builder.homes[buffer] = home = Home(builder.own(buffer, count))
+        if not local:
+            loops, at = ({}, 0) if count == 1 else ({index(0): count}, index(0))
+            builder.opening += builder.nested(loops, Store(home.buffer, at, element(buffer, at)))
+            closing += builder.nested(loops, Store(buffer, at, element(home.buffer, at)))
+    return builder.kernel(1, [*builder.program(block, {}), *closing])
+
+
+def _lane_axes(stages: Sequence[Stage], depth: int) -> dict[Buffer, list[int] | None]:
+    """For each storage, the axis that follows each lane index; None if lanes share elements."""
+    found: dict[Buffer, list[set]] = {}
+    for stage in stages:
+        by_axis = [places(stage, axis) for axis in range(depth)]
+        for buffer in by_axis[0]:
+            own = [{k for shape, k in each[buffer] if shape == buffer.shape} for each in by_axis]
+            found[buffer] = [a & b for a, b in zip(found.get(buffer, own), own)]
+    return {b: [min(ks) for ks in along] if all(along) else None for b, along in found.items()}
+
+
+def lanes_kernel(loop: Repeat, users: Counter[Buffer], on_host: Container[Buffer]) -> Kernel | None:
+    """The loop inside a kernel, if each element along its leading axes evolves on its own."""
+    statements, inside = list(walk([loop])), count_users([loop])
+    wide = [s for s in statements if isinstance(s, Stage) and not is_tiny(s)]
+    if not wide or not _is_self_contained(loop) or any(isinstance(s, Check) for s in statements):
+        return None
+    depth = max(next(k for k in range(64) if is_small(s.extents[k:])) for s in wide)
+    lanes = wide[0].extents[:depth]
+    if any(s.extents[:depth] != lanes or not all(map(s.separates, range(depth))) for s in wide):
+        return None
+    axes, by_lanes = _lane_axes(wide, depth), {b: None for s in wide for b in s.writes}
+    # Every thread repeats the other statements, so what they write must be its own.
+    common = [s for s in statements if s not in wide]
+    repeated = {b: None for s in common if isinstance(s, Stage) for b in s.writes}
+    counts = {buffer: sizes.static_count(buffer.shape) for buffer in repeated}
+    if (
+        any(axes[buffer] is None or buffer in repeated for buffer in by_lanes)
+        or any(buffer_of(load).storage in by_lanes for s in common for load in s.loads)
+        or not all(_is_local(buffer, inside, users) for buffer in repeated)
+        or any(count is None or count > MOST_PRIVATE for count in counts.values())
+    ):
+        return None
+    builder = ThreadBuilder([loop], on_host)
+    builder.homes = {b: Home(builder.own(b, count or 0)) for b, count in counts.items()}
+
+    def body() -> list[Statement]:
+        fetches: list[Statement] = []
+        returns: list[Statement] = []
+        for buffer, along in axes.items():
+            if along is not None and buffer not in repeated:
+                fetch, give_back = _keep_in_thread(builder, buffer, along)
+                if not _is_local(buffer, inside, users):
+                    fetches += fetch
+                    returns += give_back if buffer in by_lanes else []
+        return [*fetches, *builder.program([loop], dict.fromkeys(wide, depth)), *returns]
+
+    return builder.across_grid(loops_of(wide[0], range(depth)), body)
+
+
+def _keep_in_thread(
+    builder: ThreadBuilder, buffer: Buffer, along: list[int]
+) -> tuple[list[Statement], list[Statement]]:
+    """Moves a lane's part of a buffer into its thread, if small. Returns the copies in and out."""
+    kept = tuple(axis for axis in range(len(buffer.shape)) if axis not in along)
+    loops = {index(len(along) + k): buffer.shape[axis] for k, axis in enumerate(kept)}
+    if not is_small(loops.values()):
+        return [], []
+    at = dict(zip(kept, loops)) | {axis: index(k) for k, axis in enumerate(along)}
+    position: list[Size] = [builder.size(at[axis]) for axis in range(len(buffer.shape))]
+    outside = builder.locate(buffer, position)
+    builder.homes[buffer] = Home(builder.own(buffer, sizes.static_count(loops.values()) or 0), kept)
+    home = builder.locate(buffer, position)
+    return (
+        builder.nested(loops, Store(*home, element(*outside))),
+        builder.nested(loops, Store(*outside, element(*home))),
+    )

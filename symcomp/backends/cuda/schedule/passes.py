@@ -1,0 +1,77 @@
+"""Divides stages that share their rows into passes along a row."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from symcomp.graph import sizes
+from symcomp.graph.node import Size
+from symcomp.loops.elements import is_small
+from symcomp.loops.fusion import group_stages
+from symcomp.loops.statements import Stage
+
+
+class Pass(NamedTuple):
+    """Stages that walk along some axes of a row together. With no axes, they run once a row.
+
+    Each reduces all of these axes or none. Its other loops are short, but for those of the rows,
+    which only `columns_kernel` reduces.
+    """
+
+    axes: tuple[int, ...]
+    stages: list[Stage]
+
+    @property
+    def length(self) -> Size:
+        return sizes.product(self.stages[0].extents[axis] for axis in self.axes)
+
+    def is_reduction(self, stage: Stage) -> bool:
+        return bool(self.axes) and stage.reduces(self.axes[0])
+
+
+def lengths_of(passes: Iterable[Pass]) -> list[Size]:
+    return [each.length for each in passes if each.axes]
+
+
+def longest(passes: Iterable[Pass]) -> Size:
+    return functools.reduce(sizes.maximum, lengths_of(passes) or [0])
+
+
+def shared_depth(members: list[Stage], depth: int) -> int:
+    """How many loops the stages can share, given that they can share `depth`."""
+    while all(len(stage.extents) > depth for stage in members):
+        if len(group_stages(members, depth, mix_depths=True)) > 1:
+            break
+        depth += 1
+    return depth
+
+
+def end_at(members: Iterable[Stage], depth: int) -> bool:
+    """Whether the loops from this depth on are short enough for each thread to run its own."""
+    return all(is_small(stage.extents[depth:]) for stage in members)
+
+
+def as_passes(members: list[Stage], depth: int) -> list[Pass]:
+    runs: list[list[Stage]] = []
+    for group in group_stages(members, depth, mix_depths=True):
+        if runs and end_at([*runs[-1], *group], depth):
+            runs[-1] += group
+        else:
+            runs.append(group)
+    return [_as_pass(run, depth) for run in runs]
+
+
+def _as_pass(run: list[Stage], depth: int) -> Pass:
+    if end_at(run, depth):
+        return Pass((), run)
+    end = shared_depth(run, depth + 1)
+    while end_at(run, end - 1):
+        end -= 1
+    return Pass(tuple(range(depth, end)), run)
+
+
+def crosses(stage: Stage, rows: Iterable[int], along: Sequence[int]) -> bool:
+    """Whether it combines elements that lie in different lanes, other than along the whole pass."""
+    return not all(map(stage.reduces, along)) and any(map(stage.reduces, (*rows, *along)))

@@ -1,0 +1,348 @@
+"""Decides which statements share a kernel, and which axes of each go to threads or to teams."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import groupby
+from typing import NamedTuple
+
+from symcomp.backends.cuda.schedule import columns, lanes, ordered
+from symcomp.backends.cuda.schedule.passes import (
+    Pass,
+    as_passes,
+    crosses,
+    end_at,
+    lengths_of,
+    longest,
+    shared_depth,
+)
+from symcomp.backends.cuda.schedule.rows import Teams, rows_kernel
+from symcomp.backends.cuda.schedule.statements import COLUMNS_PER_LANE, MISALIGNED, SPLIT, TEAM, Ask
+from symcomp.graph import sizes
+from symcomp.graph.node import Node, Size
+from symcomp.loops.contraction import count_users
+from symcomp.loops.elements import Buffer, Load, index, indices, load, reindex
+from symcomp.loops.fusion import group_stages
+from symcomp.loops.statements import Check, Choice, Repeat, Stage, Statement, walk
+from symcomp.ops.formula import fn
+
+# A reduction or a scan that is known to be no longer than this is not worth dividing.
+_SHORT = 1024
+# With fewer rows than this, a team for each would leave most of a device idle.
+_FEW_ROWS = 32
+
+
+class Plan(NamedTuple):
+    """What the host runs. `on_host` are its scalar variables; all else is on the device."""
+
+    body: list[Statement]
+    on_host: set[Buffer]
+
+
+def plan_kernels(block: Sequence[Statement]) -> Plan:
+    planner = _Planner(block)
+    body = planner.block(block)
+    if wide := [k for k, statement in enumerate(body) if MISALIGNED in statement.reads]:
+        body.insert(wide[0], Ask("misaligned", [], [MISALIGNED]))
+    return Plan(body, planner.on_host)
+
+
+class _Planner:
+    def __init__(self, block: Sequence[Statement]) -> None:
+        self.users = count_users(block)
+        self.writers = Counter(b.storage for s in walk(block) for b in s.outputs())
+        self.on_host = {MISALIGNED}
+        self.short: set[Size] = set()  # the counts of partial results
+        self.done: list[Statement] = []
+        # Small statements wait for one another, until a kernel needs what they compute.
+        self.small: list[Statement] = []
+        self.small_reads: set[Buffer] = set()
+        self.small_writes: set[Buffer] = set()
+        # The second steps of reductions wait for the next stages, whose kernel they may share.
+        self.folds: list[Stage] = []
+        self.has_long_rows = False  # while the second branch of `both_ways` is planned
+
+    @contextmanager
+    def new_block(self) -> Iterator[list[Statement]]:
+        outer, self.done = self.done, []
+        yield self.done
+        self.finish_folds()
+        self.launch_small()
+        self.done = outer
+
+    def block(self, block: Sequence[Statement]) -> list[Statement]:
+        with self.new_block() as done:
+            for members in group_stages(block, 0, mix_depths=True):
+                if self.suits_host(members[0]):
+                    self.on_host.update(members[0].writes)
+                    self.done.append(members[0])
+                elif isinstance(members[0], Stage):
+                    self.stages(members)
+                else:
+                    self.finish_folds()
+                    self.statement(members[0])
+        return done
+
+    def suits_host(self, statement: Statement) -> bool:
+        """Whether it is a check or a scalar that follows from sizes and step numbers alone."""
+        if not self.on_host.issuperset(statement.reads):
+            return False
+        if isinstance(statement, Stage) and not statement.extents:
+            return statement.target.is_variable and self.writers[statement.target] == 1
+        return isinstance(statement, Check)
+
+    def statement(self, statement: Statement) -> None:
+        if lanes.suits_one_thread(statement):
+            self.add_small(statement)
+        elif isinstance(statement, Repeat):
+            kernel = lanes.lanes_kernel(statement, self.users, self.on_host)
+            self.launch_small()
+            self.add(kernel or dataclasses.replace(statement, body=self.block(statement.body)))
+        elif isinstance(statement, Choice):
+            self.launch_small()
+            then, otherwise = map(self.block, statement.blocks())
+            self.add(Choice(statement.condition, then, otherwise, statement.source))
+        else:
+            self.add(statement)
+
+    def add(self, statement: Statement) -> None:
+        touched = statement.reads | statement.writes
+        if self.small_writes.intersection(touched) or self.small_reads.intersection(
+            statement.writes
+        ):
+            self.launch_small()
+        self.done.append(statement)
+
+    def add_small(self, statement: Statement) -> None:
+        shapes = (n.op.buffer.storage for n in lanes.sizing(statement) if isinstance(n.op, Load))
+        if self.small_writes.intersection(shapes):
+            self.launch_small()
+        self.small.append(statement)
+        self.small_reads.update(statement.reads)
+        self.small_writes.update(statement.writes)
+        if any(isinstance(s, Check) and s.on_sizes for s in walk([statement])):
+            self.launch_small()
+
+    def launch_small(self) -> None:
+        if self.small:
+            self.done.append(lanes.one_thread_kernel(self.small, self.users, self.on_host))
+        self.small, self.small_reads, self.small_writes = [], set(), set()
+
+    def ask(self, question: str, operands: list[Size], *hints: str) -> list[Node]:
+        answers = [Buffer("int64", (), hint=hint) for hint in hints]
+        self.on_host.update(answers)
+        self.add(Ask(question, operands, answers))
+        return [load(answer) for answer in answers]
+
+    def finish_folds(self) -> None:
+        while self.folds:
+            self.stages([])
+
+    def stages(self, members: list[Stage], depth: int = 1) -> None:
+        """Places stages that can share their first `depth` loops."""
+        if self.folds:
+            folds, self.folds = self.folds, []
+            for group in group_stages([*folds, *members], 0, mix_depths=True):
+                self.stages(group)
+        elif all(map(lanes.is_tiny, members)):
+            for stage in members:
+                self.add_small(stage)
+        elif not any(map(ordered.is_ordered, members)):
+            depth = shared_depth(members, depth)
+            if not self.has_long_rows and (found := columns.passes_with_columns(members, depth)):
+                self.both_ways(members, depth, *found)
+            elif end_at(members, depth):
+                self.one_domain(members, depth)
+            else:
+                self.several_passes(members, depth)
+        elif len(members) == 1:
+            self.in_order(members[0])
+        else:
+            for _, run in groupby(members, lambda stage: ordered.is_ordered(stage) and stage):
+                self.stages(list(run), depth)
+
+    def both_ways(self, members: list[Stage], depth: int, rows: range, passes: list[Pass]) -> None:
+        """Reductions of rows and of columns share a kernel if, at the call, the rows are short."""
+        self.launch_small()
+        operands = [sizes.product(members[0].extents[: len(rows)]), longest(passes)]
+        teams = Teams(*self.ask("column_teams", [*operands, COLUMNS_PER_LANE], "teams", "lanes"))
+        self.short.add(teams.number)
+        with self.new_block() as together:
+            passes = [
+                Pass(each.axes, [self.team_step(s, rows, each, teams) for s in each.stages])
+                for each in passes
+            ]
+            self.add(columns.columns_kernel(rows, passes, teams, self.users, self.on_host))
+        self.has_long_rows = True
+        with self.new_block() as apart:
+            self.stages(members, depth)
+        self.has_long_rows = False
+        self.add(Choice(fn.less(0, teams.lanes).node, together, apart))
+
+    def team_step(self, stage: Stage, rows: range, each: Pass, teams: Teams) -> Stage:
+        if not columns.is_carried(stage, rows, each):
+            return self.first_step(stage, rows, each, None)
+        kept = [axis for axis in range(len(stage.extents)) if not stage.reduces(axis)]
+        return self.partly(stage, kept, {TEAM: teams.number})
+
+    def in_order(self, stage: Stage) -> None:
+        is_sum = stage.running and stage.combine == "sum" and stage.factor is None
+        # Products are not cut into pieces: one piece could overflow where the whole does not.
+        if is_sum and self.may_be_long(stage.extents[-1]):
+            rows = sizes.product(stage.extents[:-1])
+            [piece] = self.ask("piece_length", [rows, stage.extents[-1]], "piece")
+            sums, starts = ordered.sums_of_pieces(stage, piece)
+            self.users[sums.target] = 2
+            self.rows(range(len(starts.extents)), [Pass((len(starts.extents),), [sums])], True)
+            kernels = ordered.ordered_kernels(starts, self.on_host)
+            kernels.append(ordered.scan_in_pieces(stage, piece, starts.target, self.on_host))
+        else:
+            kernels = ordered.ordered_kernels(stage, self.on_host)
+        for kernel in kernels:
+            self.add(kernel)
+
+    def may_be_long(self, length: Size) -> bool:
+        return length > _SHORT if isinstance(length, int) else length not in self.short
+
+    def one_domain(self, members: list[Stage], depth: int) -> None:
+        """Stages over the same axes: those that most of them reduce make a pass, the rest rows."""
+        while (
+            depth > 1
+            and end_at(members, depth - 1)
+            and any(stage.reduces(depth - 1) for stage in members)
+        ):
+            depth -= 1
+        reduced = {stage: set(filter(stage.reduces, range(depth))) for stage in members}
+        along = max(
+            filter(None, reduced.values()),
+            key=lambda axes: (sum(axes <= other for other in reduced.values()), max(axes)),
+            default=set(),
+        )
+        crosswise = [s for s in members if reduced[s] and not along <= reduced[s]]
+        if crosswise and not _can_be_reordered(members):
+            for stage in members:
+                self.stages([stage], depth)
+            return
+        first, second = self.divided(members, crosswise)
+        each = Pass(tuple(sorted(along)), first)
+        rows = [axis for axis in range(depth) if axis not in along]
+        # Adjacent threads must walk the last axis, which is the one along memory.
+        self.rows(rows, [each], depth - 1 in along, bool(along) and self.may_be_long(each.length))
+        if second:
+            self.finish_folds()
+            self.one_domain(second, depth)
+
+    def divided(self, members: list[Stage], later: list[Stage]) -> tuple[list[Stage], list[Stage]]:
+        """Two kernels' stages. Both compute the temporaries that they need, so none is stored."""
+        if not later:
+            return members, []
+        inside = count_users(members)
+        own = {b for b in inside if b.is_temporary and inside[b] >= self.users[b]}
+        own &= {buffer for stage in members for buffer in stage.reads}
+        earlier = [s for s in members if s not in later and s.target.storage not in own]
+        first, second = (_with_producers(members, last, own) for last in (earlier, later))
+        for buffer in own & {stage.target.storage for stage in members}:
+            self.users[buffer] = 0
+        return first, second
+
+    def several_passes(self, members: list[Stage], depth: int) -> None:
+        """Stages that share only rows: a team takes each row through all of them, if it can."""
+        passes = as_passes(members, depth)
+        crosswise = [s for p in passes for s in p.stages if crosses(s, range(depth), p.axes)]
+        walks = [each for each in passes if each.axes]
+        rows = sizes.static_count(members[0].extents[:depth])
+        awaited = any(s.target.storage in reader.reads for s in crosswise for reader in members)
+        later = self.with_own_terms(members, crosswise)
+        if 0 < len(later) < len(members) and not awaited and _can_be_reordered(members):
+            self.stages([stage for stage in members if stage not in later], depth)
+            for group in group_stages(later, 0, mix_depths=True):
+                self.stages(group)
+        elif (
+            crosswise
+            or not all(end_at(each.stages, depth + len(each.axes)) for each in passes)
+            or (len(walks) == 1 and self.may_be_long(walks[0].length))
+            or (rows is not None and rows < _FEW_ROWS and self.short.isdisjoint(lengths_of(walks)))
+        ):
+            for each in passes:
+                self.stages(each.stages, depth + len(each.axes))
+        else:
+            self.rows(range(depth), passes, teamed=True)
+
+    def with_own_terms(self, members: list[Stage], reductions: list[Stage]) -> list[Stage]:
+        """Reductions, and the stages that only they need, which would be stored if left behind."""
+        chosen, inside = set(reductions), count_users(members)
+        for stage in reversed(members):
+            buffer = stage.target.storage
+            readers = [other for other in members if buffer in other.reads]
+            is_own = buffer.is_temporary and inside[buffer] >= self.users[buffer]
+            alike = all(other in chosen and other.extents == stage.extents for other in readers)
+            if stage.combine is None and is_own and readers and alike:
+                chosen.add(stage)
+        return [stage for stage in members if stage in chosen]
+
+    def rows(
+        self, rows: Sequence[int], passes: list[Pass], teamed: bool, split: bool = False
+    ) -> None:
+        count = sizes.product(passes[0].stages[0].extents[axis] for axis in rows)
+        length = longest(passes)
+        teams = splits = None
+        if teamed and split:
+            *both, splits = self.ask("split_teams", [count, length], "teams", "lanes", "splits")
+            teams = Teams(*both)
+        elif teamed:
+            teams = Teams(*self.ask("teams", [count, length], "teams", "lanes"))
+        elif split:
+            [splits] = self.ask("splits", [count, length], "splits")
+        if splits is not None:
+            self.short.add(splits)
+        passes = [
+            Pass(each.axes, [self.first_step(stage, rows, each, splits) for stage in each.stages])
+            for each in passes
+        ]
+        self.add(rows_kernel(rows, passes, teams, splits, self.users, self.on_host))
+
+    def first_step(
+        self, stage: Stage, rows: Sequence[int], each: Pass, splits: Node | None
+    ) -> Stage:
+        """A reduction over more than one team's share leaves partial results, to be folded."""
+        shares = {SPLIT: splits} if splits is not None and each.is_reduction(stage) else {}
+        if not shares and not any(map(stage.reduces, rows)):
+            return stage
+        kept = [a for a in range(len(stage.extents)) if a in rows or not stage.reduces(a)]
+        return self.partly(stage, kept, shares)
+
+    def partly(self, stage: Stage, kept: list[int], shares: dict[Node, Node]) -> Stage:
+        """A reduction that stops at the `kept` axes and at the count of each index of `shares`."""
+        shape = (*(stage.extents[axis] for axis in kept), *shares.values())
+        partial = Buffer(stage.target.dtype, shape, stage.target.source, "partial")
+        self.users[partial] = 2
+        renamed = {axis: index(k) for k, axis in enumerate(kept)}
+        position = sizes.as_shape(reindex(sizes.size_nodes(stage.position), renamed))
+        value = load(partial, indices(len(shape)))
+        self.folds.append(dataclasses.replace(stage, position=position, extents=shape, value=value))
+        own = (*map(index, kept), *shares)
+        combine = stage.combine if len(kept) < len(stage.extents) else None
+        return dataclasses.replace(stage, target=partial, position=own, combine=combine)
+
+
+def _can_be_reordered(members: list[Stage]) -> bool:
+    """Whether no stage overwrites what another has used, so that one may run late or twice."""
+    touched: set[Buffer] = set()
+    for stage in members:
+        touched.update(stage.reads)
+        if not stage.fresh or stage.target.storage in touched:
+            return False
+    return True
+
+
+def _with_producers(members: list[Stage], wanted: list[Stage], own: set[Buffer]) -> list[Stage]:
+    needed: set[Buffer] = set()
+    chosen = []
+    for stage in reversed(members):
+        if stage in wanted or stage.target.storage in needed:
+            chosen.append(stage)
+            needed.update(own.intersection(stage.reads))
+    return chosen[::-1]

@@ -1,0 +1,1 @@
+"""Writes scheduled kernels and their driver as a Numba CUDA module."""

@@ -1,0 +1,271 @@
+"""Writes one kernel as a Numba CUDA function."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Container, Iterable, Sequence
+from typing import NamedTuple
+
+from symcomp.backends.cuda.schedule.statements import (
+    LANE,
+    TEAM,
+    THREAD,
+    THREADS,
+    Atomic,
+    Barrier,
+    Exchange,
+    Kernel,
+    Let,
+    WideAccess,
+    WideLoad,
+)
+from symcomp.backends.source.layout import wrapped
+from symcomp.backends.source.names import Names
+from symcomp.backends.source.writer import Text, Writer
+from symcomp.graph import sizes
+from symcomp.graph.checks import MOST_DETAILS
+from symcomp.graph.dtypes import is_float
+from symcomp.graph.leaves import Constant, Extent
+from symcomp.graph.node import Node
+from symcomp.graph.traverse import toposort
+from symcomp.loops.elements import Buffer, Index, Load, index
+from symcomp.loops.statements import Check, Choice, For, Repeat, Statement, Store, walk
+from symcomp.ops.control import Step
+from symcomp.ops.notation import ATOM
+
+_ON_BOOL = {
+    "add": "bitwise_or", "maximum": "bitwise_or", "multiply": "bitwise_and",
+    "minimum": "bitwise_and", "scale": "bitwise_and",
+}  # fmt: skip
+
+
+class Definition(NamedTuple):
+    """A kernel's source, and each parameter's name and type. A type with a star is a pointer."""
+
+    name: str
+    parameters: dict[str, str]
+    lines: list[str]
+
+    @property
+    def source(self) -> str:
+        types = textwrap.wrap(", ".join(self.parameters.values()), 86, drop_whitespace=False)
+        header = wrapped(f"def {self.name}({', '.join(self.parameters)}):", "")
+        quoted = "\n        ".join(f'"{part}"' for part in types or [""])
+        return "\n".join([f"@kernel({quoted})", *header, *self.lines])
+
+
+def stored_as(dtype: str) -> str:
+    """Truth values are bytes in memory; one of the compilers cannot store them otherwise."""
+    return "uint8" if dtype == "bool" else dtype
+
+
+def passed_as(dtype: str) -> str:
+    return dtype if is_float(dtype) or dtype == "uint64" else "int64"
+
+
+class BlockWriter(Writer):
+    """Writes the loops and branches that kernels and the driver have in common."""
+
+    def block(self, block: Iterable[Statement]) -> None:
+        for statement in block:
+            self.statement(statement)
+            self.forget(statement.writes)
+
+    def statement(self, statement: Statement) -> None:
+        if isinstance(statement, Repeat):
+            last = sizes.add(statement.length, -1)
+            span = [last, -1, -1] if statement.reverse else [statement.length]
+            header = f"for {self.leaf(statement.step)} in range({', '.join(map(self.text, span))}):"
+            with self.indented(header, statement.writes):
+                self.block(statement.body)
+                if statement.stop is not None:
+                    with self.indented(f"if {self.text(statement.stop)}:"):
+                        self.line("break")
+        else:
+            assert isinstance(statement, Choice)
+            with self.indented(f"if {self.text(statement.condition)}:"):
+                self.block(statement.then)
+            if statement.otherwise:
+                with self.indented("else:"):
+                    self.block(statement.otherwise)
+
+    def scalar(self, name: str, dtype: str, operands: Sequence[Text]) -> Text:
+        return super().scalar(
+            _ON_BOOL.get(name, name) if dtype == "bool" else name, dtype, operands
+        )
+
+
+def _nodes_of(kernel: Kernel) -> list[Node]:
+    roots = [kernel.lanes, *(x for s in walk(kernel.body) for x in s.expressions())]
+    return toposort(x for x in roots if isinstance(x, Node))
+
+
+def given_to(kernel: Kernel) -> tuple[list[Buffer], list[Node]]:
+    """What a kernel takes from the driver: storages, and the sizes and steps that it knows."""
+    used, private = _nodes_of(kernel), set(kernel.private)
+    loaded = (node.op.buffer.storage for node in used if isinstance(node.op, Load))
+    steps = {s.step for s in walk(kernel.body) if isinstance(s, Repeat)}
+    return (
+        [buffer for buffer in dict.fromkeys([*loaded, *kernel.writes]) if buffer not in private],
+        [node for node in used if isinstance(node.op, Extent | Step) and node not in steps],
+    )
+
+
+class KernelWriter(BlockWriter):
+    """Appends the checks that it meets to `checks`; a failure reports its position there."""
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        names: Names,
+        imports: set[str],
+        on_host: Container[Buffer],
+        checks: list[Check],
+    ) -> None:
+        super().__init__(names, imports, kernel.body)
+        self.kernel, self.on_host, self.checks = kernel, on_host, checks
+        self.private = set(kernel.private)
+
+    def definition(self, name: str, comments: Iterable[str]) -> Definition:
+        for text in comments:
+            self.line(text)
+        self.declarations(set(_nodes_of(self.kernel)), list(walk(self.kernel.body)))
+        self.block(self.kernel.body)
+        buffers, numbers = given_to(self.kernel)
+        arrays = {b: f"{stored_as(b.dtype)}*" for b in buffers if b not in self.on_host}
+        scalars = {b: passed_as(b.dtype) for b in buffers if b in self.on_host}
+        parameters = {"errors": "int64*"} if self.kernel.checks else {}
+        parameters |= {self.names.buffer(b): kind for b, kind in (arrays | scalars).items()}
+        parameters |= {self.leaf(node): "int64" for node in numbers}
+        return Definition(name, parameters, self.lines)
+
+    def declarations(self, used: set[Node], inside: Sequence[Statement]) -> None:
+        if THREAD in used or TEAM in used:
+            self.line(f"{self.leaf(THREAD)} = {self.call('thread_number')}")
+        if THREADS in used:
+            self.line(f"{self.leaf(THREADS)} = {self.call('thread_count')}")
+        if self.kernel.lanes is not None:
+            thread, lanes = self.leaf(THREAD), self.text(self.kernel.lanes)
+            team, lane = self.leaf(TEAM), self.leaf(LANE)
+            self.line(f"{team}, {lane} = {thread} // {lanes}, {thread} & ({lanes} - 1)")
+        for dtype in sorted({_carrier(s.target.dtype) for s in inside if isinstance(s, Exchange)}):
+            self.imports.update(("cuda", "MOST_WARPS"))
+            self.line(f"shared_{dtype} = cuda.shared.array(MOST_WARPS, {self.type(dtype)})")
+        for access in (s for s in inside if isinstance(s, WideAccess)):
+            self.names.of(access.part, f"{self.names.buffer(access.array)}_part")
+        first_written = _written_first(self.kernel.body)
+        for buffer in self.kernel.private:
+            name = self.names.buffer(buffer)
+            if buffer.shape:
+                self.imports.add("cuda")
+                dtype = self.type(stored_as(buffer.dtype))
+                self.line(f"{name} = cuda.local.array({buffer.count}, {dtype})")
+            elif buffer not in first_written:
+                self.line(f"{name} = {self.typed('0', buffer.dtype)}")
+
+    def leaf(self, node: Node) -> str:
+        if isinstance(node.op, Index) and isinstance(node.op.name, str):
+            parts = node.op.name.split("_")  # of an index that joins several loops
+            letters = (self.leaf(index(int(x))) if x.isdigit() else f"{x}_" for x in parts)
+            return self.names.of(node, "".join(letters))
+        return super().leaf(node)
+
+    def typed(self, code: str, dtype: str) -> str:
+        return f"({code} != 0)" if dtype == "bool" else self.call(dtype, code)
+
+    def element(self, buffer: Buffer, address: str) -> str:
+        storage = buffer.storage
+        if storage in self.on_host:
+            name = self.names.buffer(buffer)
+            return (
+                name if passed_as(buffer.dtype) == buffer.dtype else self.typed(name, buffer.dtype)
+            )
+        place = self.place(buffer, address)
+        return self.typed(place, "bool") if buffer.dtype == "bool" and "[" in place else place
+
+    def place(self, buffer: Buffer, address: str) -> str:
+        name = self.names.buffer(buffer)
+        return name if buffer in self.private and not buffer.shape else f"{name}[{address}]"
+
+    def cast(self, code: str, source: str, target: str) -> str:
+        if target == "bool":
+            return f"(({code}) != {self.number(0, source)[0]})"
+        if is_float(source) and "int" in target and "64" not in target:
+            code = self.call("int64", code)  # which then wraps around, as on the CPU
+        return self.call(target, code)
+
+    def number(self, value: object, dtype: str) -> Text:
+        return super().number(float(value) if is_float(dtype) else value, dtype)  # type: ignore[arg-type]
+
+    def statement(self, statement: Statement) -> None:
+        if isinstance(statement, For):
+            bounds = [statement.start, statement.stop, statement.step]
+            bounds = bounds if statement.step != 1 else bounds[statement.start == 0 : 2]
+            span = ", ".join(map(self.text, bounds))
+            header = f"for {self.leaf(statement.index)} in range({span}):"
+            with self.indented(header, statement.writes):
+                self.block(statement.body)
+        elif isinstance(statement, Store):
+            self.store(statement)
+        elif isinstance(statement, Let):
+            del self.use_counts[statement.dividend]  # the index is name enough
+            value = self.text(statement.dividend)
+            if statement.divisor != 1:
+                value += f" // {self.text(statement.divisor, ATOM)}"
+            self.line(f"{self.leaf(statement.index)} = {value}")
+        elif isinstance(statement, WideAccess):
+            array, part = map(self.names.buffer, (statement.array, statement.part))
+            function = "load_wide" if isinstance(statement, WideLoad) else "store_wide"
+            self.line(self.call(function, array, self.text(statement.address), part))
+        elif isinstance(statement, Barrier):
+            self.imports.add("cuda")
+            self.line("cuda.syncthreads()")
+        elif isinstance(statement, Check):
+            self.check(statement)
+        else:
+            super().statement(statement)
+
+    def store(self, store: Store) -> None:
+        target, value, address = store.target, self.text(store.value), self.text(store.address)
+        if isinstance(store, Atomic):
+            self.line(
+                self.call(f"atomic_{store.combine}", self.names.buffer(target), address, value)
+            )
+            return
+        if isinstance(store, Exchange):
+            assert self.kernel.lanes is not None
+            lanes, shared = self.text(self.kernel.lanes), f"shared_{_carrier(target.dtype)}"
+            value = self.call(f"team_{store.combine}", value, lanes, shared)
+        place = self.place(target, address)
+        if target.dtype == "bool" and "[" in place:
+            value = self.call("uint8", value)
+        elif isinstance(store.value.op, Constant) and target.dtype != "bool" and "(" not in value:
+            value = self.call(target.dtype, value)
+        self.line(f"{place} = {value}")
+
+    def check(self, check: Check) -> None:
+        with self.indented(f"if not {self.text(check.condition, 1)}:"):
+            details = [*map(self.text, check.details), *"0" * MOST_DETAILS][:MOST_DETAILS]
+            self.line(self.call("report", "errors", len(self.checks), *details))
+            if check.on_sizes:
+                self.line("return")
+        self.checks.append(check)
+
+
+def _carrier(dtype: str) -> str:
+    return dtype if is_float(dtype) else "int64"
+
+
+def _written_first(block: Sequence[Statement]) -> set[Buffer]:
+    """The variables that are set on every path to each of their uses, and need no declaration."""
+    found: set[Buffer] = set()
+    users: dict[Buffer, list[Statement]] = {}
+    for statement in block:
+        for buffer in statement.reads | statement.writes:
+            users.setdefault(buffer, []).append(statement)
+    for statement in block:
+        if isinstance(statement, Store) and users[statement.target.storage][0] is statement:
+            found.add(statement.target)
+        for inner in statement.blocks():
+            found |= {b for b in _written_first(inner) if len(users[b.storage]) == 1}
+    return found

@@ -1,0 +1,308 @@
+"""Writes a procedure as a module for CUDA: its kernels, and a driver in plain Python."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from symcomp.backends.cuda.schedule.planning import Plan, plan_kernels
+from symcomp.backends.cuda.schedule.statements import Ask, Kernel
+from symcomp.backends.cuda.source.kernel_writer import (
+    BlockWriter,
+    Definition,
+    KernelWriter,
+    given_to,
+    stored_as,
+)
+from symcomp.backends.source.layout import wrapped
+from symcomp.backends.source.names import Names, noun
+from symcomp.backends.source.writer import INDEX_NAMES, Text, comment, type_name
+from symcomp.graph import sizes
+from symcomp.graph.dtypes import NAMES as DTYPE_NAMES
+from symcomp.graph.node import Node, Size
+from symcomp.loops.elements import Buffer, Load, index, indices, reindex, uses
+from symcomp.loops.late_rules import convolution_as_product
+from symcomp.loops.memory import MemoryPlan, plan_memory
+from symcomp.loops.statements import (
+    Call,
+    Check,
+    Matrix,
+    Procedure,
+    Product,
+    Stage,
+    Statement,
+    walk,
+)
+from symcomp.ops.linalg import LU, LibraryOp
+from symcomp.ops.ordering import Argsort
+from symcomp.ops.scalar_table import SCALARS
+
+# Expansions of the operations that have no routine.
+TARGET_RULES = [convolution_as_product]
+# Where each name that generated code may use is imported from.
+_HOMES = {
+    "math": ("inf", "nan"),
+    "symcomp.backends.cuda": ("host",),
+    "symcomp.backends.cuda.scalars": (
+        *SCALARS,
+        *map(type_name, DTYPE_NAMES),
+        "multiply_add",
+        "select",
+    ),
+    "symcomp.backends.cuda.support": (
+        *("MOST_WARPS", "apply_swaps", "atomic_max", "atomic_sum", "cuda", "kernel"),
+        *("load_wide", "merge_runs", "report", "store_wide"),
+        *("team_max", "team_min", "team_prod", "team_sum", "thread_count", "thread_number"),
+    ),
+}
+_MOST_COMMENTS = 6
+_RESERVED = ("call", "errors", "shared_float32", "shared_float64", "shared_int64", *INDEX_NAMES)
+
+
+class Module(NamedTuple):
+    source: str
+    driver: str  # the part that runs on the host, which needs only the kernels' names
+    kernels: dict[str, list[str]]  # the types of each one's parameters
+    checks: list[Check]  # by the number that a failure reports
+    body: list[Statement]
+    names: Names
+    plan: MemoryPlan
+
+
+def write_module(procedure: Procedure) -> Module:
+    names = Names([*_RESERVED, *(name for offered in _HOMES.values() for name in offered)])
+    plan = plan_kernels(procedure.body)
+    writer = _DriverWriter(names, plan)
+    driver = writer.function(procedure)
+    sources = [definition.source for definition in writer.kernels]
+    imports = _imports(writer.imports | writer.kernel_imports)
+    return Module(
+        "\n\n\n".join([imports, *sources, driver]).lstrip() + "\n",
+        f"{_imports(writer.imports)}\n{driver}\n",
+        {kernel.name: list(kernel.parameters.values()) for kernel in writer.kernels},
+        writer.checks,
+        plan.body,
+        names,
+        writer.memory,
+    )
+
+
+def _imports(wanted: set[str]) -> str:
+    return "\n".join(
+        textwrap.fill(f"from {home} import ({', '.join(used)})", 100, subsequent_indent="    ")
+        if len(", ".join(used)) + len(home) > 86
+        else f"from {home} import {', '.join(used)}"
+        for home, offered in _HOMES.items()
+        if (used := sorted(wanted.intersection(offered)))
+    )
+
+
+def _tuple(entries: Iterable[str]) -> str:
+    listed = list(entries)
+    return f"({', '.join(listed)}{',' * (len(listed) == 1)})"
+
+
+class _DriverWriter(BlockWriter):
+    """The driver's `call` allocates, launches and reads on the device."""
+
+    wrapping = ()  # the driver is not compiled
+
+    def __init__(self, names: Names, plan: Plan) -> None:
+        on_host = [s for s in plan.body if not isinstance(s, Kernel)]
+        super().__init__(names, set(), on_host)
+        self.plan, self.kernel_imports = plan, set[str]()
+        self.kernels: list[Definition] = []
+        self.checks: list[Check] = []
+        self.stored: dict[Node, str] = {}  # the values that earlier kernels have left in arrays
+        self.private = {b for s in walk(plan.body) if isinstance(s, Kernel) for b in s.private}
+        self.memory = plan_memory(plan.body, self.private, -1, -1)
+        self.slots = max(self.memory.slots.values(), default=-1) + 1
+
+    def function(self, procedure: Procedure) -> str:
+        body = self.plan.body
+        parameters = ["call", *map(self.names.buffer, procedure.arguments)]
+        parameters += [self.names.of(extent, extent.name or "n") for extent in procedure.extents]
+        leading = next((k for k, s in enumerate(body) if not isinstance(s, Check)), len(body))
+        self.block(body[:leading])
+        if any(isinstance(s, Kernel) and s.checks for s in walk(body)):
+            self.line(f"errors = call.error_record({self.new_slot()})")
+        for buffer in dict.fromkeys(b for statement in body for b in statement.writes):
+            if buffer.is_variable and buffer not in self.private | self.plan.on_host:
+                self.allocate(buffer, self.new_slot())
+        self.block(body[leading:])
+        header = wrapped(f"def run({', '.join(parameters)}):", "")
+        return "\n".join([*header, *(self.lines or ["    pass"])])
+
+    def new_slot(self) -> int:
+        self.slots += 1
+        return self.slots - 1
+
+    def call(self, function: str, *arguments: Any) -> str:
+        self.imports.add("host")
+        return f"host.{function}({', '.join(map(str, arguments))})"
+
+    def type(self, dtype: str) -> str:
+        return f'"{dtype}"'
+
+    def ask(self, method: str, *arguments: Any, into: str = "") -> None:
+        self.line(f"{into}{' = ' * bool(into)}call.{method}({', '.join(map(str, arguments))})")
+
+    def operation(self, node: Node, operands: Any) -> Text:
+        """A read waits for the device, so its result always gets a name."""
+        text = super().operation(node, operands)
+        if isinstance(node.op, Load) and node.op.buffer.storage not in self.plan.on_host:
+            name = self.names.fresh(f"{self.names.buffer(node.op.buffer)}_value")
+            self.line(f"{name} = {text[0]}")
+            text = self.remember(node, name)
+        return text
+
+    def element(self, buffer: Buffer, address: str) -> str:
+        name = self.names.buffer(buffer)
+        return name if buffer.storage in self.plan.on_host else f"call.read({name}, {address})"
+
+    def shape(self, buffer: Buffer) -> str:
+        return _tuple(map(self.text, buffer.shape))
+
+    def allocate(self, buffer: Buffer, slot: int) -> None:
+        name, dtype = self.names.buffer(buffer), self.type(buffer.dtype)
+        if buffer.result is None:
+            lengths = (self.text(size) for size in buffer.shape if size != 1)
+            self.ask("scratch", slot, dtype, *lengths, into=name)
+        else:
+            self.ask("result", buffer.result, dtype, self.shape(buffer), into=name)
+
+    def statement(self, statement: Statement) -> None:
+        for buffer in self.memory.first_needed.get(statement, ()):
+            self.allocate(buffer, self.memory.slots.get(buffer, 0))
+        if isinstance(statement, Kernel):
+            self.launch(statement)
+        elif isinstance(statement, Ask):
+            answers = ", ".join(map(self.names.buffer, statement.answers))
+            self.ask(statement.question, *map(self.text, statement.operands), into=answers)
+        elif isinstance(statement, Stage):
+            self.line(f"{self.names.buffer(statement.target)} = {self.text(statement.value)}")
+        elif isinstance(statement, Check):
+            self.check(statement)
+        else:
+            if text := comment(statement.source, self.stored):
+                self.line(text)
+            if isinstance(statement, Product):
+                self.product(statement, 0)
+            elif isinstance(statement, Call):
+                self.routine(statement)
+            else:
+                super().statement(statement)
+        self.stored |= self.names.values_in(statement.writes)
+
+    def launch(self, kernel: Kernel) -> None:
+        buffers, numbers = given_to(kernel)
+        sources = kernel.sources
+        named = [source for source in sources if source.name] or sources
+        name = self.names.of(kernel, f"compute_{noun(named[-1])}" if named else "check")
+        for buffer in buffers:
+            self.names.buffer(buffer)
+        for number in numbers:
+            self.leaf(number)
+        inner = self.names.inside([*buffers, *numbers])
+        writer = KernelWriter(kernel, inner, self.kernel_imports, self.plan.on_host, self.checks)
+        comments = dict.fromkeys(filter(None, (comment(x, self.stored) for x in sources)))
+        definition = self.define(writer.definition(name, list(comments)[-_MOST_COMMENTS:]))
+        self.ask("launch", definition.name, self.text(kernel.threads), *definition.parameters)
+        if any(check.on_sizes for check in kernel.checks):
+            self.ask("raise_recorded")
+
+    def define(self, definition: Definition) -> Definition:
+        self.kernel_imports.add("kernel")
+        self.kernels.append(definition)
+        return definition
+
+    def check(self, check: Check) -> None:
+        with self.indented(f"if not {self.text(check.condition, 1)}:"):
+            if check.source is None:
+                self.line("# Another variant of this function takes such sizes.")
+            self.ask("fail", len(self.checks), *map(self.text, check.details))
+        self.checks.append(check)
+
+    def product(self, product: Product, axis: int) -> None:
+        """Loops over the stack from `axis` on, until the rest is evenly spaced in both operands."""
+        target, own = product.target, indices(len(product.stack))
+        rows, columns = target.shape[-2:]
+        output = Matrix(target, target.address([*own, 0, 0]), columns, False)
+        matrices = (product.a, product.b, output)
+        spacings = [
+            _spacing(x.offset, dict(list(enumerate(product.stack))[axis:])) for x in matrices
+        ]
+        if None in spacings:
+            with self.indented(
+                f"for {self.leaf(own[axis])} in range({self.text(target.shape[axis])}):"
+            ):
+                self.product(product, axis + 1)
+            return
+        operands = [
+            _tuple(
+                [
+                    self.names.buffer(x.buffer),
+                    *map(self.text, (*spacing, x.stride)),
+                    str(x.transposed),
+                ]
+            )
+            for x, spacing in zip(matrices, filter(None, spacings))
+        ]
+        lengths = (sizes.product(product.stack[axis:]), rows, columns, product.inner)
+        self.ask("product", *map(self.text, lengths), *operands)
+
+    def routine(self, call: Call) -> None:
+        op, name, [first, *_] = call.op, self.names.buffer, call.operands
+        if isinstance(op, Argsort):
+            arrays = {"keys": stored_as(first.dtype), "order": "int64", "merged": "int64"}
+            merge = self.supporting("merge_runs", arrays, "count", "length", "width")
+            counts = self.text(first.count), self.text(first.shape[-1])
+            self.ask("argsort", merge, name(first), name(call.targets[0]), self.new_slot(), *counts)
+        elif isinstance(op, LU):
+            packed, order = call.targets
+            swaps = Buffer("int64", order.shape, hint="swaps")
+            self.allocate(swaps, self.new_slot())
+            self.library(op, call.operands, [packed, swaps])
+            arrays = {"swaps": "int64", "order": "int64"}
+            kernel = self.supporting("apply_swaps", arrays, "count", "length")
+            count, length = self.text(order.count), self.text(order.shape[-1])
+            self.ask("launch", kernel, count, name(swaps), name(order), count, length)
+        else:
+            assert isinstance(op, LibraryOp), op
+            self.library(op, call.operands, call.targets)
+
+    def library(self, op: LibraryOp, operands: list[Buffer], targets: list[Buffer]) -> None:
+        lists = (
+            ", ".join(_tuple([self.names.buffer(buffer), self.shape(buffer)]) for buffer in buffers)
+            for buffers in (operands, targets)
+        )
+        self.ask("linalg", f'"{op.label}"', *(f"[{x}]" for x in lists), *op.parameters)
+
+    def supporting(self, function: str, arrays: Mapping[str, str], *integers: str) -> str:
+        """The name of a kernel that only calls a function of the support module."""
+        key = function, *arrays.values()
+        if key not in self.names.given:
+            self.kernel_imports.add(function)
+            parameters = {name: f"{dtype}*" for name, dtype in arrays.items()}
+            parameters |= dict.fromkeys(integers, "int64")
+            lines = [f"    {function}({', '.join(parameters)})"]
+            self.define(Definition(self.names.of(key, f"{function}_{key[1]}"), parameters, lines))
+        return self.names.given[key]
+
+
+def _spacing(offset: Size, stack: Mapping[int, Size]) -> tuple[Size, Size] | None:
+    """The offset of a stack's first matrix, and the gap from each to the next if it is even."""
+    if not stack:
+        return offset, 0
+
+    def at(position: Mapping[int, Size]) -> Size:
+        return sizes.as_size(
+            reindex([sizes.size_node(offset)], {**dict.fromkeys(stack, 0), **position})[0]
+        )
+
+    first = at({})
+    gap = sizes.subtract(at({max(stack): 1}), first)
+    number = Buffer("int64", tuple(stack.values())).address([index(axis) for axis in stack])
+    rest = sizes.subtract(offset, sizes.multiply(gap, number))
+    return None if any(uses(rest, axis) for axis in stack) else (first, gap)

@@ -1,0 +1,1 @@
+"""What the source of every target shares: names, expressions and line breaks."""

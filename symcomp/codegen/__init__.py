@@ -1,1 +1,0 @@
-"""Loop nests to Numba source."""

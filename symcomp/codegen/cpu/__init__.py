@@ -1,1 +1,0 @@
-"""Numba source for the CPU, and the intrinsics that it calls."""

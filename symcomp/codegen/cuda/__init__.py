@@ -1,8 +1,0 @@
-"""Writes Numba CUDA source, and holds the functions that it calls."""
-
-import os
-
-
-def is_simulated() -> bool:
-    """Whether kernels run on Numba's simulator, which this variable also switches on."""
-    return os.environ.get("NUMBA_ENABLE_CUDASIM", "0") not in ("", "0")

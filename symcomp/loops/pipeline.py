@@ -1,0 +1,66 @@
+"""Takes a function's graph through rewriting to the loop form that every compiled target reads."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from symcomp.graph.node import Node
+from symcomp.graph.traverse import toposort
+from symcomp.loops import late_rules
+from symcomp.loops.hoisting import hoist
+from symcomp.loops.staging import stage_program
+from symcomp.loops.statements import Procedure
+from symcomp.loops.values import Allowed
+from symcomp.loops.variants import Assumptions, specialize
+from symcomp.ops.control import Cond, Loop
+from symcomp.rewrite.engine import Firing, Rule
+from symcomp.rewrite.lifting import Program
+from symcomp.rewrite.linalg_rules import inline_small_factorizations
+from symcomp.rewrite.phases import Phase, expand_phase, run_phases
+from symcomp.transforms.loop_pruning import prune_loops
+
+
+class Lowered(NamedTuple):
+    procedure: Procedure
+    program: Program  # the graph that it was staged from
+    firings: list[Firing]
+
+
+def lower(
+    program: Program,
+    leaves: Sequence[Node],
+    assumed: Assumptions,
+    target_rules: Sequence[Rule] = (),
+    early_rules: Sequence[Rule] = (),
+    *,
+    phases: Sequence[Phase],
+    masked_loads: bool = False,
+    fastmath: bool = False,
+) -> Lowered:
+    """`leaves` become the arguments. `target_rules` expand what the target has no routine for.
+
+    `early_rules` claim the composites that it does have routines for, before they are expanded.
+    `masked_loads` says that a load under a condition costs it little more than any other.
+    """
+    variant = specialize(program, leaves, assumed)
+    firings: list[Firing] = []
+    *general, guard = [
+        phase._replace(rules=[*early_rules, *phase.rules]) if phase.name == "expand" else phase
+        for phase in phases
+    ]
+    program = run_phases(variant.program, general, firings)
+    tidying = expand_phase().rules
+    has_control = any(isinstance(node.op, Loop | Cond) for node in toposort(program.roots))
+    if has_control:
+        # Twins are merged first, since nothing sees a loop through its guard.
+        program = prune_loops(hoist(run_phases(prune_loops(program), [guard], firings)))
+    stacks = Phase("products", [*tidying, *late_rules.STACK_RULES, *target_rules])
+    loops = Phase("loops", [*tidying, *late_rules.LOOP_FORM_RULES, inline_small_factorizations])
+    program = run_phases(program, [stacks, loops], firings)
+    if has_control:
+        program = prune_loops(program)
+    allowed = Allowed(masked_loads, fused_formulas=fastmath)
+    procedure = stage_program(dataclasses.replace(variant, program=program), allowed)
+    return Lowered(procedure, program, firings)

@@ -1,0 +1,230 @@
+"""Lowers a graph to statements, block by block."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Sequence
+
+from symcomp.graph import sizes
+from symcomp.graph.checks import Require
+from symcomp.graph.leaves import constant
+from symcomp.graph.node import Node, Output, Shape, Type
+from symcomp.graph.origin import derived_from
+from symcomp.loops.array_staging import lower_operation
+from symcomp.loops.contraction import contract, count_users
+from symcomp.loops.elements import Buffer, buffer_of, loads_in, own_indices, whole
+from symcomp.loops.fusion import Nest, fuse
+from symcomp.loops.pads import is_deferred, lower_padding
+from symcomp.loops.recomputation import Recomputation
+from symcomp.loops.statements import Check, Choice, Procedure, Repeat, Stage, Statement, walk
+from symcomp.loops.sum_blocks import SumBlocks
+from symcomp.loops.values import RECOMPUTED, Allowed, Value, Values, is_expansion
+from symcomp.loops.variants import Variant
+from symcomp.ops.control import Cond, Loop, LoopParts, branches
+from symcomp.ops.formula import Term
+from symcomp.ops.schedule import needs, schedule
+from symcomp.rewrite.lifting import is_size_check
+
+_MOST_SEPARATE_GUARDS, _GUARDS_IN_A_TEST = 32, 8
+
+
+def stage_program(variant: Variant, allowed: Allowed) -> Procedure:
+    """The statements of a variant whose graph has been through all rewriting."""
+    copies = Recomputation({})
+    procedure = _stage(variant, allowed, set(), copies)
+    costly, repeated = _expansions_in_memory(procedure.body), copies.repeated()
+    if costly or repeated:
+        return _stage(variant, allowed, costly, Recomputation(repeated))
+    return procedure
+
+
+def _expansions_in_memory(body: list[Statement]) -> set[Shape]:
+    """The shapes of arrays, larger than all that they are made of, which fusion cannot remove."""
+    found = {
+        stage.target: stage.source.shape
+        for stage in walk(body)
+        if isinstance(stage, Stage) and stage.source and stage.target.is_temporary
+        if stage.combine is None and sizes.static_count(stage.extents) is None
+        if stage.cost > RECOMPUTED and is_expansion(stage.value, len(stage.extents))
+    }
+    if not found:
+        return set()
+    users = count_users(body)
+    for block in (body, *(inner for statement in walk(body) for inner in statement.blocks())):
+        for nest in fuse(block):
+            for buffer in contract(nest, users) if isinstance(nest, Nest) else ():
+                found.pop(buffer, None)
+    return set(found.values())
+
+
+def _stage(
+    variant: Variant, allowed: Allowed, costly_shapes: set[Shape], copies: Recomputation
+) -> Procedure:
+    program, sums = variant.program, SumBlocks(variant.long_sums)
+    values = Values([*variant.guards, *program.roots], costly_shapes, allowed, sums)
+    _lower_block(values, copies, variant.guards)
+    for guard in _joined([values[guard].element for guard in variant.guards]):
+        values.statements.append(Check(guard, [], on_sizes=True))
+    arguments = []
+    for position, node in enumerate(variant.arguments):
+        _lower_block(values, copies, node.inputs)
+        arguments.append(Buffer(node.dtype, values.shape(node), node, argument=position))
+        values.bind(node, arguments[-1])
+    copies.begin(values)
+    _lower_block(values, copies, program.roots)
+    results = [_result(values, node, position) for position, node in enumerate(program.values)]
+    body = [*sums.guards(), *_without_unused(values.statements)]
+    return Procedure(arguments, variant.extents, results, body, variant.long_sums)
+
+
+def _joined(guards: list[Node]) -> list[Node]:
+    """A few guards read best one by one. Many compile faster with several to a branch."""
+    if len(guards) <= _MOST_SEPARATE_GUARDS:
+        return guards
+    starts = range(0, len(guards), _GUARDS_IN_A_TEST)
+    groups = (map(Term, guards[start : start + _GUARDS_IN_A_TEST]) for start in starts)
+    return [functools.reduce(operator.and_, group).node for group in groups]
+
+
+def _result(values: Values, node: Node, position: int) -> Buffer:
+    # A scalar stays a variable for its other readers.
+    held = values.buffer_holding(node) if node.shape else None
+    is_own = held and held.storage in values.owned and held.storage.is_temporary
+    fits = held and held.storage.shape == held.shape
+    result = held.storage if held and is_own and fits else values.copy(node)
+    result.result = position
+    return result
+
+
+def _lower_block(values: Values, copies: Recomputation, roots: Sequence[Node]) -> None:
+    order = schedule(roots, values.known)
+    members = set(order)
+    for node in order:
+        op = node.op
+        with derived_from(node.origin):
+            if isinstance(op, Output):
+                values.known[node] = value = values.known[node.inputs[0]][op.index]
+                if value.stored and (buffer := values.buffer_holding(node)):
+                    buffer.outcome = node
+                    values.bind(node, buffer)
+            elif isinstance(op, Require):
+                condition, *details = (values[operand].element for operand in node.inputs)
+                values.statements.append(Check(condition, details, is_size_check(node), node))
+                values.known[node] = Value(constant(True))
+            elif isinstance(op, Loop):
+                _lower_loop(values, copies, node)
+            elif isinstance(op, Cond):
+                _lower_cond(values, copies, node)
+            elif not is_deferred(values, node, members):
+                _lower_result_sizes(values, copies, getattr(node, "results", ()))
+                if not lower_padding(values, node):
+                    copies.lower(values, node, lower_operation)
+
+
+def _lower_result_sizes(values: Values, copies: Recomputation, kinds: Sequence[Type]) -> None:
+    if unknown := [n for kind in kinds for n in kind.shape if isinstance(n, Node)]:
+        _lower_block(values, copies, unknown)
+
+
+def _result_buffers(values: Values, copies: Recomputation, node: Node, count: int) -> list[Buffer]:
+    kinds = node.results[:count]
+    _lower_result_sizes(values, copies, kinds)
+    return [values.own(Buffer(k.dtype, tuple(map(values.size, k.shape)), node)) for k in kinds]
+
+
+def _stored(buffers: Sequence[Buffer]) -> list[Value]:
+    return [Value(whole(buffer), 1, stored=True) for buffer in buffers]
+
+
+def _made_here(values: Values, node: Node, shape: Shape, taken: list[Buffer]) -> Buffer | None:
+    """The array of this shape that the current block made for a value, if it is free to pass on."""
+    held = values.buffer_holding(node)
+    if held is None or held not in values.owned or held in taken or held.data is not None:
+        return None
+    return held if shape and held.shape == shape else None
+
+
+def _lower_cond(values: Values, copies: Recomputation, node: Node) -> None:
+    condition, *sides = branches(node)
+    targets = _result_buffers(values, copies, node, len(node.results))
+    blocks: list[list[Statement]] = []
+    for side in sides:
+        with values.block() as statements:
+            _lower_block(values, copies, side.roots)
+            for k, value in enumerate(side.values):
+                shape, element = values.shape(value), values[value].element
+                if not blocks and (made := _made_here(values, value, targets[k].shape, targets)):
+                    targets[k] = made  # or a guarded loop would keep each trace twice
+                else:
+                    values.stage(targets[k], own_indices(shape), shape, element, source=value)
+        blocks.append(statements)
+    for target in targets:
+        values.own(target)
+    values.statements.append(Choice(values[condition].element, blocks[0], blocks[1], node))
+    values.known[node] = _stored(targets)
+
+
+def _lower_loop(values: Values, copies: Recomputation, node: Node) -> None:
+    parts = LoopParts.of(node)
+    length = values.size(node.inputs[0])
+    buffers = _result_buffers(values, copies, node, len(node.results) - 1)
+    states, traces = buffers[: len(parts.carries)], buffers[len(parts.carries) :]
+    for state, carry, init in zip(states, parts.carries, parts.inits):
+        state.source = carry
+        values.assign(state, values[init].element, init)
+    for trace, y in zip(traces, parts.traced):
+        trace.source, trace.hint = None, f"{y.name}_trace" if y.name else "trace"
+    for invariant in needs(node)[1 + len(states) :]:
+        if isinstance(values.known[invariant], Value):
+            values.cheap(invariant, 1)
+    count = Value(sizes.size_node(length))
+    repeat = Repeat(parts.step, length, parts.reverse, source=node)
+    if parts.until is not None:
+        counter = Buffer("int64", (), hint="steps_run")
+        values.assign(counter, constant(0, "int64"))
+        count = Value(whole(counter), 1)
+    with values.block() as repeat.body:
+        values.known[parts.step] = Value(parts.step)
+        for carry, state in zip(parts.carries, states):
+            values.bind(carry, values.own(state).alias(state.shape) if state.shape else state)
+        with copies.in_loop(values, parts.scope):
+            _lower_block(values, copies, parts.body)
+        if parts.until is not None:
+            repeat.stop = whole(values.copy(parts.until))
+            values.assign(counter, (Term(count.element) + 1).node)
+        _finish_step(values, parts, states, traces)
+    values.statements.append(repeat)
+    values.known[node] = [*_stored(buffers), count]
+
+
+def _finish_step(
+    values: Values, parts: LoopParts, states: list[Buffer], traces: list[Buffer]
+) -> None:
+    """Writes the traces, and then replaces all the carries at once."""
+    moves = []
+    for state, value in zip(states, parts.nexts):
+        held = values.buffer_holding(value)
+        if held is not None and held.storage is state:
+            continue  # unchanged, or updated in place
+        if any(buffer_of(load).storage in states for load in loads_in([values[value].element])):
+            values.store_anew(value)
+        moves.append((state, values.cheap(value, 1).element, value))
+    for trace, y in zip(traces, parts.traced):
+        shape = trace.shape[1:]
+        values.stage(trace, (parts.step, *own_indices(shape)), shape, values[y].element, source=y)
+    for move in moves:
+        values.assign(*move)
+
+
+def _without_unused(block: list[Statement]) -> list[Statement]:
+    """Drops the stages that fill a table of constants which was only read at known places."""
+    read = {buffer for statement in block for buffer in statement.reads}
+
+    def is_unused(statement: Statement) -> bool:
+        table = isinstance(statement, Stage) and statement.target.data is not None
+        return table and read.isdisjoint(statement.writes)
+
+    for inner in (block, *(b for statement in walk(block) for b in statement.blocks())):
+        inner[:] = [statement for statement in inner if not is_unused(statement)]
+    return block

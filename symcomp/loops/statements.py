@@ -1,0 +1,269 @@
+"""The loop form that both targets compile: a sequence of statements on buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from symcomp.graph import sizes
+from symcomp.graph.node import Node, Op, Shape, Size
+from symcomp.loops.elements import (
+    Buffer,
+    buffer_of,
+    cost_of,
+    index,
+    loads_in,
+    uses,
+)
+
+
+class Statement:
+    """`reads` and `writes` are storages, and include those of any statements inside."""
+
+    source: Node | None = None
+
+    def expressions(self) -> Iterable[Size | None]:
+        return ()
+
+    def inputs(self) -> Iterable[Buffer]:
+        """The buffers that it reads other than through its expressions."""
+        return ()
+
+    def outputs(self) -> Iterable[Buffer]:
+        return ()
+
+    def blocks(self) -> Sequence[list[Statement]]:
+        return ()
+
+    @cached_property
+    def loads(self) -> list[Node]:
+        shapes = (size for buffer in (*self.inputs(), *self.outputs()) for size in buffer.shape)
+        return loads_in([*self.expressions(), *shapes])
+
+    @cached_property
+    def reads(self) -> dict[Buffer, None]:
+        own = (buffer.storage for buffer in (*map(buffer_of, self.loads), *self.inputs()))
+        inner = (buffer for block in self.blocks() for s in block for buffer in s.reads)
+        return dict.fromkeys([*own, *inner])
+
+    @cached_property
+    def writes(self) -> dict[Buffer, None]:
+        inner = (buffer for block in self.blocks() for s in block for buffer in s.writes)
+        return dict.fromkeys([*(buffer.storage for buffer in self.outputs()), *inner])
+
+
+def walk(block: Iterable[Statement]) -> Iterator[Statement]:
+    """The statements of a block and of those inside it, in the order that they are written."""
+    for statement in block:
+        yield statement
+        for inner in statement.blocks():
+            yield from walk(inner)
+
+
+@dataclass(eq=False)
+class Stage(Statement):
+    """A perfect loop nest: ``target[position] = value`` for index k in ``range(extents[k])``.
+
+    The axes are in the order of memory, outermost first. With `combine` ("sum", "prod", "max" or
+    "min") the value is combined into the target: starting from that operation's identity if
+    `fresh`, else from what the target holds. Plain writes to one place happen in loop order.
+    With `running`, the last axis is a scan instead: each element is the combination so far, where
+    a `factor` multiplies the previous element first.
+    """
+
+    target: Buffer
+    position: tuple[Size, ...]
+    extents: Shape
+    value: Node
+    combine: str | None = None
+    fresh: bool = True
+    running: bool = False
+    factor: Node | None = None
+    source: Node | None = None
+
+    def expressions(self) -> Iterable[Size | None]:
+        return (self.value, self.factor, *self.position, *self.extents)
+
+    def outputs(self) -> Iterable[Buffer]:
+        return (self.target,)
+
+    @cached_property
+    def cost(self) -> int:
+        return cost_of(self.value) + 1
+
+    @property
+    def running_dtype(self) -> str:
+        """A running sum of float32 is taken in float64, as other long sums are."""
+        widens = self.combine == "sum" and self.target.dtype == "float32"
+        return "float64" if widens else self.target.dtype
+
+    def reduces(self, axis: int) -> bool:
+        """Whether all steps along an axis go to the same element."""
+        return not any(uses(entry, axis) for entry in self.position)
+
+    def separates(self, axis: int) -> bool:
+        """Whether different steps along an axis are sure to write different elements."""
+        for entry in self.position:
+            terms = sizes.terms_of(entry)
+            if terms.pop((index(axis),), 0):
+                others = (atom for atoms in terms for atom in atoms)
+                if not any(uses(atom, k) for atom in others for k in range(len(self.extents))):
+                    return not (self.running and axis == len(self.extents) - 1)
+        return False
+
+    def is_serial(self, axis: int) -> bool:
+        """Whether the steps along an axis must run one after another."""
+        return not (self.separates(axis) or (self.fresh and self.combine and self.reduces(axis)))
+
+
+class Matrix(NamedTuple):
+    """An operand of a product: rows `stride` apart, from an offset that may use stack indices."""
+
+    buffer: Buffer
+    offset: Size
+    stride: Size
+    transposed: bool
+
+
+@dataclass(eq=False)
+class Product(Statement):
+    """``target = a @ b`` for each index of the `stack`, by the target's matrix library.
+
+    With a `base` of the target's shape, it is ``target = base + rate * (a @ b)`` for a scalar
+    `rate`. Only a target that calls `with_updates_in_products` meets that form.
+    """
+
+    target: Buffer
+    a: Matrix
+    b: Matrix
+    inner: Size
+    source: Node | None = None
+    base: Buffer | None = None
+    rate: Node | None = None
+
+    @property
+    def stack(self) -> Shape:
+        return self.target.shape[:-2]
+
+    def expressions(self) -> Iterable[Size | None]:
+        return (self.a.offset, self.a.stride, self.b.offset, self.b.stride, self.inner, self.rate)
+
+    def inputs(self) -> Iterable[Buffer]:
+        return (self.a.buffer, self.b.buffer, *([self.base] if self.base else []))
+
+    def outputs(self) -> Iterable[Buffer]:
+        return (self.target,)
+
+
+@dataclass(eq=False)
+class Call(Statement):
+    """An operation that the target has a routine for, from whole buffers to whole buffers."""
+
+    op: Op
+    operands: list[Buffer]
+    targets: list[Buffer]
+    source: Node | None = None
+
+    def inputs(self) -> Iterable[Buffer]:
+        return self.operands
+
+    def outputs(self) -> Iterable[Buffer]:
+        return self.targets
+
+
+@dataclass(eq=False)
+class Check(Statement):
+    """Ends the call unless the condition holds. `source` is the check; None is a variant's guard.
+
+    What follows a check on sizes is safe only after it. Other checks can wait until the end.
+    """
+
+    condition: Node
+    details: list[Node]
+    on_sizes: bool
+    source: Node | None = None
+
+    def expressions(self) -> Iterable[Size | None]:
+        return (self.condition, *self.details)
+
+
+@dataclass(eq=False)
+class Repeat(Statement):
+    """Runs the body for `step` in ``range(length)``, or in reverse, until `stop` holds after it."""
+
+    step: Node
+    length: Size
+    reverse: bool
+    body: list[Statement] = field(default_factory=list)
+    stop: Node | None = None
+    source: Node | None = None
+
+    def expressions(self) -> Iterable[Size | None]:
+        return (self.length, self.stop)
+
+    def blocks(self) -> Sequence[list[Statement]]:
+        return (self.body,)
+
+
+@dataclass(eq=False)
+class Choice(Statement):
+    condition: Node
+    then: list[Statement]
+    otherwise: list[Statement]
+    source: Node | None = None
+
+    def expressions(self) -> Iterable[Size | None]:
+        return (self.condition,)
+
+    def blocks(self) -> Sequence[list[Statement]]:
+        return (self.then, self.otherwise)
+
+
+@dataclass(eq=False)
+class Store(Statement):
+    """Writes one element, or combines a value into it. `ordered` forbids reassociation."""
+
+    target: Buffer
+    address: Size
+    value: Node
+    combine: str | None = None
+    ordered: bool = False
+    source: Node | None = None
+
+    def expressions(self) -> Iterable[Size | None]:
+        return (self.value, self.address)
+
+    @cached_property
+    def loads(self) -> list[Node]:
+        return loads_in(self.expressions())  # an address needs no sizes
+
+    def outputs(self) -> Iterable[Buffer]:
+        return (self.target,)
+
+
+@dataclass(eq=False)
+class For(Statement):
+    index: Node
+    start: Size
+    stop: Size
+    body: list[Statement]
+    step: Size = 1
+
+    def expressions(self) -> Iterable[Size | None]:
+        return (self.start, self.stop, self.step)
+
+    def blocks(self) -> Sequence[list[Statement]]:
+        return (self.body,)
+
+
+@dataclass
+class Procedure:
+    """A whole function. It takes its arguments, and then each unknown size of each in turn."""
+
+    arguments: list[Buffer]
+    extents: list[Node]
+    results: list[Buffer]
+    body: list[Statement]
+    long_sums: bool = True

@@ -1,1 +1,0 @@
-"""Graphs to fused loop nests, with no target's syntax."""

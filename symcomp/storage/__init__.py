@@ -1,0 +1,1 @@
+"""Saved files, pickles and exported modules."""

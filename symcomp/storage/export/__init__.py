@@ -1,0 +1,1 @@
+"""Writes a function as a Python module that runs without symcomp."""

@@ -1,0 +1,240 @@
+"""The name, the parameters and the operands that each operation has in the stored form.
+
+Files must load for ever, so a row may be added, or pointed at other code, but its name, the order
+of its parameters and its meaning never change.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from symcomp.graph import checks, dtypes, leaves, marks, node, sizes
+from symcomp.graph.node import BUNDLE, Node, Op
+from symcomp.ops import (
+    chain,
+    composite,
+    control,
+    convolution,
+    elementwise,
+    indexing,
+    joining,
+    linalg,
+    linalg_composites,
+    linalg_determinants,
+    linalg_orthogonal,
+    linalg_positive,
+    linalg_qr,
+    matmul,
+    norms,
+    ordering,
+    reduction,
+    views,
+    weighted,
+    windows,
+)
+from symcomp.rewrite import barriers
+from symcomp.storage.container import MOST_DIMENSIONS, is_count
+from symcomp.tensor import draws, samplers
+from symcomp.transforms import custom
+
+SCALAR_FUNCTIONS = frozenset(
+    """
+    absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh betaln bitwise_and bitwise_or
+    bitwise_xor cbrt ceil copysign cos cosh digamma divide equal erf erfc erfcx erfinv exp exp2
+    expm1 floor floor_divide fmod gamma gammaln hypot i0 i0e i1 i1e invert isfinite isinf isnan
+    left_shift less less_equal log log10 log1p log2 log_ndtr logaddexp maximum minimum multiply
+    multiply_high ndtr ndtri negative nextafter not_equal polygamma power remainder right_shift rint
+    scale sigmoid sign signbit sin sinh softplus sqrt subtract tan tanh trunc where
+    """.split()  # noqa: SIM905
+)
+
+_TRANSFORMS = ("pullback", "pushforward", "shortcut", "simplify", "vectorize")
+
+Test = Callable[[Any], Any]
+
+
+def _one_of(*choices: str) -> Test:
+    return lambda value: value in choices
+
+
+def _tuple_of(test: Test, most: int = MOST_DIMENSIONS) -> Test:
+    return lambda value: type(value) is tuple and len(value) <= most and all(map(test, value))
+
+
+def _integer(value: Any) -> bool:
+    return type(value) is int and -(2**63) <= value < 2**64
+
+
+def _step(value: Any) -> bool:
+    return _integer(value) and value != 0
+
+
+def _positive(value: Any) -> bool:
+    return is_count(value) and value > 0
+
+
+def _flag(value: Any) -> bool:
+    return type(value) is bool
+
+
+def _order(value: Any) -> bool:
+    return type(value) is float and math.isfinite(value) and value not in (0, 1)
+
+
+def _axes(value: Any) -> bool:
+    return _tuple_of(is_count)(value) and list(value) == sorted(set(value))
+
+
+def _factors(value: Any) -> bool:
+    return _axes(value) and set(value) <= {0, 1}
+
+
+def _permutation(value: Any) -> bool:
+    return _tuple_of(is_count)(value) and sorted(value) == list(range(len(value)))
+
+
+def _positive_pair(value: Any) -> bool:
+    return _tuple_of(_positive)(value) and len(value) == 2
+
+
+def _term(value: Any) -> bool:
+    return len(value) == 2 and _integer(value[0]) and _tuple_of(is_count)(value[1])
+
+
+def _message(value: Any) -> bool:
+    return type(value) is str and not re.search("[{}]", re.sub(r"\{\{|\}\}|\{[0-3]\}", "", value))
+
+
+def _instance(*kinds: type) -> Test:
+    return lambda value: isinstance(value, kinds)
+
+
+def _declared(value: Any) -> bool:
+    return value is None or is_count(value)
+
+
+_dtype, _identity = _one_of(*dtypes.NAMES), _instance(node.Identity)
+
+
+class StoredOp(NamedTuple):
+    """`operands` is a regular expression over the letters that `operand_letter` gives."""
+
+    kind: type[Op]
+    operands: re.Pattern[str]
+    parameters: dict[str, Test]  # by field, in their stored order
+
+
+def operand_letter(x: Node) -> str:
+    """n: a size, i: other int64, c: a condition, f: floats, x: another array, B: a bundle."""
+    if x.dtype == BUNDLE:
+        return "B"
+    if x.dtype == "int64":
+        return "i" if x.ndim else "n"
+    return "f" if dtypes.is_float(x.dtype) else "c" if x.type == ("bool", ()) else "x"
+
+
+def _row(kind: type[Op], operands: str, /, **parameters: Test) -> StoredOp:
+    """In `operands`, A stands for any array."""
+    return StoredOp(kind, re.compile(operands.replace("A", "[^B]")), parameters)
+
+
+_WINDOW: dict[str, Test] = {"axis": is_count, "stride": _positive, "dilation": _positive}
+_CONVOLUTION: dict[str, Test] = {"stride": _positive_pair, "dilation": _positive_pair}
+
+# fmt: off
+OPERATIONS = {
+    "constant": _row(leaves.Constant, "", data=_instance(leaves.Data)),
+    "input": _row(leaves.Input, "", identity=_identity, dtype=_dtype,
+                  declared=_tuple_of(_declared)),
+    "placeholder": _row(leaves.Placeholder, "n*", identity=_identity, dtype=_dtype),
+    "checked": _row(node.Checked, "A.+"),
+    "mark": _row(marks.Mark, "A", identity=_identity),
+    "recipe": _row(marks.Recipe, "A*", transform=_one_of(*_TRANSFORMS),
+                   lengths=_tuple_of(is_count)),
+    "derived": _row(marks.Derived, "AB", index=is_count),
+    "require": _row(checks.Require, "cn{0,4}", error=_one_of(*checks.ERRORS), message=_message,
+                    attached=_flag),
+    "result": _row(node.Output, "B", index=is_count),
+
+    "axis_size": _row(leaves.AxisSize, "A", axis=is_count),
+    "size_polynomial": _row(sizes.Polynomial, "n+", terms=_tuple_of(_term, 2**16)),
+    "size_maximum": _row(sizes.Larger, "nn"),
+    "size_minimum": _row(sizes.Smaller, "nn"),
+    "size_quotient": _row(sizes.Quotient, "nn"),
+    "size_broadcast": _row(sizes.Meet, "n+"),
+    "size_choice": _row(control.Choose, "cnn"),
+
+    "elementwise": _row(elementwise.Elementwise, "A+", name=_one_of(*SCALAR_FUNCTIONS)),
+    "cast": _row(elementwise.Cast, "A", dtype=_dtype),
+    "stop_gradient": _row(elementwise.StopGradient, "A"),
+    "opaque": _row(barriers.Opaque, "A"),
+    "refined": _row(barriers.Refined, "AA"),
+    "chain": _row(chain.Chain, "ff[cx]{0,2}", masked=_factors),
+    "chain_matmul": _row(chain.ChainMatmul, "ffx{0,2}", masked=_factors),
+    "draw": _row(draws.Draw, "A+"),
+    "gamma_shape": _row(samplers.GammaShape, "f"),
+    "custom_derivative": _row(custom.Custom, "A+", derivative=_instance(custom.Derivative)),
+
+    "broadcast": _row(views.Broadcast, "An*", axes=_axes),
+    "stretch": _row(views.Stretch, "An", axis=is_count),
+    "shrink": _row(views.Shrink, "An", axis=is_count),
+    "reshape": _row(views.Reshape, "An*"),
+    "transpose": _row(views.Transpose, "A", order=_permutation),
+    "slice": _row(views.Slice, "Ann", axis=is_count, step=_step),
+    "pad": _row(joining.Pad, "Ann", axis=is_count, step=_step),
+    "concatenate": _row(joining.Concatenate, "A+", axis=is_count),
+    "iota": _row(joining.Iota, "n"),
+    "unfold": _row(windows.Unfold, "Ann", **_WINDOW),
+    "fold": _row(windows.Fold, "An", **_WINDOW),
+    "gather": _row(indexing.Gather, "A(n+|i+)", in_range=_flag),
+    "scatter": _row(indexing.Scatter, "AA(n+|i+)", mode=_one_of("add", "set"), in_range=_flag),
+    "argsort": _row(ordering.Argsort, "A"),
+
+    "reduce": _row(reduction.Reduce, "A", kind=_one_of("sum", "prod", "max", "min"), axes=_axes),
+    "arg_reduce": _row(reduction.ArgReduce, "A", kind=_one_of("max", "min"), axis=is_count),
+    "cumulative": _row(reduction.Cumulative, "AA?", kind=_one_of("sum", "prod", "affine"),
+                       axis=is_count, reverse=_flag),
+    "logsumexp": _row(composite.Logsumexp, "f", axes=_axes),
+    "weighted_logsumexp": _row(weighted.WeightedLogsumexp, "ff", axes=_axes),
+    "weighted_exp": _row(weighted.WeightedExp, "ff"),
+    "softmax": _row(composite.Softmax, "f", axes=_axes),
+    "log_softmax": _row(composite.LogSoftmax, "f", axes=_axes),
+    "norm": _row(norms.Norm, "f", axes=_axes, order=_order),
+    "norm_slope": _row(norms.NormSlope, "f", axes=_axes, order=_order),
+    "root_mean_square": _row(norms.RootMeanSquare, "ff", axes=_axes),
+
+    "matmul": _row(matmul.Matmul, "AA"),
+    "convolve": _row(convolution.Convolve, "ff", **_CONVOLUTION),
+    "convolve_to_input": _row(convolution.ConvolveToInput, "ffnn", **_CONVOLUTION),
+    "convolve_to_kernels": _row(convolution.ConvolveToKernels, "ffnn", **_CONVOLUTION),
+    "cholesky": _row(linalg.Cholesky, "f"),
+    "lu": _row(linalg.LU, "f"),
+    "triangular_solve": _row(linalg.TriangularSolve, "ff", lower=_flag, unit=_flag),
+    "eigh": _row(linalg_orthogonal.Eigh, "f", vectors=_flag),
+    "qr": _row(linalg_qr.QR, "f", complete=_flag),
+    "svd": _row(linalg_orthogonal.SVD, "f", vectors=_flag, complete=_flag),
+    "solve": _row(linalg_composites.Solve, "ff", transposed=_flag),
+    "inverse": _row(linalg_composites.Inverse, "f"),
+    "pseudo_inverse": _row(linalg_composites.PseudoInverse, "ff"),
+    "adjugate": _row(linalg_determinants.Adjugate, "f"),
+    "adjugate_derivative": _row(linalg_determinants.AdjugateDerivative, "ff+"),
+    "det": _row(linalg_determinants.Det, "f"),
+    "det_sign": _row(linalg_determinants.DetSign, "f"),
+    "log_abs_det": _row(linalg_determinants.LogAbsDet, "f"),
+    "positive_solve": _row(linalg_positive.PositiveSolve, "ff"),
+    "positive_inverse": _row(linalg_positive.PositiveInverse, "f"),
+    "half_log_det": _row(linalg_positive.HalfLogDet, "f"),
+    "squared_distance": _row(linalg_positive.SquaredDistance, "ff"),
+
+    "step": _row(control.Step, "", scope=_identity),
+    "carry": _row(control.Carry, "n*", scope=_identity, identity=_identity, dtype=_dtype),
+    "loop": _row(control.Loop, "nc.*", scope=_identity, carries=is_count, traces=is_count,
+                 reverse=_flag),
+    "cond": _row(control.Cond, "c.*", values=is_count, then_checks=is_count),
+}
+# fmt: on
+
+NAMES = {row.kind: name for name, row in OPERATIONS.items()}

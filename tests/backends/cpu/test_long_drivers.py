@@ -1,0 +1,201 @@
+"""Long models: repeated kernels and loops are compiled once, and the driver in pieces."""
+
+import random
+import re
+
+import numpy as np
+import pytest
+from control_programs import control_program
+from numpy.testing import assert_allclose
+
+import symcomp as sc
+import symcomp.tensor as st
+from symcomp.backends.cpu.compiler import pieces, repeated_loops
+from symcomp.graph.sizes import Meet
+from symcomp.graph.traverse import toposort
+
+
+def network(depth, dtypes=("float64",)):
+    """A residual network's loss and gradients, with weights of its own in each layer."""
+    rng = np.random.default_rng(0)
+    x = y = st.matrix("x")
+    weights = []
+    for k in range(depth):
+        dtype = dtypes[k % len(dtypes)]
+        w, b = (sc.shared(rng.normal(0, 0.3, shape).astype(dtype)) for shape in [(5, 5), 5])
+        y = y + 0.1 * st.tanh(y @ w + b)
+        weights += [w, b]
+    loss = (y**2).sum()
+    return [x], [loss, *sc.grad(loss, weights)]
+
+
+def assert_as_interpreted(inputs, outputs, *arguments, rtol=1e-9):
+    f = sc.function(inputs, outputs)
+    expected = sc.function(inputs, outputs, target="numpy")(*arguments)
+    for got, wanted in zip(f(*arguments), expected, strict=True):
+        assert_allclose(got, wanted, rtol, atol=rtol)
+    return f
+
+
+def test_layers_share_their_kernels():
+    counts = [sc.function(*network(depth)).source.count("@kernel") for depth in (6, 12)]
+    assert counts[0] == counts[1]
+
+
+def test_kernels_that_differ_in_a_dtype_or_a_constant_are_not_shared():
+    x = np.linspace(-1, 1, 15).reshape(3, 5)
+    assert_as_interpreted(*network(6, ("float64", "float32")), x, rtol=1e-5)
+    a, b, c = st.vector("a"), st.vector("b"), st.vector("c")
+    assert_as_interpreted([a, b, c], [a * 2 + 1, b * 3 + 1, c * 2 + 1], [1.0], x[0], x[:, 0])
+
+
+def test_a_deep_network_compiles_to_short_functions():
+    text = sc.function(*network(60)).llvm
+    lengths = [body.count("\n") for body in re.findall(r"(?ms)^define .*?^}", text)]
+    assert max(lengths) < sum(lengths) / 5
+
+
+def test_more_layers_add_rows_to_a_table_and_little_code():
+    x = np.linspace(-1, 1, 15).reshape(3, 5)
+    texts = [assert_as_interpreted(*network(depth), x).llvm for depth in (40, 80)]
+    assert all(".step" in text and "generated.loop." in text for text in texts)
+    # A piece that holds a loop stays code, and its length depends on where the cuts fall.
+    assert texts[1].count("\n") < 1.3 * texts[0].count("\n")
+
+
+def test_the_sizes_of_hundreds_of_layers_add_up_without_deep_recursion():
+    x = y = st.vector("x")
+    weights = [st.matrix(f"w{k}") for k in range(1100)]
+    for w in weights:
+        y = w @ y
+    turn = np.array([[0.6, 0.8], [-0.8, 0.6]])
+    got = sc.function([x, *weights], y)([1.0, 2.0], *[turn] * 1100)
+    assert_allclose(got, np.linalg.matrix_power(turn, 1100) @ [1.0, 2.0])
+
+
+def test_a_failed_check_late_in_a_long_driver_is_the_one_reported():
+    x, picks = st.vector("x"), st.vector("picks", dtype="int64")
+    total = 0.0
+    for k in range(250):
+        total = 0.5 * total + x[picks[k]]
+    chosen = np.arange(250) % 7
+    f = assert_as_interpreted([x, picks], [total], np.arange(7.0), chosen)
+    assert ".piece" in f.llvm
+    chosen[[230, 240]] = 9, 11
+    with pytest.raises(IndexError, match="index 9 is out of bounds for x, of length 7"):
+        f(np.arange(7.0), chosen)
+
+
+def test_thousands_of_results():
+    x = st.scalar("x")
+    assert_allclose(sc.function([x], [x + k for k in range(1200)])(0.5), np.arange(1200) + 0.5)
+
+
+@pytest.fixture
+def cut_everywhere(monkeypatch):
+    monkeypatch.setattr(pieces, "_HEAVIEST_WHOLE", 4)
+    monkeypatch.setattr(pieces, "_HEAVIEST_PIECE", 3)
+    monkeypatch.setattr(repeated_loops, "_FEWEST_REPEATS", 1)
+
+
+@pytest.fixture
+def tables_everywhere(cut_everywhere, monkeypatch):
+    monkeypatch.setattr(pieces, "_SHARE_OF_CALLS", 0)
+
+
+def test_steps_of_one_form_keep_their_own_numbers_and_types(tables_everywhere):
+    numbers = {
+        "float64": [0.1, -2.5, 1e300, 5e-324, -0.0, np.inf],
+        "float32": [0.1, -2.5, 3e38],
+        "int64": [3, -7, 2**63 - 1, -(2**63)],
+        "int8": [3, -7, 127],
+        "uint8": [3, 255],
+    }
+    inputs = [st.scalar(dtype, dtype=dtype) for dtype in numbers]
+    outputs = [x * np.array(n, x.dtype) for x in inputs for n in numbers[x.dtype]]
+    f = sc.function(inputs, outputs)
+    expected = [np.array(n, dtype) for dtype in numbers for n in numbers[dtype]]
+    assert [x.tobytes() for x in f(*[1] * 5)] == [x.tobytes() for x in expected]
+    assert ".step" in f.llvm
+
+
+def test_a_table_stops_at_the_step_that_fails(tables_everywhere):
+    x, picks = st.vector("x"), st.vector("picks", dtype="int64", shape=(6,))
+    f = sc.function([x, picks], [st.ones(picks[0]) * x[picks[k]] for k in range(1, 6)])
+    assert ".step" in f.llvm
+    with pytest.raises(IndexError, match="index 9 is out of bounds"):
+        f(np.arange(7.0), [2, 1, 1, 9, 11, 1])
+    with pytest.raises(MemoryError):
+        f(np.arange(7.0), [2**61, 1, 1, 1, 1, 1])
+    assert_allclose(f(np.arange(7.0), [1, 2, 3, 4, 5, 6]), np.arange(2.0, 7)[:, None])
+
+
+def test_pieces_inside_a_loop_that_stops_early(cut_everywhere):
+    x, table = st.vector("x"), st.vector("table", shape=(3,))
+
+    def step(state, small):
+        state = sc.ifelse(state.sum() > 4, st.sqrt(state) * small[0], state * 1.5 + small.sum())
+        return [state, st.sin(small[::-1]) + 1], sc.until(state.max() > 3.9)
+
+    states, smalls = sc.scan(step, outputs_info=[x, table], n_steps=50, return_updates=False)
+    f = assert_as_interpreted([x, table], [states, smalls], [0.1, 0.2], [0.1, 0.0, 0.1])
+    assert 1 < len(f([0.1, 0.2], [0.1, 0.0, 0.1])[0]) < 50 and ".piece" in f.llvm
+
+
+def test_loops_that_call_different_kernels_with_accented_names_are_not_shared(cut_everywhere):
+    x = y = st.vector("x")
+    for k in range(4):
+
+        def step(state, _, shift=k / 4):
+            new = st.sin(state) + shift
+            new.name = "x\N{COMBINING CIRCUMFLEX ACCENT}"
+            return new, None
+
+        y, _ = sc.loop(step, y, length=3)
+        y = y - 0.5 * y.mean()
+    assert_as_interpreted([x], [y], [1.0, 2.0, 3.0])
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("cutting", ["cut_everywhere", "tables_everywhere"])
+def test_random_loops_and_branches_in_pieces(request, cutting, seed):
+    request.getfixturevalue(cutting)
+    inputs, outputs, arguments = control_program(random.Random(seed))
+    assert_as_interpreted(inputs, outputs, *arguments, rtol=1e-7)
+
+
+def test_a_loop_with_many_sums_is_compiled_once_for_vectors_and_once_for_the_rest():
+    x = st.vector("x")
+    sums = [((x - k) ** 2).sum() for k in range(60)]
+    f = assert_as_interpreted([x], sums, np.linspace(-1, 1, 300_001))
+    loads = re.findall(r"load <\d+ x double>", f.llvm)
+    assert 1 <= len(loads) <= 2
+
+
+def test_layers_that_broadcast_in_a_deep_residual_chain():
+    x = y = st.vector("x")
+    shifts = [st.vector(f"shift{k}") for k in range(50)]
+    for shift in shifts:
+        y = y + 0.1 * st.sin(y * x + shift)
+    inputs, outputs = [x, *shifts], [y, *sc.grad(y.sum(), [x, shifts[3], shifts[40]])]
+    assert max(len(n.inputs) for n in toposort([y._node]) if isinstance(n.op, Meet)) < 20
+    arrays = [np.linspace(k, k + 1, 3) for k in range(51)]
+    f = assert_as_interpreted(inputs, outputs, *arrays)
+    assert "!= 1" not in f.source
+    arrays[0], arrays[4] = arrays[0][:1], arrays[4][:1]
+    assert_as_interpreted(inputs, outputs, *arrays)
+    assert [a.shape for a in f(*arrays)] == [(3,), (1,), (1,), (3,)]
+    arrays[45] = np.zeros(4)
+    with pytest.raises(ValueError, match=r"of length 3, to shift44, of length 4"):
+        f(*arrays)
+
+
+def test_each_of_many_guards_holds_though_they_share_branches():
+    vectors = [st.vector(f"v{k}") for k in range(43)]
+    arrays = [np.full(3, float(k)) for k in range(43)]
+    f = assert_as_interpreted(vectors, [sum(vectors)], *arrays)
+    assert 1 < f.source.count("Another variant") < 10
+    for k in range(43):
+        with pytest.raises(ValueError, match=r"cannot add .* of length 4"):
+            f(*arrays[:k], np.zeros(4), *arrays[k + 1 :])
+    assert_allclose(f(*arrays[:42], [100.0])[0], np.full(3, sum(range(42)) + 100))

@@ -1,0 +1,189 @@
+"""The host's side of a call: replay, device arrays, shared state, the cache and faults."""
+
+import pickle
+import sys
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import symcomp as sc
+import symcomp.tensor as st
+from symcomp.backends.cuda.runtime.simulator import SimulatedArray
+from symcomp.runtime import cache
+
+
+@pytest.fixture
+def used(device, monkeypatch):
+    """Counts the uses of the device's methods, and of the graphs that it has captured."""
+    counts = Counter()
+
+    def counted(name, method):
+        def call(*arguments):
+            counts[name] += 1
+            result = method(*arguments)
+            return counted("graph", result) if name == "capture" else result
+
+        return call
+
+    for name in ("build", "capture", "download", "launch", "upload"):
+        monkeypatch.setattr(device, name, counted(name, getattr(device, name)))
+    return counts
+
+
+def centering():
+    x = st.vector("x")
+    return sc.function([x], x - x.mean(), target="cuda")
+
+
+def assert_centered(found, x):
+    np.testing.assert_allclose(
+        found if isinstance(found, np.ndarray) else found.get(), x - x.mean()
+    )
+
+
+def test_repeated_calls_become_one_graph(device, used):
+    f, x = centering(), np.arange(9.0)
+    on_device = device.upload(x)
+    for _ in range(6):
+        f(on_device)
+    used.clear()
+    assert_centered(f(on_device), x)
+    assert used == {"graph": 1}
+
+
+def test_replay_follows_moved_arguments_and_spares_held_results(device, used):
+    f, arrays = centering(), [np.arange(9.0) ** k for k in (1, 2, 3)]
+    on_device = [device.upload(x) for x in arrays]
+    held = []
+    for turn, k in enumerate([0] * 5 + [1, 2] * 4 + [0] * 4):
+        held.append((f(on_device[k]), arrays[k]))
+        assert_centered(*held[-1])
+        if turn not in (4, 11):
+            held.pop()
+    assert used["graph"] > 3 and len(held) == 2
+    for result, x in held:
+        assert_centered(result, x)
+
+
+def test_replay_follows_sizes_and_variants(device, used):
+    x, y = st.vectors("x", "y")
+    f = sc.function([x, y], (x * y).sum() + x, target="cuda")
+    for k, (n, m) in enumerate([(6, 6)] * 4 + [(9, 9), (6, 1), (0, 0)] * 3 + [(6, 6)]):
+        a, b = np.arange(n) + float(k), np.arange(m) + 2.0
+        np.testing.assert_allclose(f(a, b), (a * b).sum() + a)
+    assert used["graph"]
+
+
+def test_a_misaligned_slice_is_used_in_place(device, used):
+    f, x = centering(), np.arange(21.0) ** 2
+    whole = device.upload(x)
+    for start in [0, 0, 0, 1, 1, 1, 0]:
+        if isinstance(whole, SimulatedArray):
+            part = SimulatedArray(whole.memory[8 * start :][:160], (20,), "float64")
+        else:
+            part = whole[start:][:20]
+        assert_centered(f(part), x[start:][:20])
+    assert "load_wide" in f.source and used["upload"] == 1
+
+
+def test_work_that_depends_on_data_is_not_replayed(device, used):
+    x = st.vector("x")
+    f = sc.function([x], [x[x > 0], sc.ifelse(x[0] > 0, x + 1, x - 1)], target="cuda")
+    for a in [np.array([1.0, -2, 3])] * 4 + [np.array([-1.0, -2, 3])]:
+        kept, moved = f(a)
+        assert kept.tolist() == a[a > 0].tolist() and moved.tolist() == (a + np.sign(a[0])).tolist()
+    assert not used["capture"]
+
+
+def test_results_are_where_the_arguments_were(device):
+    x, y = st.vector("x"), st.fvector("y")
+    f, a = sc.function([x, y], [x, x + y], target="cuda"), np.float32([1, 2])
+    assert all(type(result) is np.ndarray for result in f(a, a))
+    given = device.upload(a.astype("float64"))
+    same, total = f(given, a)
+    assert device.holds(same) and device.address(same) != device.address(given)
+    assert total.get().tolist() == f(device.upload(a), a)[1].get().tolist() == [2, 4]
+    with pytest.raises(TypeError, match="the input y is float32"):
+        f(given, given)
+    with pytest.raises(TypeError, match="the input x has 1 dimensions"):
+        f(device.upload(np.eye(2)), a)
+
+
+def test_shared_values_and_constants_stay_on_the_device(device, used):
+    w, table = sc.shared(np.zeros(70), "w"), np.arange(70.0)
+    step = sc.function([], updates={w: w + table}, target="cuda")
+    for _ in range(5):
+        step()
+    assert (used["upload"], used["download"]) == (2, 0) and device.holds(w._state.value)
+    np.testing.assert_array_equal(w.get_value(), 5 * table)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(w)).get_value(), 5 * table)
+    sc.function([], updates={w: -w}, target="numpy")()
+    step()
+    np.testing.assert_array_equal(w.get_value(), -4 * table)
+
+
+def test_threads_can_share_a_function(device):
+    f, arrays = centering(), [np.arange(5.0) * k for k in range(12)]
+    with ThreadPoolExecutor(3) as pool:
+        for found, x in zip(pool.map(f, arrays), arrays):
+            assert_centered(found, x)
+
+
+def test_kernels_are_cached_on_disk(device, used, monkeypatch, tmp_path):
+    monkeypatch.setenv("SYMCOMP_CACHE_DIR", str(tmp_path))
+
+    def builds_in_a_fresh_start():
+        monkeypatch.setattr(cache, "_memory", type(cache._memory)())
+        used.clear()
+        assert_centered(centering()(np.arange(3.0)), np.arange(3.0))
+        return used["build"]
+
+    assert [builds_in_a_fresh_start(), builds_in_a_fresh_start()] == [1, 0]
+    [entry] = tmp_path.iterdir()
+    entry.write_bytes(entry.read_bytes()[:-9])
+    assert builds_in_a_fresh_start() == 1
+    monkeypatch.setattr(device, "key", "another kind of GPU")
+    assert builds_in_a_fresh_start() == 1
+
+
+def test_a_bad_index_changes_no_state_even_in_a_graph(device, used):
+    counts, at = sc.shared(np.zeros(3), "counts"), st.lvector("at")
+    f = sc.function([at], updates={counts: counts[at].inc(1)}, target="cuda")
+    for _ in range(8):
+        f([0, 2])
+    used.clear()
+    with pytest.raises(IndexError, match=r"(?s)index 3 is out of bounds.*test_calls\.py"):
+        f([0, 3])
+    assert used["graph"] == 1
+    f([1, 1])
+    assert counts.get_value().tolist() == [8, 2, 8]
+
+
+@pytest.mark.parametrize("length", [2**55, 2**61])
+def test_running_out_of_memory_changes_no_state(device, length):
+    calls, n = sc.shared(0, "calls"), st.lscalar("n")
+    f = sc.function([n], st.arange(n), updates={calls: calls + 1}, target="cuda", name="count")
+    with pytest.raises(MemoryError, match=rf"count\(n\) ran out of memory on {device.name}"):
+        f(length)
+    assert f(3).tolist() == [0, 1, 2] and calls.get_value() == 1
+
+
+def test_without_the_extra_the_error_names_the_command(monkeypatch):
+    monkeypatch.setenv("NUMBA_ENABLE_CUDASIM", "0")
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    x = st.scalar("x")
+    with pytest.raises(RuntimeError, match=r'Run: pip install "symcomp\[cuda\]"'):
+        sc.function([x], x + 1, target="cuda")
+    assert sc.function([x], x + 1, target="numpy")(1) == 2
+
+
+def test_a_missing_library_names_the_command(device, monkeypatch):
+    def missing(matrix):
+        raise ImportError("libcusolver.so")
+
+    monkeypatch.setattr(device, "lu_factor", missing)
+    x = st.matrix("x")
+    with pytest.raises(RuntimeError, match=r"lu needs cuBLAS and cuSOLVER\. Run: pip install"):
+        sc.function([x], st.linalg.det(x), target="cuda")(np.eye(2))
