@@ -1,19 +1,43 @@
-"""The dtypes that a graph may hold."""
+"""The dtypes that a graph may hold: one row each, with all that the compiler asks of a dtype."""
 
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-NAMES = (
-    *("bool", "int8", "int16", "int32", "int64"),
-    *("uint8", "uint16", "uint32", "uint64", "float32", "float64"),
-)
+
+class DType(NamedTuple):
+    kind: Literal["bool", "signed", "unsigned", "float"]
+    bits: int
+    digits: int  # it holds every whole number from 0 to below 2**digits
+    differentiable: bool
+    accumulator: str  # what a long sum of it is taken in
+    lowered: str  # what its values are made of by the time they reach the loop form
+    numba: str
+    blas: str = ""  # the letter of its routines, if BLAS and LAPACK have them
+
+
+DTYPES = {
+    "bool": DType("bool", 8, 1, False, "bool", "bool", "boolean"),
+    "int8": DType("signed", 8, 7, False, "int8", "int8", "int8"),
+    "int16": DType("signed", 16, 15, False, "int16", "int16", "int16"),
+    "int32": DType("signed", 32, 31, False, "int32", "int32", "int32"),
+    "int64": DType("signed", 64, 63, False, "int64", "int64", "int64"),
+    "uint8": DType("unsigned", 8, 8, False, "uint8", "uint8", "uint8"),
+    "uint16": DType("unsigned", 16, 16, False, "uint16", "uint16", "uint16"),
+    "uint32": DType("unsigned", 32, 32, False, "uint32", "uint32", "uint32"),
+    "uint64": DType("unsigned", 64, 64, False, "uint64", "uint64", "uint64"),
+    "float32": DType("float", 32, 24, True, "float64", "float32", "float32", "s"),
+    "float64": DType("float", 64, 53, True, "float64", "float64", "float64", "d"),
+}
+NAMES = tuple(DTYPES)
+# Those that a back end has to know.
+LOWERED = tuple(dict.fromkeys(row.lowered for row in DTYPES.values()))
 _BY_CODE = {(np.dtype(name).kind, np.dtype(name).itemsize): name for name in NAMES}
 
 
 def as_dtype(dtype: Any) -> str:
     """The name of a supported dtype, or a TypeError that lists them."""
-    if type(dtype) is str and dtype in NAMES:
+    if type(dtype) is str and dtype in DTYPES:
         return dtype
     parsed = np.dtype(dtype)
     name = _BY_CODE.get((parsed.kind, parsed.itemsize))
@@ -25,12 +49,30 @@ def as_dtype(dtype: Any) -> str:
     return name
 
 
+# These three are also asked of bundles, which have no row.
 def is_float(dtype: str) -> bool:
-    return dtype.startswith("float")
+    return dtype in DTYPES and DTYPES[dtype].kind == "float"
 
 
 def is_integer(dtype: str) -> bool:
-    return "int" in dtype
+    return dtype in DTYPES and DTYPES[dtype].kind in ("signed", "unsigned")
+
+
+def is_differentiable(dtype: str) -> bool:
+    return dtype in DTYPES and DTYPES[dtype].differentiable
+
+
+def accumulator(dtype: Any) -> str:
+    return DTYPES[as_dtype(dtype)].accumulator
+
+
+def sums_wider(dtype: Any) -> bool:
+    return accumulator(dtype) != dtype
+
+
+def inexact(dtype: str) -> str:
+    """The dtype of a mean: a float stays as it is, and any other becomes float64."""
+    return dtype if is_float(dtype) else "float64"
 
 
 def extreme(dtype: str, highest: bool) -> bool | int | float:
