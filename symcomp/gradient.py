@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from symcomp.graph import sizes
-from symcomp.graph.dtypes import is_float
+from symcomp.graph.dtypes import is_differentiable
 from symcomp.graph.leaves import placeholder
 from symcomp.graph.node import Node, Type, checked
 from symcomp.ops import views
@@ -307,7 +307,7 @@ def _points(wrt: Any) -> list[Node]:
     for x in _listed(wrt):
         if not isinstance(x, Variable):
             raise TypeError(f"cannot differentiate by {x!r:.60}, which is not a variable")
-        if not is_float(x.dtype):
+        if not is_differentiable(x.dtype):
             raise TypeError(f"cannot differentiate by {x}, which is {x.dtype}")
     return [x._node for x in _listed(wrt)]
 

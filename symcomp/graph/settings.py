@@ -7,6 +7,8 @@ import sys
 import time
 from pathlib import Path
 
+from symcomp.graph.dtypes import is_float
+
 IMPORTED = time.time()  # about when this process read symcomp's source
 
 
@@ -44,7 +46,7 @@ class Config:
 
     @floatX.setter
     def floatX(self, dtype: str) -> None:
-        if str(dtype) not in ("float32", "float64"):
+        if not is_float(str(dtype)):
             raise ValueError(f"floatX must be 'float32' or 'float64', not {dtype!r}")
         self._float = str(dtype)
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from symcomp.graph import sizes
+from symcomp.graph.dtypes import accumulator
 from symcomp.graph.leaves import Constant, Extent, constant
 from symcomp.graph.node import Node, Op, Size
 from symcomp.loops import wide_sums
@@ -273,7 +274,7 @@ def _shrink(values: Values, node: Node, op: views.Shrink) -> None:
     x = node.inputs[0]
     own = own_indices(x.shape)
     along = _unless_single(values, node.shape[op.axis], own[op.axis])
-    wide = "float64" if node.dtype == "float32" else node.dtype
+    wide = accumulator(node.dtype)
     target = values.new_buffer(node, wide)
     values.assign(target, constant(0, wide))
     position, element = views.replaced(own, op.axis, along), Cast(wide)(values[x].element)
@@ -329,7 +330,7 @@ def _reduce(values: Values, node: Node, op: Reduce) -> None:
     [x] = node.inputs
     terms = sizes.product(x.shape[axis] for axis in op.axes)
     widen = op.kind == "sum" and wide_sums.needs_float64(node.dtype, terms)
-    target = values.new_buffer(node, "float64" if widen else None)
+    target = values.new_buffer(node, accumulator(node.dtype) if widen else None)
     position = views.removed(own_indices(x.shape), op.axes)
     element = Cast(target.dtype)(values[x].element)
     values.stage(target, position, values.shape(x), element, combine=op.kind)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
+from symcomp.graph.dtypes import accumulator
 from symcomp.graph.node import Node, Size, outputs_of
 from symcomp.graph.origin import derived_from
 from symcomp.graph.traverse import dependents, toposort
@@ -185,7 +186,7 @@ class _Hoister:
 
 def _unwidened(term: Node) -> Node:
     [x, *_] = term.inputs or [term]
-    widens = term.op == Cast("float64") and x.dtype == "float32"
+    widens = isinstance(term.op, Cast) and term.dtype == accumulator(x.dtype)
     return x if widens and isinstance(x.op, Matmul) else term
 
 

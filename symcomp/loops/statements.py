@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from symcomp.graph import sizes
+from symcomp.graph.dtypes import accumulator
 from symcomp.graph.node import Node, Op, Shape, Size
 from symcomp.loops.elements import (
     Buffer,
@@ -96,8 +97,7 @@ class Stage(Statement):
     @property
     def running_dtype(self) -> str:
         """A running sum of float32 is taken in float64, as other long sums are."""
-        widens = self.combine == "sum" and self.target.dtype == "float32"
-        return "float64" if widens else self.target.dtype
+        return accumulator(self.target.dtype) if self.combine == "sum" else self.target.dtype
 
     def reduces(self, axis: int) -> bool:
         """Whether all steps along an axis go to the same element."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from symcomp.graph import sizes
+from symcomp.graph.dtypes import sums_wider
 from symcomp.graph.leaves import constant, value_of
 from symcomp.graph.node import Node, Shape, Size
 from symcomp.loops.elements import Buffer, index, load, own_indices, whole
@@ -22,7 +23,7 @@ _WIDE, _NARROW = Cast("float64"), Cast("float32")
 
 
 def needs_float64(dtype: str, terms: Size) -> bool:
-    return dtype == "float32" and not (isinstance(terms, int) and terms <= SHORT_SUM)
+    return sums_wider(dtype) and not (isinstance(terms, int) and terms <= SHORT_SUM)
 
 
 def most_terms(stage: Stage) -> Size:
@@ -99,7 +100,7 @@ def _total_each_increment(values: Values, adding: Stage, count: int, rank: int) 
 
 
 def is_long_product(values: Values, node: Node, inner: Size) -> bool:
-    return node.dtype == "float32" and not values.sums.is_short(inner, _SHORT_PRODUCT)
+    return sums_wider(node.dtype) and not values.sums.is_short(inner, _SHORT_PRODUCT)
 
 
 def multiply_in_blocks(values: Values, node: Node, a: Matrix, b: Matrix, inner: Size) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from symcomp.graph import sizes
 from symcomp.graph.checks import require
-from symcomp.graph.dtypes import extreme, is_float
+from symcomp.graph.dtypes import extreme, inexact
 from symcomp.graph.node import Node, Shape, Size, Type, checked
 from symcomp.ops import views
 from symcomp.ops.convolution import Convolve
@@ -40,7 +40,7 @@ def conv2d(x: Any, kernels: Any, stride: Any = 1, padding: Any = 0, dilation: An
     """
     operands = [as_tensor(x), as_tensor(kernels)]
     dtype = promotion.result_type(operands)
-    images, weights = (Cast(dtype if is_float(dtype) else "float64")(v._node) for v in operands)
+    images, weights = (Cast(inexact(dtype))(v._node) for v in operands)
     for node, what in ((images, "images"), (weights, "kernels")):
         if node.ndim != 4:
             raise ValueError(f"conv2d needs 4-d {what}, but {Variable(node)} is {node.ndim}-d")

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from symcomp.graph import sizes
+from symcomp.graph.dtypes import accumulator
 from symcomp.graph.node import Node, Op, Size, Tangents, Type
 from symcomp.ops import elementwise, formula, joining, views
 
@@ -63,7 +64,7 @@ class Scatter(Op):
             return base
         where = _clamped(indices, base.shape)
         if self.mode == "add":
-            result = base.astype("float64" if base.dtype.kind == "f" else base.dtype)
+            result = base.astype(accumulator(base.dtype))
             np.add.at(result, where, values)
             return result.astype(base.dtype, copy=False)
         # NumPy keeps the last write only when it walks contiguous operands in order.

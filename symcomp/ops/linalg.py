@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from symcomp.graph import sizes
+from symcomp.graph.dtypes import DTYPES
 from symcomp.graph.node import Node, Op, Size, Tangents, Type, outputs_of
 from symcomp.ops import joining, matrices, views
 from symcomp.ops.elementwise import add_all
@@ -39,7 +40,7 @@ def each_matrix(compute: Callable[..., Any], operands: Sequence[Any], *results: 
 
 
 def _scipy_routine(library: str, name: str, like: np.ndarray) -> Callable[..., Any]:
-    prefix = "s" if like.dtype == "float32" else "d"
+    prefix = DTYPES[like.dtype.name].blas
     return getattr(importlib.import_module(f"scipy.linalg.{library}"), prefix + name)
 
 

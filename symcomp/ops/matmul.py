@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from symcomp.graph import sizes
+from symcomp.graph.dtypes import accumulator
 from symcomp.graph.node import Node, Op, Size, Tangents, Type
 from symcomp.ops import elementwise, views
 
@@ -24,8 +25,8 @@ class Matmul(Op):
         return Type(a.dtype, (*stack, a.shape[-2], b.shape[-1]))
 
     def evaluate(self, a: Any, b: Any) -> Any:
-        if a.dtype == "float32" and a.shape[-1] > _SHORT_PRODUCT:
-            return np.matmul(a, b, dtype="float64").astype(a.dtype)
+        if a.shape[-1] > _SHORT_PRODUCT:
+            return np.matmul(a, b, dtype=accumulator(a.dtype)).astype(a.dtype, copy=False)
         return np.matmul(a, b)
 
     def forward(self, node: Node, tangents: Tangents) -> Node | None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from symcomp.graph.dtypes import sums_wider
 from symcomp.graph.node import Node, Size, Tangents, Type
 from symcomp.ops import views
 from symcomp.ops.composite import Composite
@@ -42,7 +43,7 @@ class _OfVectors(Composite):
         """In float64, the sum of the squares of ``x / unit``, and that power of two."""
         wide = Term(x).astype("float64")
         plain = self.total(wide * wide)
-        if x.dtype == "float32":
+        if sums_wider(x.dtype):
             return plain, plain.like(1)
         # Three sums share one pass over `x`. Finding its largest element first would take two.
         grown = wide * _RESCALING

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from symcomp.graph import sizes
-from symcomp.graph.dtypes import extreme
+from symcomp.graph.dtypes import accumulator, extreme
 from symcomp.graph.node import Node, Op, Size, Tangents, Type
 from symcomp.ops import elementwise, formula, joining, views
 
@@ -16,10 +16,6 @@ from symcomp.ops import elementwise, formula, joining, views
 def identity_of(kind: str, dtype: str) -> Any:
     """The result of reducing no elements."""
     return {"sum": 0, "prod": 1}[kind] if kind in ("sum", "prod") else extreme(dtype, kind == "min")
-
-
-def _accumulator(dtype: np.dtype) -> Any:
-    return "float64" if dtype.kind == "f" else dtype
 
 
 class Reduce(Op):
@@ -48,7 +44,7 @@ class Reduce(Op):
             count = int(np.prod([x.shape[axis] for axis in self.axes]))
             rows = moved.reshape(*kept, count)
             rows = np.ascontiguousarray(rows) if rows.strides[-1] else rows
-            return rows.sum(-1, _accumulator(x.dtype)).astype(x.dtype)
+            return rows.sum(-1, accumulator(x.dtype)).astype(x.dtype)
         if self.kind == "prod":
             return x.prod(self.axes, x.dtype)
         return getattr(x, self.kind)(self.axes, initial=identity_of(self.kind, x.dtype.name))
@@ -115,13 +111,13 @@ class Cumulative(Op):
     def evaluate(self, *values: Any) -> Any:
         x, *factors = (np.flip(v, self.axis) if self.reverse else v for v in values)
         if self.kind == "affine":
-            y = x.astype(_accumulator(x.dtype))
+            y = x.astype(accumulator(x.dtype))
             rows, a = np.moveaxis(y, self.axis, 0), np.moveaxis(factors[0], self.axis, 0)
             for i in range(1, len(rows)):
                 rows[i] += np.where(rows[i - 1] == 0, 0, a[i] * rows[i - 1])
             y = y.astype(x.dtype)
         elif self.kind == "sum":
-            y = x.cumsum(self.axis, _accumulator(x.dtype)).astype(x.dtype)
+            y = x.cumsum(self.axis, accumulator(x.dtype)).astype(x.dtype)
         else:
             y = x.cumprod(self.axis, x.dtype)
         return np.flip(y, self.axis) if self.reverse else y

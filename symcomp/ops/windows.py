@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from symcomp.graph import sizes
+from symcomp.graph.dtypes import accumulator
 from symcomp.graph.node import Node, Shape, Size, Tangents, Type
 from symcomp.ops import views
 
@@ -48,8 +49,7 @@ class Fold(views.Linear):
         return (*shape[: self.axis], size, *shape[self.axis + 2 :])
 
     def evaluate(self, x: Any, size: Any) -> Any:
-        is_real = x.dtype.kind == "f"
-        result = np.zeros(self.folded(x.shape, int(size)), np.float64 if is_real else x.dtype)
+        result = np.zeros(self.folded(x.shape, int(size)), accumulator(x.dtype))
         for j, layer in enumerate(np.moveaxis(x, self.axis + 1, 0)):
             result[views.span(self.axis, j * self.dilation, x.shape[self.axis], self.stride)] += (
                 layer

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from symcomp.graph.checks import Require
-from symcomp.graph.dtypes import is_float
+from symcomp.graph.dtypes import DTYPES, is_float
 from symcomp.graph.leaves import constant, value_of
 from symcomp.graph.node import Node
 from symcomp.graph.sizes import static_count
@@ -146,7 +146,7 @@ def merge_casts(node: Node) -> Node | None:
     [middle] = node.inputs
     if isinstance(middle.op, Cast):
         source = middle.inputs[0]
-        rounds = is_float(middle.dtype) and "64" in source.dtype
+        rounds = DTYPES[source.dtype].digits > DTYPES[middle.dtype].digits
         wraps = is_float(middle.dtype) and not is_float(source.dtype) and not is_float(node.dtype)
         if np.can_cast(source.dtype, middle.dtype) and not rounds and not wraps:
             return node.op(source)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from symcomp.graph.checks import require
-from symcomp.graph.dtypes import is_float
+from symcomp.graph.dtypes import DTYPES, is_float
 from symcomp.graph.node import Node, Type, checked, unchecked
 from symcomp.ops.elementwise import Cast, Elementwise, full, literal
 from symcomp.ops.formula import Term, fn
@@ -38,11 +38,12 @@ def apply_scalar(name: str, *values: Any) -> Variable:
     """A row of the scalar table, with NumPy's promotion and broadcasting."""
     operands = [as_tensor(value) for value in values]
     weak = all(x._weak for x in operands)
-    if not is_float(operands[0].dtype):
+    kind = DTYPES[operands[0].dtype].kind
+    if kind != "float":
         if name in _ON_WHOLE:
             [x] = (x._node for x in operands)
             return Variable(checked(full(_ON_WHOLE[name], Type("bool", x.shape)), x))
-        if name in _ON_WHOLE_IDENTITY or (name == "absolute" and operands[0].dtype[0] in "bu"):
+        if name in _ON_WHOLE_IDENTITY or (name == "absolute" and kind != "signed"):
             return Variable(operands[0]._node, weak)
     if name in _KEEPS_INTEGERS and not weak:
         _refuse_long_integers(values, operands)
@@ -56,7 +57,7 @@ def apply_scalar(name: str, *values: Any) -> Variable:
     result = Elementwise(name)(*nodes)
     if weak:
         result = checked(result, promotion.require_exact(name, result, nodes))
-    if name == "power" and dtypes[0].startswith("int"):
+    if name == "power" and DTYPES[dtypes[0]].kind == "signed":
         result = checked(result, _require_whole_power(nodes[1]), *nodes)
     return Variable(result, weak)
 

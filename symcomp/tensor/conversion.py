@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 
+from symcomp.graph.dtypes import DTYPES, is_float
+
 _PLAIN = frozenset([bool, int, float])
 _NESTING = frozenset([list, tuple])
-_EXACT_UP_TO = {"float32": 2**24, "float64": 2**53}
 _ADVICE = {"c": "; symcomp does not support complex ones", "V": "; choose among its fields"}
 _ADVICE |= dict.fromkeys("Mm", "; count dates and durations in a unit of your choice")
 
@@ -113,7 +114,7 @@ def _read(value: Any) -> np.ndarray:
         what = f"dtype {array.dtype}" if array.ndim else f"{value!r:.40}"
         raise NotReal(what + _ADVICE.get(array.dtype.kind, ""))
     if has_integers and array.dtype.kind == "f" and isinstance(value, Sequence):
-        large = np.abs(array) >= np.float64(_EXACT_UP_TO["float32"])
+        large = np.abs(array) >= np.float64(2 ** DTYPES["float32"].digits)
         if large.any() and _has_integer(objects := np.array(value, object), large):
             return objects
     return array
@@ -204,7 +205,7 @@ def _cast(array: np.ndarray, dtype: str, lossy: bool) -> np.ndarray:
 
 def _are_small_integers(array: np.ndarray, dtype: str) -> bool:
     """Whether they lie where a float dtype holds every integer, which is quick to tell."""
-    limit = _EXACT_UP_TO.get(dtype, 0) if array.dtype.kind in "iu" else 0
+    limit = 2 ** DTYPES[dtype].digits if is_float(dtype) and array.dtype.kind in "iu" else 0
     return bool(limit) and -limit <= int(array.min()) and int(array.max()) <= limit
 
 

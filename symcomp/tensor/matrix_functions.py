@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from symcomp.graph.dtypes import is_float
 from symcomp.tensor import (
     arithmetic,
     control,
@@ -30,7 +31,7 @@ def expm(a: Any) -> Variable:
     from symcomp.tensor.linalg import matrix_power, solve
 
     x = matrix_power(a, 1)  # which checks that it is square
-    x = x if x.dtype.startswith("float") else x.astype("float64")
+    x = x if is_float(x.dtype) else x.astype("float64")
     size = abs(x).sum(-2, keepdims=True).max(-1, keepdims=True, initial=0)
     is_finite = arithmetic.isfinite(size)
     halvings = arithmetic.ceil(arithmetic.log2(indexing.where(is_finite & (size > 1), size, 1)))

@@ -8,7 +8,7 @@ from typing import Any
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from symcomp.graph.checks import require
-from symcomp.graph.dtypes import is_float
+from symcomp.graph.dtypes import inexact
 from symcomp.graph.node import Node, checked, outputs_of
 from symcomp.ops import views
 from symcomp.ops.elementwise import Cast
@@ -46,7 +46,7 @@ def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Varia
 
 def _floats(x: Any) -> Node:
     node = as_tensor(x)._node
-    return node if is_float(node.dtype) else Cast("float64")(node)
+    return Cast(inexact(node.dtype))(node)
 
 
 def _axes(axis: Any, x: Node) -> tuple[int, ...]:

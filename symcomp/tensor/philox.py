@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symcomp.graph import sizes
+from symcomp.graph.dtypes import DTYPES
 from symcomp.graph.node import Node, Shape
 from symcomp.ops import joining, views
 from symcomp.ops.formula import Term, fn
@@ -69,7 +70,7 @@ class Pair(NamedTuple):
 
     def exponential(self, dtype: str) -> Term:
         # More bits than the dtype holds, for the sake of the tail.
-        digits = 31 if dtype == "float32" else 63
+        digits = DTYPES[dtype].bits - 1
         return abs(fn.log((self._leading(digits, dtype) + 0.5) * 2.0**-digits))
 
     def _leading(self, digits: int, dtype: str) -> Term:

@@ -8,7 +8,7 @@ import numpy as np
 
 from symcomp.graph import sizes
 from symcomp.graph.checks import require
-from symcomp.graph.dtypes import is_integer
+from symcomp.graph.dtypes import DTYPES, is_integer
 from symcomp.graph.leaves import constant, value_of
 from symcomp.graph.marks import unwrapped
 from symcomp.graph.node import Node, Size, Type, checked, unchecked
@@ -75,7 +75,7 @@ def _known_extent(index: Node, beneath: Beneath) -> tuple[Size, Size] | None:
 def _is_natural(index: Node) -> bool:
     """Whether no element can be negative as an int64."""
     if index.dtype != "int64":
-        return index.dtype in ("uint8", "uint16", "uint32")
+        return DTYPES[index.dtype].kind == "unsigned" and DTYPES[index.dtype].bits < 64
     if isinstance(index.op, ArgReduce):
         return True
     return not index.ndim and sizes.is_nonnegative(sizes.as_size(index))

@@ -11,7 +11,7 @@ import numpy as np
 
 from symcomp.graph import sizes
 from symcomp.graph.checks import require
-from symcomp.graph.dtypes import as_dtype, is_float, is_integer
+from symcomp.graph.dtypes import as_dtype, inexact, is_float, is_integer
 from symcomp.graph.leaves import new_input
 from symcomp.graph.node import Node, Shape
 from symcomp.graph.settings import config
@@ -302,7 +302,7 @@ def _distribution(p: Any) -> Variable:
     x = as_tensor(p)
     if not x.ndim:
         raise ValueError(f"the probabilities {x} need at least one dimension")
-    slack = float(np.finfo(x.dtype if is_float(x.dtype) else "float64").eps) ** 0.5
+    slack = float(np.finfo(inexact(x.dtype)).eps) ** 0.5
     chances = Variable(_nonnegative(x, "float64", "a probability"))
     message = f"the probabilities {_text(x)} do not sum to 1"
     return result(chances._node, _require_all(abs(chances.sum(-1) - 1) <= slack, message))

@@ -9,7 +9,7 @@ import numpy as np
 
 from symcomp.graph import sizes
 from symcomp.graph.checks import require
-from symcomp.graph.dtypes import as_dtype, is_float
+from symcomp.graph.dtypes import DTYPES, as_dtype, inexact, is_float
 from symcomp.graph.node import Node, checked
 from symcomp.ops import views
 from symcomp.ops.composite import LogSoftmax, Logsumexp, Softmax
@@ -58,7 +58,7 @@ def _widened(a: Any, dtype: Any) -> Node:
     """`a` in the dtype of its sum, which has 64 bits for all integers."""
     x = node_of(a)
     if dtype is None and not is_float(x.dtype):
-        dtype = "uint64" if x.dtype.startswith("u") else "int64"
+        dtype = "uint64" if DTYPES[x.dtype].kind == "unsigned" else "int64"
     return x if dtype is None else Cast(as_dtype(dtype))(x)
 
 
@@ -171,15 +171,12 @@ def _count(x: Variable, axis: Any, keepdims: bool, where: Any) -> Variable:
 
 
 def _divided(total: Variable, count: Variable) -> Variable:
-    exact = total.dtype if is_float(total.dtype) else "float64"
-    return (total / count.astype(exact)).astype(total.dtype)
+    return (total / count.astype(inexact(total.dtype))).astype(total.dtype)
 
 
 def _for_averaging(a: Any, dtype: Any) -> Variable:
     x = as_tensor(a)
-    if dtype is None:
-        dtype = x.dtype if is_float(x.dtype) else "float64"
-    return x.astype(dtype)
+    return x.astype(inexact(x.dtype) if dtype is None else dtype)
 
 
 def mean(

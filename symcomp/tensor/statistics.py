@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from symcomp.graph.checks import require
+from symcomp.graph.dtypes import is_float
 from symcomp.ops.reduction import reduce_all
 from symcomp.tensor import arithmetic, creation, indexing, joining, ordering, promotion, shapes
 from symcomp.tensor.axes import as_axes, result
@@ -34,7 +35,7 @@ def quantile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Var
 def _sorted_first(a: Any, axis: Any, q: Variable) -> tuple[Variable, tuple[int, ...]]:
     """`a` as floats, with some axes merged into the first and sorted; and those axes."""
     x = as_tensor(a)
-    x = x.astype(promotion.result_type([x if x.dtype.startswith("float") else x * 1.0, q]))
+    x = x.astype(promotion.result_type([x if is_float(x.dtype) else x * 1.0, q]))
     axes = as_axes(axis, x._node)
     kept = [x.shape[k] for k in range(x.ndim) if k not in axes]
     count = shapes.size(creation.empty([x.shape[k] for k in axes]))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from symcomp.graph.dtypes import is_float
+from symcomp.graph.dtypes import is_differentiable
 from symcomp.graph.leaves import Input, placeholder
 from symcomp.graph.marks import without_marks
 from symcomp.graph.node import Node, checked, outputs_of
@@ -139,7 +139,7 @@ def _call(rule: Any, what: str, like: Sequence[Node], *groups: Sequence[Node]) -
         raise ValueError(f"the {what} must give {len(like)} values, but gives {len(found)}")
     values = [
         conforming(value, x, f"value {k} of the {what}")
-        if value is not None and is_float(x.dtype)
+        if value is not None and is_differentiable(x.dtype)
         else zeros_like(x)
         for k, (value, x) in enumerate(zip(found, like))
     ]

@@ -8,7 +8,7 @@ from typing import Any
 from symcomp.graph import sizes
 from symcomp.graph.checks import Require, literal_text
 from symcomp.graph.containers import flatten, unflatten
-from symcomp.graph.dtypes import is_float
+from symcomp.graph.dtypes import is_differentiable
 from symcomp.graph.leaves import AxisSize, Input, constant, new_input
 from symcomp.graph.marks import mark
 from symcomp.graph.node import Node, checked
@@ -80,7 +80,7 @@ def replace(roots: Sequence[Node], replacements: Mapping[Node, Node]) -> list[No
     roots, olds = expose(roots, list(replacements))
     # Each new value is a variable of its own, as a derivative that is made again needs.
     direct = {
-        old: mark(new) if is_float(new.dtype) else new
+        old: mark(new) if is_differentiable(new.dtype) else new
         for old, new in zip(olds, replacements.values())
     }
     inner = {old: new for old, new in direct.items() if not isinstance(old.op, Input)}

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from symcomp.graph import sizes
 from symcomp.graph.checks import Require
-from symcomp.graph.dtypes import is_float
+from symcomp.graph.dtypes import is_differentiable
 from symcomp.graph.leaves import AxisSize, placeholder
 from symcomp.graph.node import (
     Checked,
@@ -152,7 +152,7 @@ class Batcher:
             for k in (0, 1)
         ]
         if not per_lane:
-            earlier = [known[x].value for x in then.checks if is_float(x.dtype)]
+            earlier = [known[x].value for x in then.checks if is_differentiable(x.dtype)]
             results = outputs_of(cond(chosen, *(Branch(side, earlier) for side in sides)))
             return Lifted([Lifted(*pair) for pair in zip(results, flags)], True)
         # Running both sides is safe only if neither can raise, loop for ever, or differ in shape.

@@ -11,7 +11,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-from symcomp.graph.dtypes import is_float
+from symcomp.graph.dtypes import is_differentiable
 from symcomp.graph.leaves import Constant, Input, Placeholder
 from symcomp.graph.marks import Derived, Mark, Recipe, built_in, mark
 from symcomp.graph.node import Node, unchecked
@@ -104,7 +104,7 @@ def _with_marks(
 ) -> tuple[list[Node], list[Node]]:
     """Version 1 of the stored form has no marks. There, equal expressions are one variable."""
     for x in bare:
-        if isinstance(unchecked(x).op, Constant) or not (x.shape or is_float(x.dtype)):
+        if isinstance(unchecked(x).op, Constant) or not (x.shape or is_differentiable(x.dtype)):
             raise TypeError(
                 f"{describe(x)} is a size or a plain number, which is built into all that uses "
                 "it; make a variable of it with .copy(), and write the expression with that"

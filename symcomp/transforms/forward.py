@@ -9,7 +9,7 @@ from typing import Any
 
 from symcomp.graph import sizes
 from symcomp.graph.checks import Require
-from symcomp.graph.dtypes import is_float
+from symcomp.graph.dtypes import is_differentiable
 from symcomp.graph.node import BUNDLE, Identity, Node, Op, Output, outputs_of
 from symcomp.graph.origin import derived_from
 from symcomp.graph.traverse import toposort
@@ -39,7 +39,7 @@ class Forward:
 
     def operands(self, node: Node) -> Sequence[Node]:
         """What a node's tangent can come from. A custom derivative shields its body."""
-        if node.dtype != BUNDLE and not is_float(node.dtype):
+        if node.dtype != BUNDLE and not is_differentiable(node.dtype):
             return ()
         if isinstance(node.op, Custom):
             return node.inputs[len(node.op.derivative.outputs) :]
@@ -84,7 +84,7 @@ class Forward:
         sides = ([side.values[k] for k in active] for side in (then, otherwise))
         # What runs before the primal branch runs before this one too. Were it left to the side
         # that uses it, a chain of branches would repeat the primal chain within each.
-        earlier = [x for x in needs(node) if x.inputs and is_float(x.dtype)]
+        earlier = [x for x in needs(node) if x.inputs and is_differentiable(x.dtype)]
         # Checks on both sides keep the work that the two share from leaving a loop without them.
         own = [list(filter(_is_on_sizes, side.checks)) for side in (then, otherwise)]
         kept = ([*earlier, *checks] if all(own) else earlier for checks in own)
@@ -97,7 +97,7 @@ class Forward:
     def loop(self, primal: LoopParts, known: Known) -> list[Node | None]:
         """A second loop, linear in the tangents, that reads the first one's carries from traces."""
         scope = Identity()
-        seeds = {c: new_carry(scope, c.type) for c in primal.carries if is_float(c.dtype)}
+        seeds = {c: new_carry(scope, c.type) for c in primal.carries if is_differentiable(c.dtype)}
         sources = [x for x in (*primal.inits, *bodies.invariants(primal)) if known.get(x)]
         affected = bodies.reached(primal, sources)
         active = [k for k, c in enumerate(primal.carries) if c in seeds and c in affected]

@@ -7,7 +7,7 @@ from typing import Any
 
 from symcomp.graph.checks import Require
 from symcomp.graph.collecting import without_collector
-from symcomp.graph.dtypes import is_float
+from symcomp.graph.dtypes import is_differentiable
 from symcomp.graph.leaves import placeholder
 from symcomp.graph.node import Node, checked
 from symcomp.graph.settings import config
@@ -41,7 +41,7 @@ def pushforward(
     outputs: Nodes, wrt: Nodes, tangents: Nodes, constants: Nodes = ()
 ) -> list[Node | None]:
     """Jacobian-vector products; None where an output does not depend on `wrt` at all."""
-    constants = [x for x in constants if is_float(x.dtype)]
+    constants = [x for x in constants if is_differentiable(x.dtype)]
     return _pushforward(outputs, wrt, tangents, constants, kept=[*wrt, *constants])
 
 
@@ -50,7 +50,7 @@ def pullback(
     outputs: Nodes, wrt: Nodes, cotangents: Nodes, constants: Nodes = ()
 ) -> list[Node | None]:
     """Vector-Jacobian products; None where no output depends on a variable at all."""
-    constants = [x for x in constants if is_float(x.dtype)]
+    constants = [x for x in constants if is_differentiable(x.dtype)]
     return _pullback(outputs, wrt, cotangents, constants, kept=[*wrt, *constants])
 
 
@@ -95,7 +95,7 @@ class _Linearized:
         points = hoisted[count : count + len(wrt)]
         rows = _rows_of_open_loops(roots[:count], points)
         taps = {x: x for x in rows} | dict(zip([*exposed, *hoisted[count:]], variables * 2))
-        taps = {form: x for form, x in taps.items() if is_float(x.dtype) or x in kept}
+        taps = {form: x for form, x in taps.items() if is_differentiable(x.dtype) or x in kept}
         self.tapped = Tapped([*roots, *points], taps, frozen={*constants, *rows})
         plain, probes = self.tapped.values, self.tapped.probes
         values, self.directions = plain[:count], plain[count : len(roots)]

@@ -10,7 +10,7 @@ from collections import ChainMap
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from typing import Any, NamedTuple
 
-from symcomp.graph.dtypes import is_float
+from symcomp.graph.dtypes import is_differentiable
 from symcomp.graph.node import Node, Output, Type, outputs_of
 from symcomp.graph.origin import derived_from
 from symcomp.graph.traverse import toposort, with_inputs
@@ -109,8 +109,8 @@ class _Masker:
             self.walk(results := op.expand(*node.inputs), known)
             return Linear([_term(x, known) for x in results])
         values = [_value(x, known) for x in node.inputs]
-        sides = [k for k, x in enumerate(node.inputs) if known[x] and is_float(x.dtype)]
-        if not sides or not is_float(node.dtype):  # only in a rule of the user's
+        sides = [k for k, x in enumerate(node.inputs) if known[x] and is_differentiable(x.dtype)]
+        if not sides or not is_differentiable(node.dtype):  # only in a rule of the user's
             return Linear(with_inputs(node, values))
         first = _term(node.inputs[sides[0]], known)
         if op.label in _PRODUCTS and sides in ([0], [1] * (op.label != "divide")):
@@ -253,14 +253,16 @@ def _narrowed(mask: Mask, flag: Node) -> Node:
 
 def _carried(old: Node, value: Node, known: Known) -> Linear:
     """`value`, the copy of a node that is no product, with its masks."""
-    terms = [_term(x, known) for x in old.inputs if is_float(x.dtype)]
+    terms = [_term(x, known) for x in old.inputs if is_differentiable(x.dtype)]
     if old.op.label not in ("where", "pad") and not any(x.tight for x in terms):
         return Linear(value)
     if old.op.label == "checked":
         return terms[0]._replace(value=value)
-    linear = [known[x] is not None for x in old.inputs if is_float(x.dtype)]
-    if any(known[x] for x in old.inputs if not is_float(x.dtype)):  # in a rule of the user's
-        old = old.op(*(x if is_float(x.dtype) else _value(x, known) for x in old.inputs))
+    linear = [known[x] is not None for x in old.inputs if is_differentiable(x.dtype)]
+    if any(
+        known[x] for x in old.inputs if not is_differentiable(x.dtype)
+    ):  # in a rule of the user's
+        old = old.op(*(x if is_differentiable(x.dtype) else _value(x, known) for x in old.inputs))
     wides, tights = zip(*(x.masks for x in terms))
     wide = _mask_of(old, value, wides, linear)
     if isinstance(old.op, Convolution) and sum(linear) == 1:

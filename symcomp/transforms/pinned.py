@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symcomp.graph.dtypes import is_float
+from symcomp.graph.dtypes import is_differentiable, is_float
 from symcomp.graph.leaves import value_of
 from symcomp.graph.node import BUNDLE, Node
 from symcomp.graph.traverse import toposort
@@ -67,7 +67,7 @@ class Pins:
     def varies(self, x: Node) -> bool:
         if x not in self.varying:
             for node in toposort([x], self.varying, _smooth_operands):
-                own = isinstance(node.op, Carry) and is_float(node.dtype)
+                own = isinstance(node.op, Carry) and is_differentiable(node.dtype)
                 self.varying[node] = own or any(self.varying[n] for n in _smooth_operands(node))
         return self.varying[x]
 
@@ -148,7 +148,7 @@ def _each(kind: str, nodes: Sequence[Node]) -> list[Question]:
 
 
 def _smooth_operands(node: Node) -> Sequence[Node]:
-    smooth = node.op.label not in _LEVEL and (is_float(node.dtype) or node.dtype == BUNDLE)
+    smooth = node.op.label not in _LEVEL and (is_differentiable(node.dtype) or node.dtype == BUNDLE)
     return bodies.outer_operands(node) if smooth else ()
 
 

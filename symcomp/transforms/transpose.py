@@ -6,6 +6,7 @@ from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 from symcomp.graph import sizes
+from symcomp.graph.dtypes import accumulator, sums_wider
 from symcomp.graph.node import Node, Op, Output, Type, outputs_of
 from symcomp.graph.origin import derived_from
 from symcomp.graph.traverse import Either, Where, dependents, toposort
@@ -100,7 +101,7 @@ class _Transposer:
         # A carry that is only handed on is a parameter, whose cotangent is a long sum too.
         handed_on = [carry is value for carry, value in zip(ahead.carries, ahead.nexts)]
         inits = zip(or_zeros(cotangents[:count], ahead.carries), handed_on)
-        back.inits = [Cast("float64")(x) if wide else x for x, wide in inits]
+        back.inits = [Cast(accumulator(x.dtype))(x) if wide else x for x, wide in inits]
         back.carries = [
             new_carry(back.scope, Type(init.dtype, carry.shape))
             for init, carry in zip(back.inits, ahead.carries)
@@ -128,7 +129,8 @@ class _Transposer:
                 back.traced.append(views.conform(cotangent, node.shape))
             else:
                 summed.append(node)
-                back.carries.append(total := new_carry(back.scope, Type("float64", node.shape)))
+                total = new_carry(back.scope, Type(accumulator(node.dtype), node.shape))
+                back.carries.append(total)
                 back.inits.append(zeros_like(total))
                 back.nexts.append(_plus(total, cotangent))
         results = back.build()
@@ -145,17 +147,18 @@ def _plus(total: Node, term: Node | None) -> Node:
 
 
 def _widened(term: Node) -> Node:
-    """A term of a sum over steps, in float64. One that touches few elements still does."""
+    """A term of a sum over steps, in its accumulator. One that touches few elements still does."""
 
     def placed(node: Node) -> Sequence[Node]:
         if node.op.label == "add" or (isinstance(node.op, Scatter) and node.op.mode == "add"):
             return node.inputs[:2]
         return node.inputs[:1] if isinstance(node.op, Pad) else ()
 
-    if term.dtype == "float64":
+    if not sums_wider(term.dtype):
         return term
+    widen = Cast(accumulator(term.dtype))
     wide: dict[Node, Node] = {}
     for node in toposort([term], edges=placed):
         parts = [wide[x] for x in placed(node)]
-        wide[node] = node.op(*parts, *node.inputs[len(parts) :]) if parts else Cast("float64")(node)
+        wide[node] = node.op(*parts, *node.inputs[len(parts) :]) if parts else widen(node)
     return wide[term]

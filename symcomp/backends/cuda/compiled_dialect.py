@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symcomp.graph.dtypes import NAMES
+from symcomp.graph.dtypes import DTYPES, LOWERED
 
 USES_MLIR = importlib.util.find_spec("numba_cuda_mlir") is not None
 
@@ -33,7 +33,7 @@ else:
     device = cuda.jit(device=True)
 
 WARP_SIZE = 32
-TYPES = {name: getattr(types, "boolean" if name == "bool" else name) for name in NAMES}
+TYPES = {name: getattr(types, DTYPES[name].numba) for name in LOWERED}
 
 
 class Kernel(NamedTuple):
@@ -138,11 +138,11 @@ def _vector_load(dtype: str) -> Any:
         vector = cuda.vector.load(pointer, address, 2, 16)
         part[0], part[1] = vector.x, vector.y
 
-    return device(four if dtype.endswith("32") else two)
+    return device(four if DTYPES[dtype].bits == 32 else two)
 
 
 def _vector_store(dtype: str) -> Any:
-    vector = getattr(cuda, f"{dtype}x{16 // np.dtype(dtype).itemsize}")
+    vector = getattr(cuda, f"{dtype}x{128 // DTYPES[dtype].bits}")
 
     def four(pointer: Any, address: Any, part: Any) -> None:
         cuda.vector.store(pointer, address, vector(part[0], part[1], part[2], part[3]), 16)
@@ -150,7 +150,7 @@ def _vector_store(dtype: str) -> Any:
     def two(pointer: Any, address: Any, part: Any) -> None:
         cuda.vector.store(pointer, address, vector(part[0], part[1]), 16)
 
-    return device(four if dtype.endswith("32") else two)
+    return device(four if DTYPES[dtype].bits == 32 else two)
 
 
 def _wide_by_intrinsic(is_load: bool) -> Any:

@@ -7,11 +7,9 @@ through `like`, because a bare literal would widen float32 and short integers.
 import math
 from typing import Any
 
-import numpy as np
-
 from symcomp.backends import special
 from symcomp.backends.cuda.dialect import TYPES, device, library, specialized
-from symcomp.graph.dtypes import is_float
+from symcomp.graph.dtypes import DTYPES, is_float
 
 boolean, float32, float64 = TYPES["bool"], TYPES["float32"], TYPES["float64"]
 int8, int16, int32, int64 = (TYPES[f"int{bits}"] for bits in (8, 16, 32, 64))
@@ -24,7 +22,7 @@ def _converter(dtype: str) -> Any:
 
 
 def _width(dtype: str) -> Any:
-    bits = 8 * np.dtype(dtype).itemsize
+    bits = DTYPES[dtype].bits
     return device(lambda x: bits)
 
 
@@ -207,7 +205,7 @@ def right_shift(x: Any, count: Any) -> Any:
 
 
 def _upper_half(dtype: str) -> Any:
-    bits, wide = 8 * np.dtype(dtype).itemsize, uint64 if dtype.startswith("u") else int64
+    bits, wide = DTYPES[dtype].bits, uint64 if DTYPES[dtype].kind == "unsigned" else int64
 
     def of_short(x: Any, y: Any) -> Any:
         return like(x, wide(wide(x) * wide(y)) >> wide(bits))

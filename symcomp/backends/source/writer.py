@@ -13,7 +13,7 @@ import numpy as np
 from symcomp.backends.source.layout import wrapped
 from symcomp.backends.source.names import Names, noun
 from symcomp.graph import sizes
-from symcomp.graph.dtypes import is_float
+from symcomp.graph.dtypes import DTYPES, is_float
 from symcomp.graph.leaves import Constant
 from symcomp.graph.node import Node, Size
 from symcomp.graph.traverse import dependents, toposort
@@ -43,7 +43,7 @@ _MOST_TERMS = 16  # in one expression for a size, since compilers take expressio
 
 
 def type_name(dtype: str) -> str:
-    return "boolean" if dtype == "bool" else dtype
+    return DTYPES[dtype].numba
 
 
 def comment(source: Node | None, stored: Mapping[Node, str] = {}) -> str:

@@ -13,6 +13,7 @@ from symcomp.backends.cpu import status
 from symcomp.backends.cpu.runtime import entry, linking, machine
 from symcomp.backends.cpu.runtime.artifact import Artifact
 from symcomp.backends.cpu.runtime.signature import Signature
+from symcomp.graph.dtypes import DTYPES, DType
 from symcomp.graph.forking import sheltered
 
 _new_builtin = ctypes.PYFUNCTYPE(
@@ -66,24 +67,20 @@ def _table(start: int, signature: Signature) -> bytes:
     words = [start, count, count + signature.unknown_sizes]
     words += [signature.result_count, signature.single]
     for name, shape in signature.inputs:
-        dtype = np.dtype(name)
+        dtype, row = np.dtype(name), DTYPES[name]
         # C's long and long long have different numbers even where they are the same type.
         numbers = {np.dtype(code).num for code in "?bBhHiIlLqQfd" if np.dtype(code) == dtype}
         words += [sum(1 << number for number in numbers), id(dtype.type)]
-        words += [dtype.itemsize if dtype.kind == "f" else 0]
-        words += [id(bool if dtype.kind == "b" else int), *_exact_integers(dtype), len(shape)]
+        words += [dtype.itemsize if row.kind == "float" else 0]
+        words += [id(bool if row.kind == "bool" else int), *_exact_integers(row), len(shape)]
         words += [-1 if size is None else size for size in shape]
     return struct.pack(f"{len(words)}q", *words)
 
 
-def _exact_integers(dtype: np.dtype) -> tuple[int, int]:
-    """A range of int64 values that `dtype` holds without loss."""
-    if dtype.kind == "b":
-        return 0, 1
-    if dtype.kind == "f":
-        limit = 2 << np.finfo(dtype).nmant
-        return -limit, limit
-    return np.iinfo(dtype).min, min(np.iinfo(dtype).max, np.iinfo(np.int64).max)
+def _exact_integers(row: DType) -> tuple[int, int]:
+    """A range of int64 values that a dtype holds without loss."""
+    limit = 2 ** min(row.digits, 63)
+    return -limit if row.kind in ("signed", "float") else 0, limit - 1
 
 
 def _recover(slow: SlowPath, code: int, check: int, details: tuple[int, ...], args: list) -> Any:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from symcomp.backends.cpu.schedule.chunks import Chunks, Partial, joining
 from symcomp.graph import sizes
+from symcomp.graph.dtypes import sums_wider
 from symcomp.graph.leaves import constant
 from symcomp.graph.node import Node, Size
 from symcomp.graph.traverse import rebuild
@@ -129,7 +130,7 @@ def _loops(extents: dict[int, Size], statement: Statement) -> Statement:
 def _adds_into_table(stage: Stage) -> bool:
     is_flat = len(stage.extents) == 1 and stage.target.shape and stage.is_serial(0)
     # Many float32 increments go to float64 totals, so such a table only gets a few.
-    sums = stage.combine == "sum" and not stage.running and stage.target.dtype != "float32"
+    sums = stage.combine == "sum" and not stage.running and not sums_wider(stage.target.dtype)
     return bool(is_flat) and sums
 
 

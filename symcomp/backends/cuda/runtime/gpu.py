@@ -16,6 +16,7 @@ import numpy as np
 
 from symcomp.backends.cuda.runtime import compiler
 from symcomp.backends.cuda.runtime.device import INSTALL, Device, Strided, Unavailable
+from symcomp.graph.dtypes import DTYPES
 
 _DLPACK_GPU_MEMORY = (2, 13)  # kDLCUDA and kDLCUDAManaged
 _CUBLAS_NO_MEMORY, _CUBLAS_DEFAULT_MATH, _CUBLAS_TF32_MATH = 3, 0, 3
@@ -206,7 +207,7 @@ class _Cublas:
     def gemm(
         self, dtype: str, fast: bool, lengths: tuple[int, ...], a: Strided, b: Strided, c: Strided
     ) -> None:
-        letter, real = ("S", ctypes.c_float) if dtype == "float32" else ("D", ctypes.c_double)
+        letter, real = DTYPES[dtype].blas.upper(), np.ctypeslib.as_ctypes_type(dtype)
         count, m, n, k = map(ctypes.c_int64, lengths)
         left, right, output = (
             (ctypes.c_void_p(int(x.pointer)), ctypes.c_int64(x.stride), ctypes.c_int64(x.gap))

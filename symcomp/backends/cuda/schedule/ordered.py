@@ -7,6 +7,7 @@ from collections.abc import Callable, Container
 from symcomp.backends.cuda.schedule.statements import SPLIT, Atomic, Kernel
 from symcomp.backends.cuda.schedule.threads import ThreadBuilder, element, identity, loops_of
 from symcomp.graph import sizes
+from symcomp.graph.dtypes import DTYPES
 from symcomp.graph.leaves import constant
 from symcomp.graph.node import Node, Size
 from symcomp.loops.elements import Buffer, index, indices, is_small, load, reindex
@@ -14,7 +15,7 @@ from symcomp.loops.statements import Choice, For, Stage, Statement, Store
 from symcomp.ops.elementwise import Cast
 from symcomp.ops.formula import fn
 
-_ATOMIC_DTYPES = ("float32", "float64", "int32", "int64", "uint32", "uint64")
+_FEWEST_ATOMIC_BITS = 32
 
 
 def is_ordered(stage: Stage) -> bool:
@@ -28,7 +29,7 @@ def ordered_kernels(stage: Stage, on_host: Container[Buffer]) -> list[Kernel]:
     if not stage.running and not is_small(stage.extents[axis] for axis in serial):
         if stage.combine is None:
             return _last_write_wins(stage, on_host)
-        if stage.combine == "sum" and stage.target.dtype in _ATOMIC_DTYPES:
+        if stage.combine == "sum" and DTYPES[stage.target.dtype].bits >= _FEWEST_ATOMIC_BITS:
             return [_each_step(stage, on_host, _add_atomically)]
         if stage.combine == "sum" and stage.target.dtype == "bool":
             return [_each_step(stage, on_host, _set_if_true)]

@@ -24,7 +24,7 @@ from symcomp.backends.source.names import Names
 from symcomp.backends.source.writer import Text, Writer
 from symcomp.graph import sizes
 from symcomp.graph.checks import MOST_DETAILS
-from symcomp.graph.dtypes import is_float
+from symcomp.graph.dtypes import DTYPES, is_float, is_integer
 from symcomp.graph.leaves import Constant, Extent
 from symcomp.graph.node import Node
 from symcomp.graph.traverse import toposort
@@ -190,7 +190,7 @@ class KernelWriter(BlockWriter):
     def cast(self, code: str, source: str, target: str) -> str:
         if target == "bool":
             return f"(({code}) != {self.number(0, source)[0]})"
-        if is_float(source) and "int" in target and "64" not in target:
+        if is_float(source) and is_integer(target) and DTYPES[target].bits < 64:
             code = self.call("int64", code)  # which then wraps around, as on the CPU
         return self.call(target, code)
 
