@@ -22,6 +22,8 @@ _SIZE_ARITHMETIC: dict[str, Any] = {
     "minimum": sizes.minimum,
     "floor_divide": sizes.quotient,
 }
+_ON_BOOL = {"add": "bitwise_or", "multiply": "bitwise_and"}
+_ON_BOOL |= {"maximum": "bitwise_or", "minimum": "bitwise_and"}
 # Past these bounds an integer expression is one opaque size, which is right but less known.
 _DEEPEST_SIZE, _LONGEST_SIZE = 24, 16
 
@@ -56,6 +58,8 @@ class Elementwise(Pointwise):
     def simplify(self, *inputs: Node) -> Node | None:
         if is_float(inputs[-1].dtype):
             return None  # floats wait for the stabilizing rules: log(exp(800)) is 800
+        if self.name in _ON_BOOL and inputs[0].dtype == "bool":
+            return Elementwise(_ON_BOOL[self.name])(*inputs)
         if all(isinstance(x.op, Constant) and not x.shape for x in inputs):
             with np.errstate(all="ignore"):
                 return constant(self.evaluate(*map(value_of, inputs)))

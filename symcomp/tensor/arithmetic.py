@@ -26,8 +26,6 @@ _WORDS = {
     "divide": ("divide", "by"),
     "subtract": ("take the difference of", "and"),
 }
-_ON_BOOL = {"add": "bitwise_or", "multiply": "bitwise_and"}
-_ON_BOOL |= {"maximum": "bitwise_or", "minimum": "bitwise_and"}
 # What the functions that only make sense for floats give on other dtypes.
 _ON_WHOLE = {"isnan": False, "isinf": False, "isfinite": True}
 _ON_WHOLE_IDENTITY = ("floor", "ceil", "trunc")
@@ -52,8 +50,6 @@ def apply_scalar(name: str, *values: Any) -> Variable:
     nodes = broadcast([promotion.promoted(x, d) for x, d in zip(operands, dtypes)], *words)
     if len(set(dtypes)) > 1:
         return Variable(_compare_signed_with_unsigned(name, *nodes))
-    if dtypes[0] == "bool":
-        name = _ON_BOOL.get(name, name)
     result = Elementwise(name)(*nodes)
     if weak:
         result = checked(result, promotion.require_exact(name, result, nodes))

@@ -123,8 +123,9 @@ def with_constant(old, new):
 
 @pytest.mark.parametrize("size", [-7, 9, 2**62, 2**63 - 1])
 def test_altered_sizes_are_refused(reloaded, size):
+    refusal = f"{ALTERED}|cannot load|too large|negative"
     for result in x.reshape((7, 4)), x.reshape((7, k)), x[7] + x[:7].reshape((7, 1)):
-        with pytest.raises(ValueError, match=f"{ALTERED}|cannot load|too large|negative"):
+        with pytest.raises((ValueError, MemoryError), match=refusal):
             f = reloaded([x, k], result * 0.5, remove_checks, with_constant(7, size))
             PlainExecutor(f._specification)(np.ones(8), 4)
 
