@@ -18,13 +18,13 @@ from symcomp.backends.cpu.compiler.build import build
 from symcomp.backends.cpu.compiler.short_calls import WORD
 from symcomp.backends.cpu.executor import CpuExecutor
 from symcomp.backends.cpu.runtime.load import load
-from symcomp.backends.cpu.schedule.kernels import Kernel
+from symcomp.backends.cpu.schedule.kernels import ChunkKernel
 from symcomp.backends.cpu.source.module import DriverWriter
 from symcomp.backends.cpu.support import call_native
 from symcomp.inspection import parts
 from symcomp.inspection.profiling import Timer
 from symcomp.loops.elements import Buffer
-from symcomp.loops.statements import Call, Procedure, Product, Repeat, Statement, walk
+from symcomp.loops.statements import External, Gemm, Loop, Procedure, Statement, walk
 from symcomp.runtime.compiled import CompiledExecutor
 
 
@@ -51,13 +51,13 @@ def lap(typing: Any, laps: Any, part: Any, runs: Any) -> Any:
 class _TimingWriter(DriverWriter):
     """A loop is charged only for what its timed parts leave. Part 0 is the driver itself."""
 
-    def function(self, procedure: Procedure, body: list[Statement]) -> str:
-        self.rows = {statement: k for k, statement in enumerate(_timed(body), 1)}
+    def function(self, procedure: Procedure) -> str:
+        self.rows = {statement: k for k, statement in enumerate(_timed(procedure.body), 1)}
         self.current = 0
         laps = self.names.given[buffer := Buffer("int64", ())] = "laps"
         self.line(f"lap({laps}, -1, 0)")
         timed = dataclasses.replace(procedure, arguments=[*procedure.arguments, buffer])
-        start, end = super().function(timed, body).rsplit("return 0", 1)
+        start, end = super().function(timed).rsplit("return 0", 1)
         return f"{start}lap({laps}, 0, 1)\n    return 0{end}"
 
     def statement(self, statement: Statement) -> None:
@@ -72,7 +72,7 @@ class _TimingWriter(DriverWriter):
 
 
 def _timed(body: Sequence[Statement]) -> list[Statement]:
-    return [s for s in walk(body) if isinstance(s, Kernel | Product | Call | Repeat)]
+    return [s for s in walk(body) if isinstance(s, ChunkKernel | Gemm | External | Loop)]
 
 
 class _TimedExecutor(CompiledExecutor):

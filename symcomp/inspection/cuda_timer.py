@@ -13,10 +13,10 @@ import numpy as np
 
 from symcomp.backends.cuda.executor import CudaExecutor
 from symcomp.backends.cuda.runtime.call import Call, Failure, Pointer
-from symcomp.backends.cuda.schedule.statements import Kernel
+from symcomp.backends.cuda.schedule.statements import GridKernel
 from symcomp.inspection import parts
 from symcomp.inspection.profiling import Timer
-from symcomp.loops.statements import Repeat
+from symcomp.loops.statements import Loop
 
 _TIMED = ("launch", "product", "argsort", "linalg")
 
@@ -60,7 +60,7 @@ def _rows(module: Any, driver: Callable[..., None]) -> dict[int, tuple[int, bool
 
     The driver may come from the cache, with other names and line breaks than the live module.
     """
-    kernels = {name for thing, name in module.names.given.items() if isinstance(thing, Kernel)}
+    kernels = {name for thing, name in module.names.given.items() if isinstance(thing, GridKernel)}
     cached = "".join(linecache.getlines(driver.__code__.co_filename))
     rows, row = {}, 0
     for live, running in zip(_timed_calls(module.driver), _timed_calls(cached), strict=True):
@@ -91,7 +91,7 @@ def timer(executor: CudaExecutor, arrays: Sequence[np.ndarray]) -> Timer:
     while True:
         module = executor.generate(variant.assumed)[1]
         described, rows = parts.described(module).items(), _rows(module, variant.driver)
-        found = [part for statement, part in described if not isinstance(statement, Repeat)]
+        found = [part for statement, part in described if not isinstance(statement, Loop)]
         try:
             run()
             break

@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from symcomp.backends.cpu.schedule.kernels import Kernel
+from symcomp.backends.cpu.schedule.kernels import ChunkKernel
 from symcomp.backends.cpu.source.module import is_copy
-from symcomp.backends.cuda.schedule.statements import Kernel as GpuKernel
+from symcomp.backends.cuda.schedule.statements import GridKernel
 from symcomp.graph import sizes
 from symcomp.graph.leaves import Extent
 from symcomp.graph.node import Node, Size
@@ -17,7 +17,7 @@ from symcomp.inspection import parts
 from symcomp.inspection.display import Report, counted, shortened, table
 from symcomp.inspection.outline import place, places, rewrite_privately
 from symcomp.loops.elements import Buffer, Load, buffer_of
-from symcomp.loops.statements import Choice, Repeat, Statement, walk
+from symcomp.loops.statements import If, Loop, Statement, walk
 from symcomp.ops import notation, views
 from symcomp.rewrite.engine import Firing
 from symcomp.runtime.function import Function
@@ -102,20 +102,20 @@ class _Layout:
         inline: list[Node] = []
         for statement in block:
             title = self.titles.get(statement)
-            if title is None and not isinstance(statement, Choice):
+            if title is None and not isinstance(statement, If):
                 inline += [s.source for s in walk([statement]) if s.source and s.writes]
                 continue
             yield from self.inline(inline, indent)
             inline = []
-            if isinstance(statement, Choice):
+            if isinstance(statement, If):
                 for word, side in zip(("if", "else"), statement.blocks()):
                     yield f"{indent}{word}  {places(parts.sources_of(statement))}".rstrip()
                     yield from self.steps(side, indent + "  ")
-            elif isinstance(statement, Repeat):
+            elif isinstance(statement, Loop):
                 where = places(parts.sources_of(statement))
                 yield f"{indent}{title}, {self.size(statement.length)} steps  {where}".rstrip()
                 yield from self.steps(statement.body, indent + "  ")
-            elif isinstance(statement, Kernel | GpuKernel):
+            elif isinstance(statement, ChunkKernel | GridKernel):
                 yield from (indent + line for line in self.kernel(statement, title or ""))
             else:
                 values = (parts.located(x, self.stored) for x in parts.sources_of(statement))
@@ -126,8 +126,8 @@ class _Layout:
         if where := places(sources):
             yield f"{indent}scalar code  {where}"
 
-    def kernel(self, kernel: Kernel | GpuKernel, title: str) -> Iterator[str]:
-        if isinstance(kernel, Kernel):
+    def kernel(self, kernel: ChunkKernel | GridKernel, title: str) -> Iterator[str]:
+        if isinstance(kernel, ChunkKernel):
             manner = "serial" if kernel.chunks == 1 else "parallel"
             yield f"{title}, {manner} over {self.size(kernel.extent)}"
             for stage in filter(is_copy, kernel.stages):

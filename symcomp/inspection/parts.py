@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from symcomp.backends.cpu.schedule.kernels import Kernel
+from symcomp.backends.cpu.schedule.kernels import ChunkKernel
 from symcomp.backends.cpu.source.module import purpose_of
-from symcomp.backends.cuda.schedule.statements import Kernel as GpuKernel
+from symcomp.backends.cuda.schedule.statements import GridKernel
 from symcomp.graph.node import Node
 from symcomp.inspection.outline import place
 from symcomp.loops.elements import Buffer
-from symcomp.loops.statements import Call, Choice, Product, Repeat, Statement
+from symcomp.loops.statements import External, Gemm, If, Loop, Statement
 from symcomp.ops.notation import describe, is_leaf, printable
 
 
@@ -19,13 +19,13 @@ def titles(module: Any) -> dict[Statement, str]:
     """What a report calls each kernel, product, routine and loop of a driver, in order."""
     found: dict[Statement, str] = {}
     for statement in driver_statements(module.body):
-        if isinstance(statement, Kernel | GpuKernel):
+        if isinstance(statement, ChunkKernel | GridKernel):
             found[statement] = f"kernel {module.names.given[statement]}"
-        elif isinstance(statement, Call):
+        elif isinstance(statement, External):
             found[statement] = f"routine {statement.op.label}"
-        elif isinstance(statement, Repeat):
+        elif isinstance(statement, Loop):
             found[statement] = "loop" + " backwards" * statement.reverse
-        elif isinstance(statement, Product):
+        elif isinstance(statement, Gemm):
             found[statement] = "matrix product"
     return found
 
@@ -34,7 +34,7 @@ def driver_statements(block: Sequence[Statement]) -> Iterator[Statement]:
     """The statements of a block and of its loops and branches, but not those inside kernels."""
     for statement in block:
         yield statement
-        if isinstance(statement, Repeat | Choice):
+        if isinstance(statement, Loop | If):
             for inner in statement.blocks():
                 yield from driver_statements(inner)
 
@@ -51,7 +51,7 @@ def described(module: Any) -> dict[Statement, Part]:
     stored, found = stored_names(module.names), {}
     for statement, title in titles(module).items():
         sources = sources_of(statement)
-        has_formula = sources and not isinstance(statement, Repeat)
+        has_formula = sources and not isinstance(statement, Loop)
         text = formula(sources[-1], stored, 40) if has_formula else ""
         found[statement] = Part(title, sources, text)
     return found
@@ -60,7 +60,7 @@ def described(module: Any) -> dict[Statement, Part]:
 def sources_of(statement: Statement) -> list[Node]:
     """The values that a statement is there to compute."""
     found: Sequence[Node | None] = getattr(statement, "sources", [statement.source])
-    if isinstance(statement, Kernel):
+    if isinstance(statement, ChunkKernel):
         found = purpose_of(statement)
     return [node for node in found if node is not None and not is_leaf(node)]
 

@@ -25,7 +25,7 @@ from symcomp.loops.elements import (
     uses,
     whole,
 )
-from symcomp.loops.statements import Call, Choice, Matrix, Product, Stage
+from symcomp.loops.statements import External, Gemm, If, Matrix, Stage
 from symcomp.loops.values import Value, Values
 from symcomp.ops import views
 from symcomp.ops.elementwise import Cast, Elementwise
@@ -63,7 +63,7 @@ def _call(values: Values, node: Node, op: Op) -> None:
     kinds = getattr(node, "results", [node.type])
     shapes = [tuple(map(values.size, kind.shape)) for kind in kinds]
     targets = [values.own(Buffer(k.dtype, shape or (1,), node)) for k, shape in zip(kinds, shapes)]
-    values.statements.append(Call(op, operands, targets, node))
+    values.statements.append(External(op, operands, targets, node))
     if hasattr(node, "results"):
         values.known[node] = [Value(whole(target), 1, stored=True) for target in targets]
     else:
@@ -246,7 +246,7 @@ def _scatter(values: Values, node: Node, op: Scatter) -> None:
     if room == 0 or (not op.in_range and loads_in([room])):
         # Clamping cannot help in an empty array, such as the places of no non-zero elements.
         has_room = fn.less(0, sizes.size_node(room)).node
-        values.statements[first:] = [Choice(has_room, values.statements[first:], [], node)]
+        values.statements[first:] = [If(has_room, values.statements[first:], [], node)]
 
 
 def _adding(values: Values, node: Node, target: Buffer, position: Sequence[Size], x: Node) -> Stage:
@@ -362,7 +362,7 @@ def _matmul(values: Values, node: Node, op: Matmul) -> None:
         wide_sums.multiply_in_blocks(values, node, a, b, inner)
         return
     target = values.new_buffer(node)
-    values.statements.append(Product(target, a, b, inner, node))
+    values.statements.append(Gemm(target, a, b, inner, node))
     values.bind(node, target)
 
 

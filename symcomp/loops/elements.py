@@ -42,6 +42,7 @@ class Buffer:
     result: int | None = None
     data: np.ndarray | None = field(default=None, repr=False)
     outcome: Node | None = None  # the result of a loop, a branch or a routine that it ends up as
+    addressed: bool = False  # a scalar that is kept in memory, so that a callee can write it
 
     @property
     def storage(self) -> Buffer:
@@ -57,7 +58,7 @@ class Buffer:
 
     @property
     def is_variable(self) -> bool:
-        return not self.shape and self.base is None and self.is_temporary
+        return not self.shape and self.base is None and self.is_temporary and not self.addressed
 
     def alias(self, shape: Shape) -> Buffer:
         return Buffer(self.dtype, shape, self.source, self.hint, self.storage)

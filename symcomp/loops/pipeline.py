@@ -1,9 +1,9 @@
-"""Takes a function's graph through rewriting to the loop form that every compiled target reads."""
+"""Takes a function's graph through rewriting to the loop form, and that through its passes."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from symcomp.graph.node import Node
@@ -21,6 +21,9 @@ from symcomp.rewrite.linalg_rules import inline_small_factorizations
 from symcomp.rewrite.phases import Phase, expand_phase, run_phases
 from symcomp.transforms.loop_pruning import prune_loops
 
+# A pass changes a function's procedure, and those that it calls, in place.
+Pass = Callable[[Procedure], None]
+
 
 class Lowered(NamedTuple):
     procedure: Procedure
@@ -36,6 +39,7 @@ def lower(
     early_rules: Sequence[Rule] = (),
     *,
     phases: Sequence[Phase],
+    passes: Sequence[Pass] = (),
     masked_loads: bool = False,
     fastmath: bool = False,
 ) -> Lowered:
@@ -63,4 +67,6 @@ def lower(
         program = prune_loops(program)
     allowed = Allowed(masked_loads, fused_formulas=fastmath)
     procedure = stage_program(dataclasses.replace(variant, program=program), allowed)
+    for each in passes:
+        each(procedure)
     return Lowered(procedure, program, firings)

@@ -13,7 +13,7 @@ from symcomp.graph.dtypes import is_float
 from symcomp.graph.leaves import constant
 from symcomp.graph.node import Identity, Node, Shape
 from symcomp.loops.elements import Buffer, is_approximate, whole
-from symcomp.loops.statements import Choice
+from symcomp.loops.statements import If
 from symcomp.loops.values import Value, Values
 
 # The loops around a place, outermost first. Each has a number, since two can have one scope.
@@ -76,5 +76,5 @@ class Recomputation:
             lowering(values, node)
             values.assign(home, values[node].element)
             values.assign(flag, constant(True))
-        values.statements.append(Choice(whole(flag), [], computing, node))
+        values.statements.append(If(whole(flag), [], computing, node))
         values.known[node] = Value(whole(home), 1, stored=True)

@@ -17,11 +17,12 @@ from symcomp.loops.elements import Buffer, buffer_of, loads_in, own_indices, who
 from symcomp.loops.fusion import Nest, fuse
 from symcomp.loops.pads import is_deferred, lower_padding
 from symcomp.loops.recomputation import Recomputation
-from symcomp.loops.statements import Check, Choice, Procedure, Repeat, Stage, Statement, walk
+from symcomp.loops.statements import Check, If, Loop, Procedure, Stage, Statement, walk
 from symcomp.loops.sum_blocks import SumBlocks
 from symcomp.loops.values import RECOMPUTED, Allowed, Value, Values, is_expansion
 from symcomp.loops.variants import Variant
-from symcomp.ops.control import Cond, Loop, LoopParts, branches
+from symcomp.ops import control
+from symcomp.ops.control import Cond, LoopParts, branches
 from symcomp.ops.formula import Term
 from symcomp.ops.schedule import needs, schedule
 from symcomp.rewrite.lifting import is_size_check
@@ -112,7 +113,7 @@ def _lower_block(values: Values, copies: Recomputation, roots: Sequence[Node]) -
                 condition, *details = (values[operand].element for operand in node.inputs)
                 values.statements.append(Check(condition, details, is_size_check(node), node))
                 values.known[node] = Value(constant(True))
-            elif isinstance(op, Loop):
+            elif isinstance(op, control.Loop):
                 _lower_loop(values, copies, node)
             elif isinstance(op, Cond):
                 _lower_cond(values, copies, node)
@@ -161,7 +162,7 @@ def _lower_cond(values: Values, copies: Recomputation, node: Node) -> None:
         blocks.append(statements)
     for target in targets:
         values.own(target)
-    values.statements.append(Choice(values[condition].element, blocks[0], blocks[1], node))
+    values.statements.append(If(values[condition].element, blocks[0], blocks[1], node))
     values.known[node] = _stored(targets)
 
 
@@ -179,22 +180,22 @@ def _lower_loop(values: Values, copies: Recomputation, node: Node) -> None:
         if isinstance(values.known[invariant], Value):
             values.cheap(invariant, 1)
     count = Value(sizes.size_node(length))
-    repeat = Repeat(parts.step, length, parts.reverse, source=node)
+    loop = Loop(parts.step, length, parts.reverse, source=node)
     if parts.until is not None:
         counter = Buffer("int64", (), hint="steps_run")
         values.assign(counter, constant(0, "int64"))
         count = Value(whole(counter), 1)
-    with values.block() as repeat.body:
+    with values.block() as loop.body:
         values.known[parts.step] = Value(parts.step)
         for carry, state in zip(parts.carries, states):
             values.bind(carry, values.own(state).alias(state.shape) if state.shape else state)
         with copies.in_loop(values, parts.scope):
             _lower_block(values, copies, parts.body)
         if parts.until is not None:
-            repeat.stop = whole(values.copy(parts.until))
+            loop.stop = whole(values.copy(parts.until))
             values.assign(counter, (Term(count.element) + 1).node)
         _finish_step(values, parts, states, traces)
-    values.statements.append(repeat)
+    values.statements.append(loop)
     values.known[node] = [*_stored(buffers), count]
 
 

@@ -1,8 +1,26 @@
-"""The loop form that both targets compile: a sequence of statements on buffers."""
+"""The grammar of the loop form, which both targets compile: procedures of statements on buffers.
+
+    procedure := name(arguments; extents) -> results: block
+    block     := statement*
+    statement := check condition                          Check
+               | if condition: block else: block          If
+               | loop step < length: block until stop     Loop
+               | results = name(arguments; extents)       Call, of another procedure
+               | target = a @ b                           Gemm
+               | targets = routine(operands)              External
+               | for i, j < extents: target[position] = value      Stage, until scheduling
+               | for index in range(start, stop, step): block      For, after it
+               | target[address] = value                           Store, after it
+               | allocate buffers                                  Allocate, once memory is planned
+
+A value, a condition or a size is a scalar expression over loop indices and loads (`elements.py`).
+Scheduling also brings in a target's own statements, such as its kernels.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -10,6 +28,7 @@ from typing import NamedTuple
 from symcomp.graph import sizes
 from symcomp.graph.dtypes import accumulator
 from symcomp.graph.node import Node, Op, Shape, Size
+from symcomp.graph.traverse import toposort
 from symcomp.loops.elements import (
     Buffer,
     buffer_of,
@@ -53,14 +72,6 @@ class Statement:
     def writes(self) -> dict[Buffer, None]:
         inner = (buffer for block in self.blocks() for s in block for buffer in s.writes)
         return dict.fromkeys([*(buffer.storage for buffer in self.outputs()), *inner])
-
-
-def walk(block: Iterable[Statement]) -> Iterator[Statement]:
-    """The statements of a block and of those inside it, in the order that they are written."""
-    for statement in block:
-        yield statement
-        for inner in statement.blocks():
-            yield from walk(inner)
 
 
 @dataclass(eq=False)
@@ -128,11 +139,11 @@ class Matrix(NamedTuple):
 
 
 @dataclass(eq=False)
-class Product(Statement):
+class Gemm(Statement):
     """``target = a @ b`` for each index of the `stack`, by the target's matrix library.
 
     With a `base` of the target's shape, it is ``target = base + rate * (a @ b)`` for a scalar
-    `rate`. Only a target that calls `with_updates_in_products` meets that form.
+    `rate`. Only a target with the pass `update_in_gemm` meets that form.
     """
 
     target: Buffer
@@ -158,7 +169,7 @@ class Product(Statement):
 
 
 @dataclass(eq=False)
-class Call(Statement):
+class External(Statement):
     """An operation that the target has a routine for, from whole buffers to whole buffers."""
 
     op: Op
@@ -190,7 +201,7 @@ class Check(Statement):
 
 
 @dataclass(eq=False)
-class Repeat(Statement):
+class Loop(Statement):
     """Runs the body for `step` in ``range(length)``, or in reverse, until `stop` holds after it."""
 
     step: Node
@@ -208,7 +219,7 @@ class Repeat(Statement):
 
 
 @dataclass(eq=False)
-class Choice(Statement):
+class If(Statement):
     condition: Node
     then: list[Statement]
     otherwise: list[Statement]
@@ -258,12 +269,95 @@ class For(Statement):
         return (self.body,)
 
 
+@dataclass(eq=False)
+class Call(Statement):
+    """Runs a procedure. The three lists pair up with its own, and the caller owns the results.
+
+    A scalar that `is_variable` is passed by value. All other buffers are passed by address.
+    """
+
+    procedure: Procedure
+    arguments: list[Buffer]
+    extents: list[Size]
+    results: list[Buffer]
+    source: Node | None = None
+
+    def expressions(self) -> Iterable[Size | None]:
+        return self.extents
+
+    def inputs(self) -> Iterable[Buffer]:
+        return self.arguments
+
+    def outputs(self) -> Iterable[Buffer]:
+        return self.results
+
+
+@dataclass(eq=False)
+class Allocate(Statement):
+    """Gives memory to results, and to temporaries from their slots. It may end the call."""
+
+    buffers: list[Buffer]
+
+    def expressions(self) -> Iterable[Size | None]:
+        return (size for buffer in self.buffers for size in buffer.shape)
+
+
 @dataclass
+class MemoryPlan:
+    """Where temporaries live: in one procedure's frame, or in slots that all procedures share."""
+
+    on_stack: list[Buffer] = field(default_factory=list)
+    slots: dict[Buffer, int] = field(default_factory=dict)
+
+    @property
+    def spare_slot(self) -> int:
+        return max(self.slots.values(), default=-1) + 1
+
+
+@dataclass(eq=False)
 class Procedure:
-    """A whole function. It takes its arguments, and then each unknown size of each in turn."""
+    """Reads its arguments and writes its results. `extents` are the sizes and steps it is told.
+
+    A whole function is one too, whose extents are the unknown sizes of each argument in turn.
+    """
 
     arguments: list[Buffer]
     extents: list[Node]
     results: list[Buffer]
     body: list[Statement]
     long_sums: bool = True
+    name: str = "run"
+    memory: MemoryPlan = field(default_factory=MemoryPlan)
+
+
+def walk(block: Iterable[Statement]) -> Iterator[Statement]:
+    """The statements of a block and of those inside it, in the order that they are written."""
+    pending = list(block)[::-1]
+    while pending:
+        yield (statement := pending.pop())
+        for inner in reversed(statement.blocks()):
+            pending += reversed(inner)
+
+
+def procedures(main: Procedure) -> list[Procedure]:
+    """A procedure and all that it calls, each before its callers."""
+    return toposort(
+        [main], edges=lambda each: [s.procedure for s in walk(each.body) if isinstance(s, Call)]
+    )
+
+
+def with_blocks(
+    statement: Statement, change: Callable[[list[Statement]], list[Statement]]
+) -> Statement:
+    """A loop or a branch with its blocks changed. Any other statement stays as it is."""
+    if isinstance(statement, Loop):
+        return dataclasses.replace(statement, body=change(statement.body))
+    if isinstance(statement, If):
+        then, otherwise = map(change, statement.blocks())
+        return dataclasses.replace(statement, then=then, otherwise=otherwise)
+    return statement
+
+
+def after_checks(block: Sequence[Statement]) -> int:
+    """The position of the first statement that is not a check."""
+    return next((k for k, s in enumerate(block) if not isinstance(s, Check)), len(block))

@@ -9,7 +9,7 @@ from symcomp.graph.dtypes import sums_wider
 from symcomp.graph.leaves import constant, value_of
 from symcomp.graph.node import Node, Shape, Size
 from symcomp.loops.elements import Buffer, index, load, own_indices, whole
-from symcomp.loops.statements import Choice, Matrix, Product, Stage
+from symcomp.loops.statements import Gemm, If, Matrix, Stage
 from symcomp.loops.values import Value, Values
 from symcomp.ops.elementwise import Cast
 from symcomp.ops.formula import Term, fn
@@ -66,7 +66,7 @@ def _either(values: Values, pair: Sequence[Size], *sides: Callable[[], None]) ->
         with values.block() as statements:
             side()
         blocks.append(statements)
-    values.statements.append(Choice(in_order, blocks[0], blocks[1]))
+    values.statements.append(If(in_order, blocks[0], blocks[1]))
 
 
 def _add(values: Values, like: Stage, target: Buffer, position: Sequence[Size], term: Node) -> None:
@@ -115,7 +115,7 @@ def multiply_in_blocks(values: Values, node: Node, a: Matrix, b: Matrix, inner: 
             x._replace(offset=sizes.add(x.offset, sizes.multiply(first, x.stride if down else 1)))
             for x, down in ((a, a.transposed), (b, not b.transposed))
         )
-        values.statements.append(Product(target, left, right, terms, node))
+        values.statements.append(Gemm(target, left, right, terms, node))
 
     parts = Buffer("float32", (*stack, count, rows, columns), hint="block_products")
     rest, done = Buffer("float32", shape, hint="last_product"), sizes.multiply(count, length)

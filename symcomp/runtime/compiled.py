@@ -58,7 +58,7 @@ class CompiledExecutor:
         context = cache.environment_key(), self.rewriting_key, tuple(assumed), settings, extra
         return digest(program.roots, self.leaves, context)
 
-    def lowered(self, assumed: tuple, *rules: Sequence[Any], masked_loads: bool = False) -> Any:
+    def lowered(self, assumed: tuple, *rules: Sequence[Any], **target: Any) -> Any:
         # Imported here, because a warm cache needs none of it.
         from symcomp.loops.pipeline import lower
         from symcomp.loops.variants import Assumptions
@@ -69,8 +69,8 @@ class CompiledExecutor:
             Assumptions(*assumed),
             *rules,
             phases=self.specification.options.phases(),
-            masked_loads=masked_loads,
             fastmath=self.specification.options.fastmath,
+            **target,
         )
 
     def variant(self, assumed: tuple) -> Any:

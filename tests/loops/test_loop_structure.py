@@ -7,11 +7,11 @@ from plain_python import PlainExecutor
 import symcomp as sc
 import symcomp.tensor as st
 from symcomp.backends.cpu.runtime import machine
-from symcomp.backends.cpu.schedule.kernels import Kernel
+from symcomp.backends.cpu.schedule.kernels import ChunkKernel
 from symcomp.graph import sizes
 from symcomp.loops.elements import Buffer
-from symcomp.loops.memory import plan_memory
-from symcomp.loops.statements import Call, Choice, Product, Repeat, walk
+from symcomp.loops.memory import place_buffers
+from symcomp.loops.statements import External, Gemm, If, Loop, Procedure, walk
 
 
 def executor(inputs, outputs):
@@ -43,7 +43,7 @@ def test_a_regression_and_its_gradient_read_the_data_once():
     w, x, y = st.vector("w"), st.matrix("x"), st.vector("y")
     cost = (st.softplus(x @ w) - y * (x @ w)).sum()
     body = statements([w, x, y], [cost, sc.grad(cost, w)])
-    assert len(of_kind(body, Kernel)) == 1
+    assert len(of_kind(body, ChunkKernel)) == 1
     assert not temporaries(body)
 
 
@@ -51,7 +51,7 @@ def test_softmax_and_its_gradient_work_row_by_row():
     z, y = st.matrix("z"), st.matrix("y")
     cost = -(y * st.log_softmax(z, axis=1)).sum()
     body = statements([z, y], [cost, sc.grad(cost, z)])
-    assert len(of_kind(body, Kernel)) == 1
+    assert len(of_kind(body, ChunkKernel)) == 1
     assert not temporaries(body)
 
 
@@ -69,7 +69,7 @@ def test_the_last_step_of_a_loop_needs_no_trace_and_its_gradient_one():
     last = sc.scan(lambda v: st.sin(v) * x, outputs_info=[x], n_steps=n, return_updates=False)[-1]
     assert not temporaries(statements([x, n], [last]))
     body = statements([x, n], [last, sc.grad(last, x)])
-    assert (len(temporaries(body)), len(of_kind(body, Repeat))) == (1, 2)
+    assert (len(temporaries(body)), len(of_kind(body, Loop))) == (1, 2)
 
 
 def test_a_row_counted_from_the_number_of_steps_needs_no_trace():
@@ -86,8 +86,8 @@ def test_only_the_recurrent_products_stay_in_a_loop():
     wx, wh, start, xs = st.matrix("wx"), st.matrix("wh"), st.matrix("start"), st.tensor3("xs")
     cost = sc.loop(lambda h, x: (st.tanh(x @ wx + h @ wh), None), start, xs)[0].sum()
     inputs, outputs = [wx, wh, start, xs], [cost, *sc.grad(cost, [wx, wh])]
-    loops = of_kind(statements(inputs, outputs), Repeat)
-    assert [len(of_kind(walk(loop.body), Product)) for loop in loops] == [1, 1]
+    loops = of_kind(statements(inputs, outputs), Loop)
+    assert [len(of_kind(walk(loop.body), Gemm)) for loop in loops] == [1, 1]
     rng = np.random.default_rng(0)
     for steps in (0, 4):
         data = [rng.normal(size=shape) for shape in [(2, 3), (3, 3), (5, 3), (steps, 5, 2)]]
@@ -99,15 +99,15 @@ def test_only_the_recurrent_products_stay_in_a_loop():
 def test_a_loop_writes_single_elements_of_its_carry_in_place():
     start, places = st.vector("start"), st.lvector("places")
     final, _ = sc.loop(lambda c, i: (c[i].set(c[i - 1] + c[i]), None), start, places)
-    [loop] = of_kind(statements([start, places], [final]), Repeat)
-    assert not of_kind(walk(loop.body), Kernel)
+    [loop] = of_kind(statements([start, places], [final]), Loop)
+    assert not of_kind(walk(loop.body), ChunkKernel)
     assert executor([start, places], [final])([1, 2, 3], [1, 2, 0])[0].tolist() == [7, 3, 6]
 
 
 def test_small_products_use_no_library():
     a, b = st.matrix("a", shape=(4, 4)), st.matrix("b")
-    assert not of_kind(statements([a], [a @ a]), Product | Kernel)
-    assert len(of_kind(statements([b], [b @ b.T]), Product)) == 1
+    assert not of_kind(statements([a], [a @ a]), Gemm | ChunkKernel)
+    assert len(of_kind(statements([b], [b @ b.T]), Gemm)) == 1
 
 
 @pytest.mark.parametrize("shape", [(None, None), (12, 11)])
@@ -118,7 +118,7 @@ def test_the_gradient_of_a_stencil_is_one_pass(shape, monkeypatch):
     residual = u[:-2, 1:-1] + u[2:, 1:-1] * st.log(middle) + u[1:-1, :-2] - u[1:-1, 2:] / middle
     slope = sc.grad((residual**2).sum(), u)
     if shape[0] is None:
-        assert len(of_kind(statements([u], [slope]), Kernel)) == 2
+        assert len(of_kind(statements([u], [slope]), ChunkKernel)) == 2
     row = u.sum(axis=0)
     others = [sc.grad((row[1:] * u[0, :-1]).sum() + u[2:, 3:].sum(), u), slope.T[1:], slope[::2]]
     others.append(sc.grad((row[1:] * row[places]).sum(), u))
@@ -175,10 +175,11 @@ def test_a_loop_that_pruning_makes_equal_to_another_keeps_its_results():
 def test_a_buffer_that_both_branches_write_is_placed_once():
     n = st.lscalar("n")._node
     both, first = (Buffer("float64", (n,)) for _ in range(2))
-    fill, use = (Call(None, reads, [both]) for reads in ([], [first]))
-    again = Call(None, [], [both])
-    choice = Choice(n, [Call(None, [], [first]), again, use, Call(None, [first], [])], [fill])
-    slots = plan_memory([choice], (), 0, 0).slots
+    fill, use = (External(None, reads, [both]) for reads in ([], [first]))
+    again = External(None, [], [both])
+    choice = If(n, [External(None, [], [first]), again, use, External(None, [first], [])], [fill])
+    place_buffers(main := Procedure([], [], [], [choice]), (), 0, 0)
+    slots = main.memory.slots
     assert slots[both] != slots[first]
 
 

@@ -48,12 +48,14 @@ class CpuExecutor(CompiledExecutor):
         """The lowered program of a variant, and its module."""
         # Ctrl-C can leave Python's import lock held if it comes while another thread imports.
         with forking.lock:
+            from symcomp.backends.cpu.passes import PASSES
             from symcomp.backends.cpu.runtime.machine import has_masked_loads
             from symcomp.backends.cpu.source.calls import EARLY_RULES, TARGET_RULES
             from symcomp.backends.cpu.source.module import write_module
 
-            masked_loads = has_masked_loads()
-            lowered = self.lowered(assumed, TARGET_RULES, EARLY_RULES, masked_loads=masked_loads)
+            lowered = self.lowered(
+                assumed, TARGET_RULES, EARLY_RULES, passes=PASSES, masked_loads=has_masked_loads()
+            )
             return lowered, write_module(lowered.procedure, **how)
 
     def compile(self, assumed: tuple) -> Any:

@@ -36,7 +36,7 @@ WARP_SIZE = 32
 TYPES = {name: getattr(types, DTYPES[name].numba) for name in LOWERED}
 
 
-class Kernel(NamedTuple):
+class TypedKernel(NamedTuple):
     function: Callable[..., None]
     parameters: list[str]
 
@@ -52,8 +52,8 @@ class Kernel(NamedTuple):
             )[0]
 
 
-def kernel(parameters: str) -> Callable[[Callable[..., None]], Kernel]:
-    return lambda function: Kernel(function, parameters.replace(",", " ").split())
+def kernel(parameters: str) -> Callable[[Callable[..., None]], TypedKernel]:
+    return lambda function: TypedKernel(function, parameters.replace(",", " ").split())
 
 
 @contextmanager

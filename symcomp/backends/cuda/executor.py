@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symcomp.backends.cuda.runtime.call import Call, Failure, Kernel, Pointer, any_misaligned
+from symcomp.backends.cuda.runtime.call import Call, Failure, LoadedKernel, Pointer, any_misaligned
 from symcomp.backends.cuda.runtime.compiler import execute
 from symcomp.backends.cuda.runtime.device import current_device
 from symcomp.backends.cuda.runtime.replay import Recent, Recording
@@ -128,9 +128,10 @@ class CudaExecutor(CompiledExecutor):
     def generate(self, assumed: tuple) -> tuple[Any, Any]:
         """The lowered program of a variant, and its module."""
         with forking.lock:
+            from symcomp.backends.cuda.passes import PASSES
             from symcomp.backends.cuda.source.module import TARGET_RULES, write_module
 
-            lowered = self.lowered(assumed, TARGET_RULES)
+            lowered = self.lowered(assumed, TARGET_RULES, passes=PASSES)
             return lowered, write_module(lowered.procedure)
 
     def compile(self, assumed: tuple) -> _Variant:
@@ -150,7 +151,7 @@ class CudaExecutor(CompiledExecutor):
         built, parameters, driver, notes = json.loads(cache.fetch(key, make))
         with self.shelter, self.device.lock, self.device.session([]):
             loaded = self.device.load(built)
-        kernels = {name: Kernel(loaded[name], types) for name, types in parameters.items()}
+        kernels = {name: LoadedKernel(loaded[name], types) for name, types in parameters.items()}
         return _Variant(assumed, execute(driver, kernels)["run"], notes)
 
     def source(self) -> str:

@@ -70,7 +70,7 @@ TYPES: dict[str, Any] = {
 }
 
 
-class Kernel(NamedTuple):
+class SimulatedKernel(NamedTuple):
     function: Callable[..., None]
 
     def launch(self, blocks: int, threads: int, arguments: Sequence[Any]) -> None:
@@ -89,8 +89,8 @@ class Kernel(NamedTuple):
                 cuda.shared.arrays.clear()
 
 
-def kernel(parameters: str) -> Callable[[Callable[..., None]], Kernel]:
-    return Kernel
+def kernel(parameters: str) -> Callable[[Callable[..., None]], SimulatedKernel]:
+    return SimulatedKernel
 
 
 def device(function: Callable[..., Any]) -> Callable[..., Any]:

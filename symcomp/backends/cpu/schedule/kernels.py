@@ -28,7 +28,16 @@ from symcomp.loops.elements import (
     uses,
 )
 from symcomp.loops.fusion import Nest, fuse
-from symcomp.loops.statements import Choice, For, Repeat, Stage, Statement, Store
+from symcomp.loops.statements import (
+    For,
+    Loop,
+    Procedure,
+    Stage,
+    Statement,
+    Store,
+    procedures,
+    with_blocks,
+)
 from symcomp.loops.sum_blocks import SumBlocks, is_float64_sum
 from symcomp.ops.elementwise import Cast, Elementwise
 from symcomp.ops.formula import Term, fn
@@ -45,7 +54,7 @@ _STRIP = 32
 
 
 @dataclass(eq=False)
-class Kernel(Statement):
+class ChunkKernel(Statement):
     """A body that runs once for each chunk of ``range(extent)``, given CHUNK, START and STOP."""
 
     extent: Size
@@ -65,11 +74,15 @@ def work_of(stages: Iterable[Stage]) -> Size:
     return sizes.total(sizes.multiply(stage.cost, *stage.extents) for stage in stages)
 
 
-def to_kernels(body: Sequence[Statement], long_sums: bool) -> list[Statement]:
-    """The body with every stage replaced by stores, loops and kernels."""
-    sums = SumBlocks(long_sums)
-    done = _converted(body, count_users(body), sums, outermost=True)
-    return [*sums.guards(), *done]
+def make_kernels(main: Procedure) -> None:
+    """Replaces every stage by stores, loops and kernels."""
+    for procedure in procedures(main):
+        # Only a whole function has variants, and so can assume that its sums are short.
+        sums = SumBlocks(main.long_sums or procedure is not main)
+        users = count_users(procedure.body)
+        users.update(procedure.results)
+        done = _converted(procedure.body, users, sums, outermost=procedure is main)
+        procedure.body = [*sums.guards(), *done]
 
 
 def _converted(
@@ -83,15 +96,10 @@ def _converted(
             address = statement.target.address(statement.position)
             how = statement.combine, True, statement.source
             done.append(Store(statement.target, address, statement.value, *how))
-        elif isinstance(statement, Repeat):
-            done.append(
-                dataclasses.replace(statement, body=_converted(statement.body, users, sums))
-            )
-        elif isinstance(statement, Choice):
-            then, otherwise = (_converted(x, users, sums, outermost) for x in statement.blocks())
-            done.append(dataclasses.replace(statement, then=then, otherwise=otherwise))
         else:
-            done.append(statement)
+            inner = outermost and not isinstance(statement, Loop)
+            convert = functools.partial(_converted, users=users, sums=sums, outermost=inner)
+            done.append(with_blocks(statement, convert))
     return done
 
 
@@ -247,7 +255,7 @@ class _NestWriter:
                 partials.append(partial)
         clearing = [partial.clearing() for partial in partials if self.scatters]
         body = [*clearing, *self.loop(nest, START, STOP)]
-        kernel = Kernel(nest.extent, self.chunks.count, body, self.private, self.stages)
+        kernel = ChunkKernel(nest.extent, self.chunks.count, body, self.private, self.stages)
         return [
             *self.chunks.counting(self.work, nest.extent),
             kernel,

@@ -9,32 +9,37 @@ from collections.abc import Sequence
 from symcomp.graph.leaves import constant
 from symcomp.graph.node import Node
 from symcomp.loops.elements import Buffer, Load, buffer_of, own_indices, uses, whole
-from symcomp.loops.statements import Choice, Product, Repeat, Stage, Statement, walk
+from symcomp.loops.statements import (
+    Gemm,
+    Procedure,
+    Stage,
+    Statement,
+    procedures,
+    walk,
+    with_blocks,
+)
 from symcomp.ops.formula import Term
 
 
-def with_updates_in_products(body: Sequence[Statement]) -> list[Statement]:
+def update_in_gemm(main: Procedure) -> None:
     """Merges a product into the stage that reads it, if that is such a sum and its only reader."""
-    readers: Counter[Buffer] = Counter()
-    for statement in walk(body):
-        loaded = map(buffer_of, statement.loads)
-        readers.update({buffer.storage for buffer in (*loaded, *statement.inputs())})
-    return _in_block(body, readers)
+    for procedure in procedures(main):
+        readers = Counter(procedure.results)
+        for statement in walk(procedure.body):
+            loaded = map(buffer_of, statement.loads)
+            readers.update({buffer.storage for buffer in (*loaded, *statement.inputs())})
+        procedure.body = _in_block(procedure.body, readers)
 
 
 def _in_block(block: Sequence[Statement], readers: Counter[Buffer]) -> list[Statement]:
     kept: dict[Statement, None] = {}
-    movable: dict[Node, Product] = {}  # by the element of the result
+    movable: dict[Node, Gemm] = {}  # by the element of the result
     touching: dict[Buffer, list[Node]] = {}  # the keys of the products that use each storage
     for statement in block:
-        if isinstance(statement, Repeat):
-            statement = dataclasses.replace(statement, body=_in_block(statement.body, readers))
-        elif isinstance(statement, Choice):
-            then, otherwise = (_in_block(inner, readers) for inner in statement.blocks())
-            statement = dataclasses.replace(statement, then=then, otherwise=otherwise)
+        statement = with_blocks(statement, lambda inner: _in_block(inner, readers))
         for element in (x for written in statement.writes for x in touching.pop(written, ())):
             movable.pop(element, None)
-        if isinstance(statement, Product):
+        if isinstance(statement, Gemm):
             if statement.target.is_temporary and readers[statement.target.storage] == 1:
                 movable[element := whole(statement.target)] = statement
                 for used in statement.reads | statement.writes:
@@ -46,7 +51,7 @@ def _in_block(block: Sequence[Statement], readers: Counter[Buffer]) -> list[Stat
     return list(kept)
 
 
-def _update(stage: Stage, products: dict[Node, Product]) -> tuple[Product, Product] | None:
+def _update(stage: Stage, products: dict[Node, Gemm]) -> tuple[Gemm, Gemm] | None:
     """The product that a stage adds to an array, and one that does the work of both."""
     target, sign = stage.target, stage.value.op.label
     is_whole = stage.position == own_indices(target.shape) and stage.extents == target.shape

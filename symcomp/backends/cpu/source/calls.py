@@ -13,7 +13,7 @@ from symcomp.backends.cpu.routines.rules import (
 from symcomp.backends.source.writer import Writer
 from symcomp.graph import sizes
 from symcomp.graph.node import Node
-from symcomp.loops.statements import Call
+from symcomp.loops.statements import External
 from symcomp.ops.convolution import Convolution
 from symcomp.ops.linalg import LU, Cholesky, TriangularSolve
 from symcomp.ops.linalg_orthogonal import SVD, Eigh
@@ -32,7 +32,7 @@ TARGET_RULES = [solve_without_transposing]
 EARLY_RULES = [inverse_from_factor]
 
 
-def write_call(writer: Writer, call: Call, spare_slot: int) -> None:
+def write_call(writer: Writer, call: External, spare_slot: int) -> None:
     """Write one line. A routine that needs memory takes the slots from `spare_slot` on."""
     name, settings, array_count = _routine(call)
     operands = call.operands[:2]  # any others are sizes
@@ -49,7 +49,7 @@ def _text(writer: Writer, setting: Any) -> str:
     return writer.text(setting) if isinstance(setting, Node) else str(setting)
 
 
-def _routine(call: Call) -> tuple[str, list[Any], int]:
+def _routine(call: External) -> tuple[str, list[Any], int]:
     """The routine's name, the arguments that come before its arrays, and how many those are."""
     op, shape, columns = call.op, call.operands[0].shape, call.targets[0].shape[-1]
     matrices = [sizes.product(shape[:-2]), *shape[-2:]]
@@ -75,7 +75,7 @@ def _routine(call: Call) -> tuple[str, list[Any], int]:
     raise NotImplementedError(f"the cpu target cannot compile {op.label}")
 
 
-def _convolution_sizes(op: Convolution, call: Call) -> list[Any]:
+def _convolution_sizes(op: Convolution, call: External) -> list[Any]:
     shapes = dict(zip(op.letters, (array.shape for array in (*call.operands[:2], *call.targets))))
     x, k, y = arrays = shapes["nc"], shapes["oc"], shapes["no"]
     areas, widths = [sizes.product(a[2:]) for a in arrays], [a[3] for a in arrays]

@@ -7,9 +7,8 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from symcomp.backends.cpu.polling import Poll, add_polls, estimated_work
-from symcomp.backends.cpu.schedule.kernels import INLINE_WORK, Kernel, to_kernels
-from symcomp.backends.cpu.schedule.product_updates import with_updates_in_products
+from symcomp.backends.cpu.schedule.kernels import ChunkKernel
+from symcomp.backends.cpu.schedule.polling import Poll, Unlock
 from symcomp.backends.cpu.source import calls
 from symcomp.backends.cpu.source.repeats import form_of
 from symcomp.backends.source.layout import wrapped
@@ -22,16 +21,17 @@ from symcomp.graph.dtypes import is_float
 from symcomp.graph.leaves import Extent
 from symcomp.graph.node import Node, Size
 from symcomp.graph.traverse import toposort
-from symcomp.loops.elements import Buffer, Load, indices, loads_in
-from symcomp.loops.memory import MemoryPlan, plan_memory
+from symcomp.loops.elements import Buffer, Load, indices
 from symcomp.loops.statements import (
-    Call,
+    Allocate,
     Check,
-    Choice,
+    External,
     For,
+    Gemm,
+    If,
+    Loop,
+    MemoryPlan,
     Procedure,
-    Product,
-    Repeat,
     Stage,
     Statement,
     Store,
@@ -62,7 +62,6 @@ HOMES = {
     ),
     **calls.HOMES,
 }
-_LARGEST_ON_STACK, _STACK_TOTAL = 256, 8192
 _MOST_COMMENTS = 6
 _MOST_IN_ONE_TEST = 16  # Python's parser takes a long expression by recursion
 
@@ -92,10 +91,8 @@ def write_module(
     """`writer_class` may extend `DriverWriter`. The `reserved` names are given to nothing."""
     imported = (name for offered in HOMES.values() for name in offered)
     names = Names([*INDEX_NAMES, *ROLES, "call", "status", "chunks_for", *imported, *reserved])
-    body = to_kernels(with_updates_in_products(procedure.body), procedure.long_sums)
-    add_polls(body)
-    writer = (writer_class or DriverWriter)(names, body)
-    driver = writer.function(procedure, body)
+    writer = (writer_class or DriverWriter)(names, procedure)
+    driver = writer.function(procedure)
     helpers = [CHUNKS_FOR] * ("chunks_for" in writer.imports)
     writer.imports.update(["int64", "maximum", "minimum", "routine"] if helpers else [])
     imports = [
@@ -106,7 +103,7 @@ def write_module(
         if (used := sorted(writer.imports.intersection(offered)))
     ]
     source = "\n\n\n".join(["\n".join(imports), *helpers, *writer.kernels, driver]) + "\n"
-    return Module(source, writer.checks, body, names, writer.plan)
+    return Module(source, writer.checks, procedure.body, names, writer.plan)
 
 
 def is_copy(stage: Stage) -> bool:
@@ -115,7 +112,7 @@ def is_copy(stage: Stage) -> bool:
     return isinstance(op, Load) and op.buffer.source is stage.source and not stage.combine
 
 
-def purpose_of(kernel: Kernel) -> list[Node]:
+def purpose_of(kernel: ChunkKernel) -> list[Node]:
     """The values that leave a kernel, which say what it is for."""
     leaving = [s for s in kernel.stages if s.target.storage in kernel.writes or s.reduces(0)]
     return list(dict.fromkeys(s.source for s in leaving or kernel.stages if s.source))
@@ -161,7 +158,7 @@ class _LoopWriter(Writer):
 
     def declare(self, buffers: Iterable[Buffer]) -> None:
         for buffer in buffers:
-            if buffer.shape:
+            if not buffer.is_variable:
                 room = self.call("stack", self.type(buffer.dtype), buffer.count)
                 self.line(f"{self.names.buffer(buffer)} = {room}")
 
@@ -177,34 +174,22 @@ class _KernelWriter(_LoopWriter):
 
 
 class DriverWriter(_LoopWriter):
-    def __init__(self, names: Names, body: list[Statement]) -> None:
-        super().__init__(names, {"driver"}, body)
+    def __init__(self, names: Names, procedure: Procedure) -> None:
+        super().__init__(names, {"driver"}, procedure.body)
         self.kernels: list[str] = []
         self.forms: dict[tuple[str, ...], str] = {}  # of the kernels so far, with their names
         self.checks: list[Check] = []
-        private = {b for s in walk(body) if isinstance(s, Kernel) for b in s.private}
-        self.plan = plan_memory(body, private, _LARGEST_ON_STACK, _STACK_TOTAL)
-        # Routines may use the slots from this one on, while they run.
-        self.spare_slot = max(self.plan.slots.values(), default=-1) + 1
+        self.plan = procedure.memory
+        self.spare_slot = self.plan.spare_slot  # routines may use this one and later ones
         self.last_comment = ""
         self.stored: dict[Node, str] = {}  # the values that earlier kernels have left in arrays
-        self.allocated: set[Buffer] = set()
 
-    def function(self, procedure: Procedure, body: list[Statement]) -> str:
+    def function(self, procedure: Procedure) -> str:
         parameters = ["call", *map(self.names.buffer, procedure.arguments)]
         parameters += [self.names.of(extent, extent.name or "n") for extent in procedure.extents]
         self.argument_counts = {argument.count for argument in procedure.arguments}
         self.declare(self.plan.on_stack)
-        leading = next((k for k, s in enumerate(body) if not isinstance(s, Check)), len(body))
-        self.block(body[:leading])
-        # Making a result takes the interpreter lock, so that comes before giving it up.
-        early = [result for result in procedure.results if not loads_in(result.shape)]
-        self.allocate(early)
-        self.allocated = set(early)
-        work = estimated_work(procedure.body, unknown=1 << 20)
-        if isinstance(work, Node) or work > INLINE_WORK:
-            self.line(self.call("unlock", "call", self.text(work)))
-        self.block(body[leading:])
+        self.block(procedure.body)
         self.line("return 0")
         return _definition("driver", "run", parameters, self.lines)
 
@@ -240,23 +225,25 @@ class DriverWriter(_LoopWriter):
     def statement(self, statement: Statement) -> None:
         if isinstance(statement, Store) and statement.target.hint == "chunks":
             self.paragraph()
-        if needed := self.plan.first_needed.get(statement):
-            self.allocate([buffer for buffer in needed if buffer not in self.allocated])
-        if isinstance(statement, Kernel):
+        if isinstance(statement, Allocate):
+            self.allocate(statement.buffers)
+        elif isinstance(statement, Unlock):
+            self.line(self.call("unlock", "call", self.text(statement.work)))
+        elif isinstance(statement, ChunkKernel):
             self.kernel(statement)
         elif isinstance(statement, Check):
             self.check(statement)
-        elif isinstance(statement, Repeat):
+        elif isinstance(statement, Loop):
             self.repeat(statement)
-        elif isinstance(statement, Choice):
+        elif isinstance(statement, If):
             with self.indented(f"if {self.text(statement.condition)}:"):
                 self.block(statement.then)
             with self.indented("else:"):
                 self.block(statement.otherwise)
-        elif isinstance(statement, Product):
+        elif isinstance(statement, Gemm):
             self.remark(statement.source)
             self.product(statement, 0)
-        elif isinstance(statement, Call):
+        elif isinstance(statement, External):
             self.remark(statement.source)
             calls.write_call(self, statement, self.spare_slot)
         else:
@@ -287,7 +274,7 @@ class DriverWriter(_LoopWriter):
             self.line(f"return {self.call('fail', 'call', len(self.checks), *details)}")
         self.checks.append(check)
 
-    def repeat(self, loop: Repeat) -> None:
+    def repeat(self, loop: Loop) -> None:
         self.remark(loop.source)
         first, end = (sizes.add(loop.length, -1), -1) if loop.reverse else (0, loop.length)
         if loop.body and isinstance(poll := loop.body[0], Poll) and poll.step != 1:
@@ -299,7 +286,7 @@ class DriverWriter(_LoopWriter):
             if loop.stop is not None:
                 self.line(f"if {self.text(loop.stop)}: break")
 
-    def in_strips(self, loop: Repeat, poll: Poll, first: str, end: str) -> None:
+    def in_strips(self, loop: Loop, poll: Poll, first: str, end: str) -> None:
         """Writes a tight loop with its poll outside, so that LLVM can still unroll it."""
         strip, sign = self.names.fresh("strip"), "-" if loop.reverse else ""
         with self.indented(f"for {strip} in range({first}, {end}, {sign}{poll.step}):"):
@@ -312,7 +299,7 @@ class DriverWriter(_LoopWriter):
             with self.indented(header, loop.writes):
                 self.block(loop.body[1:])
 
-    def kernel(self, kernel: Kernel) -> None:
+    def kernel(self, kernel: ChunkKernel) -> None:
         self.imports.add("kernel")
         inside = list(walk(kernel.body))
         touched = dict.fromkeys(b for s in kernel.body for b in (*s.reads, *s.writes))
@@ -354,7 +341,7 @@ class DriverWriter(_LoopWriter):
                 found[text] = None
         return list(reversed(found))
 
-    def product(self, product: Product, axis: int) -> None:
+    def product(self, product: Gemm, axis: int) -> None:
         target, own = product.target, indices(len(product.stack))
         if axis < len(own):
             with self.indented(

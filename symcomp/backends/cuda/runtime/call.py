@@ -34,7 +34,7 @@ class Pointer(NamedTuple):
     offset: int = 0
 
 
-class Kernel(NamedTuple):
+class LoadedKernel(NamedTuple):
     loaded: Any
     parameters: list[str]
 
@@ -142,7 +142,7 @@ class Call:
     def fail(self, check: int, *details: Any) -> NoReturn:
         raise Failure(check, details)
 
-    def launch(self, kernel: Kernel, threads: int, *arguments: Any) -> None:
+    def launch(self, kernel: LoadedKernel, threads: int, *arguments: Any) -> None:
         """Kernels loop over their work, so they may get fewer threads than they could use."""
         if threads > 0:
             block = min(int(threads), self.device.block_size)
@@ -217,7 +217,7 @@ class Call:
             self.do("gemm", c.pointer.dtype, self.fastmath, (count, columns, rows, inner), b, a, c)
 
     def argsort(
-        self, merge: Kernel, keys: Pointer, order: Pointer, slot: int, count: int, length: int
+        self, merge: LoadedKernel, keys: Pointer, order: Pointer, slot: int, count: int, length: int
     ) -> None:
         rounds = max((int(length) - 1).bit_length(), 1)
         spare = self.scratch(slot, "int64", count)

@@ -12,7 +12,7 @@ from collections.abc import Container, Sequence
 from symcomp.backends.cuda.schedule.passes import Pass, as_passes, crosses, end_at
 from symcomp.backends.cuda.schedule.rows import RowBuilder, Teams
 from symcomp.backends.cuda.schedule.runs import Runs
-from symcomp.backends.cuda.schedule.statements import COLUMNS_PER_LANE, LANE, Kernel, Let
+from symcomp.backends.cuda.schedule.statements import COLUMNS_PER_LANE, LANE, GridKernel, Let
 from symcomp.backends.cuda.schedule.threads import (
     element,
     identity,
@@ -24,7 +24,7 @@ from symcomp.backends.cuda.schedule.wide import FIRST, PART, widened
 from symcomp.graph import sizes
 from symcomp.graph.node import Size
 from symcomp.loops.elements import Buffer, buffer_of, index, uses
-from symcomp.loops.statements import Choice, For, Stage, Statement, Store
+from symcomp.loops.statements import For, If, Stage, Statement, Store
 from symcomp.ops.formula import fn
 
 SLOT, _TURNS = index("slot"), index("first_turn")
@@ -87,7 +87,7 @@ def columns_kernel(
     teams: Teams,
     users: Counter[Buffer],
     on_host: Container[Buffer],
-) -> Kernel:
+) -> GridKernel:
     """Each team writes its share of the carried stages. No pass is longer than its lanes hold."""
     builder = _ColumnBuilder(rows, passes, teams, on_host)
     builder.shrink_temporaries(users)
@@ -128,7 +128,7 @@ class _ColumnBuilder(RowBuilder):
         if is_column:
             self.handing_over += hand_over
         else:
-            self.closing.append(Choice(fn.equal(LANE, 0).node, hand_over, []))
+            self.closing.append(If(fn.equal(LANE, 0).node, hand_over, []))
         term, into = self.row_runs.term_and_total(stage, total, held)
         return self.nested(loops_of(stage, axes), reduction_step(into, at, term, stage.combine))
 
@@ -166,4 +166,4 @@ def _step(loop: For, count: Size, body: list[Statement]) -> Statement:
     """The step of a loop that comes after `count` others, if it has that many."""
     place = sizes.add(loop.start, sizes.multiply(count, loop.step))
     is_inside = fn.less(*sizes.size_nodes([place, loop.stop])).node
-    return Choice(is_inside, [Let(loop.index, place), *body], [])
+    return If(is_inside, [Let(loop.index, place), *body], [])

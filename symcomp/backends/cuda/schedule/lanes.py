@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Container, Sequence
 
-from symcomp.backends.cuda.schedule.statements import Kernel
+from symcomp.backends.cuda.schedule.statements import GridKernel
 from symcomp.backends.cuda.schedule.threads import (
     MOST_PRIVATE,
     Home,
@@ -19,7 +19,7 @@ from symcomp.graph.traverse import toposort
 from symcomp.loops.contraction import count_users
 from symcomp.loops.elements import SMALL, Buffer, Load, buffer_of, index, is_small
 from symcomp.loops.fusion import places
-from symcomp.loops.statements import Check, Choice, Repeat, Stage, Statement, Store, walk
+from symcomp.loops.statements import Check, If, Loop, Stage, Statement, Store, walk
 
 
 def is_tiny(stage: Stage) -> bool:
@@ -36,8 +36,8 @@ def sizing(statement: Statement) -> list[Node]:
 def _is_self_contained(statement: Statement) -> bool:
     """Whether it needs no library, and the host can allocate its arrays before it starts."""
     inside = list(walk([statement]))
-    steps = {s.step for s in inside if isinstance(s, Repeat)}
-    return all(isinstance(s, Stage | Check | Repeat | Choice) for s in inside) and not any(
+    steps = {s.step for s in inside if isinstance(s, Loop)}
+    return all(isinstance(s, Stage | Check | Loop | If) for s in inside) and not any(
         node in steps or (isinstance(node.op, Load) and node.op.buffer.storage in statement.writes)
         for node in sizing(statement)
     )
@@ -54,9 +54,9 @@ def _is_local(buffer: Buffer, inside: Counter[Buffer], users: Counter[Buffer]) -
 
 def one_thread_kernel(
     block: Sequence[Statement], users: Counter[Buffer], on_host: Container[Buffer]
-) -> Kernel:
+) -> GridKernel:
     builder, inside = ThreadBuilder(block, on_host), count_users(block)
-    carried = {buffer: None for s in block if isinstance(s, Repeat) for buffer in s.writes}
+    carried = {buffer: None for s in block if isinstance(s, Loop) for buffer in s.writes}
     closing: list[Statement] = []
     for buffer in dict.fromkeys(b for statement in block for b in statement.writes):
         count = sizes.static_count(buffer.shape)
@@ -82,7 +82,9 @@ def _lane_axes(stages: Sequence[Stage], depth: int) -> dict[Buffer, list[int] | 
     return {b: [min(ks) for ks in along] if all(along) else None for b, along in found.items()}
 
 
-def lanes_kernel(loop: Repeat, users: Counter[Buffer], on_host: Container[Buffer]) -> Kernel | None:
+def lanes_kernel(
+    loop: Loop, users: Counter[Buffer], on_host: Container[Buffer]
+) -> GridKernel | None:
     """The loop inside a kernel, if each element along its leading axes evolves on its own."""
     statements, inside = list(walk([loop])), count_users([loop])
     wide = [s for s in statements if isinstance(s, Stage) and not is_tiny(s)]

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container
 
-from symcomp.backends.cuda.schedule.statements import SPLIT, Atomic, Kernel
+from symcomp.backends.cuda.schedule.statements import SPLIT, Atomic, GridKernel
 from symcomp.backends.cuda.schedule.threads import ThreadBuilder, element, identity, loops_of
 from symcomp.graph import sizes
 from symcomp.graph.dtypes import DTYPES
 from symcomp.graph.leaves import constant
 from symcomp.graph.node import Node, Size
 from symcomp.loops.elements import Buffer, index, indices, is_small, load, reindex
-from symcomp.loops.statements import Choice, For, Stage, Statement, Store
+from symcomp.loops.statements import For, If, Stage, Statement, Store
 from symcomp.ops.elementwise import Cast
 from symcomp.ops.formula import fn
 
@@ -22,7 +22,7 @@ def is_ordered(stage: Stage) -> bool:
     return any(map(stage.is_serial, range(len(stage.extents))))
 
 
-def ordered_kernels(stage: Stage, on_host: Container[Buffer]) -> list[Kernel]:
+def ordered_kernels(stage: Stage, on_host: Container[Buffer]) -> list[GridKernel]:
     axes = range(len(stage.extents))
     apart = [axis for axis in axes if stage.separates(axis)]
     serial = [axis for axis in axes if axis not in apart]
@@ -39,7 +39,7 @@ def ordered_kernels(stage: Stage, on_host: Container[Buffer]) -> list[Kernel]:
 
 def _each_step(
     stage: Stage, on_host: Container[Buffer], step: Callable[[ThreadBuilder, Stage], Statement]
-) -> Kernel:
+) -> GridKernel:
     builder = ThreadBuilder([stage], on_host)
     loops = loops_of(stage, range(len(stage.extents)))
     return builder.across_grid(loops, lambda: [step(builder, stage)])
@@ -51,10 +51,10 @@ def _add_atomically(builder: ThreadBuilder, stage: Stage) -> Statement:
 
 def _set_if_true(builder: ThreadBuilder, stage: Stage) -> Statement:
     """Threads that meet at an element all write the same value, so they need no atomics."""
-    return Choice(builder.flat(stage.value), [Store(*builder.place(stage), constant(True))], [])
+    return If(builder.flat(stage.value), [Store(*builder.place(stage), constant(True))], [])
 
 
-def _last_write_wins(stage: Stage, on_host: Container[Buffer]) -> list[Kernel]:
+def _last_write_wins(stage: Stage, on_host: Container[Buffer]) -> list[GridKernel]:
     """Finds the last step that writes each element, and lets only that one write."""
     last = Buffer("int64", stage.target.shape, hint="last_writer")
     step = sizes.size_node(Buffer("int64", stage.extents).address(indices(len(stage.extents))))
@@ -68,7 +68,7 @@ def _last_write_wins(stage: Stage, on_host: Container[Buffer]) -> list[Kernel]:
     def write(builder: ThreadBuilder, stage: Stage) -> Statement:
         target, address = builder.place(stage)
         won = fn.equal(element(last, address), builder.flat(step)).node
-        return Choice(won, [Store(target, address, builder.flat(stage.value))], [])
+        return If(won, [Store(target, address, builder.flat(stage.value))], [])
 
     return [_each_step(stage, on_host, action) for action in (clear, bid, write)]
 
@@ -91,7 +91,9 @@ def _whole_pieces(scan: Stage, piece: Node) -> Size:
     return sizes.quotient(sizes.maximum(sizes.add(scan.extents[-1], -1), 0), piece)
 
 
-def scan_in_pieces(scan: Stage, piece: Node, starts: Buffer, on_host: Container[Buffer]) -> Kernel:
+def scan_in_pieces(
+    scan: Stage, piece: Node, starts: Buffer, on_host: Container[Buffer]
+) -> GridKernel:
     """A thread for each piece, which carries on from the sum of the pieces before it."""
     builder, last = ThreadBuilder([scan], on_host), len(scan.extents) - 1
 
@@ -102,7 +104,7 @@ def scan_in_pieces(scan: Stage, piece: Node, starts: Buffer, on_host: Container[
         stop = sizes.minimum(sizes.add(first, piece), builder.size(scan.extents[-1]))
         return [
             Store(total, 0, identity("sum", total.dtype)),
-            Choice(fn.less(0, SPLIT).node, [Store(total, 0, before)], []),
+            If(fn.less(0, SPLIT).node, [Store(total, 0, before)], []),
             For(index(last), first, stop, builder.scan_step(scan, total)),
         ]
 

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
-from typing import NamedTuple
 
 from symcomp.backends.cuda.schedule import columns, lanes, ordered
 from symcomp.backends.cuda.schedule.passes import (
@@ -26,7 +25,18 @@ from symcomp.graph.node import Node, Size
 from symcomp.loops.contraction import count_users
 from symcomp.loops.elements import Buffer, Load, index, indices, load, reindex
 from symcomp.loops.fusion import group_stages
-from symcomp.loops.statements import Check, Choice, Repeat, Stage, Statement, walk
+from symcomp.loops.statements import (
+    Call,
+    Check,
+    If,
+    Loop,
+    Procedure,
+    Stage,
+    Statement,
+    procedures,
+    walk,
+    with_blocks,
+)
 from symcomp.ops.formula import fn
 
 # A reduction or a scan that is known to be no longer than this is not worth dividing.
@@ -35,25 +45,22 @@ _SHORT = 1024
 _FEW_ROWS = 32
 
 
-class Plan(NamedTuple):
-    """What the host runs. `on_host` are its scalar variables; all else is on the device."""
-
-    body: list[Statement]
-    on_host: set[Buffer]
-
-
-def plan_kernels(block: Sequence[Statement]) -> Plan:
-    planner = _Planner(block)
-    body = planner.block(block)
-    if wide := [k for k, statement in enumerate(body) if MISALIGNED in statement.reads]:
-        body.insert(wide[0], Ask("misaligned", [], [MISALIGNED]))
-    return Plan(body, planner.on_host)
+def make_kernels(main: Procedure) -> None:
+    """Leaves the host only launches, control flow, and arithmetic on sizes."""
+    for procedure in procedures(main):
+        procedure.body = body = _Planner(procedure).block(procedure.body)
+        if wide := [k for k, statement in enumerate(body) if MISALIGNED in statement.reads]:
+            body.insert(wide[0], Ask("misaligned", [], [MISALIGNED]))
 
 
 class _Planner:
-    def __init__(self, block: Sequence[Statement]) -> None:
-        self.users = count_users(block)
-        self.writers = Counter(b.storage for s in walk(block) for b in s.outputs())
+    def __init__(self, procedure: Procedure) -> None:
+        statements = list(walk(procedure.body))
+        self.users = count_users(procedure.body)
+        self.users.update([*procedure.arguments, *procedure.results])
+        self.writers = Counter(b.storage for s in statements for b in s.outputs())
+        # A callee looks for its arguments on the device.
+        self.passed = {b for s in statements if isinstance(s, Call) for b in s.arguments}
         self.on_host = {MISALIGNED}
         self.short: set[Size] = set()  # the counts of partial results
         self.done: list[Statement] = []
@@ -91,20 +98,20 @@ class _Planner:
         if not self.on_host.issuperset(statement.reads):
             return False
         if isinstance(statement, Stage) and not statement.extents:
-            return statement.target.is_variable and self.writers[statement.target] == 1
+            target = statement.target
+            return target.is_variable and self.writers[target] == 1 and target not in self.passed
         return isinstance(statement, Check)
 
     def statement(self, statement: Statement) -> None:
         if lanes.suits_one_thread(statement):
             self.add_small(statement)
-        elif isinstance(statement, Repeat):
+        elif isinstance(statement, Loop):
             kernel = lanes.lanes_kernel(statement, self.users, self.on_host)
             self.launch_small()
-            self.add(kernel or dataclasses.replace(statement, body=self.block(statement.body)))
-        elif isinstance(statement, Choice):
+            self.add(kernel or with_blocks(statement, self.block))
+        elif isinstance(statement, If):
             self.launch_small()
-            then, otherwise = map(self.block, statement.blocks())
-            self.add(Choice(statement.condition, then, otherwise, statement.source))
+            self.add(with_blocks(statement, self.block))
         else:
             self.add(statement)
 
@@ -180,7 +187,7 @@ class _Planner:
         with self.new_block() as apart:
             self.stages(members, depth)
         self.has_long_rows = False
-        self.add(Choice(fn.less(0, teams.lanes).node, together, apart))
+        self.add(If(fn.less(0, teams.lanes).node, together, apart))
 
     def team_step(self, stage: Stage, rows: range, each: Pass, teams: Teams) -> Stage:
         if not columns.is_carried(stage, rows, each):

@@ -15,7 +15,7 @@ from symcomp.backends.cuda.schedule.statements import (
     TEAM,
     Barrier,
     Exchange,
-    Kernel,
+    GridKernel,
     Let,
 )
 from symcomp.backends.cuda.schedule.threads import (
@@ -36,7 +36,7 @@ from symcomp.graph.node import Node, Size
 from symcomp.loops.contraction import contract
 from symcomp.loops.elements import Buffer, index
 from symcomp.loops.fusion import Nest
-from symcomp.loops.statements import Choice, For, Stage, Statement, Store
+from symcomp.loops.statements import For, If, Stage, Statement, Store
 from symcomp.ops.formula import Term, fn
 
 TURN = index("turn")
@@ -56,7 +56,7 @@ def rows_kernel(
     splits: Node | None,
     users: Counter[Buffer],
     on_host: Container[Buffer],
-) -> Kernel:
+) -> GridKernel:
     """With `splits`, that many threads or teams take interleaved shares of each row."""
     builder = RowBuilder(rows, passes, teams, splits, on_host)
     builder.shrink_temporaries(users)
@@ -103,7 +103,7 @@ class RowBuilder(ThreadBuilder):
                 self.homes[buffer] = Home(room, kept, sizes.multiply(TEAM, self.size(count)))
                 self.has_scratch = True
 
-    def across_threads(self, loops: Loops) -> Kernel:
+    def across_threads(self, loops: Loops) -> GridKernel:
         kernel = self.across_grid(loops, self.row)
         if not loops:
             return kernel
@@ -116,7 +116,7 @@ class RowBuilder(ThreadBuilder):
         threads = sizes.quotient(sizes.add(kernel.threads, width - 1), width)
         return dataclasses.replace(kernel, threads=threads, body=opening + statements)
 
-    def across_teams(self, loops: Loops, teams: Teams) -> Kernel:
+    def across_teams(self, loops: Loops, teams: Teams) -> GridKernel:
         """All threads take equally many turns, so that none misses a barrier or an exchange."""
         joined, length, lets = self.join(loops) if loops else (TEAM, 1, [])
         self.has_row = fn.less(joined, sizes.size_node(length)).node
@@ -156,10 +156,10 @@ class RowBuilder(ThreadBuilder):
         last = self.body[-1] if self.body else None
         if condition is None:
             self.body += statements
-        elif isinstance(last, Choice) and last.condition is condition:
-            self.body[-1] = Choice(condition, last.then + statements, [])
+        elif isinstance(last, If) and last.condition is condition:
+            self.body[-1] = If(condition, last.then + statements, [])
         else:
-            self.body.append(Choice(condition, statements, []))
+            self.body.append(If(condition, statements, []))
 
     def once(self, stage: Stage, statements: list[Statement]) -> None:
         """Every lane fills its own variables, but only the first of a team writes to memory."""

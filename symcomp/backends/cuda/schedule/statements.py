@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from symcomp.graph.node import Node, Size
 from symcomp.loops.elements import Buffer, index
-from symcomp.loops.statements import Check, Statement, Store, walk
+from symcomp.loops.statements import Check, Procedure, Stage, Statement, Store, procedures, walk
 
 # A thread's number in the grid and their count; its team's number, and its own within the team.
 THREAD, THREADS, TEAM, LANE = map(index, ("thread", "threads", "team", "lane"))
@@ -22,7 +22,7 @@ MISALIGNED = Buffer("int64", (), hint="misaligned")
 
 
 @dataclass(eq=False)
-class Kernel(Statement):
+class GridKernel(Statement):
     """A body for up to `threads` threads. If it has teams, each is `lanes` adjacent threads."""
 
     threads: Size
@@ -111,3 +111,9 @@ class WideStore(WideAccess):
 @dataclass(eq=False)
 class Barrier(Statement):
     """Waits until all threads of the block are here, and their writes can be read."""
+
+
+def host_variables(main: Procedure) -> set[Buffer]:
+    """The scalars that the host computes itself. All else is on the device."""
+    statements = (s for procedure in procedures(main) for s in walk(procedure.body))
+    return {b for s in statements if isinstance(s, Ask | Stage) for b in s.writes}

@@ -6,13 +6,13 @@ import dataclasses
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from symcomp.backends.cuda.schedule.statements import THREAD, THREADS, Kernel, Let
+from symcomp.backends.cuda.schedule.statements import THREAD, THREADS, GridKernel, Let
 from symcomp.graph import sizes
 from symcomp.graph.leaves import constant
 from symcomp.graph.node import Node, Size
 from symcomp.graph.traverse import rebuild, toposort
 from symcomp.loops.elements import Buffer, Load, MultiplyAdd, factors_of, index
-from symcomp.loops.statements import Check, Choice, For, Repeat, Stage, Statement, Store, walk
+from symcomp.loops.statements import Check, For, If, Loop, Stage, Statement, Store, walk
 from symcomp.ops.elementwise import Cast, Elementwise
 from symcomp.ops.formula import fn
 from symcomp.ops.reduction import identity_of
@@ -69,11 +69,11 @@ class ThreadBuilder:
         self.opening: list[Statement] = []
         self.written = {buffer for statement in block for buffer in statement.writes}
 
-    def kernel(self, threads: Size, body: list[Statement], lanes: Node | None = None) -> Kernel:
+    def kernel(self, threads: Size, body: list[Statement], lanes: Node | None = None) -> GridKernel:
         stages = (s for s in walk(self.block) if isinstance(s, Stage) and s.source is not None)
         sources = {s.source: s.target.storage not in self.homes for s in stages if s.source}
         leaving = [source for source, leaves in sources.items() if leaves] or list(sources)
-        return Kernel(threads, [*self.opening, *body], self.private, leaving, lanes)
+        return GridKernel(threads, [*self.opening, *body], self.private, leaving, lanes)
 
     def own(self, like: Buffer, count: int, hint: str | None = None) -> Buffer:
         """A variable or a small array for each thread."""
@@ -137,7 +137,7 @@ class ThreadBuilder:
         self.joins.append(rests)
         return leading[-1], sizes.product(lengths), lets
 
-    def across_grid(self, loops: Loops, build: Callable[[], list[Statement]]) -> Kernel:
+    def across_grid(self, loops: Loops, build: Callable[[], list[Statement]]) -> GridKernel:
         """A kernel whose threads share the steps of some loops."""
         if not loops:
             return self.kernel(1, build())
@@ -192,14 +192,14 @@ class ThreadBuilder:
             elif isinstance(s, Check):
                 details = [self.flat(detail) for detail in s.details]
                 done.append(Check(self.flat(s.condition), details, s.on_sizes, s.source))
-            elif isinstance(s, Repeat):
+            elif isinstance(s, Loop):
                 length, body = self.size(s.length), self.program(s.body, shared)
                 stop = s.stop and self.flat(s.stop)
                 done.append(dataclasses.replace(s, length=length, body=body, stop=stop))
             else:
-                assert isinstance(s, Choice)
+                assert isinstance(s, If)
                 then, otherwise = (self.program(side, shared) for side in s.blocks())
-                done.append(Choice(self.flat(s.condition), then, otherwise, s.source))
+                done.append(If(self.flat(s.condition), then, otherwise, s.source))
         return done
 
 

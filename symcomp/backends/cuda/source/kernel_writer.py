@@ -14,7 +14,7 @@ from symcomp.backends.cuda.schedule.statements import (
     Atomic,
     Barrier,
     Exchange,
-    Kernel,
+    GridKernel,
     Let,
     WideAccess,
     WideLoad,
@@ -29,7 +29,7 @@ from symcomp.graph.leaves import Constant, Extent
 from symcomp.graph.node import Node
 from symcomp.graph.traverse import toposort
 from symcomp.loops.elements import Buffer, Index, Load, index
-from symcomp.loops.statements import Check, Choice, For, Repeat, Statement, Store, walk
+from symcomp.loops.statements import Check, For, If, Loop, Statement, Store, walk
 from symcomp.ops.control import Step
 from symcomp.ops.notation import ATOM
 
@@ -72,7 +72,7 @@ class BlockWriter(Writer):
             self.forget(statement.writes)
 
     def statement(self, statement: Statement) -> None:
-        if isinstance(statement, Repeat):
+        if isinstance(statement, Loop):
             last = sizes.add(statement.length, -1)
             span = [last, -1, -1] if statement.reverse else [statement.length]
             header = f"for {self.leaf(statement.step)} in range({', '.join(map(self.text, span))}):"
@@ -82,7 +82,7 @@ class BlockWriter(Writer):
                     with self.indented(f"if {self.text(statement.stop)}:"):
                         self.line("break")
         else:
-            assert isinstance(statement, Choice)
+            assert isinstance(statement, If)
             with self.indented(f"if {self.text(statement.condition)}:"):
                 self.block(statement.then)
             if statement.otherwise:
@@ -95,16 +95,16 @@ class BlockWriter(Writer):
         )
 
 
-def _nodes_of(kernel: Kernel) -> list[Node]:
+def _nodes_of(kernel: GridKernel) -> list[Node]:
     roots = [kernel.lanes, *(x for s in walk(kernel.body) for x in s.expressions())]
     return toposort(x for x in roots if isinstance(x, Node))
 
 
-def given_to(kernel: Kernel) -> tuple[list[Buffer], list[Node]]:
+def given_to(kernel: GridKernel) -> tuple[list[Buffer], list[Node]]:
     """What a kernel takes from the driver: storages, and the sizes and steps that it knows."""
     used, private = _nodes_of(kernel), set(kernel.private)
     loaded = (node.op.buffer.storage for node in used if isinstance(node.op, Load))
-    steps = {s.step for s in walk(kernel.body) if isinstance(s, Repeat)}
+    steps = {s.step for s in walk(kernel.body) if isinstance(s, Loop)}
     return (
         [buffer for buffer in dict.fromkeys([*loaded, *kernel.writes]) if buffer not in private],
         [node for node in used if isinstance(node.op, Extent | Step) and node not in steps],
@@ -116,7 +116,7 @@ class KernelWriter(BlockWriter):
 
     def __init__(
         self,
-        kernel: Kernel,
+        kernel: GridKernel,
         names: Names,
         imports: set[str],
         on_host: Container[Buffer],

@@ -6,8 +6,7 @@ import textwrap
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from symcomp.backends.cuda.schedule.planning import Plan, plan_kernels
-from symcomp.backends.cuda.schedule.statements import Ask, Kernel
+from symcomp.backends.cuda.schedule.statements import Ask, GridKernel, host_variables
 from symcomp.backends.cuda.source.kernel_writer import (
     BlockWriter,
     Definition,
@@ -23,15 +22,17 @@ from symcomp.graph.dtypes import NAMES as DTYPE_NAMES
 from symcomp.graph.node import Node, Size
 from symcomp.loops.elements import Buffer, Load, index, indices, reindex, uses
 from symcomp.loops.late_rules import convolution_as_product
-from symcomp.loops.memory import MemoryPlan, plan_memory
 from symcomp.loops.statements import (
-    Call,
+    Allocate,
     Check,
+    External,
+    Gemm,
     Matrix,
+    MemoryPlan,
     Procedure,
-    Product,
     Stage,
     Statement,
+    after_checks,
     walk,
 )
 from symcomp.ops.linalg import LU, LibraryOp
@@ -72,8 +73,7 @@ class Module(NamedTuple):
 
 def write_module(procedure: Procedure) -> Module:
     names = Names([*_RESERVED, *(name for offered in _HOMES.values() for name in offered)])
-    plan = plan_kernels(procedure.body)
-    writer = _DriverWriter(names, plan)
+    writer = _DriverWriter(names, procedure)
     driver = writer.function(procedure)
     sources = [definition.source for definition in writer.kernels]
     imports = _imports(writer.imports | writer.kernel_imports)
@@ -82,7 +82,7 @@ def write_module(procedure: Procedure) -> Module:
         f"{_imports(writer.imports)}\n{driver}\n",
         {kernel.name: list(kernel.parameters.values()) for kernel in writer.kernels},
         writer.checks,
-        plan.body,
+        procedure.body,
         names,
         writer.memory,
     )
@@ -108,28 +108,23 @@ class _DriverWriter(BlockWriter):
 
     wrapping = ()  # the driver is not compiled
 
-    def __init__(self, names: Names, plan: Plan) -> None:
-        on_host = [s for s in plan.body if not isinstance(s, Kernel)]
-        super().__init__(names, set(), on_host)
-        self.plan, self.kernel_imports = plan, set[str]()
+    def __init__(self, names: Names, procedure: Procedure) -> None:
+        super().__init__(names, set(), [s for s in procedure.body if not isinstance(s, GridKernel)])
+        self.on_host, self.kernel_imports = host_variables(procedure), set[str]()
         self.kernels: list[Definition] = []
         self.checks: list[Check] = []
         self.stored: dict[Node, str] = {}  # the values that earlier kernels have left in arrays
-        self.private = {b for s in walk(plan.body) if isinstance(s, Kernel) for b in s.private}
-        self.memory = plan_memory(plan.body, self.private, -1, -1)
-        self.slots = max(self.memory.slots.values(), default=-1) + 1
+        self.memory = procedure.memory
+        self.slots = self.memory.spare_slot
 
     def function(self, procedure: Procedure) -> str:
-        body = self.plan.body
+        body = procedure.body
         parameters = ["call", *map(self.names.buffer, procedure.arguments)]
         parameters += [self.names.of(extent, extent.name or "n") for extent in procedure.extents]
-        leading = next((k for k, s in enumerate(body) if not isinstance(s, Check)), len(body))
+        leading = after_checks(body)
         self.block(body[:leading])
-        if any(isinstance(s, Kernel) and s.checks for s in walk(body)):
+        if any(isinstance(s, GridKernel) and s.checks for s in walk(body)):
             self.line(f"errors = call.error_record({self.new_slot()})")
-        for buffer in dict.fromkeys(b for statement in body for b in statement.writes):
-            if buffer.is_variable and buffer not in self.private | self.plan.on_host:
-                self.allocate(buffer, self.new_slot())
         self.block(body[leading:])
         header = wrapped(f"def run({', '.join(parameters)}):", "")
         return "\n".join([*header, *(self.lines or ["    pass"])])
@@ -151,7 +146,7 @@ class _DriverWriter(BlockWriter):
     def operation(self, node: Node, operands: Any) -> Text:
         """A read waits for the device, so its result always gets a name."""
         text = super().operation(node, operands)
-        if isinstance(node.op, Load) and node.op.buffer.storage not in self.plan.on_host:
+        if isinstance(node.op, Load) and node.op.buffer.storage not in self.on_host:
             name = self.names.fresh(f"{self.names.buffer(node.op.buffer)}_value")
             self.line(f"{name} = {text[0]}")
             text = self.remember(node, name)
@@ -159,7 +154,7 @@ class _DriverWriter(BlockWriter):
 
     def element(self, buffer: Buffer, address: str) -> str:
         name = self.names.buffer(buffer)
-        return name if buffer.storage in self.plan.on_host else f"call.read({name}, {address})"
+        return name if buffer.storage in self.on_host else f"call.read({name}, {address})"
 
     def shape(self, buffer: Buffer) -> str:
         return _tuple(map(self.text, buffer.shape))
@@ -173,9 +168,10 @@ class _DriverWriter(BlockWriter):
             self.ask("result", buffer.result, dtype, self.shape(buffer), into=name)
 
     def statement(self, statement: Statement) -> None:
-        for buffer in self.memory.first_needed.get(statement, ()):
-            self.allocate(buffer, self.memory.slots.get(buffer, 0))
-        if isinstance(statement, Kernel):
+        if isinstance(statement, Allocate):
+            for buffer in statement.buffers:
+                self.allocate(buffer, self.memory.slots.get(buffer, 0))
+        elif isinstance(statement, GridKernel):
             self.launch(statement)
         elif isinstance(statement, Ask):
             answers = ", ".join(map(self.names.buffer, statement.answers))
@@ -187,15 +183,15 @@ class _DriverWriter(BlockWriter):
         else:
             if text := comment(statement.source, self.stored):
                 self.line(text)
-            if isinstance(statement, Product):
+            if isinstance(statement, Gemm):
                 self.product(statement, 0)
-            elif isinstance(statement, Call):
+            elif isinstance(statement, External):
                 self.routine(statement)
             else:
                 super().statement(statement)
         self.stored |= self.names.values_in(statement.writes)
 
-    def launch(self, kernel: Kernel) -> None:
+    def launch(self, kernel: GridKernel) -> None:
         buffers, numbers = given_to(kernel)
         sources = kernel.sources
         named = [source for source in sources if source.name] or sources
@@ -205,7 +201,7 @@ class _DriverWriter(BlockWriter):
         for number in numbers:
             self.leaf(number)
         inner = self.names.inside([*buffers, *numbers])
-        writer = KernelWriter(kernel, inner, self.kernel_imports, self.plan.on_host, self.checks)
+        writer = KernelWriter(kernel, inner, self.kernel_imports, self.on_host, self.checks)
         comments = dict.fromkeys(filter(None, (comment(x, self.stored) for x in sources)))
         definition = self.define(writer.definition(name, list(comments)[-_MOST_COMMENTS:]))
         self.ask("launch", definition.name, self.text(kernel.threads), *definition.parameters)
@@ -224,7 +220,7 @@ class _DriverWriter(BlockWriter):
             self.ask("fail", len(self.checks), *map(self.text, check.details))
         self.checks.append(check)
 
-    def product(self, product: Product, axis: int) -> None:
+    def product(self, product: Gemm, axis: int) -> None:
         """Loops over the stack from `axis` on, until the rest is evenly spaced in both operands."""
         target, own = product.target, indices(len(product.stack))
         rows, columns = target.shape[-2:]
@@ -252,7 +248,7 @@ class _DriverWriter(BlockWriter):
         lengths = (sizes.product(product.stack[axis:]), rows, columns, product.inner)
         self.ask("product", *map(self.text, lengths), *operands)
 
-    def routine(self, call: Call) -> None:
+    def routine(self, call: External) -> None:
         op, name, [first, *_] = call.op, self.names.buffer, call.operands
         if isinstance(op, Argsort):
             arrays = {"keys": stored_as(first.dtype), "order": "int64", "merged": "int64"}

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from symcomp.backends.cuda.runtime.call import Call, Failure, Kernel, Pointer
+from symcomp.backends.cuda.runtime.call import Call, Failure, LoadedKernel, Pointer
 from symcomp.backends.cuda.runtime.compiler import execute
 from symcomp.backends.cuda.runtime.device import Device, current_device
 from symcomp.graph.containers import mapped
@@ -60,7 +60,9 @@ class DeviceVariant:
         source = re.sub(r"(?m)^from \.(\w)?", lambda x: _absolute(x[1]), self.source)
         loaded = device.load(device.build(source, list(self.kernels)))
         module = execute(source)
-        module.update({name: Kernel(loaded[name], types) for name, types in self.kernels.items()})
+        module.update(
+            {name: LoadedKernel(loaded[name], types) for name, types in self.kernels.items()}
+        )
         return module["run"], [device.upload(array) for array in self.constants]
 
     def __call__(self, *arrays: Any) -> list[Any] | None:

@@ -10,20 +10,25 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
-from symcomp.backends.cpu.schedule.kernels import STOP, Kernel, work_of
+from symcomp.backends.cpu.schedule.kernels import INLINE_WORK, STOP, ChunkKernel, work_of
 from symcomp.backends.cpu.status import WORK_BETWEEN_POLLS
 from symcomp.graph import sizes
 from symcomp.graph.node import Node, Size
 from symcomp.loops.elements import Buffer, buffer_of, cost_of, index, is_small, loads_in
 from symcomp.loops.statements import (
+    Allocate,
     Call,
-    Choice,
+    External,
     For,
-    Product,
-    Repeat,
+    Gemm,
+    If,
+    Loop,
+    Procedure,
     Stage,
     Statement,
     Store,
+    after_checks,
+    procedures,
     walk,
 )
 
@@ -38,7 +43,7 @@ _STRIP = index("strip of steps")
 class Poll(Statement):
     """Looks at some steps of a loop, whose index grows by `step`, and does `work` for each unit.
 
-    It comes first in its loop. With a `step` in a `Repeat`, that runs in strips of this length.
+    It comes first in its loop. With a `step` in a `Loop`, that runs in strips of this length.
     """
 
     index: Node
@@ -49,23 +54,48 @@ class Poll(Statement):
         return (self.index, self.work, *[self.step] * (self.step != 1))
 
 
-def add_polls(block: list[Statement]) -> None:
-    """Changes the loops of a driver and of its kernels, in place."""
+@dataclass(eq=False)
+class Unlock(Statement):
+    """Lets other Python threads run for the rest of the call, if its `work` is much."""
+
+    work: Size
+
+    def expressions(self) -> Iterable[Size]:
+        return (self.work,)
+
+
+def unlock_interpreter(main: Procedure) -> None:
+    """Making a result takes the interpreter lock, so that comes before giving it up."""
+    early = [result for result in main.results if not loads_in(result.shape)]
+    opening: list[Statement] = [Allocate(early)] if early else []
+    work = estimated_work(main.body, unknown=1 << 20)
+    if isinstance(work, Node) or work > INLINE_WORK:
+        opening.append(Unlock(work))
+    start = after_checks(main.body)
+    main.body[start:start] = opening
+
+
+def add_polls(main: Procedure) -> None:
+    for procedure in procedures(main):
+        _poll_in_block(procedure.body)
+
+
+def _poll_in_block(block: list[Statement]) -> None:
     for statement in block:
-        if isinstance(statement, Repeat):
+        if isinstance(statement, Loop):
             _poll_in_steps(statement)
-        elif isinstance(statement, Choice):
-            add_polls(statement.then)
-            add_polls(statement.otherwise)
-        elif isinstance(statement, Kernel):
+        elif isinstance(statement, If):
+            _poll_in_block(statement.then)
+            _poll_in_block(statement.otherwise)
+        elif isinstance(statement, ChunkKernel):
             shapes = [array.shape for array in (*statement.reads, *statement.writes)]
             rows = (sizes.product(shape[k:]) for shape in shapes for k in range(len(shape)))
             _poll_in_kernel(statement.body, statement.extent, {*rows, *chain(*shapes)})
 
 
-def _poll_in_steps(loop: Repeat) -> None:
+def _poll_in_steps(loop: Loop) -> None:
     work = estimated_work(loop.body, _UNKNOWN, lambda x: not (x.shape or x in loop.writes))
-    add_polls(loop.body)
+    _poll_in_block(loop.body)
     if _is_brief(sizes.multiply(loop.length, work)):
         return
     if isinstance(work, int) and work <= _TIGHT and loop.stop is None:
@@ -119,20 +149,22 @@ def estimated_work(
     """A rough count of operations, from sizes and the scalars that are ready; else `unknown`."""
     parts: list[Size] = []
     for statement in block:
-        if isinstance(statement, Stage | Kernel):
-            work = work_of(statement.stages if isinstance(statement, Kernel) else [statement])
+        if isinstance(statement, Stage | ChunkKernel):
+            work = work_of(statement.stages if isinstance(statement, ChunkKernel) else [statement])
         elif isinstance(statement, Store):
             work = cost_of(statement.value) + 1
-        elif isinstance(statement, Product):
+        elif isinstance(statement, Gemm):
             work = sizes.multiply(statement.target.count, statement.inner)
-        elif isinstance(statement, Call):
+        elif isinstance(statement, External):
             work = sizes.multiply(32, statement.operands[0].count)
+        elif isinstance(statement, Call):
+            work = unknown
         else:
             inside = sizes.total(
                 estimated_work(inner, unknown, is_ready) for inner in statement.blocks()
             )
             work = sizes.multiply(_steps(statement), inside)
-        ends_early = isinstance(statement, Repeat) and statement.stop is not None
+        ends_early = isinstance(statement, Loop) and statement.stop is not None
         is_known = isinstance(work, int) or (
             not work.free and all(is_ready(buffer_of(load).storage) for load in loads_in([work]))
         )
@@ -145,4 +177,4 @@ def estimated_work(
 def _steps(statement: Statement) -> Size:
     if isinstance(statement, For):  # a part of a range is counted by the loop over the parts
         return 1 if isinstance(statement.stop, Node) and statement.stop.free else statement.stop
-    return statement.length if isinstance(statement, Repeat) else 1
+    return statement.length if isinstance(statement, Loop) else 1

@@ -1,0 +1,27 @@
+"""The passes that take the loop form to what the CPU's source writer prints, in order."""
+
+from __future__ import annotations
+
+from symcomp.backends.cpu.schedule.kernels import ChunkKernel, make_kernels
+from symcomp.backends.cpu.schedule.polling import add_polls, unlock_interpreter
+from symcomp.backends.cpu.schedule.product_updates import update_in_gemm
+from symcomp.loops.memory import place_buffers
+from symcomp.loops.pipeline import Pass
+from symcomp.loops.statements import Procedure, procedures, walk
+
+_LARGEST_ON_STACK, _STACK_TOTAL = 256, 8192
+
+
+def plan_memory(main: Procedure) -> None:
+    statements = (s for procedure in procedures(main) for s in walk(procedure.body))
+    private = {b for s in statements if isinstance(s, ChunkKernel) for b in s.private}
+    place_buffers(main, private, _LARGEST_ON_STACK, _STACK_TOTAL)
+
+
+PASSES: list[Pass] = [
+    unlock_interpreter,
+    update_in_gemm,
+    make_kernels,
+    add_polls,
+    plan_memory,
+]
