@@ -13,6 +13,7 @@ import sympy
 
 from symcomp import tensor as st
 from symcomp.gradient import stop_gradient
+from symcomp.graph.dtypes import is_float
 from symcomp.tensor.variable import Variable
 
 _STIRLING_FROM = 30
@@ -33,6 +34,14 @@ def _is_whole(x: Any) -> Variable:
 def _rounded(x: Variable, condition: Variable) -> Variable:
     """`x` made whole where the condition holds, with its own derivative."""
     return x + stop_gradient(st.where(condition & st.isfinite(x), st.rint(x) - x, 0))
+
+
+def _without_slope(value: Variable, by: Any, condition: Any) -> Variable:
+    """`value`, with NaN as its derivative where its formula holds for whole values of `by` only."""
+    if not isinstance(by, Variable) or not is_float(by.dtype):
+        return value
+    root = st.sqrt(by - stop_gradient(by))
+    return value - st.where(condition & st.isfinite(by), root * root, 0)
 
 
 def _gamma_sign(x: Any) -> Variable:
@@ -56,7 +65,9 @@ def binomial(n: Any, k: Any) -> Variable:
     top = st.where(reflected, k - n - 1, n)
     rest = st.where(reflected, -n, n - (k - 1))
     ratio = st.where(reflected, 1 - k % 2 * 2, 1) / ((top + 1) * beta(k + 1, rest))
-    return st.where(whole & ((k < 0) | (k > top)), 0, _rounded(ratio, whole))
+    at_pole = whole & ((k < 0) | (k > top))
+    value = st.where(at_pole, 0, _rounded(ratio, whole))
+    return _without_slope(_without_slope(value, n, at_pole), k, at_pole | reflected)
 
 
 def _stirling_remainder(x: Any) -> Any:
@@ -80,14 +91,16 @@ def rising_factorial(x: Any, k: Any) -> Variable:
     whole = _is_whole(x) & _is_whole(k)
     reflected = whole & (st.maximum(x, x + k) <= 0)
     size = _gamma_ratio(st.where(reflected, 1 - x - k, x), k)
-    return _rounded(st.where(reflected, 1 - k % 2 * 2, 1) * size, whole & (k >= 0))
+    value = _rounded(st.where(reflected, 1 - k % 2 * 2, 1) * size, whole & (k >= 0))
+    return _without_slope(value, k, reflected)
 
 
 def falling_factorial(x: Any, k: Any) -> Variable:
     # For whole k it is (-1)**k rf(-x, k), which keeps the digits of a small x.
     reflected = _is_whole(k) & (k > 0) & (x < k / 2)
     sign = choice(reflected & st.equal(k % 2, 1), -1.0, 1.0)
-    return sign * rising_factorial(st.where(reflected, -x, x - (k - 1)), k)
+    value = sign * rising_factorial(st.where(reflected, -x, x - (k - 1)), k)
+    return _without_slope(value, k, reflected)
 
 
 def catalan(n: Any) -> Variable:

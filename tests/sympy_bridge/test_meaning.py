@@ -195,3 +195,18 @@ def test_labelled_data_is_read_by_name():
     for data in (pd.DataFrame(np.ones((2, 2))), pd.Series({"y": 1, "z": 2})):
         with pytest.raises(ValueError, match="no 'x'"):
             f(data)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("name", ["binomial", "ff", "rf"])
+def test_slopes_of_factorials_at_whole_numbers_are_right_or_nan(name):
+    a, b = st.vector("a"), st.vector("b")
+    value = sc.from_sympy(getattr(sp, name)(x, y), {x: a, y: b})
+    points = list(itertools.product([-2, -0.5, 0, 1, 3.5], [0, 1, 2, 3]))
+    f = sc.function([a, b], sc.grad(value.sum(), [a, b]), target="numpy")
+    for slopes, order in zip(f(*np.array(points).T), [(1, 0), (0, 1)]):
+        known = np.flatnonzero(~np.isnan(slopes))
+        with mpmath.workdps(40):
+            exact = [mpmath.diff(getattr(mpmath, name), points[k], order) for k in known]
+        assert len(known) >= 6
+        assert_allclose(slopes[known], np.array(exact, float), atol=1e-12)
