@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from symcomp.graph.node import Node, Size, Tangents, Type
-from symcomp.ops import views
+from symcomp.ops import masks, views
+from symcomp.ops.chain import Chain
 from symcomp.ops.composite import Composite
 from symcomp.ops.elementwise import Pointwise, StopGradient, add_all
 from symcomp.ops.formula import Term, fn
@@ -38,7 +39,8 @@ class WeightedExp(Composite, Pointwise):
     def forward(self, node: Node, tangents: Tangents) -> Node | None:
         a, (da, db) = Term(node.inputs[0]), tangents
         by_weight = db and fn.scale(db, weighted_exp(a, a.like(1))).node
-        return add_all([da and fn.scale(da, node).node, by_weight])
+        # At a weight of zero all of the change comes through the weight.
+        return add_all([da and Chain.of(da, node, None, masks.nonzero(node.inputs[1])), by_weight])
 
 
 def weighted_exp(a: Term, b: Term) -> Term:
@@ -86,7 +88,7 @@ class WeightedLogsumexp(Composite):
         _, gaps, terms, total = self.lowered(a, b)
         inverse = self.spread(1 / total, a)
         # A term that is absent has no share, even of a sum of nothing.
-        by_exponent = fn.scale(terms, inverse)
+        by_exponent = terms * fn.where(fn.equal(terms, 0) & fn.isinf(inverse), 1, inverse)
         absent = fn.equal(a, -math.inf)
         by_weight = fn.where(absent, 0, weighted_exp(gaps, gaps.like(1)) * inverse)
         parts = [da and fn.scale(da, by_exponent).node, db and fn.scale(db, by_weight).node]

@@ -129,6 +129,9 @@ class _Masker:
         if x.tight and (op.label == "divide" or not is_finite(factor)):
             wanted = not x.costly or op.label != "scale" or self.pins.may_have_pole(factor)
             given[side] = masks.both(given[side], x.tight if wanted else x.wide)
+            if not wanted and factor in self.pins.may_overflow:
+                # It stands for a finite number, so any zero beats it and no costly mask is needed.
+                given[side] = masks.nonzero(x.value)
         if op.label in ("multiply", "divide") and not any(given):
             return Linear(with_inputs(node, values), wide, tight, x.costly)
         if op.label == "divide":

@@ -1,7 +1,8 @@
 """Finds the elements of a partial derivative that stay zero all around the point.
 
 Something that does not depend on the variables pins them: a factor of zero, the constant side of a
-selection, or an infinite term under a function that levels off.
+selection, or an infinite term under a function that levels off. An exponential that has left the
+range of floats stays there all around the point too.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from symcomp.graph.node import BUNDLE, Node
 from symcomp.graph.traverse import toposort
 from symcomp.ops import masks, views
 from symcomp.ops.control import Carry
-from symcomp.ops.elementwise import literal
+from symcomp.ops.elementwise import literal, zeros_like
 from symcomp.ops.formula import Term
 from symcomp.ops.masks import Mask
 from symcomp.transforms import bodies
@@ -25,11 +26,13 @@ from symcomp.transforms import bodies
 # Each question is answered by a mask of the elements that are free of one kind of pin.
 ZERO, INFINITY = "zero", "infinity"
 STEEP = "steep"  # an infinity whose tangent is not finite either, so that the pin matters
+UNDERFLOW = "underflow"
 
 _LEVEL = {"stop_gradient", "floor", "ceil", "trunc", "rint", "floor_divide"}
 _SAME = {"negative", "absolute", "cast", "opaque", "refined", "checked"}
 _KEEP_ZERO = {"sqrt", "cbrt", "sin", "tan", "sinh", "tanh", "arcsin", "arctan", "expm1", "log1p"}
 _LEVEL_OFF = {"exp", "exp2", "sigmoid", "softplus", "erfc", "ndtr", "softmax"}
+_GROWING = {"exp", "exp2", "expm1", "sinh", "cosh"}
 _NO_POLE = {
     *("tap", "output", "add", "subtract", "sum", "matmul", "sign", "sin", "cos", "sinh", "cosh"),
     *("tanh", *_LEVEL_OFF),
@@ -49,6 +52,7 @@ class Pins:
     def __init__(self, variables: Iterable[Node]) -> None:
         self.varying = dict.fromkeys(variables, True)
         self.poles: dict[Node, bool] = {}
+        self.may_overflow: set[Node] = set()
         self.found: dict[Question, Mask] = {}
 
     def support(self, x: Node) -> Mask:
@@ -90,13 +94,18 @@ class Pins:
         if _rearranges(x):
             return Answer([(kind, x.inputs[0])], lambda mask: masks.rearranged(x, mask))
         if not self.varies(x):
-            return Answer((), lambda: None if kind == STEEP else measured(kind, x))
+            # A search of the data would slow every model, but a written mask is at hand.
+            if kind == STEEP and (_is_constant(x) or label == "where"):
+                kind = INFINITY
+            return Answer((), lambda: measured(kind, x) if kind in (ZERO, INFINITY) else None)
         if label in _SAME:
             return Answer([(kind, x.inputs[0])])
         if label == "where":
             return Answer(_each(kind, x.inputs[1:]), lambda a, b: masks.select(x.inputs[0], a, b))
         if label == "concatenate":
             return Answer(_each(kind, x.inputs), lambda *m: masks.through(x, m) if any(m) else None)
+        if kind == UNDERFLOW:
+            return self.of_underflow(x)
         return self.of_zero(x) if kind == ZERO else self.of_infinity(kind, x)
 
     def of_zero(self, x: Node) -> Answer:
@@ -122,20 +131,47 @@ class Pins:
             return Answer((), lambda: masks.of_product(a, b, x.shape))
         return Answer()
 
+    def of_underflow(self, x: Node) -> Answer:
+        if x.op.label == "exp":
+            return self.out_of_range(x, masks.nonzero(x))
+        if x.op.label in ("multiply", "power", "sqrt"):
+            return Answer(_each(UNDERFLOW, x.inputs[: 1 + (x.op.label == "multiply")]))
+        return Answer()
+
+    def out_of_range(self, x: Node, in_range: Mask) -> Answer:
+        """`x` is pinned where it is out of range, unless a pole of its operand took it there."""
+        self.may_overflow.add(x)
+        at_pole = masks.pointwise("isinf", x.inputs[0])
+        asked = _each(INFINITY, x.inputs)
+        return Answer(asked, lambda mask: masks.either(in_range, masks.both(at_pole, mask)))
+
+    def of_infinite_power(self, x: Node) -> Answer:
+        base, exponent = x.inputs
+        finite = masks.pointwise("isfinite", x)
+        if literal(exponent) is not None:
+            return Answer([(INFINITY, base)], lambda mask: mask and masks.either(mask, finite))
+
+        def free(*given: Mask) -> Mask:
+            poles = (masks.both(masks.pointwise("isinf", y), m) for y, m in zip(x.inputs, given))
+            return masks.either(finite, masks.pointwise("equal", base, zeros_like(base)), *poles)
+
+        return Answer(_each(INFINITY, x.inputs), free)
+
     def of_infinity(self, kind: str, x: Node) -> Answer:
         label = x.op.label
         if label in ("add", "subtract", "log_softmax"):
             return Answer(_each(kind, x.inputs))
+        if label in _GROWING:
+            return self.out_of_range(x, masks.pointwise("isfinite", x))
         if label == "power":
-            return Answer(
-                _each(INFINITY, x.inputs[:1]),
-                lambda mask: mask and masks.either(mask, masks.pointwise("isfinite", x)),
-            )
+            return self.of_infinite_power(x)
         if label in ("multiply", "divide"):
             base, other = x.inputs[:: -1 if label == "multiply" and literal(x.inputs[0]) else 1]
             if literal(other):
                 return Answer([(kind, base)])
-            return Answer(_each(INFINITY, x.inputs if label == "multiply" else [base]))
+            return Answer(
+                [(INFINITY, base), (INFINITY if label == "multiply" else UNDERFLOW, other)]
+            )
         if label in ("log", "log2", "log10"):
             return Answer(_each(ZERO, x.inputs))
         if label == "tap" and kind == INFINITY and not x.inputs[0].inputs:

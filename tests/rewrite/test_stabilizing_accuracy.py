@@ -155,7 +155,7 @@ EXAMPLES = {
 # These only move a sign, drop a shift or help derivatives; the files beside this one cover them.
 REARRANGING = {"negate_after_product", "negate_after_reshape", "exp_of_log_softmax"}
 REARRANGING |= {"softmax_of_shifted", "logsumexp_of_shifted", "even_function_of_size"}
-REARRANGING |= {"logaddexp_by_maximum"}
+REARRANGING |= {"logaddexp_by_maximum", "distance_to_itself"}
 
 
 def cases():

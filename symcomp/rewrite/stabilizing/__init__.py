@@ -23,10 +23,10 @@ STABILIZING_RULES = [
     *softmax.RULES,
     *shares.RULES,
     *logarithms.RULES,
+    *kinks.RULES,
     *products.RULES,
     *differences.RULES,
     *near_one.RULES,
-    *kinks.RULES,
 ]
 _WEIGHT_RULES = by_root(log_weights.RULES)
 

@@ -215,7 +215,8 @@ def _sum_of_terms(x: Term, split: Split) -> Factored | None:
         return Factored(peak + fn.log(total), None, overflows)
     if any(part.exponent is not None and part.exponent.literal == 0 for part in parts):
         # An ordinary term may hide a zero of another, whose exponent then has no slope.
-        total = fn.where(fn.equal(peak, 0) & fn.isfinite(x), opaque(x), total)
+        is_plain = fn.equal(peak, 0) & fn.isfinite(x)
+        peak, total = fn.where(is_plain, 0, peak), fn.where(is_plain, opaque(x), total)
     return Factored(peak, total, overflows)
 
 

@@ -1,14 +1,21 @@
-"""Smooth functions written with a kink, where the chain rule gives wrong higher derivatives."""
+"""Smooth functions written with a kink, where the chain rule gives wrong derivatives or none."""
 
 from __future__ import annotations
 
 import itertools
 
+from symcomp.graph.node import Node
+from symcomp.ops import masks
 from symcomp.ops.formula import Term, fn
-from symcomp.rewrite.barriers import opaque
-from symcomp.rewrite.matching import label_of, operands_of, squared
+from symcomp.ops.indexing import Gather
+from symcomp.ops.joining import positions
+from symcomp.ops.masks import Mask
+from symcomp.ops.views import View
+from symcomp.rewrite.barriers import frozen, opaque
+from symcomp.rewrite.matching import core_of, label_of, operands_of, peel, squared
 from symcomp.rewrite.patterns import formula_rule
-from symcomp.rewrite.stabilizing.forms import Sum, are_opposite, curve_of, labels_beneath
+from symcomp.rewrite.stabilizing.forms import DEEPEST, Sum, are_opposite, curve_of, labels_beneath
+from symcomp.rewrite.stabilizing.products import root_of_squares
 
 _EVEN = ("cos", "cosh", "i0")
 
@@ -55,4 +62,36 @@ def logaddexp_by_maximum(x: Term) -> Term | None:
     return None
 
 
-RULES = [even_function_of_size, logaddexp_by_maximum]
+def _off_diagonal(x: Node, depth: int = 0) -> Mask:
+    """The mask outside which `x` is made of differences of an element and itself."""
+    if depth > DEEPEST or not x.shape:
+        return None
+    if isinstance(x.op, View | Gather):
+        return masks.rearranged(x, _off_diagonal(x.inputs[0], depth + 1))
+    label, inner = x.op.label, (_off_diagonal(y, depth + 1) for y in x.inputs)
+    if label == "subtract" and core_of(x.inputs[0]) is core_of(x.inputs[1]):
+        (core, first), (_, second) = map(peel, x.inputs)
+        places = (positions(core.shape, axis) for axis in range(core.ndim))
+        moved = [masks.pointwise("not_equal", first(k), second(k)) for k in places]
+        return masks.either(*moved) if moved else None
+    if label in ("add", "multiply"):
+        return masks.either(*inner) if label == "add" else masks.both(*inner)
+    if label == "sum":
+        return masks.any_over(next(inner), x.op.parameters[1])
+    is_rising = label == "power" and (Term(x.inputs[1]).literal or 0) > 0
+    return next(inner) if is_rising or label in ("divide", "absolute") else None
+
+
+@formula_rule("stabilizing", "sqrt", "power")
+def distance_to_itself(x: Term) -> Term | None:
+    """The diagonal of pairwise distances is always 0, but the chain rule gives it 0 * inf."""
+    square, *power = map(Term, x.node.inputs)
+    if power and not 0 < (power[0].literal or 0) < 1:
+        return None
+    if (apart := _off_diagonal(square.node)) is None:
+        return None
+    root = root_of_squares.apply(x.node) or x.node.op(opaque(square).node, *x.node.inputs[1:])
+    return fn.where(apart, root, frozen(Term(root)))
+
+
+RULES = [even_function_of_size, logaddexp_by_maximum, distance_to_itself]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+from collections.abc import Callable
 
 import numpy as np
 
@@ -23,6 +24,12 @@ _STEPS = (*Sum.STEPS, "where", "concatenate")
 _LOGARITHMS = ("log", "log1p", "refined")
 # Above this, the derivatives of the plain logarithm do not cancel.
 _SMALL = 1 / 16
+# Functions of x, in terms of exp(x).
+_OF_ODDS: dict[str, Callable[[Term], Term]] = {
+    "exp": lambda odds: odds,
+    "sigmoid": lambda odds: odds / (1 + odds),
+    "softplus": lambda odds: fn.log1p(odds),
+}
 
 
 def _antilog(x: Term) -> Term | None:
@@ -130,4 +137,15 @@ def pair_with_log_weights(x: Term) -> Term | None:
     return refined(plain, slope_of=model)
 
 
-RULES = [sum_with_log_weights, pair_with_log_weights]
+@formula_rule("stabilizing", *_OF_ODDS)
+def curve_of_log_weight(x: Term) -> Term | None:
+    """Through log(w), the slope by a weight of zero is 0 * inf."""
+    exponent = Term(x.node.inputs[0])
+    if (found := _split(exponent)) is None:
+        return None
+    plain, at_zero = Term(x.node.op(opaque(exponent).node)), _OF_ODDS[x.node.op.label]
+    model = fn.where(fn.equal(found[1], 0), at_zero(weighted_exp(*found)), plain)
+    return refined(plain, slope_of=model)
+
+
+RULES = [sum_with_log_weights, pair_with_log_weights, curve_of_log_weight]

@@ -16,7 +16,7 @@ from symcomp.ops.control import Branch, cond
 from symcomp.ops.formula import Term, fn
 from symcomp.ops.reduction import Reduce, reduce_all
 from symcomp.ops.weighted import largest_exponent, weighted_exp
-from symcomp.rewrite.barriers import frozen, opaque
+from symcomp.rewrite.barriers import frozen, opaque, refined
 from symcomp.rewrite.stabilizing.forms import scaled
 
 
@@ -91,7 +91,21 @@ def lowered(part: Factored, peak: Term) -> Term:
 def shifted_total(parts: Sequence[Factored]) -> tuple[Term, Term]:
     """A common exponent, and the sum of the parts divided by its exponential."""
     peak = _peak(parts)
-    return peak, opaque(functools.reduce(operator.add, (lowered(part, peak) for part in parts)))
+    pairs = [_absent_and_present(part, lowered(part, peak)) for part in parts]
+    absent, present = (functools.reduce(operator.add, terms) for terms in zip(*pairs))
+    return refined(peak, slope_of=absent), opaque(present)
+
+
+def _absent_and_present(part: Factored, term: Term) -> tuple[Term, Term]:
+    """A term as two, of which the first has its slope where the exponent is -inf.
+
+    That slope is 0, or NaN if the exponent has a pole. It goes with the peak, because the logarithm
+    of a total of nothing would make it 0 * inf.
+    """
+    assert part.exponent is not None
+    absent = fn.equal(part.exponent, -math.inf)
+    nothing = fn.where(absent, opaque(fn.exp(opaque(part.exponent))), 0)
+    return nothing, fn.where(absent, frozen(term), term)
 
 
 def over(kind: str, axes: tuple[int, ...], x: Term) -> Term:
@@ -106,7 +120,8 @@ def _lowered_over(part: Factored, axes: tuple[int, ...]) -> tuple[Term, Term]:
 
 def shifted_sum(part: Factored, axes: tuple[int, ...]) -> tuple[Term, Term]:
     peak, terms = _lowered_over(part, axes)
-    return peak, opaque(over("sum", axes, terms))
+    absent, present = (over("sum", axes, x) for x in _absent_and_present(part, terms))
+    return refined(peak, slope_of=absent), opaque(present)
 
 
 def shares(part: Factored, axes: tuple[int, ...]) -> Term:
