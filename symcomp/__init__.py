@@ -1,14 +1,16 @@
 """symcomp: a symbolic expression compiler that emits readable Numba code."""
 
 from symcomp import gradient, nn, optim, tensor
+from symcomp import methods as _methods  # noqa: F401
+from symcomp.backends.cpu.threads import register_with_threadpoolctl as _register_with_threadpoolctl
 from symcomp.gradient import Lop, Rop, grad
 from symcomp.graph.settings import config
 from symcomp.printing import dprint, draw, pprint
 from symcomp.rules import rule
 from symcomp.runtime.devices import devices
-from symcomp.runtime.function import function, load
-from symcomp.runtime.threads import register_with_threadpoolctl as _register_with_threadpoolctl
+from symcomp.runtime.function import function
 from symcomp.simplification import simplify
+from symcomp.storage import load
 from symcomp.sympy_bridge import from_sympy, lambdify, to_sympy
 from symcomp.tensor.control import ifelse, loop
 from symcomp.tensor.declare import shared

@@ -4,8 +4,8 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from symcomp.inspection import doctor
-from symcomp.runtime import cache
+from symcomp import doctor
+from symcomp.backends import cache
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

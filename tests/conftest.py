@@ -61,9 +61,12 @@ def language_on_the_device(request, monkeypatch):
     is_too_large = request.path.stem == "test_random_streams" and _is_simulated()
     is_wanted = is_language and not is_comparison and not is_too_large
     if request.config.option.target == "cuda" and is_wanted:
-        from symcomp.runtime.function import _EXECUTORS
+        from symcomp.runtime import function
 
-        monkeypatch.setitem(_EXECUTORS, "numpy", _EXECUTORS["cuda"])
+        real = function._executor_class
+        monkeypatch.setattr(
+            function, "_executor_class", lambda x: real({"numpy": "cuda"}.get(x, x))
+        )
 
 
 @pytest.fixture

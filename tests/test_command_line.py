@@ -8,10 +8,11 @@ from pathlib import Path
 import pytest
 
 import symcomp as sc
+from symcomp import doctor
 from symcomp.__main__ import main
-from symcomp.inspection import doctor
-from symcomp.runtime import cache, threads
-from symcomp.runtime.numpy_target import NumpyExecutor
+from symcomp.backends import cache
+from symcomp.backends.cpu import threads
+from symcomp.backends.numpy_target import NumpyExecutor
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import inspect
 import itertools
 import os
@@ -159,10 +158,6 @@ class Node:
     @property
     def type(self) -> Type:
         return Type(self.dtype, self.shape)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # The stored form knows every operation, so it lives above them all.
-        return importlib.import_module("symcomp.storage.functions").reduce_node(self)
 
     def __repr__(self) -> str:
         return f"<{self.name or self.op.label} #{self.serial}: {self.dtype}, {self.ndim}-d>"

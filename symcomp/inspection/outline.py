@@ -6,10 +6,11 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from symcomp.graph.containers import Layout, flatten, paths
+from symcomp.backends.specification import Options
+from symcomp.graph.containers import flatten
 from symcomp.graph.leaves import AxisSize, Constant, Extent, Input, Placeholder
 from symcomp.graph.marks import without_marks
-from symcomp.graph.node import Node, Output, Size
+from symcomp.graph.node import Node, Output
 from symcomp.graph.settings import config
 from symcomp.graph.sizes import SizeOp
 from symcomp.graph.traverse import toposort
@@ -24,7 +25,7 @@ from symcomp.rewrite.engine import Firing
 from symcomp.rewrite.lifting import Program, lift_checks
 from symcomp.rewrite.phases import run_phases
 from symcomp.runtime.function import Function
-from symcomp.runtime.specification import Options, Specification
+from symcomp.runtime.titles import output_titles, result_titles
 from symcomp.tensor.variable import as_tensor
 
 _LONGEST_NAME = 40
@@ -44,7 +45,7 @@ class Outline:
             program = Program(without_marks([as_tensor(item)._node for item in items]), [])
             leaves = [x for x in toposort(program.values) if isinstance(x.op, Input)]
             options = Options(stabilize=config.stabilize)
-            self.titles = _output_titles(layout)
+            self.titles = output_titles(layout)
         if isinstance(subject, Function) if rewritten is None else rewritten:
             program = rewrite_privately(program, leaves, options)
         self.roots = [visible(node) for node in program.values]
@@ -115,20 +116,6 @@ def rewrite_privately(
         program = lift_checks(program.values)
     chosen = options.phases()
     return run_phases(specialize(program, leaves, Assumptions()).program, chosen, firings)
-
-
-def result_titles(specification: Specification) -> list[str]:
-    """What to call each output and each update of a function."""
-    shared = list(dict.fromkeys([*specification.shared, *specification.updates]))
-    names = dict(zip(shared, map(notation.printable, argument_names(shared))))
-    updates = [f"the update of {names[node]}" for node in specification.updates]
-    return _output_titles(specification.layout) + updates
-
-
-def _output_titles(layout: Layout) -> list[str]:
-    if layout in (0, [0]):
-        return ["the output"]
-    return ["output " + ", ".join(map(repr, path)) for path in paths(layout)]
 
 
 def visible(node: Node) -> Node:
@@ -204,17 +191,6 @@ def _result_role(node: Node) -> str:
     if index < bundle.carries:
         return f"final state {index}"
     return f"stack {index - bundle.carries}" if index < bundle.carries + bundle.traces else "steps"
-
-
-def type_text(node: Node) -> str:
-    """Such as ``float64[?, 3]``; nothing for a node with several results."""
-    if node.dtype == "bundle":
-        return ""
-    return node.dtype + (f"[{', '.join(map(_size_text, node.shape))}]" if node.shape else "")
-
-
-def _size_text(size: Size) -> str:
-    return str(size) if isinstance(size, int) else "?"
 
 
 def place(node: Node) -> str:

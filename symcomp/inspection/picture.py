@@ -7,10 +7,10 @@ from collections.abc import Hashable, Iterator, Sequence
 
 from symcomp.graph.node import Node
 from symcomp.inspection.display import Picture, counted, shortened
-from symcomp.inspection.outline import Outline, operands, place, places, type_text
+from symcomp.inspection.outline import Outline, operands, place, places
 from symcomp.ops.control import Cond, Loop
 from symcomp.ops.elementwise import literal
-from symcomp.ops.notation import is_leaf
+from symcomp.ops.notation import is_leaf, type_text
 
 _MOST_BOXES, _MOST_GROUPS = 120, 40
 _INPUT, _PLAIN, _GRADIENT, _CONTROL = "#d5ead0", "#f2f2f2", "#fbe3cb", "#d6e4f7"

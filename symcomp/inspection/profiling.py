@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ from symcomp.graph.node import Node
 from symcomp.graph.traverse import toposort
 from symcomp.inspection.display import Report, counted, table
 from symcomp.inspection.outline import is_size, places
-from symcomp.inspection.parts import Part
+from symcomp.inspection.parts import Part, described
 from symcomp.ops.implied import is_silent
 from symcomp.ops.interpreter import Interpreter
 from symcomp.ops.notation import describe, is_leaf, printable
@@ -34,10 +33,10 @@ def profile(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) 
     specification, executor = function._specification, function._executor
     arrays = executor.binder.arrays(args, kwargs)
     arrays += [state.on_host() for state in specification.read_states]
-    if (target := specification.options.target) == "numpy":
+    if specification.options.target == "numpy":
         timer = _interpreter_timer(executor, arrays)
     else:
-        timer = importlib.import_module(f"{__package__}.{target}_timer").timer(executor, arrays)
+        timer = _driver_timer(executor, arrays)
     timer.run()  # the first call touches memory and starts threads
     samples, deadline = [timer.run()], time.perf_counter() + _SECONDS
     while len(samples) < _MOST_CALLS and time.perf_counter() < deadline:
@@ -63,6 +62,12 @@ def profile(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) 
 def _duration(seconds: float) -> str:
     unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6)
     return f"{seconds * scale:.2f} {unit}"
+
+
+def _driver_timer(executor: Any, arrays: Sequence[np.ndarray]) -> Timer:
+    module, rest, statements, run = executor.timer(arrays)
+    found = described(module)
+    return Timer([Part(rest, [], ""), *(found[statement] for statement in statements)], run)
 
 
 def _interpreter_timer(executor: Any, arrays: Sequence[np.ndarray]) -> Timer:

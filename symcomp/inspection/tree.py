@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter, deque
 
 from symcomp.graph.node import Node
-from symcomp.inspection.outline import Outline, is_size, operands, place, type_text
+from symcomp.inspection.outline import Outline, is_size, operands, place
 from symcomp.ops.elementwise import literal
-from symcomp.ops.notation import is_leaf
+from symcomp.ops.notation import is_leaf, type_text
 
 # A branch deeper than this goes on as a tree of its own, so lines stay short.
 _DEEPEST = 12

@@ -10,7 +10,7 @@ import numpy as np
 from symcomp.graph import sizes
 from symcomp.graph.leaves import AxisSize, Constant, Input, Placeholder
 from symcomp.graph.marks import Mark, unwrapped
-from symcomp.graph.node import Node, Output, Shape, unchecked
+from symcomp.graph.node import BUNDLE, Node, Output, Shape, unchecked
 from symcomp.graph.sizes import Polynomial, SizeOp
 from symcomp.ops import implied, views
 from symcomp.ops.chain import MaskedProduct
@@ -97,6 +97,12 @@ def describe(
     spelled.clear()  # `text` refers to itself, so these would wait for the collector
     namesakes.clear()
     return best
+
+
+def type_text(node: Node) -> str:
+    """Such as ``float64[?, 3]``; nothing for a node with several results."""
+    lengths = ", ".join(str(n) if isinstance(n, int) else "?" for n in node.shape)
+    return "" if node.dtype == BUNDLE else node.dtype + (f"[{lengths}]" if lengths else "")
 
 
 def printable(name: str) -> str:

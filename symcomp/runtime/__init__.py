@@ -1,1 +1,1 @@
-"""Compiling, caching, loading and calling functions."""
+"""The functions that users make and call."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import inspect
 import operator
 import os
@@ -11,6 +10,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+from symcomp.backends.specification import Options, Specification
 from symcomp.graph.containers import is_flat_list, unflatten
 from symcomp.graph.forking import sheltered
 from symcomp.graph.settings import config
@@ -18,23 +18,32 @@ from symcomp.graph.state import updating
 from symcomp.graph.traverse import toposort
 from symcomp.ops.notation import describe
 from symcomp.runtime.signature import docstring_of, signature_of
-from symcomp.runtime.specification import Options, Specification, specify
-from symcomp.storage.replacing import replacing
+from symcomp.runtime.specifying import specify
 from symcomp.tensor.declare import SharedVariable
 
-_EXECUTORS = {
-    "cpu": ("symcomp.backends.cpu.executor", "CpuExecutor"),
-    "cuda": ("symcomp.backends.cuda.executor", "CudaExecutor"),
-    "numpy": ("symcomp.runtime.numpy_target", "NumpyExecutor"),
-}
+_TARGETS = ("cpu", "cuda", "numpy")
 # PyTensor's modes, and whether each asks for the interpreter.
 _MODES = {"FAST_RUN": False, "NUMBA": False, "C": False, "CVM": False, "JAX": False}
 _MODES |= {"Mode": False, "FAST_COMPILE": True, "DebugMode": True, "NanGuardMode": False}
 
 
 @functools.cache  # `sys.modules` would also list a module that is still being imported
-def _executor_class(module: str, name: str) -> Any:
-    return getattr(sheltered(lambda: importlib.import_module(module)), name)
+def _executor_class(target: str) -> Any:
+    return sheltered(lambda: _import_executor(target))
+
+
+def _import_executor(target: str) -> type:
+    if target == "cpu":
+        from symcomp.backends.cpu.executor import CpuExecutor
+
+        return CpuExecutor
+    if target == "cuda":
+        from symcomp.backends.cuda.executor import CudaExecutor
+
+        return CudaExecutor
+    from symcomp.backends.numpy_target import NumpyExecutor
+
+    return NumpyExecutor
 
 
 class Function(functools.partial):
@@ -45,11 +54,22 @@ class Function(functools.partial):
     _executor: Any
     __name__: str
 
+    # Storage and inspection are built on this class, so `symcomp.methods` defines these.
+    save: Callable[[str | os.PathLike[str]], None]
+    export: Callable[[str | os.PathLike[str]], None]
+    explain: Callable[[], str]
+    profile: Callable[..., str]
+    dprint: Callable[..., str | None]
+    source: str
+    llvm: str
+    asm: str
+
     def __new__(cls, specification: Specification) -> Function:
-        executor = _executor_class(*_EXECUTORS[specification.options.target])(specification)
+        executor = _executor_class(specification.options.target)(specification)
         if specification.options.check_nan:
-            run = _inspection("nan_check").refusing_nan(executor, specification)
-            entry = _entry(specification, run)
+            from symcomp.runtime.nan_check import refusing_nan
+
+            entry = _entry(specification, refusing_nan(executor, specification))
         else:
             entry = getattr(executor, "direct", None) or _entry(specification, executor.run)
         self = super().__new__(cls, entry)
@@ -68,13 +88,6 @@ class Function(functools.partial):
         # Since Python 3.14, a `partial` that is kept on a class would bind like a method.
         return self
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _storage().reduce_function(self)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes this function and its shared values to one file, for `symcomp.load`."""
-        _storage().save(self, path)
-
     def get_shared(self) -> list[SharedVariable]:
         """The shared variables that this function reads or updates."""
         nodes = dict.fromkeys([*self._specification.shared, *self._specification.updates])
@@ -85,80 +98,12 @@ class Function(functools.partial):
         """The name that was given to `symcomp.function`."""
         return self._specification.options.name
 
-    @property
-    def source(self) -> str:
-        """The generated Numba module, with your names and lines."""
-        return self._generated("source")
-
-    @property
-    def llvm(self) -> str:
-        """The LLVM IR of the generated code."""
-        return self._generated("llvm")
-
-    @property
-    def asm(self) -> str:
-        """The assembly of the generated code; PTX on CUDA."""
-        return self._generated("asm")
-
-    def _generated(self, form: str) -> str:
-        if self._specification.options.target == "numpy":
-            raise AttributeError(f"the numpy target interprets the graph, so it has no {form}")
-        language = {"source": "python", "llvm": "llvm", "asm": "gas"}[form]
-        if (form, self._specification.options.target) == ("asm", "cuda"):
-            language = "ptx"
-        return _inspection("display").Code(getattr(self._executor, form)(), language)
-
-    def explain(self) -> str:
-        """A report on the rewrites that were applied, the kernels, and the temporary arrays."""
-        return _inspection("explanation").explain(self)
-
-    def profile(self, /, *args: Any, **kwargs: Any) -> str:
-        """A report on the time that each part of a call takes. No shared variable changes."""
-        return _inspection("profiling").profile(self, args, kwargs)
-
-    def dprint(self, **options: Any) -> str | None:
-        """Prints the graph after rewriting. The options are those of `symcomp.dprint`."""
-        return importlib.import_module("symcomp").dprint(self, **options)
-
-    def export(self, path: str | os.PathLike[str]) -> None:
-        """Writes this function as a Python module that runs without symcomp."""
-        if (target := self._specification.options.target) == "numpy":
-            raise ValueError("the numpy target generates no code to export; use target='cpu'")
-        text = importlib.import_module(f"symcomp.storage.export.{target}").module_text(
-            self._executor
-        )
-        with replacing(path) as file:
-            file.write(text.encode())
-
     def __repr__(self) -> str:
         return f"<symcomp {self._executor.binder.title} on {self._specification.options.target}>"
 
 
-def _inspection(module: str) -> Any:
-    """A part of the layer above this one, which is imported only when it is used."""
-    return importlib.import_module(f"symcomp.inspection.{module}")
-
-
-def _storage() -> Any:
-    """Imported late, since it is built on this module and few programs need it."""
-    return importlib.import_module("symcomp.storage.functions")
-
-
-def load(path: str | os.PathLike[str], target: str | None = None) -> Function:
-    """The function that ``f.save(path)`` wrote, with shared variables of its own.
-
-    Parameters
-    ----------
-    path : str or path
-        A file that is damaged, foreign or of a newer format raises ValueError.
-    target : {"cpu", "cuda", "numpy"}, optional
-        Where the function runs; by default, where the saved one did.
-    """
-    return _storage().load(path, target)
-
-
 def check_target(target: str) -> str:
-    if target not in _EXECUTORS:
+    if target not in _TARGETS:
         raise ValueError(f"the target must be 'cpu', 'cuda' or 'numpy', not {target!r}")
     return target
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import inspect
 import keyword
 
+from symcomp.backends.specification import Specification
 from symcomp.graph.node import Node
-from symcomp.ops.notation import describe
-from symcomp.runtime.specification import Specification
+from symcomp.ops.notation import describe, type_text
 
 _MOST_LISTED = 12
 
@@ -42,5 +42,4 @@ def docstring_of(specification: Specification) -> str:
 
 
 def _entry(node: Node) -> str:
-    sizes = ", ".join(str(n) if isinstance(n, int) else "?" for n in node.shape)
-    return f"{describe(node)} : {node.dtype}" + (f"[{sizes}]" if sizes else "")
+    return f"{describe(node)} : {type_text(node)}"

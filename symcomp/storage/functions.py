@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
+from symcomp.backends.specification import Options, Specification
 from symcomp.graph.marks import without_marks
 from symcomp.graph.node import BUNDLE, Identity, Node
 from symcomp.graph.state import Pickled, State, state_of
 from symcomp.graph.traverse import toposort
 from symcomp.rewrite.user_rules import UserRule
 from symcomp.runtime.function import Function, check_target
-from symcomp.runtime.specification import Options, Specification
 from symcomp.storage import container
 from symcomp.storage.checks import with_derived_checks
 from symcomp.storage.container import Document, FormatError, expect

@@ -15,7 +15,7 @@ from symcomp import tensor as st
 from symcomp.graph.settings import config
 from symcomp.rewrite.user_rules import rules_in_force
 from symcomp.runtime.function import Function, function
-from symcomp.runtime.specification import pinned
+from symcomp.runtime.specifying import pinned
 from symcomp.sympy_bridge.importing import Importer, as_formulas, mapped, subexpressions
 from symcomp.sympy_bridge.labels import by_label, require_aligned
 from symcomp.sympy_bridge.matrices import own_rank

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Callable, Mapping, Sequence
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from symcomp import tensor
 from symcomp.tensor import arithmetic, reductions, shapes
 from symcomp.tensor.variable import as_tensor
 
-_TENSOR = "symcomp.tensor"
 # Where a function of each of NumPy's modules may have its counterpart.
-_HOMES = {"numpy": (_TENSOR, f"{_TENSOR}.special"), "numpy.linalg": (f"{_TENSOR}.linalg",)}
+_HOMES = {"numpy": (tensor, tensor.special), "numpy.linalg": (tensor.linalg,)}
 _SAME_IN_LINALG = ("cross", "matmul", "matrix_transpose", "outer", "tensordot", "vecdot")
 _UFUNC_NAMES = {"psi": "digamma", "conjugate": "positive"}
 _METHODS: dict[tuple[str, str], Callable[..., Any]] = {
@@ -29,8 +29,8 @@ _METHODS: dict[tuple[str, str], Callable[..., Any]] = {
 }
 
 
-def _counterpart(name: str, homes: Sequence[str], called: str) -> Callable[..., Any]:
-    for module in map(importlib.import_module, homes):
+def _counterpart(name: str, homes: Sequence[ModuleType], called: str) -> Callable[..., Any]:
+    for module in homes:
         if name in module.__all__:
             return getattr(module, name)
     raise TypeError(

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import importlib
 import operator
 from typing import Any
 
+from symcomp import tensor
 from symcomp.tensor.declare import declarer_named
 
 _SYNONYMS = {
@@ -20,7 +20,7 @@ _SYNONYMS = {
 }  # fmt: skip
 _LINALG_SYNONYMS = {"matrix_inverse": "linalg.inv", "extract_diag": "diagonal"}
 _LINALG_SYNONYMS |= {name: name for name in ("diag", "kron")}
-_DERIVATIVES = ("grad", "jacobian", "hessian", "Rop", "Lop")
+BORROWED: dict[str, Any] = {}  # from the layers above, which `symcomp.methods` puts here
 _REPLACEMENTS = {
     "nnet": "symcomp.nn, or st.sigmoid, st.softplus and st.softmax(x, axis=-1)",
     "signal": "symcomp.nn for convolution and pooling",
@@ -53,7 +53,7 @@ def missing_attribute(owner: str, name: str, replacement: str | None) -> Attribu
 
 
 def _in_tensor(path: str) -> Any:
-    return operator.attrgetter(path)(importlib.import_module("symcomp.tensor"))
+    return operator.attrgetter(path)(tensor)
 
 
 def missing_linalg_name(name: str) -> Any:
@@ -70,10 +70,12 @@ def missing_name(name: str) -> Any:
     """The module's ``__getattr__``."""
     if name in _SYNONYMS:
         return _in_tensor(_SYNONYMS[name])
-    if name in _DERIVATIVES:
-        return getattr(importlib.import_module("symcomp.gradient"), name)
+    if name in BORROWED:
+        return BORROWED[name]
     if name in _FUNCTIONS:
-        return getattr(importlib.import_module("symcomp.tensor.theano_functions"), name)
+        from symcomp.tensor import theano_functions
+
+        return getattr(theano_functions, name)
     if declare := declarer_named(name):
         return declare
     raise missing_attribute("module 'symcomp.tensor'", name, _REPLACEMENTS.get(name))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import math
 import opcode
 import sys
@@ -13,6 +12,8 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
+# Its functions are all built on `Variable`, so they are looked up only when they are called.
+from symcomp import tensor as language
 from symcomp.graph import leaves, sizes
 from symcomp.graph.dtypes import as_dtype, is_float
 from symcomp.graph.marks import Mark, built_in, mark
@@ -26,23 +27,19 @@ from symcomp.tensor.conversion import as_operand, in_order
 _COMPARE = opcode.opmap["COMPARE_OP"]
 
 
-def _language(name: str, module: str = "symcomp.tensor") -> Any:
-    """A function of the language. It is looked up late, since they are all built on this class."""
-    return getattr(importlib.import_module(module), name)
-
-
 def _operator(name: str, swap: bool = False) -> Callable[..., Any]:
     def method(self: Variable, other: Any) -> Any:
         if other is None or isinstance(other, str | bytes):
             return NotImplemented
-        return _language(name)(other, self) if swap else _language(name)(self, other)
+        function = getattr(language, name)
+        return function(other, self) if swap else function(self, other)
 
     return method
 
 
 def _method(name: str) -> Callable[..., Variable]:
     def method(self: Variable, *args: Any, **kwargs: Any) -> Variable:
-        return _language(name)(self, *args, **kwargs)
+        return getattr(language, name)(self, *args, **kwargs)
 
     method.__name__, method.__doc__ = name, f"See `symcomp.tensor.{name}`."
     return method
@@ -125,25 +122,27 @@ class Variable:
     @property
     def T(self) -> Variable:
         """This variable with its axes reversed."""
-        return _language("transpose")(self)
+        return language.transpose(self)
 
     @property
     def mT(self) -> Variable:
         """This variable with its last two axes swapped."""
-        return _language("matrix_transpose")(self)
+        return language.matrix_transpose(self)
 
     def eval(self, inputs_to_values: Mapping[Any, Any] | None = None) -> np.ndarray:
         """The value for these inputs, given by variable or by name, without compiling."""
-        return _language("evaluate", "symcomp.tensor.evaluation")(self, inputs_to_values or {})
+        from symcomp.tensor.evaluation import evaluate
+
+        return evaluate(self, inputs_to_values or {})
 
     def reshape(self, *shape: Any, order: str = "C", ndim: int | None = None) -> Variable:
         """See `symcomp.tensor.reshape`."""
-        return _language("reshape")(self, shape[0] if len(shape) == 1 else shape, order, ndim=ndim)
+        return language.reshape(self, shape[0] if len(shape) == 1 else shape, order, ndim=ndim)
 
     def transpose(self, *axes: Any) -> Variable:
         """See `symcomp.tensor.transpose`."""
         packed = len(axes) == 1 and not isinstance(axes[0], int)
-        return _language("transpose")(self, axes[0] if packed else axes or None)
+        return language.transpose(self, axes[0] if packed else axes or None)
 
     def copy(self, name: str | None = None) -> Variable:
         """A new variable of the same value, which can be named or replaced by itself."""
@@ -160,7 +159,7 @@ class Variable:
         raise TypeError(f"inc needs the result of indexing, as in x[index].inc(v), not {self}")
 
     def __getitem__(self, index: Any) -> Variable:
-        return _language("getitem", "symcomp.tensor.indexing")(self, index)
+        return language.indexing.getitem(self, index)
 
     def __setitem__(self, index: Any, value: Any) -> NoReturn:
         raise TypeError("a symbolic variable cannot change; use y = x[index].set(value) or .inc")
@@ -196,13 +195,14 @@ class Variable:
         )
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
-        return _language("call_ufunc", "symcomp.tensor.dispatch")(ufunc, method, args, kwargs)
+        from symcomp.tensor.dispatch import call_ufunc
+
+        return call_ufunc(ufunc, method, args, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return _language("call_function", "symcomp.tensor.dispatch")(function, args, kwargs)
+        from symcomp.tensor.dispatch import call_function
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _language("reduce_variable", "symcomp.storage.functions")(self)
+        return call_function(function, args, kwargs)
 
     def __hash__(self) -> int:
         return hash(self._node)
@@ -215,9 +215,6 @@ class Variable:
 
     def __repr__(self) -> str:
         return describe(self._node, 100)
-
-    def _repr_latex_(self) -> str | None:
-        return _language("as_latex", "symcomp.sympy_bridge.latex")(self)
 
     __add__, __radd__ = _operator("add"), _operator("add", swap=True)
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", swap=True)
@@ -291,7 +288,7 @@ def _instruction(frame: FrameType) -> tuple[int, int]:
 
 
 def _compare(x: Variable, other: Any, equal: bool) -> Any:
-    function = _language("equal" if equal else "not_equal")
+    function = language.equal if equal else language.not_equal
     if not isinstance(other, Variable):
         numeric = isinstance(other, Number | Sequence) and not isinstance(other, str | bytes)
         is_array = hasattr(other, "__array__") or hasattr(other, "toarray")
@@ -380,11 +377,11 @@ def as_tensor(
 ) -> Variable:
     """`x` as an operand. A literal gets no mark, since nobody holds it."""
     if isinstance(x, list | tuple) and _holds_variables(x):
-        x = _language("stack")(list(x))
+        x = language.stack(list(x))
     if not isinstance(x, Variable):
         x = _literal(x, dtype) if name is None else constant(x, name, dtype=dtype)
     elif dtype is not None:
-        x = _language("cast")(x, dtype)
+        x = language.cast(x, dtype)
     if ndim is not None and x.ndim != ndim:
         if x.ndim > ndim:
             raise ValueError(f"{x} has {x.ndim} dimensions, more than the {ndim} asked for")

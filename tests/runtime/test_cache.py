@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from symcomp.backends import cache
 from symcomp.graph.settings import config
-from symcomp.runtime import cache
 
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -122,7 +122,7 @@ def test_a_dead_or_stuck_maker_is_not_awaited(monkeypatch, dies):
         maker.join()
 
 
-@pytest.mark.parametrize("fact", ["_processor", "_release", "__file__"])
+@pytest.mark.parametrize("fact", ["_release", "__file__"])
 def test_the_environment_key_follows(monkeypatch, tmp_path, fact):
     key = cache.environment_key.__wrapped__
     monkeypatch.setattr(cache, "__file__", str(tmp_path / "runtime" / "cache.py"))

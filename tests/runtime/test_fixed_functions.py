@@ -10,11 +10,11 @@ from numpy.testing import assert_allclose
 
 import symcomp as sc
 import symcomp.tensor as st
+from symcomp.backends import cache
 from symcomp.graph.node import Type, outputs_of
 from symcomp.ops.composite import Composite
 from symcomp.ops.formula import Term, fn
 from symcomp.rewrite.user_rules import rules_in_force
-from symcomp.runtime import cache
 from symcomp.tensor.variable import Variable
 
 x, y = st.vector("x"), st.vector("y")

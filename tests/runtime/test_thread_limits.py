@@ -9,7 +9,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import symcomp as sc
-from symcomp.runtime import threads
+from symcomp.backends.cpu import threads
 
 # Prints how many threads took part in a large sum, a product and a factorization.
 WORK = """

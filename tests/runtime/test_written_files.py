@@ -12,7 +12,7 @@ import pytest
 
 import symcomp as sc
 import symcomp.tensor as st
-from symcomp.runtime import cache
+from symcomp.backends import cache
 
 x = st.vector("x")
 posix = pytest.mark.skipif(os.name != "posix", reason="it needs permissions and links")

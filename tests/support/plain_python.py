@@ -10,9 +10,9 @@ from types import SimpleNamespace
 import numpy as np
 
 from symcomp.backends.cpu.executor import CpuExecutor
+from symcomp.backends.executor import CompiledExecutor
 from symcomp.graph.dtypes import NAMES
 from symcomp.ops.scalar_table import SCALARS
-from symcomp.runtime.compiled import CompiledExecutor
 
 
 class Pointer:

@@ -10,7 +10,7 @@ from ptx_machine import Module
 
 from symcomp.backends.cuda.runtime import compiler
 from symcomp.backends.cuda.runtime.simulator import Simulator
-from symcomp.runtime.progress import compiling
+from symcomp.backends.progress import compiling
 
 
 def _compile(source, kernels, capability):

@@ -44,7 +44,7 @@ def test_an_array_cannot_take_a_symbolic_result():
 
 def test_theanos_synonyms_are_found():
     assert (st.slinalg, st.mul, st.grad) == (st.linalg, st.multiply, sc.grad)
-    for name in (*theano_names._SYNONYMS, *theano_names._DERIVATIVES):
+    for name in (*theano_names._SYNONYMS, *theano_names.BORROWED):
         assert getattr(st, name) is not None
 
 

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from symcomp.backends import cache
+from symcomp.backends.cpu.runtime import machine
 from symcomp.backends.cpu.runtime.artifact import Artifact
 from symcomp.backends.cpu.runtime.load import load
 from symcomp.backends.cpu.runtime.signature import Signature
+from symcomp.backends.executor import CompiledExecutor, Timer
+from symcomp.backends.progress import compiling
+from symcomp.backends.specification import Specification
 from symcomp.graph import forking
 from symcomp.graph.collecting import without_collector
 from symcomp.graph.containers import is_flat_list
 from symcomp.graph.state import on_host
-from symcomp.runtime import cache
-from symcomp.runtime.compiled import CompiledExecutor
-from symcomp.runtime.progress import compiling
-from symcomp.runtime.specification import Specification
 from symcomp.tensor.arguments import check_shape
 from symcomp.tensor.variable import Variable
 
@@ -49,17 +53,20 @@ class CpuExecutor(CompiledExecutor):
         # Ctrl-C can leave Python's import lock held if it comes while another thread imports.
         with forking.lock:
             from symcomp.backends.cpu.passes import PASSES
-            from symcomp.backends.cpu.runtime.machine import has_masked_loads
             from symcomp.backends.cpu.source.calls import EARLY_RULES, TARGET_RULES
             from symcomp.backends.cpu.source.module import write_module
 
             lowered = self.lowered(
-                assumed, TARGET_RULES, EARLY_RULES, passes=PASSES, masked_loads=has_masked_loads()
+                assumed,
+                TARGET_RULES,
+                EARLY_RULES,
+                passes=PASSES,
+                masked_loads=machine.has_masked_loads(),
             )
             return lowered, write_module(lowered.procedure, **how)
 
     def compile(self, assumed: tuple) -> Any:
-        key = self.key(assumed, self.signature.single)
+        key = self.key(assumed, self.signature.single, machine.processor())
 
         @without_collector
         def make() -> bytes:
@@ -80,6 +87,11 @@ class CpuExecutor(CompiledExecutor):
         except LookupError:  # an entry that does not load here is a miss
             cache.discard(key)
             return fetch()
+
+    def timer(self, arrays: Sequence[np.ndarray]) -> Timer:
+        from symcomp.backends.cpu.timer import timer
+
+        return timer(self, arrays)
 
     def source(self) -> str:
         return self.generate(self.USUAL)[1].source

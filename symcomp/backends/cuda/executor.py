@@ -10,18 +10,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from symcomp.backends import cache
 from symcomp.backends.cuda.runtime.call import Call, Failure, LoadedKernel, Pointer, any_misaligned
 from symcomp.backends.cuda.runtime.compiler import execute
 from symcomp.backends.cuda.runtime.device import current_device
 from symcomp.backends.cuda.runtime.replay import Recent, Recording
+from symcomp.backends.executor import CompiledExecutor, Timer
+from symcomp.backends.progress import compiling
+from symcomp.backends.specification import Specification
 from symcomp.graph import forking
 from symcomp.graph.collecting import without_collector
 from symcomp.graph.node import Node
 from symcomp.graph.state import State
-from symcomp.runtime import cache
-from symcomp.runtime.compiled import CompiledExecutor
-from symcomp.runtime.progress import compiling
-from symcomp.runtime.specification import Specification
 from symcomp.tensor.arguments import as_argument, check_on_device
 
 _MOST_RECORDINGS = 16
@@ -153,6 +153,11 @@ class CudaExecutor(CompiledExecutor):
             loaded = self.device.load(built)
         kernels = {name: LoadedKernel(loaded[name], types) for name, types in parameters.items()}
         return _Variant(assumed, execute(driver, kernels)["run"], notes)
+
+    def timer(self, arrays: Sequence[np.ndarray]) -> Timer:
+        from symcomp.backends.cuda.timer import timer
+
+        return timer(self, arrays)
 
     def source(self) -> str:
         return self.generate(self.USUAL)[1].source

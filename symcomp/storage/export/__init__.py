@@ -1,1 +1,16 @@
 """Writes a function as a Python module that runs without symcomp."""
+
+import os
+
+from symcomp.runtime.function import Function
+from symcomp.storage.replacing import replacing
+
+
+def export(function: Function, path: str | os.PathLike[str]) -> None:
+    if (target := function._specification.options.target) == "numpy":
+        raise ValueError("the numpy target generates no code to export; use target='cpu'")
+    from symcomp.storage.export import cpu, cuda
+
+    text = (cpu if target == "cpu" else cuda).module_text(function._executor)
+    with replacing(path) as file:
+        file.write(text.encode())

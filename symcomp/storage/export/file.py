@@ -23,10 +23,10 @@ from symcomp.graph.checks import Require, literal_text
 from symcomp.graph.containers import Layout
 from symcomp.graph.node import Node
 from symcomp.graph.state import on_host, state_of, values_of
-from symcomp.inspection.outline import result_titles, type_text
 from symcomp.loops.statements import Check
 from symcomp.loops.variants import argument_names
-from symcomp.ops.notation import printable
+from symcomp.ops.notation import printable, type_text
+from symcomp.runtime.titles import result_titles
 from symcomp.storage.export.embedding import Embedding, Place, imported_by, is_own, short_name
 from symcomp.tensor.stream_state import StreamState
 

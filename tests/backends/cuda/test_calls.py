@@ -10,8 +10,8 @@ import pytest
 
 import symcomp as sc
 import symcomp.tensor as st
+from symcomp.backends import cache
 from symcomp.backends.cuda.runtime.simulator import SimulatedArray
-from symcomp.runtime import cache
 
 
 @pytest.fixture

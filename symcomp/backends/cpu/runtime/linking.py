@@ -5,9 +5,9 @@ from functools import cache as once
 
 import llvmlite.binding as llvm
 
+from symcomp.backends import cache
 from symcomp.backends.cpu.runtime import blas, machine, pool
 from symcomp.backends.cpu.status import SHARED_PREFIX
-from symcomp.runtime import cache
 
 
 def provide(symbols: Sequence[str]) -> None:
@@ -28,7 +28,8 @@ def _install_routine(symbol: str) -> None:
         code, needed = build_routine(symbol)
         return " ".join(needed).encode() + b"\n" + code
 
-    header, _, code = cache.fetch(f"{symbol} {cache.environment_key()}", make).partition(b"\n")
+    key = f"{symbol} {cache.environment_key()} {machine.processor()}"
+    header, _, code = cache.fetch(key, make).partition(b"\n")
     needed = tuple(header.decode().split())
     provide(needed)
     engine = machine.place(code, needed)

@@ -9,8 +9,8 @@ from hashlib import sha256
 
 import llvmlite.binding as llvm
 
+from symcomp.backends import cache
 from symcomp.backends.cpu.runtime import machine
-from symcomp.runtime import cache
 
 
 def install(text: str) -> dict[str, int]:

@@ -16,9 +16,9 @@ from string import Template
 import llvmlite.binding as llvm
 
 from symcomp.backends.cpu.runtime import machine, native
+from symcomp.backends.cpu.threads import MOST_THREADS, thread_count
 from symcomp.graph.forking import after_fork
 from symcomp.graph.settings import config
-from symcomp.runtime.threads import MOST_THREADS, thread_count
 
 _SPINS = 8192  # a few hundred microseconds: enough to bridge the gap between two kernels
 

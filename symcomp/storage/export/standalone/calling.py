@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from symcomp.backends.binding import Binder
 from symcomp.graph.containers import unflatten
-from symcomp.runtime.binding import Binder
 from symcomp.tensor.arguments import as_argument
 
 

@@ -39,7 +39,7 @@ INPUTS = (("float64", (None,)),)
 RELOAD = """
 import sys, types
 import numpy as np
-from symcomp.runtime.cache import environment_key
+from symcomp.backends.cache import environment_key
 from symcomp.backends.cpu.runtime.artifact import Artifact
 from symcomp.backends.cpu.runtime.load import load
 

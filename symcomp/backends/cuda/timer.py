@@ -14,9 +14,8 @@ import numpy as np
 from symcomp.backends.cuda.executor import CudaExecutor
 from symcomp.backends.cuda.runtime.call import Call, Failure, Pointer
 from symcomp.backends.cuda.schedule.statements import GridKernel
-from symcomp.inspection import parts
-from symcomp.inspection.profiling import Timer
-from symcomp.loops.statements import Loop
+from symcomp.backends.executor import Timer
+from symcomp.loops.statements import External, Gemm, walk
 
 _TIMED = ("launch", "product", "argsort", "linalg")
 
@@ -90,8 +89,9 @@ def timer(executor: CudaExecutor, arrays: Sequence[np.ndarray]) -> Timer:
     variant = executor.variant(executor.USUAL)
     while True:
         module = executor.generate(variant.assumed)[1]
-        described, rows = parts.described(module).items(), _rows(module, variant.driver)
-        found = [part for statement, part in described if not isinstance(statement, Loop)]
+        kinds = GridKernel | Gemm | External
+        found = [s for s in walk(module.body) if isinstance(s, kinds)]
+        rows = _rows(module, variant.driver)
         try:
             run()
             break
@@ -100,4 +100,4 @@ def timer(executor: CudaExecutor, arrays: Sequence[np.ndarray]) -> Timer:
         if note is not None:
             raise executor.error_for(note, details)
         variant = executor.next_variant(variant.assumed, arguments, details)
-    return Timer([parts.Part("the driver, on the host", [], ""), *found], run)
+    return Timer(module, "the driver, on the host", found, run)

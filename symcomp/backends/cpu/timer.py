@@ -21,11 +21,9 @@ from symcomp.backends.cpu.runtime.load import load
 from symcomp.backends.cpu.schedule.kernels import ChunkKernel
 from symcomp.backends.cpu.source.module import DriverWriter
 from symcomp.backends.cpu.support import call_native
-from symcomp.inspection import parts
-from symcomp.inspection.profiling import Timer
+from symcomp.backends.executor import CompiledExecutor, Timer
 from symcomp.loops.elements import Buffer
 from symcomp.loops.statements import External, Gemm, Loop, Procedure, Statement, walk
-from symcomp.runtime.compiled import CompiledExecutor
 
 
 @intrinsic
@@ -93,9 +91,8 @@ class _Variant:
         _, self.module = real.generate(
             assumed, writer_class=_TimingWriter, reserved=["lap", "laps"]
         )
-        rest = parts.Part("scalar code, checks and memory", [], "")
-        self.parts = [rest, *parts.described(self.module).values()]
-        inputs = (*real.signature.inputs, ("int64", (len(self.parts) + 1, 2)))
+        self.timed = _timed(self.module.body)
+        inputs = (*real.signature.inputs, ("int64", (len(self.timed) + 2, 2)))
         source = f"from {__name__} import lap\n{self.module.source}"
         self.entry = load(
             build(source, real.signature._replace(inputs=inputs), uuid.uuid4().hex), self
@@ -103,14 +100,16 @@ class _Variant:
 
     def __call__(self, *arguments: np.ndarray) -> Timer:
         def laps() -> np.ndarray:
-            return np.zeros((len(self.parts) + 1, 2), "int64")
+            return np.zeros((len(self.timed) + 2, 2), "int64")
 
         def run() -> np.ndarray:
             self.entry(*arguments, taken := laps())
             return taken[1:] * (1e-9, 1)
 
         answer = self.entry(*arguments, laps())
-        return answer if isinstance(answer, Timer) else Timer(self.parts, run)
+        if isinstance(answer, Timer):  # another variant's
+            return answer
+        return Timer(self.module, "scalar code, checks and memory", self.timed, run)
 
     def convert(self, *args: Any, **kwargs: Any) -> Any:
         raise AssertionError("the arguments have been converted already")

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from symcomp.backends.specification import Specification
 from symcomp.ops.notation import printable
-from symcomp.runtime.specification import Specification
 from symcomp.tensor.arguments import as_argument
 
 

@@ -78,8 +78,8 @@ def info() -> CacheInfo:
 
 @cache
 def environment_key() -> str:
-    """Digest all that compiled code depends on, apart from its graph and options."""
-    facts = [sys.version, sys.platform, getattr(sys, "abiflags", ""), _processor()]
+    """Digest all that compiled code depends on, apart from its graph, options and processor."""
+    facts = [sys.version, sys.platform, getattr(sys, "abiflags", "")]
     facts += map(_release, ("numpy", "scipy", "numba", "llvmlite"))
     digest = sha256(repr(facts).encode())
     for path in _sources():
@@ -97,12 +97,6 @@ def _is_edited() -> bool:
         return any(IMPORTED < path.stat().st_mtime <= time.time() for path in _sources())
     except OSError:
         return True
-
-
-def _processor() -> tuple[str, str, str]:
-    from symcomp.backends.cpu.runtime.machine import processor
-
-    return processor()
 
 
 def _release(package: str) -> bytes:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from symcomp.inspection.nan_search import nan_error
-from symcomp.runtime.specification import Specification
+from symcomp.backends.specification import Specification
+from symcomp.runtime.nan_search import nan_error
 
 
 def refusing_nan(executor: Any, specification: Specification) -> Callable[..., list[Any]]:

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from symcomp.backends.binding import Binder
+from symcomp.backends.specification import Specification
 from symcomp.ops.interpreter import Interpreter
 from symcomp.rewrite.phases import run_phases
-from symcomp.runtime.binding import Binder
-from symcomp.runtime.specification import Specification
 
 
 class NumpyExecutor:

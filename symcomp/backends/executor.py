@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from symcomp.backends import cache
+from symcomp.backends.binding import Binder
+from symcomp.backends.specification import Specification
 from symcomp.graph.checks import Require
 from symcomp.graph.digest import digest
 from symcomp.graph.leaves import AxisSize, value_of
@@ -17,12 +20,21 @@ from symcomp.graph.traverse import toposort
 from symcomp.ops.interpreter import Interpreter
 from symcomp.rewrite.user_composites import is_users
 from symcomp.rewrite.user_rules import rules_key
-from symcomp.runtime import cache
-from symcomp.runtime.binding import Binder
-from symcomp.runtime.specification import Specification
 
 # A constant with more elements is passed as an argument, so that code does not depend on data.
 _LARGEST_INLINED = 64
+
+
+class Timer(NamedTuple):
+    """Times the driver of a `module`. `run` makes one call, and gives rows of seconds and runs.
+
+    The first row is for the `rest` of the driver, and the others for its `statements`.
+    """
+
+    module: Any
+    rest: str
+    statements: Sequence[Any]
+    run: Callable[[], np.ndarray]
 
 
 class CompiledExecutor:

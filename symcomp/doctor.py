@@ -17,10 +17,11 @@ from typing import NamedTuple
 import numpy as np
 
 from symcomp import tensor
+from symcomp.backends import cache
+from symcomp.backends.cpu import threads
 from symcomp.backends.cuda.runtime import compiler
 from symcomp.backends.cuda.runtime.device import INSTALL, Unavailable, gpu_names
 from symcomp.gradient import grad
-from symcomp.runtime import cache, threads
 from symcomp.runtime.function import function
 
 _REINSTALL = "pip install --force-reinstall"

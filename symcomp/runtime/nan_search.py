@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from symcomp.backends.specification import Specification
 from symcomp.graph.node import Node, Output
 from symcomp.graph.state import state_of
-from symcomp.inspection.outline import result_titles
 from symcomp.ops.control import Cond, Loop, Step
 from symcomp.ops.elementwise import Pointwise, literal
 from symcomp.ops.implied import spread_from
@@ -23,7 +23,7 @@ from symcomp.ops.matmul import Matmul
 from symcomp.ops.notation import describe, is_leaf, printable
 from symcomp.ops.reduction import Reduce
 from symcomp.rewrite.phases import run_phases
-from symcomp.runtime.specification import Specification
+from symcomp.runtime.titles import result_titles
 
 # Marks fill the 22 bits that a conversion to float32 keeps. A lower one is an earlier NaN.
 _UNMARKED = (1 << 22) - 1

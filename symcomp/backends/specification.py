@@ -1,0 +1,78 @@
+"""What a compiled function computes, gathered and checked once for every target."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from symcomp.graph.containers import Layout
+from symcomp.graph.node import Node
+from symcomp.graph.state import State, state_of
+from symcomp.rewrite.lifting import Program, lift_checks
+from symcomp.rewrite.phases import Phase, phases
+from symcomp.rewrite.user_rules import UserRule, rules_in_force
+from symcomp.tensor import substitution
+
+
+@dataclass(frozen=True)
+class Options:
+    """All that decides what a function computes, besides its graph."""
+
+    target: str = "cpu"
+    name: str | None = None
+    fastmath: bool = False
+    stabilize: bool = True
+    check_nan: bool = False
+    allow_input_downcast: bool = False
+    rules: Sequence[UserRule] = field(default_factory=rules_in_force)
+    from_file: bool = False  # if so, the graph's own checks are not relied on
+
+    def phases(self) -> list[Phase]:
+        return phases(stabilize=self.stabilize, fastmath=self.fastmath, user_rules=self.rules)
+
+
+class Specification:
+    """A function's graph: from `inputs` and `shared`, the `outputs` and then the `updates`.
+
+    `layout` is how the outputs are returned.
+    """
+
+    def __init__(
+        self,
+        inputs: Sequence[Node],
+        outputs: Sequence[Node],
+        updates: Mapping[Node, Node],
+        layout: Layout,
+        options: Options,
+    ) -> None:
+        self.inputs, self.outputs, self.layout, self.options = inputs, outputs, layout, options
+        self.updates = dict(updates)
+        self.program: Program = lift_checks([*outputs, *self.updates.values()], limit_sizes=True)
+        self.shared = substitution.require_inputs(self.program.roots, inputs)
+        advancing = {
+            node: advance(node)
+            for node in self.shared
+            if node not in self.updates and (advance := _state(node).advance)
+        }
+        if advancing:
+            self.updates |= advancing
+            self.program = lift_checks([*outputs, *self.updates.values()], limit_sizes=True)
+
+    def labelled(self) -> Program:
+        """The program with this function's names and lines, which another's may have replaced."""
+        lift_checks([*self.outputs, *self.updates.values()])
+        return self.program
+
+    @property
+    def read_states(self) -> list[State]:
+        return [_state(node) for node in self.shared]
+
+    @property
+    def written_states(self) -> list[State]:
+        return [_state(node) for node in self.updates]
+
+
+def _state(node: Node) -> State:
+    state = state_of(node)
+    assert state is not None
+    return state
