@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -17,9 +17,13 @@ from symcomp.graph.digest import digest
 from symcomp.graph.leaves import AxisSize, value_of
 from symcomp.graph.node import Node
 from symcomp.graph.traverse import toposort
+from symcomp.loops.assumptions import Assumptions
 from symcomp.ops.interpreter import Interpreter
 from symcomp.rewrite.user_composites import is_users
 from symcomp.rewrite.user_rules import rules_key
+
+if TYPE_CHECKING:
+    from symcomp.loops.statements import Check
 
 # A constant with more elements is passed as an argument, so that code does not depend on data.
 _LARGEST_INLINED = 64
@@ -40,12 +44,10 @@ class Timer(NamedTuple):
 class CompiledExecutor:
     """Compiles variants of one function as its arguments call for them.
 
-    A variant takes the large constants, then the inputs, then the shared values. It is known by
-    the fields of its `Assumptions`, as a plain tuple.
+    A variant takes the large constants, then the inputs, then the shared values.
     """
 
-    USUAL: tuple = ((), True)
-    GENERAL: tuple = ((), False)
+    USUAL, GENERAL = Assumptions(), Assumptions(equal=False)
 
     def __init__(self, specification: Specification) -> None:
         self.specification, self.binder = specification, Binder(specification)
@@ -56,12 +58,12 @@ class CompiledExecutor:
         self.constants = tuple(large.values())
         self.leaves = [*large, *specification.inputs, *specification.shared]
         self.requirements = [node for node in order if isinstance(node.op, Require)]
-        self.variants: dict[tuple, Any] = {}
+        self.variants: dict[Assumptions, Any] = {}
         # What a user's own primitive does cannot be told, so code for it is never found again.
         is_known = not any(is_users(node.op) for node in order)
         self.rewriting_key = rules_key(specification.options.rules) if is_known else os.urandom(16)
 
-    def key(self, assumed: tuple, *extra: object) -> str:
+    def key(self, assumed: Assumptions, *extra: object) -> str:
         """Covers all that the code depends on: not names, lines or the values of data."""
         options, program = self.specification.options, self.specification.program
         wordings: dict[tuple, int] = {}
@@ -70,35 +72,32 @@ class CompiledExecutor:
         context = cache.environment_key(), self.rewriting_key, tuple(assumed), settings, extra
         return digest(program.roots, self.leaves, context)
 
-    def lowered(self, assumed: tuple, *rules: Sequence[Any], **target: Any) -> Any:
+    def lowered(self, assumed: Assumptions, *rules: Sequence[Any], **target: Any) -> Any:
         # Imported here, because a warm cache needs none of it.
         from symcomp.loops.pipeline import lower
-        from symcomp.loops.variants import Assumptions
 
         return lower(
             self.specification.labelled(),
             self.leaves,
-            Assumptions(*assumed),
+            assumed,
             *rules,
             phases=self.specification.options.phases(),
             fastmath=self.specification.options.fastmath,
             **target,
         )
 
-    def variant(self, assumed: tuple) -> Any:
+    def variant(self, assumed: Assumptions) -> Any:
         if assumed not in self.variants:
             self.variants[assumed] = self.compile(assumed)
         return self.variants[assumed]
 
-    def compile(self, assumed: tuple) -> Any:
+    def compile(self, assumed: Assumptions) -> Any:
         raise NotImplementedError
 
-    def next_variant(
-        self, failed: tuple, arguments: Sequence[Any], details: Sequence[int] = ()
-    ) -> Any:
-        """The variant to try after a guard of another has refused these arguments."""
-        if any(details):
-            return self.variant((*failed, True))
+    def next_variant(self, failed: Assumptions, arguments: Sequence[Any], assumes: str) -> Any:
+        """The variant to try after these arguments have failed what a guard of another assumes."""
+        if assumes == "short sums":
+            return self.variant(failed._replace(long_sums=True))
         shapes = [getattr(argument, "shape", ()) for argument in arguments]
         ones = tuple(
             (position, axis)
@@ -106,8 +105,8 @@ class CompiledExecutor:
             for axis, size in enumerate(shape)
             if size == 1 and isinstance(leaf.shape[axis], Node)
         )
-        is_first = failed[:2] == self.USUAL
-        assumed = (ones, True, *failed[2:]) if ones and is_first else self.GENERAL
+        is_first = failed.equal and not failed.ones
+        assumed = failed._replace(ones=ones) if ones and is_first else self.GENERAL
         if assumed not in self.variants:
             self.check_sizes(shapes)  # an error needs no compiling
         return self.variant(assumed)
@@ -126,14 +125,15 @@ class CompiledExecutor:
         }
         Interpreter(early, values)(values)
 
-    def note_for(self, check: Node | None) -> Any:
-        """What is cached for one check: where its words are in the live graph, if they are."""
-        if check is None:
-            return None
+    def note_for(self, check: Check) -> Any:
+        """What is cached for one check: where its words are in the live graph, if they are.
+
+        For a guard it is a string, which says what the guard assumes.
+        """
+        if (node := check.source) is None:
+            return check.assumes
         places = self.places_of_checks
-        return places.get(
-            (check.op, check.origin), places.get(check.op, [*check.op.parameters[:2]])
-        )
+        return places.get((node.op, node.origin), places.get(node.op, [*node.op.parameters[:2]]))
 
     @cached_property
     def places_of_checks(self) -> dict[object, int]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
 
@@ -21,6 +21,10 @@ ERRORS: dict[str, type[Exception]] = {
 }
 MOST_DETAILS = 4
 
+# Later work relies on a check of "sizes" to stay inside its arrays or to come to an end, and so
+# waits for it. After a failed check of "values" it only computes numbers that nobody will see.
+Kind: TypeAlias = Literal["sizes", "values"]
+
 
 class Require(Op):
     """Raises unless its first operand is true. The others are integers that fill the message.
@@ -31,6 +35,7 @@ class Require(Op):
 
     error: str
     message: str
+    kind: Kind = "sizes"
     attached: bool = True
     line: Origin | None = None  # keeps apart equal checks, so that each error quotes its own line
 
@@ -50,6 +55,10 @@ class Require(Op):
         return ERRORS[self.error](f"{text}\n  {origin.quote()}" if origin else text)
 
 
+def is_size_check(node: Node) -> bool:
+    return isinstance(node.op, Require) and node.op.kind == "sizes"
+
+
 def is_true(node: Node) -> bool:
     value = value_of(node)
     return value is not None and bool(value.all())
@@ -60,7 +69,13 @@ def literal_text(text: str) -> str:
     return text.replace("{", "{{").replace("}", "}}")
 
 
-def require(condition: Node | bool, error: type[Exception], message: str, *details: Size) -> Node:
+def require(
+    condition: Node | bool,
+    error: type[Exception],
+    message: str,
+    *details: Size,
+    kind: Kind = "sizes",
+) -> Node:
     """A check to attach with `checked`. One that is known to fail raises at once.
 
     `message` refers to the details as ``{0}`` to ``{3}``.
@@ -68,7 +83,10 @@ def require(condition: Node | bool, error: type[Exception], message: str, *detai
     assert len(details) <= MOST_DETAILS
     if not isinstance(condition, Node):
         condition = constant(condition, "bool")
-    op, operands = Require(error.__name__, message, line=current_origin()), size_nodes(details)
+    op, operands = (
+        Require(error.__name__, message, kind, line=current_origin()),
+        size_nodes(details),
+    )
     known = [value_of(unchecked(node)) for node in (condition, *operands)]
     if all(value is not None for value in known) and not known[0] and error is not IndexError:
         raise op.exception(known[1:], op.line)

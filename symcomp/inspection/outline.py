@@ -15,7 +15,8 @@ from symcomp.graph.settings import config
 from symcomp.graph.sizes import SizeOp
 from symcomp.graph.traverse import toposort
 from symcomp.inspection.display import shortened
-from symcomp.loops.variants import Assumptions, argument_names, specialize
+from symcomp.loops.assumptions import Assumptions
+from symcomp.loops.variants import argument_names, specialize
 from symcomp.ops import implied, notation, views
 from symcomp.ops.control import Cond, Loop, LoopParts, branches
 from symcomp.ops.elementwise import Cast, Pointwise, literal

@@ -9,11 +9,12 @@ from typing import NamedTuple
 from symcomp.graph.node import Node
 from symcomp.graph.traverse import toposort
 from symcomp.loops import late_rules
+from symcomp.loops.assumptions import Assumptions
 from symcomp.loops.hoisting import hoist
 from symcomp.loops.staging import stage_program
 from symcomp.loops.statements import Procedure
 from symcomp.loops.values import Allowed
-from symcomp.loops.variants import Assumptions, specialize
+from symcomp.loops.variants import specialize
 from symcomp.ops.control import Cond, Loop
 from symcomp.rewrite.engine import Firing, Rule
 from symcomp.rewrite.lifting import Program

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Sequence
 
 from symcomp.graph import sizes
-from symcomp.graph.checks import Require
+from symcomp.graph.checks import Require, is_size_check
 from symcomp.graph.leaves import constant
 from symcomp.graph.node import Node, Output, Shape, Type
 from symcomp.graph.origin import derived_from
@@ -25,7 +25,6 @@ from symcomp.ops import control
 from symcomp.ops.control import Cond, LoopParts, branches
 from symcomp.ops.formula import Term
 from symcomp.ops.schedule import needs, schedule
-from symcomp.rewrite.lifting import is_size_check
 
 _MOST_SEPARATE_GUARDS, _GUARDS_IN_A_TEST = 32, 8
 

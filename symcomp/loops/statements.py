@@ -23,7 +23,7 @@ import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from symcomp.graph import sizes
 from symcomp.graph.dtypes import accumulator
@@ -195,6 +195,7 @@ class Check(Statement):
     details: list[Node]
     on_sizes: bool
     source: Node | None = None
+    assumes: Literal["shapes", "short sums"] = "shapes"  # what a guard stands for
 
     def expressions(self) -> Iterable[Size | None]:
         return (self.condition, *self.details)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from symcomp.graph import sizes
-from symcomp.graph.leaves import constant
 from symcomp.graph.node import Node, Size
 from symcomp.loops.elements import is_small, loads_in
 from symcomp.loops.statements import Check, Stage
@@ -53,5 +52,4 @@ class SumBlocks:
         return True
 
     def guards(self) -> list[Check]:
-        """Their detail of 1 asks for the variant for long sums."""
-        return [Check(short, [constant(1, "int64")], on_sizes=True) for short in self.assumed]
+        return [Check(short, [], on_sizes=True, assumes="short sums") for short in self.assumed]

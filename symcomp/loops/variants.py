@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from symcomp.graph import sizes
 from symcomp.graph.checks import Require, is_true
@@ -13,18 +12,11 @@ from symcomp.graph.leaves import AxisSize, Constant, Extent, constant, placehold
 from symcomp.graph.node import Identity, Node, Size, Type
 from symcomp.graph.state import state_of
 from symcomp.graph.traverse import Either, Where, rebuild, substitute, toposort
+from symcomp.loops.assumptions import Assumptions
 from symcomp.ops import views
 from symcomp.ops.elementwise import Cast, Elementwise
 from symcomp.ops.formula import fn
 from symcomp.rewrite.lifting import Program
-
-
-class Assumptions(NamedTuple):
-    """`ones` are the (argument, axis) pairs of size 1. If `equal`, other sizes that meet agree."""
-
-    ones: tuple[tuple[int, int], ...] = ()
-    equal: bool = True
-    long_sums: bool = False  # whether a sum along an inner axis may be long
 
 
 @dataclass

@@ -24,7 +24,7 @@ def cross_entropy(logits: Any, targets: Any, *, reduction: str = "mean") -> Vari
         return _reduced(-_weighted(weights, scores).sum(-1), reduction)
     labels = _matched(targets, logits, ignored=1)
     message = f"the class numbers {named(labels._node)} cannot be negative"
-    natural = require((labels >= 0).all()._node, IndexError, message)
+    natural = require((labels >= 0).all()._node, IndexError, message, kind="values")
     picked = st.take_along_axis(scores, labels[..., None], -1)[..., 0]
     return _reduced(-result(picked._node, natural), reduction)
 

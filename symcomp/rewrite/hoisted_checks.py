@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from symcomp.graph.checks import Require
-from symcomp.graph.leaves import AxisSize, Input, constant
+from symcomp.graph.checks import is_size_check
+from symcomp.graph.leaves import constant
 from symcomp.graph.node import Node, checked
-from symcomp.graph.traverse import UNGUARDED, Either, Where, rebuild, toposort, with_inputs
+from symcomp.graph.traverse import UNGUARDED, Either, rebuild, toposort, with_inputs
 from symcomp.ops.control import Cond, Loop, LoopParts
 
 
@@ -23,7 +23,7 @@ def check_sizes_before_loops(roots: Sequence[Node]) -> list[Node]:
     def size_checks(nodes: Sequence[Node]) -> list[Node | None]:
         for node in toposort(nodes, Either(witness, UNGUARDED), _always_run):
             found = dict.fromkeys(filter(None, map(witness.get, _always_run(node))))
-            found |= {node: None} if _is_size_check(node) else {}
+            found |= {node: None} if is_size_check(node) else {}
             witness[node] = (
                 checked(constant(True), *found) if len(found) > 1 else next(iter(found), None)
             )
@@ -47,13 +47,3 @@ def _always_run(node: Node) -> Sequence[Node]:
     if isinstance(node.op, Loop):
         return [node.inputs[0], *LoopParts.of(node).inits]
     return node.inputs[:1] if isinstance(node.op, Cond) else node.inputs
-
-
-def _is_size_check(node: Node) -> bool:
-    if not isinstance(node.op, Require):
-        return False
-    if node.op.error != "IndexError":
-        return node.op.error == "ValueError"
-    # An index from data is clamped, but a constant one is a slice, which trusts its check.
-    cone = toposort(node.inputs[:1], Where(lambda n: isinstance(n.op, AxisSize)))
-    return not any(isinstance(n.op, Input) for n in cone)

@@ -6,12 +6,11 @@ from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
-from symcomp.graph.checks import Require
+from symcomp.graph.checks import Require, is_size_check
 from symcomp.graph.leaves import AxisSize
 from symcomp.graph.marks import Labels, Mark
 from symcomp.graph.node import Checked, Node
 from symcomp.graph.origin import derived_from
-from symcomp.graph.sizes import SizeOp
 from symcomp.graph.traverse import Where, operands, toposort, with_inputs
 from symcomp.ops.control import Branch, Cond, Loop, LoopParts, branches, cond
 from symcomp.ops.size_limits import size_checks
@@ -39,20 +38,6 @@ def can_raise(node: Node) -> bool:
     if isinstance(node.op, Cond):
         return any(can_raise(check) for side in branches(node)[1:] for check in side.checks)
     return isinstance(node.op, Require)
-
-
-def is_size_check(check: Node) -> bool:
-    """Whether other operations may rely on this check to stay inside their arrays."""
-    assert isinstance(check.op, Require)
-    if check.op.error in ("ValueError", "MemoryError"):
-        return True
-    scalars = toposort(check.inputs[:1], edges=_scalar_operands)
-    return not any(node.shape for node in scalars)
-
-
-def _scalar_operands(node: Node) -> Sequence[Node]:
-    opaque = node.shape or isinstance(node.op, SizeOp) or getattr(node.op, "counts", False)
-    return () if opaque else node.inputs
 
 
 def lift_checks(values: Sequence[Node], limit_sizes: bool = False) -> Program:
@@ -175,7 +160,7 @@ def _early_rounds(sides: Sequence[Sequence[Node]]) -> list[Sequence[list[Node]]]
 def _guards_sizes(check: Node) -> bool:
     if isinstance(check.op, Cond):
         return not branches(check)[1].values  # an early round of an inner branch
-    return isinstance(check.op, Require) and is_size_check(check)
+    return is_size_check(check)
 
 
 def _reads_no_array(check: Node) -> bool:

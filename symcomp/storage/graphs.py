@@ -16,7 +16,7 @@ from symcomp.ops.control import Carry, Cond, Loop, LoopParts, branches
 from symcomp.ops.joining import Concatenate
 from symcomp.ops.views import Broadcast, Transpose
 from symcomp.storage.container import Document, FormatError, expect, is_count
-from symcomp.storage.operations import NAMES, OPERATIONS, operand_letter
+from symcomp.storage.operations import NAMES, OPERATIONS, operand_letter, upgraded
 from symcomp.storage.origins import read_origins, stored_origin
 from symcomp.tensor.arguments import check_shape
 from symcomp.tensor.stream_state import StreamState
@@ -121,6 +121,7 @@ class GraphReader:
         if (row := OPERATIONS.get(stored_name)) is None:
             raise FormatError(f"it has the unknown operation {stored_name!r:.40}; upgrade symcomp")
         values, inputs = [self.parameter(value) for value in values], self.at(operands)
+        values = upgraded(stored_name, values, inputs)
         valid = [test(value) for test, value in zip(row.parameters.values(), values, strict=True)]
         expect(all(valid), f"other parameters for {stored_name}")
         op = row.kind(**dict(zip(row.parameters, values)))

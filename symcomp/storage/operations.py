@@ -1,18 +1,19 @@
 """The name, the parameters and the operands that each operation has in the stored form.
 
-Files must load for ever, so a row may be added, or pointed at other code, but its name, the order
-of its parameters and its meaning never change.
+Files must load for ever, so a row may be added, be pointed at other code, or gain a last parameter
+that `upgraded` supplies. Its name, the order of its parameters and its meaning never change.
 """
 
 from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from symcomp.graph import checks, dtypes, leaves, marks, node, sizes
 from symcomp.graph.node import BUNDLE, Node, Op
+from symcomp.graph.traverse import Where, toposort
 from symcomp.ops import (
     chain,
     composite,
@@ -136,6 +137,19 @@ def operand_letter(x: Node) -> str:
     return "f" if dtypes.is_float(x.dtype) else "c" if x.type == ("bool", ()) else "x"
 
 
+def upgraded(name: str, values: list[Any], operands: Sequence[Node]) -> list[Any]:
+    """The parameters of a record, with those that were added after it was written."""
+    if name != "require" or len(values) != 3:
+        return values
+    error, message, _ = values
+    if message.startswith("index {0}") and operands[1:]:  # one from data is clamped
+        sources = toposort(operands[1:2], Where(lambda x: isinstance(x.op, leaves.AxisSize)))
+        on_values = any(isinstance(x.op, leaves.Input) for x in sources)
+    else:
+        on_values = error in ("IndexError", "LinAlgError", "ZeroDivisionError") and not operands[1:]
+    return [*values, "values" if on_values else "sizes"]
+
+
 def _row(kind: type[Op], operands: str, /, **parameters: Test) -> StoredOp:
     """In `operands`, A stands for any array."""
     return StoredOp(kind, re.compile(operands.replace("A", "[^B]")), parameters)
@@ -156,7 +170,7 @@ OPERATIONS = {
                    lengths=_tuple_of(is_count)),
     "derived": _row(marks.Derived, "AB", index=is_count),
     "require": _row(checks.Require, "cn{0,4}", error=_one_of(*checks.ERRORS), message=_message,
-                    attached=_flag),
+                    attached=_flag, kind=_one_of("sizes", "values")),
     "result": _row(node.Output, "B", index=is_count),
 
     "axis_size": _row(leaves.AxisSize, "A", axis=is_count),

@@ -90,7 +90,7 @@ def _require_whole_power(exponent: Node) -> Node | None:
         return None
     valid = False if known is not None else reduce_all("min", (Term(exponent) >= 0).node)
     message = f"integers cannot be raised to negative integer powers, as in {named(exponent)}"
-    return require(valid, ValueError, message)
+    return require(valid, ValueError, message, kind="values")
 
 
 def scalar_function(name: str, doc: str | None = None) -> Callable[..., Variable]:

@@ -283,7 +283,7 @@ def _flipped(a: Node, flip: bool) -> Node:
 
 
 def _require_all(holds: Term, message: str) -> Node:
-    return require(reduce_all("min", holds.node), LinAlgError, message)
+    return require(reduce_all("min", holds.node), LinAlgError, message, kind="values")
 
 
 def _require_positive(matrix: Node, given: Node) -> Node:

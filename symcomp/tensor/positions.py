@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from symcomp.graph import sizes
-from symcomp.graph.checks import require
+from symcomp.graph.checks import Kind, require
 from symcomp.graph.dtypes import DTYPES, is_integer
 from symcomp.graph.leaves import constant, value_of
 from symcomp.graph.marks import unwrapped
@@ -26,12 +26,13 @@ from symcomp.transforms.exposing import shortcut
 Beneath = Callable[[Node], Node]
 
 
-def require_within(lowest: Size, highest: Size, x: Node, axis: int) -> Node:
+def require_within(lowest: Size, highest: Size, x: Node, axis: int, kind: Kind = "sizes") -> Node:
     """A check that indices from `lowest` to `highest` all lie on an axis of `x`."""
     low, high, n = term(lowest), term(highest), term(x.shape[axis])
     message = f"index {{0}} is out of bounds for {sized(x, axis, 1)}"
     offender = highest if lowest in (0, highest) else fn.where(high < n, low, high).node
-    return require(((high < n) & (low >= -n)).node, IndexError, message, offender, n.node)
+    inside = (high < n) & (low >= -n)
+    return require(inside.node, IndexError, message, offender, n.node, kind=kind)
 
 
 def as_positions(index: Node, x: Node, axis: int) -> Node:
@@ -52,9 +53,12 @@ def _positions(index: Node, x: Node, axis: int, beneath: Beneath) -> Node:
     if (extent := _known_extent(beneath(index), beneath)) is None:
         lowest = 0 if _is_natural(beneath(index)) else reduce_all("min", raw)
         extent = lowest, reduce_all("max", raw)
+        # The indices are clamped, which is safe if the axis has any element.
         possible = (term(n) > 0) | fn.equal(term(sizes.product(raw.shape)), 0)
         checks.append(require(possible.node, IndexError, f"cannot index {sized(x, axis, 0)}", n))
-    checks.append(require_within(*extent, x, axis))
+        checks.append(require_within(*extent, x, axis, "values"))
+    else:
+        checks.append(require_within(*extent, x, axis))
     if not sizes.is_nonnegative(extent[0]):
         wrapped = Term(raw) + views.spread(sizes.size_node(n), raw.shape)
         raw = fn.where(Term(raw) < 0, wrapped, raw).node

@@ -256,7 +256,7 @@ def average(
         spread = spread.astype(promotion.result_type([at_least, spread]))
         total = sum(spread, axis, keepdims=keepdims)
         message = f"the weights {named(node_of(weights))} sum to zero"
-        check = require(all(total)._node, ZeroDivisionError, message)
+        check = require(all(total)._node, ZeroDivisionError, message, kind="values")
         value = result((sum(x * spread, axis, keepdims=keepdims) / total)._node, check)
     if not returned:
         return value

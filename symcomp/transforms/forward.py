@@ -8,7 +8,7 @@ from collections.abc import MutableMapping, Sequence
 from typing import Any
 
 from symcomp.graph import sizes
-from symcomp.graph.checks import Require
+from symcomp.graph.checks import is_size_check
 from symcomp.graph.dtypes import is_differentiable
 from symcomp.graph.node import BUNDLE, Identity, Node, Op, Output, outputs_of
 from symcomp.graph.origin import derived_from
@@ -20,7 +20,6 @@ from symcomp.ops.elementwise import or_zeros
 from symcomp.ops.indexing import row
 from symcomp.ops.joining import Pad
 from symcomp.ops.schedule import needs
-from symcomp.rewrite.lifting import is_size_check
 from symcomp.transforms import bodies
 from symcomp.transforms.custom import Custom
 
@@ -86,7 +85,7 @@ class Forward:
         # that uses it, a chain of branches would repeat the primal chain within each.
         earlier = [x for x in needs(node) if x.inputs and is_differentiable(x.dtype)]
         # Checks on both sides keep the work that the two share from leaving a loop without them.
-        own = [list(filter(_is_on_sizes, side.checks)) for side in (then, otherwise)]
+        own = [list(filter(is_size_check, side.checks)) for side in (then, otherwise)]
         kept = ([*earlier, *checks] if all(own) else earlier for checks in own)
         bundle = cond(
             condition, *map(Branch, (or_zeros([known[x] for x in xs], xs) for xs in sides), kept)
@@ -128,7 +127,3 @@ class Forward:
             *map(traces.get, range(len(primal.traced))),
             None,
         ]
-
-
-def _is_on_sizes(check: Node) -> bool:
-    return isinstance(check.op, Require) and is_size_check(check)

@@ -16,6 +16,7 @@ from plain_python import PlainExecutor
 
 import symcomp as sc
 import symcomp.tensor as st
+from symcomp.graph.checks import is_size_check
 from symcomp.storage import container as stored
 from symcomp.storage.operations import OPERATIONS
 from symcomp.storage.preconditions import precondition_of
@@ -138,6 +139,32 @@ def test_derived_checks_hold_in_compiled_code(reloaded, tmp_path, target):
     for indices, length in ([0, 2], 2), ([1], 1):
         with pytest.raises(ValueError, match=ALTERED):
             f([1.0, 2.0], indices, *ones((1, 2), length))
+
+
+def test_a_check_that_is_said_to_be_on_values_leaves_the_sizes_checked(reloaded):
+    def demote_checks(records, arrays):
+        for name, parameters, *_ in records:
+            if name == "require":
+                parameters[-1] = "values"
+
+    program = reloaded([x], x[5], demote_checks)._specification.program
+    forged, *derived = program.checks
+    assert not is_size_check(forged) and derived and all(map(is_size_check, derived))
+
+
+def test_checks_that_were_stored_without_a_kind_get_theirs(reloaded):
+    def drop_kinds(records, arrays):
+        for name, parameters, *_ in records:
+            if name == "require":
+                del parameters[-1]
+
+    def kinds(*alterations):
+        results = [x[5], x[i], x[k], x * y, st.linalg.cholesky(m), st.average(x, weights=y)]
+        checks = reloaded([x, y, i, k, m], results, *alterations)._specification.program.checks
+        return [(c.op.message, c.op.kind) for c in checks if ALTERED not in c.op.message]
+
+    assert kinds(drop_kinds) == kinds()
+    assert {kind for _, kind in kinds()} == {"sizes", "values"}
 
 
 def test_a_copy_of_a_loaded_function_is_checked_too(reloaded):

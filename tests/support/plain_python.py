@@ -141,10 +141,9 @@ class PlainExecutor(CompiledExecutor):
                     call, *pointers, *(n for s, n in pairs if type(s) is not int)
                 )
             if status:
-                check = module.checks[call.failure[0]].source
-                if check is None:
-                    return self.next_variant(assumed, arrays, call.failure[1])(*arrays)
-                raise self.error_for(self.note_for(check), call.failure[1])
+                if isinstance(note := self.note_for(module.checks[call.failure[0]]), str):
+                    return self.next_variant(assumed, arrays, note)(*arrays)
+                raise self.error_for(note, call.failure[1])
             results = [call.results[k] for k in range(len(call.results))]
             assert all(pointer.ready.all() for pointer, _ in results), "a result is not filled"
             return [pointer.values.reshape(shape) for pointer, shape in results]

@@ -20,6 +20,7 @@ from symcomp.graph import forking
 from symcomp.graph.collecting import without_collector
 from symcomp.graph.containers import is_flat_list
 from symcomp.graph.state import on_host
+from symcomp.loops.assumptions import Assumptions
 from symcomp.tensor.arguments import check_shape
 from symcomp.tensor.variable import Variable
 
@@ -48,7 +49,7 @@ class CpuExecutor(CompiledExecutor):
         shared = [state.value for state in self.states]  # one on a device takes the slow path
         return self.entry(*self.constants, *self.binder.ordered(args, kwargs), *shared)
 
-    def generate(self, assumed: tuple, **how: Any) -> tuple[Any, Any]:
+    def generate(self, assumed: Assumptions, **how: Any) -> tuple[Any, Any]:
         """The lowered program of a variant, and its module."""
         # Ctrl-C can leave Python's import lock held if it comes while another thread imports.
         with forking.lock:
@@ -65,7 +66,7 @@ class CpuExecutor(CompiledExecutor):
             )
             return lowered, write_module(lowered.procedure, **how)
 
-    def compile(self, assumed: tuple) -> Any:
+    def compile(self, assumed: Assumptions) -> Any:
         key = self.key(assumed, self.signature.single, machine.processor())
 
         @without_collector
@@ -75,7 +76,7 @@ class CpuExecutor(CompiledExecutor):
                 report(f"{module.source.count(chr(10))} lines through Numba and LLVM")
                 artifact = _built("build", module.source, self.signature, key)
             with forking.lock:
-                artifact.notes["checks"] = [self.note_for(check.source) for check in module.checks]
+                artifact.notes["checks"] = [self.note_for(check) for check in module.checks]
             return artifact.to_bytes()
 
         def fetch() -> Any:
@@ -117,7 +118,7 @@ def _built(step: str, *arguments: Any) -> Any:
 class _SlowPath:
     """What the native entry leaves to Python: unusual arguments, other variants and errors."""
 
-    def __init__(self, executor: CpuExecutor, assumed: tuple, notes: list[Any]) -> None:
+    def __init__(self, executor: CpuExecutor, assumed: Assumptions, notes: list[Any]) -> None:
         self.executor, self.assumed, self.notes = executor, assumed, notes
 
     def convert(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -130,6 +131,6 @@ class _SlowPath:
         return executor.entry(*executor.constants, *arrays, *shared)
 
     def failed(self, check: int, details: tuple[int, ...], args: tuple[Any, ...]) -> Any:
-        if self.notes[check] is None:
-            return self.executor.next_variant(self.assumed, args, details)(*args)
-        raise self.executor.error_for(self.notes[check], details)
+        if isinstance(note := self.notes[check], str):
+            return self.executor.next_variant(self.assumed, args, note)(*args)
+        raise self.executor.error_for(note, details)

@@ -22,6 +22,7 @@ from symcomp.backends.cpu.schedule.kernels import ChunkKernel
 from symcomp.backends.cpu.source.module import DriverWriter
 from symcomp.backends.cpu.support import call_native
 from symcomp.backends.executor import CompiledExecutor, Timer
+from symcomp.loops.assumptions import Assumptions
 from symcomp.loops.elements import Buffer
 from symcomp.loops.statements import External, Gemm, Loop, Procedure, Statement, walk
 
@@ -80,12 +81,12 @@ class _TimedExecutor(CompiledExecutor):
         super().__init__(real.specification)
         self.real = real
 
-    def compile(self, assumed: tuple) -> _Variant:
+    def compile(self, assumed: Assumptions) -> _Variant:
         return _Variant(self, assumed)
 
 
 class _Variant:
-    def __init__(self, executor: _TimedExecutor, assumed: tuple) -> None:
+    def __init__(self, executor: _TimedExecutor, assumed: Assumptions) -> None:
         self.executor, self.assumed = executor, assumed
         real = executor.real
         _, self.module = real.generate(
@@ -115,10 +116,10 @@ class _Variant:
         raise AssertionError("the arguments have been converted already")
 
     def failed(self, check: int, details: tuple[int, ...], args: tuple[Any, ...]) -> Timer:
-        executor, source = self.executor, self.module.checks[check].source
-        if source is None:
-            return executor.next_variant(self.assumed, args[:-1], details)(*args[:-1])
-        raise executor.error_for(executor.note_for(source), details)
+        executor = self.executor
+        if isinstance(note := executor.note_for(self.module.checks[check]), str):
+            return executor.next_variant(self.assumed, args[:-1], note)(*args[:-1])
+        raise executor.error_for(note, details)
 
 
 def timer(executor: CpuExecutor, arrays: Sequence[np.ndarray]) -> Timer:

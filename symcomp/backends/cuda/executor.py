@@ -22,6 +22,7 @@ from symcomp.graph import forking
 from symcomp.graph.collecting import without_collector
 from symcomp.graph.node import Node
 from symcomp.graph.state import State
+from symcomp.loops.assumptions import Assumptions
 from symcomp.tensor.arguments import as_argument, check_on_device
 
 _MOST_RECORDINGS = 16
@@ -30,7 +31,7 @@ _Layout = tuple[tuple[int, ...], bool]
 
 
 class _Variant(NamedTuple):
-    assumed: tuple
+    assumed: Assumptions
     driver: Callable[..., None]
     notes: list[Any]  # one for each check
 
@@ -108,9 +109,9 @@ class CudaExecutor(CompiledExecutor):
                 return self.drive(variant, arguments, layout)
             except Failure as failure:
                 note, details = variant.notes[failure.check], failure.details
-            if note is not None:
+            if not isinstance(note, str):
                 raise self.error_for(note, details)
-            variant, recording = self.next_variant(variant.assumed, arguments, details), None
+            variant, recording = self.next_variant(variant.assumed, arguments, note), None
 
     def drive(self, variant: _Variant, arguments: list[Any], layout: _Layout) -> list[Any]:
         call = Call(self.device, arguments, self.specification.options.fastmath)
@@ -125,7 +126,7 @@ class CudaExecutor(CompiledExecutor):
             self.recordings.put(layout, (variant, Recording(call)))
         return list(call.of_kind("result").values())
 
-    def generate(self, assumed: tuple) -> tuple[Any, Any]:
+    def generate(self, assumed: Assumptions) -> tuple[Any, Any]:
         """The lowered program of a variant, and its module."""
         with forking.lock:
             from symcomp.backends.cuda.passes import PASSES
@@ -134,7 +135,7 @@ class CudaExecutor(CompiledExecutor):
             lowered = self.lowered(assumed, TARGET_RULES, passes=PASSES)
             return lowered, write_module(lowered.procedure)
 
-    def compile(self, assumed: tuple) -> _Variant:
+    def compile(self, assumed: Assumptions) -> _Variant:
         @without_collector
         def make() -> bytes:
             with compiling(self.binder.title) as report:
@@ -144,7 +145,7 @@ class CudaExecutor(CompiledExecutor):
                     lambda: self.device.build(module.source, [*module.kernels])
                 )
             with forking.lock:
-                notes = [self.note_for(check.source) for check in module.checks]
+                notes = [self.note_for(check) for check in module.checks]
             return json.dumps([built, module.kernels, module.driver, notes]).encode()
 
         key = self.key(assumed, self.device.key)

@@ -97,7 +97,7 @@ def timer(executor: CudaExecutor, arrays: Sequence[np.ndarray]) -> Timer:
             break
         except Failure as failure:
             note, details = variant.notes[failure.check], failure.details
-        if note is not None:
+        if not isinstance(note, str):
             raise executor.error_for(note, details)
-        variant = executor.next_variant(variant.assumed, arguments, details)
+        variant = executor.next_variant(variant.assumed, arguments, note)
     return Timer(module, "the driver, on the host", found, run)

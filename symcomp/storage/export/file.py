@@ -105,7 +105,7 @@ class ExportedFile:
         """The class and the message of the error for each check, as a literal."""
         found = []
         for check in checks:
-            note = self.executor.note_for(check.source)
+            note = self.executor.note_for(check)
             node = self.executor.requirements[note] if isinstance(note, int) else check.source
             if node is None:
                 found.append(("ValueError", "these sizes need another variant"))

@@ -202,7 +202,7 @@ class _Planner:
             rows = sizes.product(stage.extents[:-1])
             [piece] = self.ask("piece_length", [rows, stage.extents[-1]], "piece")
             sums, starts = ordered.sums_of_pieces(stage, piece)
-            self.users[sums.target] = 2
+            self.hand_over(sums, starts)
             self.rows(range(len(starts.extents)), [Pass((len(starts.extents),), [sums])], True)
             kernels = ordered.ordered_kernels(starts, self.on_host)
             kernels.append(ordered.scan_in_pieces(stage, piece, starts.target, self.on_host))
@@ -252,7 +252,7 @@ class _Planner:
         earlier = [s for s in members if s not in later and s.target.storage not in own]
         first, second = (_with_producers(members, last, own) for last in (earlier, later))
         for buffer in own & {stage.target.storage for stage in members}:
-            self.users[buffer] = 0
+            del self.users[buffer]  # each kernel has a copy that nothing outside it uses
         return first, second
 
     def several_passes(self, members: list[Stage], depth: int) -> None:
@@ -325,14 +325,19 @@ class _Planner:
         """A reduction that stops at the `kept` axes and at the count of each index of `shares`."""
         shape = (*(stage.extents[axis] for axis in kept), *shares.values())
         partial = Buffer(stage.target.dtype, shape, stage.target.source, "partial")
-        self.users[partial] = 2
         renamed = {axis: index(k) for k, axis in enumerate(kept)}
         position = sizes.as_shape(reindex(sizes.size_nodes(stage.position), renamed))
         value = load(partial, indices(len(shape)))
         self.folds.append(dataclasses.replace(stage, position=position, extents=shape, value=value))
         own = (*map(index, kept), *shares)
         combine = stage.combine if len(kept) < len(stage.extents) else None
-        return dataclasses.replace(stage, target=partial, position=own, combine=combine)
+        first = dataclasses.replace(stage, target=partial, position=own, combine=combine)
+        self.hand_over(first, self.folds[-1])
+        return first
+
+    def hand_over(self, writer: Stage, reader: Stage) -> None:
+        """Counts the users of a new buffer between two kernels, so that it stays in memory."""
+        self.users[writer.target] = count_users([writer, reader])[writer.target]
 
 
 def _can_be_reordered(members: list[Stage]) -> bool:

@@ -191,7 +191,9 @@ class ThreadBuilder:
                 done += self.serially(s, range(shared.get(s, 0), len(s.extents)))
             elif isinstance(s, Check):
                 details = [self.flat(detail) for detail in s.details]
-                done.append(Check(self.flat(s.condition), details, s.on_sizes, s.source))
+                done.append(
+                    dataclasses.replace(s, condition=self.flat(s.condition), details=details)
+                )
             elif isinstance(s, Loop):
                 length, body = self.size(s.length), self.program(s.body, shared)
                 stop = s.stop and self.flat(s.stop)
