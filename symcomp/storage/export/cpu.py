@@ -25,7 +25,6 @@ _REPLACED = {
         ("status", "TOO_LARGE_FOR_BLAS", "native"),
         ("support", "launch", "serial"),
         ("routines.shared", "shares", "serial"),
-        ("routines.blas", "gemm", "serial"),
         ("routines.products", "matrix_product", "serial"),
         ("routines.products", "multiply_alone", "serial"),
     )

@@ -50,7 +50,8 @@ def test_products_at_the_edges_of_tiles(products, dtype):
     small = itertools.product(
         [0, 1, 2, 7, 8, 9, 33], [*range(10), 16, 17, 25, 32, 48, 49, 64, 65], [0, 1, 19]
     )
-    large = [(530, 100, 200), (40, 1000, 400), (3, 3, 9000), (1, 700, 900), (515, 520, 513)]
+    large = [(530, 100, 200), (40, 1000, 400), (3, 3, 9000), (1, 700, 900), (700, 1, 900)]
+    large += [(515, 520, 513), (520, 515, 513)]
     for m, n, k in [*small, *large]:
         a, b, c = whole_numbers(dtype, (m, k), (k, n), (m, n))
         p = a @ b

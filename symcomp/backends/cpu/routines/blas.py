@@ -1,4 +1,4 @@
-"""Intrinsics through which a generated CPU module calls SciPy's BLAS and LAPACK.
+"""How routines call SciPy's BLAS and LAPACK.
 
 Their integers have 32 or 64 bits, depending on how SciPy was built. Each is passed by reference in
 64 bits with a value that fits in 32, which on a little-endian processor suits both.
@@ -13,13 +13,42 @@ from numba.core.errors import TypingError
 from numba.extending import intrinsic
 
 from symcomp.backends.cpu.compiler.short_calls import WORD
+from symcomp.backends.cpu.routines.shared import Array
+from symcomp.backends.cpu.scalars import maximum, select
 from symcomp.backends.cpu.status import TOO_LARGE_FOR_BLAS
-from symcomp.backends.cpu.support import CALL, VOID, call_native
-
-__all__ = ["fortran", "gemm", "letter"]
+from symcomp.backends.cpu.support import VOID, call_native, routine
 
 _LARGEST_SIZE = 2**31 - 1
+_SMALL_PRODUCT = 1 << 16  # multiplications up to which OpenBLAS never threads
 _LETTERS = {types.float32: "s", types.float64: "d"}
+
+
+@routine
+def gemm(
+    flip_a: bool, flip_b: bool, m: int, n: int, k: int, alpha: float,
+    a: Array, lda: int, b: Array, ldb: int, beta: float, c: Array, ldc: int,
+) -> None:  # fmt: skip
+    """Set the row-major m-by-n `c` to ``alpha * a @ b + beta * c``; a zero `beta` ignores `c`."""
+    if m * n == 0:
+        return
+    # BLAS rejects a stride shorter than a row even when there is no second row.
+    lda = maximum(lda, select(flip_a, m, maximum(k, 1)))
+    ldb = maximum(ldb, select(flip_b, maximum(k, 1), n))
+    threads = select(m * n * k > _SMALL_PRODUCT, 1, 0)
+    if (k == 0) | (m > 1) & (n > 1):  # gemv would not apply beta after an empty sum
+        # Fortran is column-major, so it is asked for the transposed product.
+        first, second = letter("TN", flip_b), letter("TN", flip_a)
+        fortran(threads, "?gemm", first, second, n, m, k, alpha, b, ldb, a, lda, beta, c, ldc)
+        return
+    if n == 1:
+        matrix, stride, along_rows, x, step = a, lda, not flip_a, b, select(flip_b, 1, ldb)
+    else:
+        matrix, stride, along_rows, x, step = b, ldb, flip_b, a, select(flip_a, lda, 1)
+    width, height = select(along_rows, k, m * n), select(along_rows, m * n, k)
+    fortran(
+        threads, "?gemv", letter("TN", along_rows), width, height, alpha, matrix, stride,
+        x, step, beta, c, select(n == 1, ldc, 1),
+    )  # fmt: skip
 
 
 def _precision(kinds: Any) -> types.Float:
@@ -36,38 +65,6 @@ def _checked(builder: ir.IRBuilder, size: ir.Value) -> ir.Value:
     return size
 
 
-@intrinsic
-def gemm(
-    typing: Any,
-    transpose_a: Any,
-    transpose_b: Any,
-    m: Any,
-    n: Any,
-    k: Any,
-    alpha: Any,
-    a: Any,
-    lda: Any,
-    b: Any,
-    ldb: Any,
-    beta: Any,
-    c: Any,
-    ldc: Any,
-) -> Any:
-    """Set the row-major m-by-n `c` to ``alpha * a @ b + beta * c``; a zero `beta` ignores `c`."""
-    real, size, flag = _precision([a, b, c]), types.int64, types.boolean
-    if not a == b == c:
-        raise TypingError(f"cannot multiply {a} by {b} into {c}")
-
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
-        values = [
-            _checked(builder, value) if kind == size else value
-            for value, kind in zip(args, signature.args)
-        ]
-        call_native(builder, f"symcomp_{_LETTERS[real]}gemm", VOID, values)
-
-    return types.void(flag, flag, *[size] * 3, real, a, size, b, size, real, c, size), emit
-
-
 @intrinsic(prefer_literal=True)
 def letter(typing: Any, pair: Any, condition: Any) -> Any:
     """Choose an option for `fortran`: the first of two letters if `condition`, else the second."""
@@ -81,9 +78,10 @@ def letter(typing: Any, pair: Any, condition: Any) -> Any:
 
 
 @intrinsic(prefer_literal=True)
-def fortran(typing: Any, call: Any, name: Any, *arguments: Any) -> Any:
+def fortran(typing: Any, threads: Any, name: Any, *arguments: Any) -> Any:
     """Call a subroutine such as "dpotrf", or "?potrf" for the precision of the pointers.
 
+    OpenBLAS is held to `threads` meanwhile; 0 spares that for a call that it would not thread.
     Numbers and one-letter strings are passed by reference. Integer arrays, `info` among them, need
     64 bits for each element, and must be zero beforehand if they are to be read.
     """
@@ -93,25 +91,25 @@ def fortran(typing: Any, call: Any, name: Any, *arguments: Any) -> Any:
     symbol = "symcomp_fortran_" + name.literal_value.replace("?", _LETTERS[real])
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
-        references, integers = [], []
+        references = []
         for value, kind in zip(cgutils.unpack_tuple(builder, args[2]), arguments):
             if isinstance(kind, types.StringLiteral):
                 value = ir.IntType(8)(ord(kind.literal_value))
             elif kind == types.uint8:
                 pass  # from `letter`
             elif isinstance(kind, types.Integer):
-                integers.append(context.cast(builder, value, kind, types.int64))
-                value = _checked(builder, integers[-1])
+                value = _checked(builder, context.cast(builder, value, kind, types.int64))
             elif isinstance(kind, types.Float):
                 value = context.cast(builder, value, kind, real)
             elif not isinstance(kind, types.CPointer):
                 raise TypingError(f"cannot pass {kind} to {name.literal_value}")
             is_pointer = isinstance(kind, types.CPointer)
             references.append(value if is_pointer else cgutils.alloca_once_value(builder, value))
-        m, n = integers[:2]  # the dimensions; later ones may be sizes of workspaces
-        largest = builder.select(builder.icmp_signed(">", m, n), m, n)
-        serial = call_native(builder, "symcomp_blas_enter", WORD, [largest])
+        is_held = builder.icmp_signed(">", args[0], WORD(0))
+        with builder.if_then(is_held):
+            call_native(builder, "symcomp_hold_blas", VOID, args[:1])
         call_native(builder, symbol, VOID, references)
-        call_native(builder, "symcomp_blas_leave", VOID, [serial])
+        with builder.if_then(is_held):
+            call_native(builder, "symcomp_release_blas", VOID, [])
 
-    return types.void(CALL, name, types.StarArgTuple.from_types(arguments)), emit
+    return types.void(types.int64, name, types.StarArgTuple.from_types(arguments)), emit

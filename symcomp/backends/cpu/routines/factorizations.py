@@ -10,7 +10,7 @@ from typing import Any
 from numba import float64, int32, int64
 
 from symcomp.backends.cpu.routines.blas import fortran, letter
-from symcomp.backends.cpu.routines.shared import Array, element_type, shared
+from symcomp.backends.cpu.routines.shared import Array, element_type, shared, threads_for
 from symcomp.backends.cpu.routines.vectors import fill
 from symcomp.backends.cpu.scalars import isfinite, maximum, minimum
 from symcomp.backends.cpu.status import OUT_OF_MEMORY
@@ -26,7 +26,7 @@ def lu(call: Any, slot: int, count: int, n: int, a: Array, packed: Array, orders
     for which in range(count if n else 0):
         factors, order = offset(packed, which * n * n), offset(orders, which * n)
         _transpose(n, factors)  # the mirror image would exchange columns, not rows
-        fortran(call, "?getrf", n, n, factors, n, swaps, info)
+        fortran(threads_for(n), "?getrf", n, n, factors, n, swaps, info)
         # Rows count from 1, so a zero here is the upper half of a 64-bit integer.
         step = 2 if n > 1 and swaps[1] == 0 else 1
         _transpose(n, factors)
@@ -49,13 +49,11 @@ def eigh(
     job, info = letter("VN", wanted), stack(int64, 1)
     asked, whole_asked = stack(element_type(a), 1), stack(int64, 1)
     whole_asked[0] = 0
-    fortran(call, "?syevd", job, "U", n, a, n, w, asked, -1, whole_asked, -1, info)
+    fortran(0, "?syevd", job, "U", n, a, n, w, asked, -1, whole_asked, -1, info)
     room, whole_room = _room(asked[0]), whole_asked[0]
     spare = scratch(call, slot, element_type(a), 0 if wanted else n * n)
-    work, whole = (
-        scratch(call, slot + 1, element_type(a), room),
-        scratch(call, slot + 2, int64, whole_room),
-    )
+    work = scratch(call, slot + 1, element_type(a), room)
+    whole = scratch(call, slot + 2, int64, whole_room)
     if is_null(spare) | is_null(work) | is_null(whole):
         return OUT_OF_MEMORY
     for which in range(count):
@@ -64,8 +62,9 @@ def eigh(
         info[0] = 1
         if _all_finite(n * n, basis):
             fortran(
-                call, "?syevd", job, "U", n, basis, n, values, work, room, whole, whole_room, info
-            )
+                threads_for(n), "?syevd", job, "U", n, basis, n, values,
+                work, room, whole, whole_room, info,
+            )  # fmt: skip
         if info[0] != 0:
             fill(n, values, nan)
             fill(n * n, basis, nan)
@@ -76,45 +75,31 @@ def eigh(
 
 @shared
 def qr(
-    call: Any,
-    slot: int,
-    count: int,
-    m: int,
-    n: int,
-    k: int,
-    a: Array,
-    q: Array,
-    r: Array,
+    call: Any, slot: int, count: int, m: int, n: int, k: int, a: Array, q: Array, r: Array
 ) -> int:
     """`q` has `k` columns. Its mirror image is the LQ factorization."""
     if count * k == 0:
         return 0
-    rank, stride, info, asked = (
-        minimum(m, n),
-        maximum(n, 1),
-        stack(int64, 1),
-        stack(element_type(a), 2),
-    )
-    fortran(call, "?gelqf", n, m, a, stride, a, asked, -1, info)
-    fortran(call, "?orglq", k, m, rank, q, k, a, offset(asked, 1), -1, info)
+    rank, stride, threads = minimum(m, n), maximum(n, 1), threads_for(maximum(m, n))
+    info, asked = stack(int64, 1), stack(element_type(a), 2)
+    fortran(0, "?gelqf", n, m, a, stride, a, asked, -1, info)
+    fortran(0, "?orglq", k, m, rank, q, k, a, offset(asked, 1), -1, info)
     room = _room(maximum(asked[0], asked[1]))
-    packed, work = (
-        scratch(call, slot, element_type(a), m * n + rank),
-        scratch(call, slot + 1, element_type(a), room),
-    )
+    packed = scratch(call, slot, element_type(a), m * n + rank)
+    work = scratch(call, slot + 1, element_type(a), room)
     if is_null(packed) | is_null(work):
         return OUT_OF_MEMORY
     scales = offset(packed, m * n)
     for which in range(count):
         basis, upper = offset(q, which * m * k), offset(r, which * k * n)
         copy(packed, offset(a, which * m * n), m * n)
-        fortran(call, "?gelqf", n, m, packed, stride, scales, work, room, info)
+        fortran(threads, "?gelqf", n, m, packed, stride, scales, work, room, info)
         copy(upper, packed, k * n)
         for i in range(k):
             fill(minimum(i, n), offset(upper, i * n), 0.0)
         for i in range(m):
             copy(offset(basis, i * k), offset(packed, i * n), rank)
-        fortran(call, "?orglq", k, m, rank, basis, k, scales, work, room, info)
+        fortran(threads, "?orglq", k, m, rank, basis, k, scales, work, room, info)
     return 0
 
 
@@ -124,18 +109,16 @@ def svd(
     a: Array, s: Array, u: Array, vh: Array,
 ) -> int:  # fmt: skip
     """`u` and `vh` are written only if they are `wanted`. In the mirror image they trade places."""
-    rank = minimum(m, n)
+    rank, threads = minimum(m, n), threads_for(maximum(m, n))
     width, height = (m if complete else rank) * wanted, (n if complete else rank) * wanted
     job = letter("AS", complete) if wanted else letter("NN", complete)
     info, asked, ldu = stack(int64, 1), stack(element_type(a), 1), maximum(width, 1)
     asked[0] = 0
     if count * rank:
-        fortran(call, "?gesdd", job, n, m, a, n, s, vh, n, u, ldu, asked, -1, info, info)
+        fortran(0, "?gesdd", job, n, m, a, n, s, vh, n, u, ldu, asked, -1, info, info)
     room = _room(asked[0])
-    spoiled, work = (
-        scratch(call, slot, element_type(a), m * n),
-        scratch(call, slot + 1, element_type(a), room),
-    )
+    spoiled = scratch(call, slot, element_type(a), m * n)
+    work = scratch(call, slot + 1, element_type(a), room)
     whole = scratch(call, slot + 2, int64, 8 * rank)
     if is_null(spoiled) | is_null(work) | is_null(whole):
         return OUT_OF_MEMORY
@@ -146,7 +129,7 @@ def svd(
         info[0] = 1
         if rank and _all_finite(m * n, spoiled):
             fortran(
-                call, "?gesdd", job, n, m, spoiled, n, values, right, n, left, ldu,
+                threads, "?gesdd", job, n, m, spoiled, n, values, right, n, left, ldu,
                 work, room, whole, info,
             )  # fmt: skip
         if info[0] != 0:

@@ -6,7 +6,7 @@ BLAS first repacks both operands, which pays only when all three sizes are large
 from typing import Any
 
 from symcomp.backends.cpu.routines.blas import gemm
-from symcomp.backends.cpu.routines.shared import Array, element_type, shared, shares
+from symcomp.backends.cpu.routines.shared import Array, blas_is_held, element_type, shared, shares
 from symcomp.backends.cpu.routines.vectors import (
     TILE_ROWS,
     TILE_VECTORS,
@@ -22,6 +22,8 @@ from symcomp.backends.cpu.support import copy, launch, offset, poll, routine, st
 
 SHARE = 1 << 18  # multiplications that are worth a thread
 _LARGE = 512
+_VECTOR_COST = 8  # of a multiplication in a product with a vector, which waits for memory
+_BLAS_UNIT = 16  # rows or columns, which its own tiles divide
 _LONGEST_PART = 1 << 33  # multiplications between two chances for Ctrl-C
 _DEPTH = 192  # rows of a panel of `b`, which stays in the first cache
 _HEIGHT = 512  # rows of a block of `a`, which stays in the second
@@ -40,31 +42,39 @@ def matrix_product(
     complete before it meets `base`, against which its parts could be too small to count.
     """
     shorter, longer = minimum(m, n), maximum(m, n)
-    unsuited = (shorter < 2) | (minimum(shorter, k) >= _LARGE) | (longer < TILE_ROWS) & (k > _DEPTH)
-    if unsuited:
-        height = maximum(_LONGEST_PART // maximum(n * k, 1), _LARGE)
-        for top in range(0, m, height):
-            rows, part = minimum(m - top, height), offset(a, select(flip_a, top, top * lda))
-            poll(0, rows * n * k)
-            gemm(flip_a, flip_b, rows, n, k, 1.0, part, lda, b, ldb, 0.0, offset(c, top * n), n)
-        finish_product(m, n, alpha, beta, base, c, n)
-        return 0
-    # Each element is summed in the same order however the product is divided.
-    unit = select(m >= n, TILE_ROWS, lanes(c))
-    units = (longer + unit - 1) // unit
-    chunks = shares(minimum(units, m * n * k // SHARE), 1)
-    chunks = maximum(chunks, minimum(units, m * n * k // _LONGEST_PART))
-    operands = (unit, flip_a, flip_b, m, n, k, alpha, a, lda, b, ldb, beta, base, c)
-    launch(call, _multiply_part, chunks, units, operands)
+    by_blas = (shorter < 2) | (minimum(shorter, k) >= _LARGE) | (longer < TILE_ROWS) & (k > _DEPTH)
+    top = 0
+    while top < m:
+        rows = m - top
+        if by_blas and rows * n * k > _LONGEST_PART:
+            # Ctrl-C comes between bands, since BLAS would repack an operand for each thin chunk.
+            rows = minimum(rows, maximum(_LONGEST_PART // (n * k), _LARGE))
+        # Tiles sum each element in the same order however the product is divided.
+        unit = select(by_blas, _BLAS_UNIT, select(m >= n, TILE_ROWS, lanes(c)))
+        units, work = (maximum(rows, n) + unit - 1) // unit, rows * n * k
+        useful = minimum(units, work * select(shorter < 2, _VECTOR_COST, 1) // SHARE)
+        if by_blas:
+            poll(0, work)
+            chunks = shares(useful, blas_is_held())
+        else:
+            chunks = maximum(shares(useful, 1), minimum(units, work // _LONGEST_PART))
+        band = offset(a, select(flip_a, top, top * lda))
+        old, new = offset(base, top * n), offset(c, top * n)
+        launch(
+            call, _multiply_part, chunks, units,
+            (by_blas, unit, flip_a, flip_b, rows, n, k, alpha, band, lda, b, ldb, beta, old, new),
+        )  # fmt: skip
+        top += rows
     return 0
 
 
 @routine
 def _multiply_part(
-    chunk: int, start: int, stop: int, unit: int, flip_a: bool, flip_b: bool,
+    chunk: int, start: int, stop: int, by_blas: bool, unit: int, flip_a: bool, flip_b: bool,
     m: int, n: int, k: int, alpha: float,
     a: Array, lda: int, b: Array, ldb: int, beta: float, base: Array, c: Array,
 ) -> None:  # fmt: skip
+    """Compute some rows of the product if it is tall, else some columns."""
     tall, first = m >= n, start * unit
     span = minimum(stop * unit, maximum(m, n)) - first
     row, column = first * tall, first * (not tall)
@@ -72,19 +82,22 @@ def _multiply_part(
     b_part = offset(b, select(flip_b, column * ldb, column))
     rows, columns = select(tall, span, m), select(tall, n, span)
     old, new = offset(base, row * n + column), offset(c, row * n + column)
-    at_once = TILES_ARE_FAST & (k <= _DEPTH)
-    multiply_alone(
-        flip_a, flip_b, rows, columns, k, select(at_once, alpha, 1.0),
-        a_part, lda, b_part, ldb, select(at_once, beta, 0.0), old, new, n,
-    )  # fmt: skip
+    at_once = TILES_ARE_FAST & (k <= _DEPTH) & (not by_blas)
+    if by_blas:
+        gemm(flip_a, flip_b, rows, columns, k, 1.0, a_part, lda, b_part, ldb, 0.0, new, n)
+    else:
+        multiply_alone(
+            flip_a, flip_b, rows, columns, k, select(at_once, alpha, 1.0),
+            a_part, lda, b_part, ldb, select(at_once, beta, 0.0), old, new, n,
+        )  # fmt: skip
     if not at_once:
         finish_product(rows, columns, alpha, beta, old, new, n)
 
 
-@shared
+@routine
 def finish_product(
     m: int, n: int, alpha: float, beta: float, base: Array, c: Array, ldc: int
-) -> int:
+) -> None:
     """Set ``c = alpha * c + beta * base``; a zero `beta` ignores `base`."""
     for i in range(m):
         row = offset(c, i * ldc)
@@ -92,7 +105,6 @@ def finish_product(
             set_row(n, row, alpha, row)
         if beta != 0:
             add_row(n, row, beta, offset(base, i * ldc))
-    return 0
 
 
 @shared
@@ -133,7 +145,7 @@ def _by_tiles(
 
 
 @shared
-def _by_blas(
+def multiply_by_blas(
     flip_a: bool, flip_b: bool, m: int, n: int, k: int, alpha: float,
     a: Array, lda: int, b: Array, ldb: int, beta: float, base: Array, c: Array, ldc: int,
 ) -> int:  # fmt: skip
@@ -143,7 +155,7 @@ def _by_blas(
     return 0
 
 
-multiply_alone = _by_tiles if TILES_ARE_FAST else _by_blas
+multiply_alone = _by_tiles if TILES_ARE_FAST else multiply_by_blas
 
 
 @shared

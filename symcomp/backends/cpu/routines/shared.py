@@ -11,13 +11,14 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from symcomp.backends.cpu.compiler.short_calls import call_for_status, members
+from symcomp.backends.cpu.compiler.short_calls import WORD, call_for_status, members
 from symcomp.backends.cpu.compiler.target import Function, Pointer
 from symcomp.backends.cpu.status import SHARED_PREFIX
 from symcomp.backends.cpu.support import CALL, routine
 
 Array = Any  # a pointer to contiguous elements
 
+_LARGE_DIMENSION = 512
 _ELEMENTS = {
     "?": types.boolean,
     **dict(zip("bhiq", (types.int8, types.int16, types.int32, types.int64))),
@@ -78,16 +79,31 @@ def element_type(typing: Any, pointer: Any) -> Any:
     return types.NumberClass(pointer.dtype)(pointer), lambda context, *_: context.get_dummy_value()
 
 
+def _setting(builder: ir.IRBuilder, name: str) -> ir.Value:
+    """Read an integer that the runtime keeps."""
+    variable = builder.module.globals.get(name) or ir.GlobalVariable(builder.module, WORD, name)
+    return builder.load_atomic(variable, "monotonic", 8)
+
+
 @intrinsic
 def shares(typing: Any, most: Any, each: Any) -> Any:
     """Give a number of chunks: `each` for every thread, but at most `most` and at least 1."""
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
-        word, module = args[0].type, builder.module
-        setting = module.globals.get("symcomp_threads")
-        setting = setting or ir.GlobalVariable(module, word, "symcomp_threads")
-        wanted = builder.mul(builder.load_atomic(setting, "monotonic", 8), args[1])
+        wanted = builder.mul(_setting(builder, "symcomp_threads"), args[1])
         count = builder.select(builder.icmp_signed("<", args[0], wanted), args[0], wanted)
-        return builder.select(builder.icmp_signed("<", count, word(1)), word(1), count)
+        return builder.select(builder.icmp_signed("<", count, WORD(1)), WORD(1), count)
 
     return types.int64(types.int64, types.int64), emit
+
+
+@routine
+def threads_for(dimension: int) -> int:
+    """How many of its own threads OpenBLAS may give to a factorization."""
+    return shares(dimension * (dimension >= _LARGE_DIMENSION), 1)
+
+
+@intrinsic
+def blas_is_held(typing: Any) -> Any:
+    """Give 1 if BLAS can be held to one thread, and 0 if it threads as it likes."""
+    return types.int64(), lambda _, builder, *rest: _setting(builder, "symcomp_blas_is_held")

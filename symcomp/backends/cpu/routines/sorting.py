@@ -16,10 +16,8 @@ _MOST_CHUNKS = 16
 @shared
 def argsort(call: Any, slot: int, rows: int, n: int, x: Array, order: Array) -> int:
     chunks = maximum(minimum(minimum(rows, _MOST_CHUNKS), rows * n // _SHARE), 1)
-    keys, spare = (
-        scratch(call, slot, element_type(x), chunks * 2 * n),
-        scratch(call, slot + 1, int64, chunks * n),
-    )
+    keys = scratch(call, slot, element_type(x), chunks * 2 * n)
+    spare = scratch(call, slot + 1, int64, chunks * n)
     if is_null(keys) | is_null(spare):
         return OUT_OF_MEMORY
     launch(call, _sort_rows, chunks, rows, (n, x, order, keys, spare))

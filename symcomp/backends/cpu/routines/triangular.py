@@ -11,7 +11,7 @@ from numba import int64
 
 from symcomp.backends.cpu.routines.blas import fortran, letter
 from symcomp.backends.cpu.routines.products import SHARE, multiply_alone, transpose
-from symcomp.backends.cpu.routines.shared import Array, element_type, shared, shares
+from symcomp.backends.cpu.routines.shared import Array, element_type, shared, shares, threads_for
 from symcomp.backends.cpu.routines.vectors import (
     TILE_ROWS,
     TILE_VECTORS,
@@ -32,14 +32,12 @@ _CHUNKS_PER_THREAD = 8
 @shared
 def cholesky(call: Any, slot: int, count: int, n: int, a: Array, factors: Array) -> int:
     chunks = minimum(count, count * n * n * (n + 64) // SHARE) if n < _LARGE else 1
-    launch(call, _factor_each, chunks, count, (call, n, a, factors))
+    launch(call, _factor_each, chunks, count, (n, a, factors))
     return 0
 
 
 @routine
-def _factor_each(
-    chunk: int, start: int, stop: int, call: Any, n: int, a: Array, factors: Array
-) -> None:
+def _factor_each(chunk: int, start: int, stop: int, n: int, a: Array, factors: Array) -> None:
     info = stack(int64, 1)
     for which in range(start, stop):
         # The transposed factor is found, because its rows are what later rows are reduced by.
@@ -49,7 +47,7 @@ def _factor_each(
             _factor_upper(n, upper)
         else:
             info[0] = 0
-            fortran(call, "?potrf", "L", n, upper, n, info)
+            fortran(threads_for(n), "?potrf", "L", n, upper, n, info)
             if info[0] != 0:
                 upper[0] = nan
         _mirror(n, upper)
@@ -96,7 +94,7 @@ def solve_triangular(
         half, turn, diagonal = letter("LU", lower == flip), letter("NT", flip), letter("UN", unit)
         for which in range(count if n else 0):
             matrix, column = offset(a, which * n * n), offset(x, which * n)
-            fortran(call, "?trsv", half, turn, diagonal, n, matrix, n, column, 1)
+            fortran(threads_for(n), "?trsv", half, turn, diagonal, n, matrix, n, column, 1)
         return 0
     band = _band(n, x)
     tasks = count * ((width + band - 1) // band)

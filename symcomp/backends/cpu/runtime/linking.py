@@ -8,6 +8,7 @@ import llvmlite.binding as llvm
 from symcomp.backends import cache
 from symcomp.backends.cpu.runtime import blas, machine, pool
 from symcomp.backends.cpu.status import SHARED_PREFIX
+from symcomp.graph.collecting import without_collector
 
 
 def provide(symbols: Sequence[str]) -> None:
@@ -22,6 +23,7 @@ def provide(symbols: Sequence[str]) -> None:
 
 @once
 def _install_routine(symbol: str) -> None:
+    @without_collector
     def make() -> bytes:
         from symcomp.backends.cpu.compiler.build import build_routine
 

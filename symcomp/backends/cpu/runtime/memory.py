@@ -3,6 +3,10 @@
 The C library gives large blocks back to the system, and touching a fresh one costs more than
 most kernels that fill it. So freed blocks and idle sets of slots wait on shelves, which threads
 take from and put on with one atomic exchange.
+
+Measured against NumPy's own allocator, in turn, on one thread under glibc: a call that returns
+three arrays of 8 MB takes 1.5 times the CPU time with NumPy's, and one that returns 80 MB takes 1.4
+times. A single result of up to 8 MB gains nothing, since glibc keeps that much itself.
 """
 
 import ctypes

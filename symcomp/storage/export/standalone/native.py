@@ -111,7 +111,7 @@ _SERVICES: dict[str, tuple[Callable, Any]] = {
     "symcomp_result": (_result, types.int64(WORDS, *[types.int64] * 4, WORDS)),
 }
 # These concern signals and threads, which exported code leaves alone.
-_IGNORED = ("symcomp_poll", "symcomp_unlock", "symcomp_blas_enter", "symcomp_blas_leave")
+_IGNORED = ("symcomp_poll", "symcomp_unlock", "symcomp_hold_blas", "symcomp_release_blas")
 
 
 @functools.cache

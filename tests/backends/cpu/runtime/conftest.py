@@ -10,7 +10,8 @@ from symcomp.backends.cpu.runtime.signature import Signature
 
 HEADER = """
 from numba import boolean, float32, float64, int32, int64
-from symcomp.backends.cpu.routines.blas import *
+from symcomp.backends.cpu.routines.blas import fortran, gemm
+from symcomp.backends.cpu.routines.shared import threads_for
 from symcomp.backends.cpu.support import *
 """
 

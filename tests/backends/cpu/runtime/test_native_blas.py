@@ -23,10 +23,10 @@ def run(call, a, n, m):
     out, info = result(call, 0, DTYPE, (n, n)), stack(int64, 1)
     info[0] = 0
     copy(out, a, n * n)
-    fortran(call, "NAME", "U", n, out, n, info)
+    fortran(threads_for(n), "NAME", "U", n, out, n, info)
     if info[0] != 0:
         return fail(call, 0, info[0])
-    fortran(call, "?scal", n * n, 3.0, out, 1)
+    fortran(0, "?scal", n * n, 3.0, out, 1)
     return 0
 """
 
@@ -58,8 +58,7 @@ SIZES += [(1, 9, 4), (131, 70, 90), (70, 131, 90), (1, 900, 700), (900, 1, 700),
 
 
 @pytest.mark.parametrize("sizes", SIZES)
-def test_products(product, set_threads, sizes):
-    set_threads(3)
+def test_products(product, sizes):
     check_product(product, *sizes)
 
 
