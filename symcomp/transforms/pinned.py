@@ -35,7 +35,7 @@ _LEVEL_OFF = {"exp", "exp2", "sigmoid", "softplus", "erfc", "ndtr", "softmax"}
 _GROWING = {"exp", "exp2", "expm1", "sinh", "cosh"}
 _NO_POLE = {
     *("tap", "output", "add", "subtract", "sum", "matmul", "sign", "sin", "cos", "sinh", "cosh"),
-    *("tanh", *_LEVEL_OFF),
+    *("input", "tanh", *_LEVEL_OFF),
 }
 
 Question = tuple[str, Node]
@@ -174,7 +174,7 @@ class Pins:
             )
         if label in ("log", "log2", "log10"):
             return Answer(_each(ZERO, x.inputs))
-        if label == "tap" and kind == INFINITY and not x.inputs[0].inputs:
+        if kind == INFINITY and (label == "input" or (label == "tap" and not x.inputs[0].inputs)):
             return Answer((), lambda: measured(kind, x))  # an infinite variable stays so
         return Answer()
 
@@ -235,6 +235,8 @@ def measured(kind: str, x: Node) -> Mask:
 def _never_is(kind: str, x: Node) -> bool:
     """Whether this is plain from its last step, as for the reciprocal of a count."""
     operands: Any = x.inputs
+    if (value := literal(x)) is not None:
+        return bool(value if kind == ZERO else np.isfinite(value))
     if x.op.label == "where":
         sides = list(map(literal, operands[1:]))
         return None not in sides and all(sides if kind == ZERO else np.isfinite(sides))

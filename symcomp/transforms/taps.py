@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Mapping, Sequence
 
-from symcomp.graph.leaves import Placeholder, placeholder
+from symcomp.graph.leaves import Input, Placeholder, placeholder
 from symcomp.graph.node import Node, Op, Tangents, Type
 from symcomp.graph.traverse import Where, rebuild
 from symcomp.ops.control import Carry
@@ -31,6 +31,7 @@ class Tapped:
     """The `values` of some roots, without checks or marks, and with a tap at each of `variables`.
 
     `variables` maps each to the user's node that it stands for, and `probes` has those nodes' own.
+    An input is its own probe: no rule can see through it, and the graph need not be copied.
     """
 
     def __init__(
@@ -49,6 +50,9 @@ class Tapped:
                 self._leaves[old.op] = old
             if (x := variables.get(old)) is None:
                 return node
+            if isinstance(x.op, Input) and x is node and x not in frozen:
+                self.probes[x] = x
+                return x
             return Tap(x in frozen)(node, self.probes[x])
 
         new = rebuild(roots, visit=tap, stop=Where(lambda node: node.op.dormant))
