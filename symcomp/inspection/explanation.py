@@ -17,7 +17,7 @@ from symcomp.inspection import parts
 from symcomp.inspection.display import Report, counted, shortened, table
 from symcomp.inspection.outline import place, places, rewrite_privately
 from symcomp.loops.elements import Buffer, Load, buffer_of
-from symcomp.loops.statements import If, Loop, Statement, walk
+from symcomp.loops.statements import Call, If, Loop, Statement, walk
 from symcomp.ops import notation, views
 from symcomp.rewrite.engine import Firing
 from symcomp.runtime.function import Function
@@ -102,12 +102,14 @@ class _Layout:
         inline: list[Node] = []
         for statement in block:
             title = self.titles.get(statement)
-            if title is None and not isinstance(statement, If):
+            if title is None and not isinstance(statement, If | Call):
                 inline += [s.source for s in walk([statement]) if s.source and s.writes]
                 continue
             yield from self.inline(inline, indent)
             inline = []
-            if isinstance(statement, If):
+            if isinstance(statement, Call):
+                yield from self.steps(statement.procedure.body, indent)
+            elif isinstance(statement, If):
                 for word, side in zip(("if", "else"), statement.blocks()):
                     yield f"{indent}{word}  {places(parts.sources_of(statement))}".rstrip()
                     yield from self.steps(side, indent + "  ")

@@ -11,7 +11,7 @@ from symcomp.backends.cuda.schedule.statements import GridKernel
 from symcomp.graph.node import Node
 from symcomp.inspection.outline import place
 from symcomp.loops.elements import Buffer
-from symcomp.loops.statements import External, Gemm, If, Loop, Statement
+from symcomp.loops.statements import Call, External, Gemm, If, Loop, Statement
 from symcomp.ops.notation import describe, is_leaf, printable
 
 
@@ -20,7 +20,7 @@ def titles(module: Any) -> dict[Statement, str]:
     found: dict[Statement, str] = {}
     for statement in driver_statements(module.body):
         if isinstance(statement, ChunkKernel | GridKernel):
-            found[statement] = f"kernel {module.names.given[statement]}"
+            found[statement] = f"kernel {module.names.given[statement.definition]}"
         elif isinstance(statement, External):
             found[statement] = f"routine {statement.op.label}"
         elif isinstance(statement, Loop):
@@ -34,7 +34,9 @@ def driver_statements(block: Sequence[Statement]) -> Iterator[Statement]:
     """The statements of a block and of its loops and branches, but not those inside kernels."""
     for statement in block:
         yield statement
-        if isinstance(statement, Loop | If):
+        if isinstance(statement, Call):
+            yield from driver_statements(statement.procedure.body)
+        elif isinstance(statement, Loop | If):
             for inner in statement.blocks():
                 yield from driver_statements(inner)
 

@@ -193,11 +193,11 @@ def reindex(expressions: Sequence[Node], new: Mapping[int, Size]) -> list[Node]:
 
 def loads_in(expressions: Iterable[Size | None]) -> list[Node]:
     """All that the expressions read, with the sizes that their addresses will be made of."""
-    nodes = toposort((x for x in expressions if isinstance(x, Node)), edges=_operands_and_strides)
+    nodes = toposort((x for x in expressions if isinstance(x, Node)), edges=operands_and_strides)
     return [node for node in nodes if isinstance(node.op, Load)]
 
 
-def _operands_and_strides(node: Node) -> Sequence[Node]:
+def operands_and_strides(node: Node) -> Sequence[Node]:
     if not isinstance(node.op, Load) or node.op.flat:
         return node.inputs
     return [*node.inputs, *(size for size in node.op.buffer.shape[1:] if isinstance(size, Node))]

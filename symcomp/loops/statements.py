@@ -11,10 +11,11 @@
                | for i, j < extents: target[position] = value      Stage, until scheduling
                | for index in range(start, stop, step): block      For, after it
                | target[address] = value                           Store, after it
+               | kernel(parameters): block                         Kernel, after it
                | allocate buffers                                  Allocate, once memory is planned
 
 A value, a condition or a size is a scalar expression over loop indices and loads (`elements.py`).
-Scheduling also brings in a target's own statements, such as its kernels.
+Scheduling also brings in a target's own statements, among them its kind of `Kernel`.
 """
 
 from __future__ import annotations
@@ -293,6 +294,25 @@ class Call(Statement):
         return self.results
 
 
+class Kernel(Statement):
+    """A body that a target runs on many threads, as a function of its own.
+
+    Outlining finds its `parameters`, and its `definition`: the first kernel that is like it.
+    """
+
+    body: list[Statement]
+    private: list[Buffer]  # the variables and small arrays that exist only inside
+    parameters: list[Buffer | Node]
+    definition: Kernel
+
+    def blocks(self) -> Sequence[list[Statement]]:
+        return (self.body,)
+
+    def inside(self) -> Sequence[object]:
+        """All that its function is written from."""
+        return (self.body, self.private)
+
+
 @dataclass(eq=False)
 class Allocate(Statement):
     """Gives memory to results, and to temporaries from their slots. It may end the call."""
@@ -329,6 +349,9 @@ class Procedure:
     long_sums: bool = True
     name: str = "run"
     memory: MemoryPlan = field(default_factory=MemoryPlan)
+    # From outlining: the first procedure that is like it, and whether it is not worth optimizing.
+    definition: Procedure = field(init=False, repr=False)
+    only_directs: bool = False
 
 
 def walk(block: Iterable[Statement]) -> Iterator[Statement]:
@@ -345,6 +368,10 @@ def procedures(main: Procedure) -> list[Procedure]:
     return toposort(
         [main], edges=lambda each: [s.procedure for s in walk(each.body) if isinstance(s, Call)]
     )
+
+
+def all_statements(main: Procedure) -> Iterator[Statement]:
+    return (statement for procedure in procedures(main) for statement in walk(procedure.body))
 
 
 def with_blocks(

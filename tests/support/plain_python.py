@@ -103,6 +103,7 @@ NAMESPACE = {
     "launch": _launch,
     "matrix_product": _matrix_product,
     "is_null": lambda p: False,
+    "unoptimized": lambda function: function,
     "poll": lambda *_: None,
     "unlock": lambda *_: None,
     "count_of": lambda a, b: a * b,

@@ -6,15 +6,19 @@ from symcomp.backends.cpu.schedule.kernels import ChunkKernel, make_kernels
 from symcomp.backends.cpu.schedule.polling import add_polls, unlock_interpreter
 from symcomp.backends.cpu.schedule.product_updates import update_in_gemm
 from symcomp.loops.memory import place_buffers
+from symcomp.loops.outlining import outline_procedures
 from symcomp.loops.pipeline import Pass
-from symcomp.loops.statements import Procedure, procedures, walk
+from symcomp.loops.statements import Procedure, all_statements
 
 _LARGEST_ON_STACK, _STACK_TOTAL = 256, 8192
 
 
+def outline(main: Procedure) -> None:
+    outline_procedures(main, for_length=True)
+
+
 def plan_memory(main: Procedure) -> None:
-    statements = (s for procedure in procedures(main) for s in walk(procedure.body))
-    private = {b for s in statements if isinstance(s, ChunkKernel) for b in s.private}
+    private = {b for s in all_statements(main) if isinstance(s, ChunkKernel) for b in s.private}
     place_buffers(main, private, _LARGEST_ON_STACK, _STACK_TOTAL)
 
 
@@ -23,5 +27,6 @@ PASSES: list[Pass] = [
     update_in_gemm,
     make_kernels,
     add_polls,
+    outline,
     plan_memory,
 ]

@@ -33,6 +33,7 @@ __all__ = [
     "scratch",
     "stack",
     "unlock",
+    "unoptimized",
 ]
 
 CALL = types.voidptr  # the state of one call, which only the native runtime looks into
@@ -62,8 +63,13 @@ def routine(function: Callable) -> Function:
 
 
 def driver(function: Callable) -> Function:
-    """Mark the function that runs a whole call and returns its status."""
+    """Mark a function that runs a call, or a part of one, and returns its status."""
     return jit(function, noalias=False)
+
+
+def unoptimized(function: Callable) -> Function:
+    """Mark a long driver that only directs: optimizing it would take quadratic time."""
+    return driver(function)
 
 
 def call_native(builder: ir.IRBuilder, name: str, returns: ir.Type, args: Sequence) -> ir.Value:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import time
 import uuid
 from collections.abc import Sequence
@@ -24,7 +23,16 @@ from symcomp.backends.cpu.support import call_native
 from symcomp.backends.executor import CompiledExecutor, Timer
 from symcomp.loops.assumptions import Assumptions
 from symcomp.loops.elements import Buffer
-from symcomp.loops.statements import External, Gemm, Loop, Procedure, Statement, walk
+from symcomp.loops.statements import (
+    Call,
+    External,
+    Gemm,
+    Loop,
+    Procedure,
+    Statement,
+    all_statements,
+    procedures,
+)
 
 
 @intrinsic
@@ -51,13 +59,18 @@ class _TimingWriter(DriverWriter):
     """A loop is charged only for what its timed parts leave. Part 0 is the driver itself."""
 
     def function(self, procedure: Procedure) -> str:
-        self.rows = {statement: k for k, statement in enumerate(_timed(procedure.body), 1)}
+        if procedure in self.names.given:
+            return super().function(procedure)
+        self.rows = {statement: k for k, statement in enumerate(_timed(procedure), 1)}
         self.current = 0
-        laps = self.names.given[buffer := Buffer("int64", ())] = "laps"
-        self.line(f"lap({laps}, -1, 0)")
-        timed = dataclasses.replace(procedure, arguments=[*procedure.arguments, buffer])
-        start, end = super().function(timed).rsplit("return 0", 1)
-        return f"{start}lap({laps}, 0, 1)\n    return 0{end}"
+        self.names.given[laps := Buffer("int64", (), addressed=True)] = "laps"
+        for each in procedures(procedure):
+            each.arguments, each.definition = [*each.arguments, laps], each  # with its own rows
+        for call in (s for s in all_statements(procedure) if isinstance(s, Call)):
+            call.arguments = [*call.arguments, laps]
+        self.line("lap(laps, -1, 0)")
+        start, end = super().function(procedure).rsplit("return 0", 1)
+        return f"{start}lap(laps, 0, 1)\n    return 0{end}"
 
     def statement(self, statement: Statement) -> None:
         if statement not in self.rows:
@@ -70,8 +83,8 @@ class _TimingWriter(DriverWriter):
         self.current = outer
 
 
-def _timed(body: Sequence[Statement]) -> list[Statement]:
-    return [s for s in walk(body) if isinstance(s, ChunkKernel | Gemm | External | Loop)]
+def _timed(main: Procedure) -> list[Statement]:
+    return [s for s in all_statements(main) if isinstance(s, ChunkKernel | Gemm | External | Loop)]
 
 
 class _TimedExecutor(CompiledExecutor):
@@ -89,10 +102,10 @@ class _Variant:
     def __init__(self, executor: _TimedExecutor, assumed: Assumptions) -> None:
         self.executor, self.assumed = executor, assumed
         real = executor.real
-        _, self.module = real.generate(
+        lowered, self.module = real.generate(
             assumed, writer_class=_TimingWriter, reserved=["lap", "laps"]
         )
-        self.timed = _timed(self.module.body)
+        self.timed = _timed(lowered.procedure)
         inputs = (*real.signature.inputs, ("int64", (len(self.timed) + 2, 2)))
         source = f"from {__name__} import lap\n{self.module.source}"
         self.entry = load(

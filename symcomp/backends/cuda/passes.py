@@ -7,14 +7,25 @@ import itertools
 from symcomp.backends.cuda.schedule.planning import make_kernels
 from symcomp.backends.cuda.schedule.statements import GridKernel, host_variables
 from symcomp.loops.memory import place_buffers
+from symcomp.loops.outlining import outline_procedures
 from symcomp.loops.pipeline import Pass
-from symcomp.loops.statements import Allocate, Procedure, after_checks, procedures, walk
+from symcomp.loops.statements import (
+    Allocate,
+    Procedure,
+    after_checks,
+    all_statements,
+    procedures,
+)
+
+
+def outline(main: Procedure) -> None:
+    """The host's code is plain Python, whose length does no harm."""
+    outline_procedures(main, for_length=False, by_value=host_variables(main))
 
 
 def plan_memory(main: Procedure) -> None:
     """Scalars on the device get a slot each, once, so that no loop allocates them again."""
-    statements = (s for procedure in procedures(main) for s in walk(procedure.body))
-    placed = {b for s in statements if isinstance(s, GridKernel) for b in s.private}
+    placed = {b for s in all_statements(main) if isinstance(s, GridKernel) for b in s.private}
     placed |= host_variables(main)
     place_buffers(main, placed, -1, -1)
     spare = itertools.count(main.memory.spare_slot)
@@ -27,5 +38,6 @@ def plan_memory(main: Procedure) -> None:
 
 PASSES: list[Pass] = [
     make_kernels,
+    outline,
     plan_memory,
 ]

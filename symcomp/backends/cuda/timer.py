@@ -15,7 +15,7 @@ from symcomp.backends.cuda.executor import CudaExecutor
 from symcomp.backends.cuda.runtime.call import Call, Failure, Pointer
 from symcomp.backends.cuda.schedule.statements import GridKernel
 from symcomp.backends.executor import Timer
-from symcomp.loops.statements import External, Gemm, walk
+from symcomp.loops.statements import External, Gemm, procedures, walk
 
 _TIMED = ("launch", "product", "argsort", "linalg")
 
@@ -88,9 +88,10 @@ def timer(executor: CudaExecutor, arrays: Sequence[np.ndarray]) -> Timer:
 
     variant = executor.variant(executor.USUAL)
     while True:
-        module = executor.generate(variant.assumed)[1]
+        lowered, module = executor.generate(variant.assumed)
         kinds = GridKernel | Gemm | External
-        found = [s for s in walk(module.body) if isinstance(s, kinds)]
+        written = (each for each in procedures(lowered.procedure) if each.definition is each)
+        found = [s for each in written for s in walk(each.body) if isinstance(s, kinds)]
         rows = _rows(module, variant.driver)
         try:
             run()

@@ -35,7 +35,7 @@ _HELPERS = {
     f"{_CPU}.status": ("CHECK_FAILED",),
     CALLING: ("Failure",),
 }
-_DECORATORS = ("kernel", "routine", "driver")
+_DECORATORS = ("kernel", "routine", "driver", "unoptimized")
 _LOCALS = ("words", "status", "results", "arrays", "check", "details", "np", "njit")
 _SPARE_SLOTS = 8  # for the routines
 _STATE_WORDS = 5  # the check that failed, and its details

@@ -1,4 +1,4 @@
-"""Long models: repeated kernels and loops are compiled once, and the driver in pieces."""
+"""Long models: repeated kernels and runs are compiled once, and other scalar code in pieces."""
 
 import random
 import re
@@ -10,9 +10,9 @@ from numpy.testing import assert_allclose
 
 import symcomp as sc
 import symcomp.tensor as st
-from symcomp.backends.cpu.compiler import pieces, repeated_loops
 from symcomp.graph.sizes import Meet
 from symcomp.graph.traverse import toposort
+from symcomp.loops import outlining
 
 
 def network(depth, dtypes=("float64",)):
@@ -49,18 +49,12 @@ def test_kernels_that_differ_in_a_dtype_or_a_constant_are_not_shared():
     assert_as_interpreted([a, b, c], [a * 2 + 1, b * 3 + 1, c * 2 + 1], [1.0], x[0], x[:, 0])
 
 
-def test_a_deep_network_compiles_to_short_functions():
-    text = sc.function(*network(60)).llvm
-    lengths = [body.count("\n") for body in re.findall(r"(?ms)^define .*?^}", text)]
-    assert max(lengths) < sum(lengths) / 5
-
-
-def test_more_layers_add_rows_to_a_table_and_little_code():
+def test_more_layers_add_only_to_the_driver_which_is_not_optimized():
     x = np.linspace(-1, 1, 15).reshape(3, 5)
-    texts = [assert_as_interpreted(*network(depth), x).llvm for depth in (40, 80)]
-    assert all(".step" in text and "generated.loop." in text for text in texts)
-    # A piece that holds a loop stays code, and its length depends on where the cuts fall.
-    assert texts[1].count("\n") < 1.3 * texts[0].count("\n")
+    functions = [assert_as_interpreted(*network(depth), x) for depth in (40, 80)]
+    counts = [f.source.count("\ndef ") for f in functions]
+    assert counts[1] <= counts[0] + 2 and "def repeated(" in functions[0].source
+    assert "optnone" in functions[0].llvm
 
 
 def test_the_sizes_of_hundreds_of_layers_add_up_without_deep_recursion():
@@ -80,7 +74,7 @@ def test_a_failed_check_late_in_a_long_driver_is_the_one_reported():
         total = 0.5 * total + x[picks[k]]
     chosen = np.arange(250) % 7
     f = assert_as_interpreted([x, picks], [total], np.arange(7.0), chosen)
-    assert ".piece" in f.llvm
+    assert "def part_1(" in f.source
     chosen[[230, 240]] = 9, 11
     with pytest.raises(IndexError, match="index 9 is out of bounds for x, of length 7"):
         f(np.arange(7.0), chosen)
@@ -93,36 +87,15 @@ def test_thousands_of_results():
 
 @pytest.fixture
 def cut_everywhere(monkeypatch):
-    monkeypatch.setattr(pieces, "_HEAVIEST_WHOLE", 4)
-    monkeypatch.setattr(pieces, "_HEAVIEST_PIECE", 3)
-    monkeypatch.setattr(repeated_loops, "_FEWEST_REPEATS", 1)
+    monkeypatch.setattr(outlining, "_HEAVIEST_WHOLE", 4)
+    monkeypatch.setattr(outlining, "_HEAVIEST_PIECE", 3)
+    monkeypatch.setattr(outlining, "_LIGHTEST_PIECE", 0)
 
 
-@pytest.fixture
-def tables_everywhere(cut_everywhere, monkeypatch):
-    monkeypatch.setattr(pieces, "_SHARE_OF_CALLS", 0)
-
-
-def test_steps_of_one_form_keep_their_own_numbers_and_types(tables_everywhere):
-    numbers = {
-        "float64": [0.1, -2.5, 1e300, 5e-324, -0.0, np.inf],
-        "float32": [0.1, -2.5, 3e38],
-        "int64": [3, -7, 2**63 - 1, -(2**63)],
-        "int8": [3, -7, 127],
-        "uint8": [3, 255],
-    }
-    inputs = [st.scalar(dtype, dtype=dtype) for dtype in numbers]
-    outputs = [x * np.array(n, x.dtype) for x in inputs for n in numbers[x.dtype]]
-    f = sc.function(inputs, outputs)
-    expected = [np.array(n, dtype) for dtype in numbers for n in numbers[dtype]]
-    assert [x.tobytes() for x in f(*[1] * 5)] == [x.tobytes() for x in expected]
-    assert ".step" in f.llvm
-
-
-def test_a_table_stops_at_the_step_that_fails(tables_everywhere):
+def test_a_cut_driver_stops_at_the_step_that_fails(cut_everywhere):
     x, picks = st.vector("x"), st.vector("picks", dtype="int64", shape=(6,))
     f = sc.function([x, picks], [st.ones(picks[0]) * x[picks[k]] for k in range(1, 6)])
-    assert ".step" in f.llvm
+    assert "@unoptimized" in f.source
     with pytest.raises(IndexError, match="index 9 is out of bounds"):
         f(np.arange(7.0), [2, 1, 1, 9, 11, 1])
     with pytest.raises(MemoryError):
@@ -139,7 +112,7 @@ def test_pieces_inside_a_loop_that_stops_early(cut_everywhere):
 
     states, smalls = sc.scan(step, outputs_info=[x, table], n_steps=50, return_updates=False)
     f = assert_as_interpreted([x, table], [states, smalls], [0.1, 0.2], [0.1, 0.0, 0.1])
-    assert 1 < len(f([0.1, 0.2], [0.1, 0.0, 0.1])[0]) < 50 and ".piece" in f.llvm
+    assert 1 < len(f([0.1, 0.2], [0.1, 0.0, 0.1])[0]) < 50 and "def part(" in f.source
 
 
 def test_loops_that_call_different_kernels_with_accented_names_are_not_shared(cut_everywhere):
@@ -156,10 +129,8 @@ def test_loops_that_call_different_kernels_with_accented_names_are_not_shared(cu
     assert_as_interpreted([x], [y], [1.0, 2.0, 3.0])
 
 
-@pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("cutting", ["cut_everywhere", "tables_everywhere"])
-def test_random_loops_and_branches_in_pieces(request, cutting, seed):
-    request.getfixturevalue(cutting)
+@pytest.mark.parametrize("seed", range(6))
+def test_random_loops_and_branches_in_pieces(cut_everywhere, seed):
     inputs, outputs, arguments = control_program(random.Random(seed))
     assert_as_interpreted(inputs, outputs, *arguments, rtol=1e-7)
 

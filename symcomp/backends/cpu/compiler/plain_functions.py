@@ -1,24 +1,20 @@
 """Loads a generated module as functions that are translated for each set of argument types."""
 
 import ast
-import keyword
 from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import callconv, cgutils, target_extension
+from numba.core import callconv, target_extension
 from numba.core.compiler_lock import global_compiler_lock
 
 from symcomp.backends.cpu.compiler import target
-from symcomp.backends.cpu.compiler.pieces import in_pieces, is_long
-from symcomp.backends.cpu.compiler.repeated_loops import with_loops_shared
-from symcomp.backends.cpu.compiler.short_calls import WORD, WORDS, begin_function
+from symcomp.backends.cpu.compiler.short_calls import WORDS, begin_function
 from symcomp.backends.cpu.compiler.translation import (
     Compiled,
     Generated,
     Translator,
     Typed,
-    Whole,
     is_plain,
 )
 
@@ -34,7 +30,7 @@ def load_module(source: str, filename: str, namespace: dict[str, Any]) -> None:
 
 
 class PlainFunction(Generated):
-    """A kernel, a driver, a routine or, with no decorator, a loop that a driver repeats.
+    """A kernel, a driver or a routine.
 
     Unlike Numba's dispatchers, it leaves nothing in global registries.
     """
@@ -62,42 +58,27 @@ class PlainFunction(Generated):
         name = f"generated.{spelled}.{len(self.compiled)}"
         library, module = context.codegen().create_library(name), context.create_module(name)
         marks = [ast.unparse(decorator) for decorator in definition.decorator_list]
-        is_cut = marks == ["driver"] and is_long(definition.body)
-        taken = (kinds[0], WORDS) if is_cut else kinds
+        is_long, is_part = marks == ["unoptimized"], definition.name != "run"
+        # LLVM takes quadratic time over passing thousands of arguments, so these come as words.
+        taken = (kinds[0], WORDS) if is_long and not is_part else kinds
         description, builder, values = begin_function(
-            context, module, name, taken, marks == ["kernel"]
+            context, module, name, taken, is_part and marks != ["routine"]
         )
-        if not marks:  # a shared loop, which LLVM would copy back to each of its places
+        if is_long or (is_part and marks == ["driver"]):  # or LLVM would undo the outlining
             builder.function.attributes.add("noinline")
-        given = dict(zip((x.arg for x in definition.args.args), kinds, strict=True))
+        if is_long:
+            builder.function.attributes.add("optnone")
+        translator = Translator(context, self.namespace, builder, in_memory=is_long)
+        for k, (parameter, kind) in enumerate(zip(definition.args.args, kinds, strict=True)):
+            if k and taken != kinds:
+                translator.words[parameter.arg] = values[1], k - 1, kind
+            else:
+                translator.values[parameter.arg] = Typed(values[k], kind)
         with context.push_code_library(library):
-            (self.write_cut if is_cut else self.write_whole)(context, builder, given, values)
+            translator.function(definition.body)
         library.add_ir_module(module)
         _discard_instructions(module)
         return Compiled(context, types.int64(*taken), description, library)
-
-    def write_whole(
-        self, context: Any, builder: ir.IRBuilder, given: dict[str, types.Type], values: list
-    ) -> None:
-        translator = Translator(Whole(context, self.namespace), builder, None)
-        for (parameter, kind), value in zip(given.items(), values):
-            translator.bind(parameter, Typed(value, kind))
-        translator.function(self.definition.body, WORD(0))
-
-    def write_cut(
-        self, context: Any, builder: ir.IRBuilder, given: dict[str, types.Type], values: list
-    ) -> None:
-        """Writes a long driver, whose arguments after the call come as an array of words."""
-        (call, *packed), fixed = given, {*self.namespace, *keyword.kwlist, "range"}
-        body, loops = with_loops_shared(self.definition.body, fixed)
-        body, shared = in_pieces(body, [*packed, call])
-        frame = cgutils.alloca_once(builder, WORD, len(shared))
-        cgutils.raw_memcpy(builder, frame, values[1], WORD(len(packed)), WORD(8))
-        namespace = self.namespace | {x.name: PlainFunction(x, self.namespace) for x in loops}
-        slots = {name: k for k, name in enumerate(shared)}
-        translator = Translator(Whole(context, namespace, slots, dict(given)), builder, frame)
-        translator.bind(call, Typed(values[0], given[call]))
-        translator.function(body, WORD(0))
 
 
 def _discard_instructions(module: ir.Module) -> None:

@@ -9,8 +9,7 @@ import ast
 import operator
 from abc import ABC, abstractmethod
 from collections import Counter
-from contextlib import nullcontext
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -21,16 +20,7 @@ from numba.core.errors import TypingError
 from numba.core.extending import _Intrinsic
 
 from symcomp.backends.cpu.compiler.loop_hints import hint_loop
-from symcomp.backends.cpu.compiler.pieces import Piece, Table, nodes_in, statements_of
-from symcomp.backends.cpu.compiler.short_calls import (
-    WORD,
-    WORDS,
-    Description,
-    begin_function,
-    call_for_status,
-    word_at,
-)
-from symcomp.backends.cpu.compiler.step_tables import GO_ON, Operands, run_steps
+from symcomp.backends.cpu.compiler.short_calls import WORD, Description, call_for_status, word_at
 from symcomp.backends.cpu.status import OUT_OF_MEMORY
 
 _OPERATORS = {
@@ -65,9 +55,9 @@ _LONGEST_INTERLEAVED = 48
 
 def is_plain(function: ast.FunctionDef) -> bool:
     marks = [ast.unparse(x) for x in (*function.decorator_list, function.returns) if x]
-    if marks not in (["kernel"], ["driver"], ["routine", "int64"]):
+    if marks not in (["kernel"], ["driver"], ["unoptimized"], ["routine", "int64"]):
         return False
-    for node in nodes_in(function.body):
+    for node in _nodes_in(function.body):
         match node:
             case ast.Name():
                 pass
@@ -78,6 +68,29 @@ def is_plain(function: ast.FunctionDef) -> bool:
             case _ if type(node) not in _SYNTAX:
                 return False
     return True
+
+
+def _nodes_in(block: list[ast.stmt]) -> list[ast.AST]:
+    """All the syntax of a block. `ast.walk` takes several times as long."""
+    found: list[ast.AST] = list(block)
+    for node in found:
+        if not isinstance(node, ast.Name | ast.Constant):
+            for field in node._fields:
+                child = getattr(node, field, None)
+                if isinstance(child, list):
+                    found += (item for item in child if isinstance(item, ast.AST))
+                elif isinstance(child, ast.AST) and field != "ctx":
+                    found.append(child)
+    return found
+
+
+def _assigned(block: list[ast.stmt]) -> Iterator[str]:
+    for statement in block:
+        match statement:
+            case ast.Assign([ast.Name(name)]) | ast.AugAssign(ast.Name(name)):
+                yield name
+            case ast.For() | ast.If():
+                yield from _assigned([*statement.body, *statement.orelse])
 
 
 class Compiled(NamedTuple):
@@ -102,73 +115,30 @@ class Typed(NamedTuple):
     kind: types.Type
 
 
-@dataclass
-class Whole:
-    """What a function and its pieces have in common."""
-
-    context: Any
-    namespace: dict[str, Any]
-    slots: dict[str, int] = field(default_factory=dict)  # of shared variables, in a frame of words
-    kinds: dict[str, types.Type] = field(default_factory=dict)  # of those that have been assigned
-    resolved: dict[tuple, tuple[Any, Any]] = field(default_factory=dict)
-    constants: dict[tuple, Typed] = field(default_factory=dict)
-    # By form and the types of its variables: a step, and their types after it.
-    steps: dict[tuple, tuple[ir.Function, list[types.Type]]] = field(default_factory=dict)
-
-
 class Translator:
-    def __init__(self, whole: Whole, builder: ir.IRBuilder, frame: ir.Value | None) -> None:
-        self.whole, self.builder, self.frame = whole, builder, frame
-        self.context, self.namespace, self.resolved = whole.context, whole.namespace, whole.resolved
-        self.is_piece = isinstance(frame, ir.Argument)
+    """`in_memory` keeps no variable in a register, since thousands are slow to allocate."""
+
+    def __init__(
+        self, context: Any, namespace: dict[str, Any], builder: ir.IRBuilder, in_memory: bool
+    ) -> None:
+        self.context, self.namespace, self.builder = context, namespace, builder
+        self.in_memory = in_memory
+        self.resolved: dict[tuple, tuple[Any, Any]] = {}
+        self.constants: dict[tuple, Typed] = {}
         self.values: dict[str, Typed] = {}  # of the names that are assigned once
         self.cells: dict[str, Typed] = {}  # pointers to the others
+        self.words: dict[str, tuple[ir.Value, int, types.Type]] = {}  # parameters in an array
         self.assignments: Counter[str] = Counter()
-        self.nesting = 0  # of blocks, and of expressions that may be skipped
         self.loop_ends: list[ir.Block] = []
         self.status = cgutils.alloca_once(builder, WORD)
         self.end = builder.append_basic_block("end")
 
-    def function(self, body: list[ast.stmt], default: ir.Constant) -> None:
-        for statement in statements_of(body):
-            match statement:
-                case ast.Assign([ast.Name(name)]) | ast.AugAssign(ast.Name(name)):
-                    self.assignments[name] += 1
-        self.builder.store(default, self.status)
+    def function(self, body: list[ast.stmt]) -> None:
+        self.assignments.update(_assigned(body))
+        self.builder.store(WORD(0), self.status)
         self.block(body, self.end)
         self.builder.position_at_end(self.end)
         self.context.call_conv.return_value(self.builder, self.builder.load(self.status))
-
-    def piece(self, piece: Piece) -> None:
-        builder = self.builder
-        if isinstance(piece, Table):
-            status = run_steps(self.context, builder, self.frame, [*map(self.step, piece.body)])
-        else:
-            inner, [frame] = self.begin_part("piece", WORDS)
-            Translator(self.whole, inner, frame).function(piece.body, GO_ON)
-            status = call_for_status(self.context, builder, inner.function, [WORDS], [self.frame])
-        with builder.if_then(builder.icmp_signed("!=", status, GO_ON), likely=False):
-            self.leave(status)
-
-    def step(self, statement: ast.stmt) -> tuple[ir.Function, list[int]]:
-        """The function for a statement's form, and the row that makes it this statement."""
-        whole, operands = self.whole, Operands(statement, self.namespace)
-        key = (operands.form, *map(whole.kinds.get, operands.variables))
-        if key not in whole.steps:
-            inner, [frame, row] = self.begin_part("step", WORDS, WORDS)
-            inner.function.attributes.add("optnone")  # optimizing would gain a call nanoseconds
-            _StepTranslator(whole, inner, frame, row, operands).function([statement], GO_ON)
-            whole.steps[key] = inner.function, [whole.kinds[name] for name in operands.variables]
-        function, kinds = whole.steps[key]
-        whole.kinds.update(zip(operands.variables, kinds))
-        return function, operands.row(whole.slots)
-
-    def begin_part(self, role: str, *kinds: types.Type) -> tuple[ir.IRBuilder, list[ir.Value]]:
-        module = self.builder.module
-        name = module.get_unique_name(f"{self.builder.function.name}.{role}")
-        _, inner, arguments = begin_function(self.context, module, name, kinds, noalias=True)
-        inner.function.attributes.add("noinline")
-        return inner, arguments
 
     def leave(self, status: ir.Value) -> None:
         self.builder.store(status, self.status)
@@ -182,31 +152,9 @@ class Translator:
             self.leave(WORD(OUT_OF_MEMORY))
         return block
 
-    def bind(self, name: str, given: Typed) -> None:
-        """Names a parameter, or the index of a loop."""
-        self.values[name] = given
-        if name in self.whole.slots and not self.is_piece:
-            self.whole.kinds[name] = given.kind
-            self.builder.store(given.value, self.slot(name))
-
-    def shared(self, name: str) -> Typed:
-        if not self.is_piece or self.assignments[name]:
-            return Typed(self.builder.load(self.slot(name)), self.whole.kinds[name])
-        # Registers are allocated slowly for values that are all loaded long before their use.
-        with self.builder.goto_entry_block() if self.nesting > 1 else nullcontext():
-            self.values[name] = Typed(self.builder.load(self.slot(name)), self.whole.kinds[name])
-        return self.values[name]
-
-    def slot(self, name: str) -> ir.Value:
-        held = self.context.get_value_type(self.whole.kinds[name])
-        assert not isinstance(held, ir.Aggregate), f"{name} does not fit in a word"
-        return word_at(self.builder, self.frame, self.whole.slots[name], held)
-
     def block(self, body: list[ast.stmt], then: ir.Block) -> None:
-        self.nesting += 1
         for statement in body:
             self.statement(statement)
-        self.nesting -= 1
         if not self.builder.block.is_terminated:
             self.builder.branch(then)
 
@@ -237,8 +185,6 @@ class Translator:
                 builder.position_at_end(blocks[-1])
             case ast.For(ast.Name(name), ast.Call(ast.Name("range"), bounds), body, []):
                 self.loop(name, bounds, body)
-            case Piece():
-                self.piece(statement)
             case ast.Pass():
                 pass
             case _:
@@ -257,7 +203,7 @@ class Translator:
         index = builder.phi(WORD)
         builder.cbranch(builder.icmp_signed(">" if downwards else "<", index, stop), inside, after)
         builder.position_at_end(inside)
-        self.bind(name, Typed(index, types.int64))
+        self.values[name] = Typed(index, types.int64)
         self.loop_ends.append(after)
         self.block(body, advance)
         self.loop_ends.pop()
@@ -276,20 +222,13 @@ class Translator:
         assert isinstance(target, ast.Name)
         name, kind = target.id, types.unliteral(new.kind)
         is_once = self.assignments[name] == 1 and name not in self.values
-        if name in self.whole.slots:
-            if is_once and self.is_piece and name not in self.whole.kinds:
-                self.values[name], self.whole.kinds[name] = Typed(new.value, kind), kind
-                self.builder.store(new.value, self.slot(name))
-                return
-            held = self.whole.kinds.setdefault(name, kind)
-            cell = Typed(self.slot(name), held)
-        elif is_once:
+        if is_once and not (self.in_memory and isinstance(new.value, ir.Instruction)):
             self.values[name] = Typed(new.value, kind)
             return
-        else:
-            if name not in self.cells:
-                self.cells[name] = Typed(cgutils.alloca_once(self.builder, new.value.type), kind)
-            cell = self.cells[name]
+        if name not in self.cells:
+            with self.builder.goto_entry_block():
+                self.cells[name] = Typed(self.builder.alloca(new.value.type), kind)
+        cell = self.cells[name]
         if cell.kind != kind or name in self.values:
             raise TypingError(f"{name} changes from {cell.kind} to {kind}, or is a parameter")
         self.builder.store(new.value, cell.value)
@@ -300,8 +239,10 @@ class Translator:
                 return Typed(self.builder.load(self.cells[name].value), self.cells[name].kind)
             case ast.Name(name) if name in self.values:
                 return self.values[name]
-            case ast.Name(name) if name in self.whole.kinds:
-                return self.shared(name)
+            case ast.Name(name) if name in self.words:
+                words, position, kind = self.words[name]
+                word = word_at(self.builder, words, position, self.context.get_value_type(kind))
+                return Typed(self.builder.load(word), kind)
             case ast.Name(name):
                 return self.constant(self.namespace[name])
             case ast.Constant(value):
@@ -335,11 +276,9 @@ class Translator:
     def choice(self, test: ast.expr, then: ast.expr, otherwise: ast.expr) -> Typed:
         builder, sides = self.builder, []
         with builder.if_else(self.converted(self.expression(test), types.boolean)) as branches:
-            self.nesting += 1
             for branch, side in zip(branches, (then, otherwise)):
                 with branch:
                     sides.append((self.expression(side), builder.block))
-            self.nesting -= 1
         kind = types.unliteral(sides[0][0].kind)
         chosen = builder.phi(sides[0][0].value.type)
         for found, block in sides:
@@ -354,11 +293,11 @@ class Translator:
         if isinstance(value, Generated):
             return Typed(self.context.get_dummy_value(), value)
         typing, key = self.context.typing_context, (type(value), value)
-        if (typed := self.whole.constants.get(key)) is None:
+        if (typed := self.constants.get(key)) is None:
             kind = (types.literal if isinstance(value, int) else typing.resolve_value_type)(value)
             typed = Typed(self.context.get_constant_generic(self.builder, kind, value), kind)
             if isinstance(typed.value, ir.Constant):  # an instruction serves only its own block
-                self.whole.constants[key] = typed
+                self.constants[key] = typed
         return typed
 
     def converted(self, x: Typed, kind: types.Type) -> ir.Value:
@@ -401,36 +340,3 @@ class Translator:
             if (signature := typing.resolve_function_type(callee, kinds, {})) is not None:
                 return signature, context.get_function(callee, signature)
         raise TypingError(f"cannot apply {function} to {kinds}")
-
-
-class _StepTranslator(Translator):
-    """Finds the variables and the numbers of a statement through a row of a table."""
-
-    def __init__(
-        self,
-        whole: Whole,
-        builder: ir.IRBuilder,
-        frame: ir.Value,
-        row: ir.Value,
-        operands: Operands,
-    ) -> None:
-        super().__init__(whole, builder, frame)
-        self.is_piece = False  # so no value is kept outside the frame
-        self.row, self.variables = row, operands.variables
-        self.numbers = {node: k for k, node in enumerate(operands.numbers, len(self.variables))}
-
-    def slot(self, name: str) -> ir.Value:
-        held = self.context.get_value_type(self.whole.kinds[name])
-        place = self.builder.load(word_at(self.builder, self.row, self.variables[name], WORD))
-        return word_at(self.builder, self.frame, place, held)
-
-    def expression(self, node: ast.expr) -> Typed:
-        match node:
-            case ast.Constant(value) if node in self.numbers:
-                kind = types.float64 if isinstance(value, float) else types.int64
-                held = self.context.get_value_type(kind)
-                word = word_at(self.builder, self.row, self.numbers[node], held)
-                return Typed(self.builder.load(word), kind)
-            case ast.UnaryOp(ast.USub(), ast.Constant() as number) if number in self.numbers:
-                return self.apply(operator.neg, self.expression(number))
-        return super().expression(node)

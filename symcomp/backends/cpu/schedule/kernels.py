@@ -30,6 +30,7 @@ from symcomp.loops.elements import (
 from symcomp.loops.fusion import Nest, fuse
 from symcomp.loops.statements import (
     For,
+    Kernel,
     Loop,
     Procedure,
     Stage,
@@ -54,20 +55,17 @@ _STRIP = 32
 
 
 @dataclass(eq=False)
-class ChunkKernel(Statement):
+class ChunkKernel(Kernel):
     """A body that runs once for each chunk of ``range(extent)``, given CHUNK, START and STOP."""
 
     extent: Size
     chunks: Size
     body: list[Statement]
-    private: list[Buffer]  # the variables and small arrays that exist only inside
+    private: list[Buffer]
     stages: list[Stage]
 
     def expressions(self) -> Iterable[Size | None]:
         return (self.extent, self.chunks)
-
-    def blocks(self) -> Sequence[list[Statement]]:
-        return (self.body,)
 
 
 def work_of(stages: Iterable[Stage]) -> Size:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import textwrap
 from collections.abc import Iterable, Sequence
@@ -10,7 +11,6 @@ from typing import Any, NamedTuple
 from symcomp.backends.cpu.schedule.kernels import ChunkKernel
 from symcomp.backends.cpu.schedule.polling import Poll, Unlock
 from symcomp.backends.cpu.source import calls
-from symcomp.backends.cpu.source.repeats import form_of
 from symcomp.backends.source.layout import wrapped
 from symcomp.backends.source.names import Names, noun
 from symcomp.backends.source.writer import INDEX_NAMES, ROLES, Writer, comment, type_name
@@ -18,12 +18,11 @@ from symcomp.graph import sizes
 from symcomp.graph.checks import Require
 from symcomp.graph.dtypes import NAMES as DTYPE_NAMES
 from symcomp.graph.dtypes import is_float
-from symcomp.graph.leaves import Extent
 from symcomp.graph.node import Node, Size
-from symcomp.graph.traverse import toposort
 from symcomp.loops.elements import Buffer, Load, indices
 from symcomp.loops.statements import (
     Allocate,
+    Call,
     Check,
     External,
     For,
@@ -37,7 +36,6 @@ from symcomp.loops.statements import (
     Store,
     walk,
 )
-from symcomp.ops.control import Step
 from symcomp.ops.notation import ATOM, printable
 from symcomp.ops.scalar_table import SCALARS
 
@@ -58,7 +56,7 @@ HOMES = {
     ),
     "symcomp.backends.cpu.support": (
         *("OUT_OF_MEMORY", "driver", "fail", "is_null", "kernel", "launch", "offset"),
-        *("poll", "result", "routine", "scratch", "stack", "unlock"),
+        *("poll", "result", "routine", "scratch", "stack", "unlock", "unoptimized"),
     ),
     **calls.HOMES,
 }
@@ -102,7 +100,7 @@ def write_module(
         for home, offered in HOMES.items()
         if (used := sorted(writer.imports.intersection(offered)))
     ]
-    source = "\n\n\n".join(["\n".join(imports), *helpers, *writer.kernels, driver]) + "\n"
+    source = "\n\n\n".join(["\n".join(imports), *helpers, *writer.definitions, driver]) + "\n"
     return Module(source, writer.checks, procedure.body, names, writer.plan)
 
 
@@ -163,21 +161,10 @@ class _LoopWriter(Writer):
                 self.line(f"{self.names.buffer(buffer)} = {room}")
 
 
-class _KernelWriter(_LoopWriter):
-    def __init__(self, names: Names, imports: set[str], block: Iterable[Statement]) -> None:
-        super().__init__(names, imports, block)
-        self.unwrapped: list[str] = []
-
-    def line(self, text: str) -> None:
-        super().line(text)
-        self.unwrapped.append(" " * self.depth + text)
-
-
 class DriverWriter(_LoopWriter):
     def __init__(self, names: Names, procedure: Procedure) -> None:
-        super().__init__(names, {"driver"}, procedure.body)
-        self.kernels: list[str] = []
-        self.forms: dict[tuple[str, ...], str] = {}  # of the kernels so far, with their names
+        super().__init__(names, set(), procedure.body)
+        self.definitions: list[str] = []
         self.checks: list[Check] = []
         self.plan = procedure.memory
         self.spare_slot = self.plan.spare_slot  # routines may use this one and later ones
@@ -187,11 +174,27 @@ class DriverWriter(_LoopWriter):
     def function(self, procedure: Procedure) -> str:
         parameters = ["call", *map(self.names.buffer, procedure.arguments)]
         parameters += [self.names.of(extent, extent.name or "n") for extent in procedure.extents]
+        parameters += map(self.names.buffer, procedure.results * (procedure in self.names.given))
         self.argument_counts = {argument.count for argument in procedure.arguments}
-        self.declare(self.plan.on_stack)
+        self.declare(procedure.memory.on_stack)
         self.block(procedure.body)
         self.line("return 0")
-        return _definition("driver", "run", parameters, self.lines)
+        mark = "unoptimized" if procedure.only_directs else "driver"
+        self.imports.add(mark)
+        return _definition(mark, self.names.given.get(procedure, "run"), parameters, self.lines)
+
+    def procedure(self, call: Call) -> None:
+        callee = call.procedure.definition
+        if callee not in self.names.given:
+            self.names.of(callee, callee.name)
+            writer = copy.copy(self)
+            Writer.__init__(writer, self.names, self.imports, callee.body)
+            self.definitions.append(writer.function(callee))
+        arguments, results = (map(self.names.buffer, x) for x in (call.arguments, call.results))
+        given = ", ".join(["call", *arguments, *map(self.text, call.extents), *results])
+        self.remark(call.source)
+        self.line(f"status = {self.names.given[callee]}({given})")
+        self.line("if status: return status")
 
     def allocate(self, buffers: Sequence[Buffer]) -> None:
         for buffer in buffers:
@@ -227,6 +230,8 @@ class DriverWriter(_LoopWriter):
             self.paragraph()
         if isinstance(statement, Allocate):
             self.allocate(statement.buffers)
+        elif isinstance(statement, Call):
+            self.procedure(statement)
         elif isinstance(statement, Unlock):
             self.line(self.call("unlock", "call", self.text(statement.work)))
         elif isinstance(statement, ChunkKernel):
@@ -301,32 +306,24 @@ class DriverWriter(_LoopWriter):
 
     def kernel(self, kernel: ChunkKernel) -> None:
         self.imports.add("kernel")
-        inside = list(walk(kernel.body))
-        touched = dict.fromkeys(b for s in kernel.body for b in (*s.reads, *s.writes))
-        roots = (x for s in inside for x in s.expressions() if isinstance(x, Node))
-        loads = (n.op for s in inside for n in s.loads if isinstance(n.op, Load))
-        lengths = (x for load in loads if not load.flat for x in load.buffer.shape[1:])
-        leaves = toposort([*roots, *(x for x in lengths if isinstance(x, Node))])
-        buffers = [buffer for buffer in touched if buffer not in kernel.private]
-        numbers = [node for node in leaves if isinstance(node.op, Extent | Step)]
-        given = [*map(self.names.buffer, buffers), *map(self.leaf, numbers)]
+        given = [
+            self.names.buffer(x) if isinstance(x, Buffer) else self.leaf(x)
+            for x in kernel.parameters
+        ]
         sources = purpose_of(kernel)
         named = [source for source in sources if source.name] or sources
         verb = "copy" if all(map(is_copy, kernel.stages)) else "compute"
-        writer = _KernelWriter(self.names.inside([*buffers, *numbers]), self.imports, kernel.body)
         computed = sources if verb == "compute" else []
-        writer.declare(kernel.private)
-        writer.block(kernel.body)
-        form = form_of(given, writer.unwrapped, self.names.reserved), *(b.dtype for b in buffers)
-        if form in self.forms:
-            name = self.names.given[kernel] = self.forms[form]
+        if name := self.names.given.get(kernel.definition):
             self.remark(computed[-1] if computed else None)
         else:
-            wish = f"{verb}_{noun(named[-1] if named else None)}"
-            name = self.forms[form] = self.names.of(kernel, wish)
+            name = self.names.of(kernel.definition, f"{verb}_{noun(named[-1] if named else None)}")
+            writer = _LoopWriter(self.names.inside(kernel.parameters), self.imports, kernel.body)
+            writer.declare(kernel.private)
+            writer.block(kernel.body)
             about = [x for text in self.last_comments(computed) for x in wrapped(text, "    ")]
             parameters = ["chunk", "start", "stop", *given]
-            self.kernels.append(_definition("kernel", name, parameters, about + writer.lines))
+            self.definitions.append(_definition("kernel", name, parameters, about + writer.lines))
         extent = self.text(kernel.extent)
         if kernel.chunks == 1:
             self.line(f"{name}(0, 0, {extent}, {', '.join(given)})")

@@ -124,11 +124,10 @@ class Call:
         self.steps = None
         return self.device.download(self.view(pointer, [address + 1])[int(address) :])[0]
 
-    def error_record(self, slot: int) -> Pointer:
-        """Where kernels note the first check that fails."""
+    def error_record(self, slot: int) -> None:
+        """Makes the `record`, where kernels note the first check that fails."""
         self.record = self.scratch(slot, "int64", RECORD_LENGTH)
         self.do("zero", self.record, 8 * RECORD_LENGTH)
-        return self.record
 
     def check_record(self) -> None:
         if self.record is not None:

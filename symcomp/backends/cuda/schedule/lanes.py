@@ -19,6 +19,7 @@ from symcomp.graph.traverse import toposort
 from symcomp.loops.contraction import count_users
 from symcomp.loops.elements import SMALL, Buffer, Load, buffer_of, index, is_small
 from symcomp.loops.fusion import places
+from symcomp.loops.outlining import DEEPEST, depth_of
 from symcomp.loops.statements import Check, If, Loop, Stage, Statement, Store, walk
 
 
@@ -36,6 +37,8 @@ def sizing(statement: Statement) -> list[Node]:
 def _is_self_contained(statement: Statement) -> bool:
     """Whether it needs no library, and the host can allocate its arrays before it starts."""
     inside = list(walk([statement]))
+    if depth_of([statement]) > DEEPEST:  # a kernel cannot be outlined
+        return False
     steps = {s.step for s in inside if isinstance(s, Loop)}
     return all(isinstance(s, Stage | Check | Loop | If) for s in inside) and not any(
         node in steps or (isinstance(node.op, Load) and node.op.buffer.storage in statement.writes)

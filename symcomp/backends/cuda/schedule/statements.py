@@ -7,7 +7,16 @@ from dataclasses import dataclass
 
 from symcomp.graph.node import Node, Size
 from symcomp.loops.elements import Buffer, index
-from symcomp.loops.statements import Check, Procedure, Stage, Statement, Store, procedures, walk
+from symcomp.loops.statements import (
+    Check,
+    Kernel,
+    Procedure,
+    Stage,
+    Statement,
+    Store,
+    all_statements,
+    walk,
+)
 
 # A thread's number in the grid and their count; its team's number, and its own within the team.
 THREAD, THREADS, TEAM, LANE = map(index, ("thread", "threads", "team", "lane"))
@@ -22,7 +31,7 @@ MISALIGNED = Buffer("int64", (), hint="misaligned")
 
 
 @dataclass(eq=False)
-class GridKernel(Statement):
+class GridKernel(Kernel):
     """A body for up to `threads` threads. If it has teams, each is `lanes` adjacent threads."""
 
     threads: Size
@@ -34,8 +43,8 @@ class GridKernel(Statement):
     def expressions(self) -> Iterable[Size | None]:
         return (self.threads, self.lanes)
 
-    def blocks(self) -> Sequence[list[Statement]]:
-        return (self.body,)
+    def inside(self) -> Sequence[object]:
+        return (self.lanes, *super().inside())
 
     @property
     def checks(self) -> list[Check]:
@@ -115,5 +124,4 @@ class Barrier(Statement):
 
 def host_variables(main: Procedure) -> set[Buffer]:
     """The scalars that the host computes itself. All else is on the device."""
-    statements = (s for procedure in procedures(main) for s in walk(procedure.body))
-    return {b for s in statements if isinstance(s, Ask | Stage) for b in s.writes}
+    return {b for s in all_statements(main) if isinstance(s, Ask | Stage) for b in s.writes}

@@ -25,12 +25,11 @@ from symcomp.backends.source.writer import Text, Writer
 from symcomp.graph import sizes
 from symcomp.graph.checks import MOST_DETAILS
 from symcomp.graph.dtypes import DTYPES, is_float, is_integer
-from symcomp.graph.leaves import Constant, Extent
+from symcomp.graph.leaves import Constant
 from symcomp.graph.node import Node
 from symcomp.graph.traverse import toposort
-from symcomp.loops.elements import Buffer, Index, Load, index
+from symcomp.loops.elements import Buffer, Index, index
 from symcomp.loops.statements import Check, For, If, Loop, Statement, Store, walk
-from symcomp.ops.control import Step
 from symcomp.ops.notation import ATOM
 
 _ON_BOOL = {
@@ -100,17 +99,6 @@ def _nodes_of(kernel: GridKernel) -> list[Node]:
     return toposort(x for x in roots if isinstance(x, Node))
 
 
-def given_to(kernel: GridKernel) -> tuple[list[Buffer], list[Node]]:
-    """What a kernel takes from the driver: storages, and the sizes and steps that it knows."""
-    used, private = _nodes_of(kernel), set(kernel.private)
-    loaded = (node.op.buffer.storage for node in used if isinstance(node.op, Load))
-    steps = {s.step for s in walk(kernel.body) if isinstance(s, Loop)}
-    return (
-        [buffer for buffer in dict.fromkeys([*loaded, *kernel.writes]) if buffer not in private],
-        [node for node in used if isinstance(node.op, Extent | Step) and node not in steps],
-    )
-
-
 class KernelWriter(BlockWriter):
     """Appends the checks that it meets to `checks`; a failure reports its position there."""
 
@@ -131,12 +119,13 @@ class KernelWriter(BlockWriter):
             self.line(text)
         self.declarations(set(_nodes_of(self.kernel)), list(walk(self.kernel.body)))
         self.block(self.kernel.body)
-        buffers, numbers = given_to(self.kernel)
-        arrays = {b: f"{stored_as(b.dtype)}*" for b in buffers if b not in self.on_host}
-        scalars = {b: passed_as(b.dtype) for b in buffers if b in self.on_host}
         parameters = {"errors": "int64*"} if self.kernel.checks else {}
-        parameters |= {self.names.buffer(b): kind for b, kind in (arrays | scalars).items()}
-        parameters |= {self.leaf(node): "int64" for node in numbers}
+        for x in self.kernel.parameters:
+            if isinstance(x, Node):
+                parameters[self.leaf(x)] = "int64"
+            else:
+                kind = passed_as(x.dtype) if x in self.on_host else f"{stored_as(x.dtype)}*"
+                parameters[self.names.buffer(x)] = kind
         return Definition(name, parameters, self.lines)
 
     def declarations(self, used: set[Node], inside: Sequence[Statement]) -> None:

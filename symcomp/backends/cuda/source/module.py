@@ -11,7 +11,6 @@ from symcomp.backends.cuda.source.kernel_writer import (
     BlockWriter,
     Definition,
     KernelWriter,
-    given_to,
     stored_as,
 )
 from symcomp.backends.source.layout import wrapped
@@ -24,6 +23,7 @@ from symcomp.loops.elements import Buffer, Load, index, indices, reindex, uses
 from symcomp.loops.late_rules import convolution_as_product
 from symcomp.loops.statements import (
     Allocate,
+    Call,
     Check,
     External,
     Gemm,
@@ -33,7 +33,8 @@ from symcomp.loops.statements import (
     Stage,
     Statement,
     after_checks,
-    walk,
+    all_statements,
+    procedures,
 )
 from symcomp.ops.linalg import LU, LibraryOp
 from symcomp.ops.ordering import Argsort
@@ -74,7 +75,8 @@ class Module(NamedTuple):
 def write_module(procedure: Procedure) -> Module:
     names = Names([*_RESERVED, *(name for offered in _HOMES.values() for name in offered)])
     writer = _DriverWriter(names, procedure)
-    driver = writer.function(procedure)
+    written = (each for each in procedures(procedure) if each.definition is each)
+    driver = "\n\n\n".join(writer.function(each, each is procedure) for each in written)
     sources = [definition.source for definition in writer.kernels]
     imports = _imports(writer.imports | writer.kernel_imports)
     return Module(
@@ -109,7 +111,7 @@ class _DriverWriter(BlockWriter):
     wrapping = ()  # the driver is not compiled
 
     def __init__(self, names: Names, procedure: Procedure) -> None:
-        super().__init__(names, set(), [s for s in procedure.body if not isinstance(s, GridKernel)])
+        super().__init__(names, set(), [])
         self.on_host, self.kernel_imports = host_variables(procedure), set[str]()
         self.kernels: list[Definition] = []
         self.checks: list[Check] = []
@@ -117,17 +119,32 @@ class _DriverWriter(BlockWriter):
         self.memory = procedure.memory
         self.slots = self.memory.spare_slot
 
-    def function(self, procedure: Procedure) -> str:
-        body = procedure.body
-        parameters = ["call", *map(self.names.buffer, procedure.arguments)]
-        parameters += [self.names.of(extent, extent.name or "n") for extent in procedure.extents]
-        leading = after_checks(body)
+    def function(self, procedure: Procedure, is_main: bool) -> str:
+        body, leading = procedure.body, after_checks(procedure.body)
+        super().__init__(
+            self.names, self.imports, [s for s in body if not isinstance(s, GridKernel)]
+        )
+        for extent in procedure.extents:
+            self.names.of(extent, extent.name or "n")
+        name = "run" if is_main else self.names.of(procedure, procedure.name)
+        given = self.given(
+            procedure.arguments, procedure.extents, [] if is_main else procedure.results
+        )
         self.block(body[:leading])
-        if any(isinstance(s, GridKernel) and s.checks for s in walk(body)):
-            self.line(f"errors = call.error_record({self.new_slot()})")
+        if is_main and any(
+            isinstance(s, GridKernel) and s.checks for s in all_statements(procedure)
+        ):
+            self.line(f"call.error_record({self.new_slot()})")
         self.block(body[leading:])
-        header = wrapped(f"def run({', '.join(parameters)}):", "")
+        header = wrapped(f"def {name}({', '.join(given)}):", "")
         return "\n".join([*header, *(self.lines or ["    pass"])])
+
+    def given(self, *lists: Iterable[Buffer | Size]) -> list[str]:
+        parts = (x for each in lists for x in each)
+        return [
+            "call",
+            *(self.names.buffer(x) if isinstance(x, Buffer) else self.text(x) for x in parts),
+        ]
 
     def new_slot(self) -> int:
         self.slots += 1
@@ -173,6 +190,9 @@ class _DriverWriter(BlockWriter):
                 self.allocate(buffer, self.memory.slots.get(buffer, 0))
         elif isinstance(statement, GridKernel):
             self.launch(statement)
+        elif isinstance(statement, Call):
+            given = self.given(statement.arguments, statement.extents, statement.results)
+            self.line(f"{self.names.given[statement.procedure.definition]}({', '.join(given)})")
         elif isinstance(statement, Ask):
             answers = ", ".join(map(self.names.buffer, statement.answers))
             self.ask(statement.question, *map(self.text, statement.operands), into=answers)
@@ -192,19 +212,18 @@ class _DriverWriter(BlockWriter):
         self.stored |= self.names.values_in(statement.writes)
 
     def launch(self, kernel: GridKernel) -> None:
-        buffers, numbers = given_to(kernel)
-        sources = kernel.sources
-        named = [source for source in sources if source.name] or sources
-        name = self.names.of(kernel, f"compute_{noun(named[-1])}" if named else "check")
-        for buffer in buffers:
-            self.names.buffer(buffer)
-        for number in numbers:
-            self.leaf(number)
-        inner = self.names.inside([*buffers, *numbers])
-        writer = KernelWriter(kernel, inner, self.kernel_imports, self.on_host, self.checks)
-        comments = dict.fromkeys(filter(None, (comment(x, self.stored) for x in sources)))
-        definition = self.define(writer.definition(name, list(comments)[-_MOST_COMMENTS:]))
-        self.ask("launch", definition.name, self.text(kernel.threads), *definition.parameters)
+        given = [*["call.record"] * bool(kernel.checks), *self.given(kernel.parameters)[1:]]
+        if kernel.definition not in self.names.given:
+            sources = kernel.sources
+            named = [source for source in sources if source.name] or sources
+            name = self.names.of(
+                kernel.definition, f"compute_{noun(named[-1])}" if named else "check"
+            )
+            inner = self.names.inside(kernel.parameters)
+            writer = KernelWriter(kernel, inner, self.kernel_imports, self.on_host, self.checks)
+            comments = dict.fromkeys(filter(None, (comment(x, self.stored) for x in sources)))
+            self.define(writer.definition(name, list(comments)[-_MOST_COMMENTS:]))
+        self.ask("launch", self.names.given[kernel.definition], self.text(kernel.threads), *given)
         if any(check.on_sizes for check in kernel.checks):
             self.ask("raise_recorded")
 
