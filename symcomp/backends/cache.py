@@ -17,6 +17,7 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import NamedTuple
 
+from symcomp.graph.forking import PACKAGE, after_fork
 from symcomp.graph.settings import IMPORTED, config
 
 _ENTRY, _PARTIAL, _LOCK = ".entry", ".partial", ".lock"
@@ -82,19 +83,27 @@ def environment_key() -> str:
     facts = [sys.version, sys.platform, getattr(sys, "abiflags", "")]
     facts += map(_release, ("numpy", "scipy", "numba", "llvmlite"))
     digest = sha256(repr(facts).encode())
-    for path in _sources():
-        digest.update(path.read_bytes())
+    for path in _sources(PACKAGE):
+        with open(path, "rb", buffering=0) as file:
+            digest.update(file.read())
     return digest.hexdigest()[:32]
 
 
-def _sources() -> list[Path]:
-    return sorted(Path(__file__).parents[1].rglob("*.py"))
+def _sources(folder: str) -> Iterator[os.DirEntry[str]]:
+    """symcomp's files, in a fixed order. Every start reads them, and `Path.rglob` is slow."""
+    with os.scandir(folder) as listing:
+        entries = sorted(listing, key=lambda entry: entry.name)
+    for entry in entries:
+        if entry.name.endswith(".py"):
+            yield entry
+        elif entry.name != "__pycache__" and entry.is_dir():
+            yield from _sources(entry.path)
 
 
 def _is_edited() -> bool:
     """Whether symcomp's source changed after its import, so that a key may name other code."""
     try:
-        return any(IMPORTED < path.stat().st_mtime <= time.time() for path in _sources())
+        return any(IMPORTED < x.stat().st_mtime <= time.time() for x in _sources(PACKAGE))
     except OSError:
         return True
 
@@ -200,7 +209,10 @@ def _turn(key: str) -> Iterator[None]:
 
 
 def _try_to_lock(descriptor: int) -> bool:
-    """Take a lock that the system drops if its owner dies, and that a fork does not inherit."""
+    """Take a lock that the system drops if its owner dies, and that a fork does not inherit.
+
+    filelock's would deadlock: a fork stops it, and then waits for a compilation that needs it.
+    """
     try:
         if sys.platform == "win32":
             import msvcrt
@@ -215,11 +227,8 @@ def _try_to_lock(descriptor: int) -> bool:
     return True
 
 
+@after_fork
 def _renew_lock() -> None:
     """A thread that held the lock at a fork does not exist in the child."""
     global _memory_lock
     _memory_lock = threading.Lock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_lock)

@@ -18,13 +18,18 @@ def compiling(title: str) -> Iterator[Callable[[str], None]]:
     began, done, doing = time.monotonic(), threading.Event(), ["rewriting"]
 
     def report() -> None:
-        width = 0
-        while not done.wait(0.25 if width else PATIENCE):
-            text = f"symcomp: compiling {title:.30}: {doing[-1]}, {time.monotonic() - began:.0f} s"
-            print("\r" + text.ljust(width), end="", file=sys.stderr, flush=True)
-            width = max(width, len(text))
-        if width:
-            print("\r" + " " * width + "\r", end="", file=sys.stderr, flush=True)
+        if done.wait(PATIENCE):
+            return
+        from tqdm import tqdm
+
+        class Line(tqdm):
+            _lock = threading.RLock()  # the usual one would fix `multiprocessing`'s start method
+            monitor_interval = 0
+
+        with Line(bar_format="{desc}", leave=False) as line:
+            while not done.wait(0.25):
+                state = f"{doing[-1]}, {time.monotonic() - began:.0f} s"
+                line.set_description_str(f"symcomp: compiling {title:.30}: {state}")
 
     reporter = threading.Thread(target=report, daemon=True)
     if shown := sys.stderr is not None and sys.stderr.isatty():

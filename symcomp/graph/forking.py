@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 # Held while compiling or loading. A fork waits for it, so a child never starts with LLVM, Numba or
 # a cached property locked by a thread that it does not have.
@@ -84,7 +84,7 @@ def _imports_for_us(frame: FrameType | None) -> bool:
     is_importing = False
     while frame is not None:
         is_importing |= frame.f_code.co_filename == "<frozen importlib._bootstrap>"
-        if is_importing and frame.f_code.co_filename.startswith(_PACKAGE):
+        if is_importing and frame.f_code.co_filename.startswith(PACKAGE):
             return True
         frame = frame.f_back
     return False

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import inspect
 import itertools
-import os
 import threading
 import weakref
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple, TypeAlias, dataclass_transform
 
+from symcomp.graph.forking import after_fork
 from symcomp.graph.origin import Origin, current_origin
 
 Size: TypeAlias = "int | Node"
@@ -201,13 +201,10 @@ _serials = itertools.count()
 _lock = threading.RLock()
 
 
+@after_fork
 def _renew_lock() -> None:
     global _lock
     _lock = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_lock)
 
 
 def intern(op: Op, inputs: tuple[Node, ...]) -> Node:

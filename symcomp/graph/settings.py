@@ -3,7 +3,6 @@
 import math
 import numbers
 import os
-import sys
 import time
 from pathlib import Path
 
@@ -64,7 +63,11 @@ class Config:
 
     @property
     def cache_dir(self) -> Path:
-        return self._cache_dir or Path(os.environ.get("SYMCOMP_CACHE_DIR") or _user_cache())
+        if chosen := self._cache_dir or os.environ.get("SYMCOMP_CACHE_DIR"):
+            return Path(chosen)
+        import platformdirs
+
+        return platformdirs.user_cache_path("symcomp", appauthor=False, opinion=False)
 
     @cache_dir.setter
     def cache_dir(self, folder: str | os.PathLike | None) -> None:
@@ -83,16 +86,6 @@ class Config:
     def __repr__(self) -> str:
         names = ("floatX", "stabilize", "threads", "cache_dir", "cache_limit")
         return "config(" + ", ".join(f"{name}={getattr(self, name)!r}" for name in names) + ")"
-
-
-def _user_cache() -> str:
-    if sys.platform == "win32":
-        root = os.environ.get("LOCALAPPDATA") or "~/AppData/Local"
-    elif sys.platform == "darwin":
-        root = "~/Library/Caches"
-    else:
-        root = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    return os.path.join(os.path.expanduser(root), "symcomp")
 
 
 config = Config()

@@ -7,9 +7,6 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from symcomp.graph.node import Node
-from symcomp.rewrite.algebra import rules as algebra
-from symcomp.rewrite.algebra.regions import sympy_rule
-from symcomp.rewrite.algebra.tangents import rewrite_with_plain_products
 from symcomp.rewrite.engine import Firing, Rule, rewrite
 from symcomp.rewrite.exact_rules import SCALAR_RULES, SIGN_RULES, drop_stop_gradient
 from symcomp.rewrite.lifting import Program
@@ -34,6 +31,11 @@ class Phase(NamedTuple):
 
 def algebra_phases(user_rules: UserRules = None) -> list[Phase]:
     """Real-number algebra. It comes first, so that stabilizing has the last word."""
+    # Imported here, because few programs ask for it.
+    from symcomp.rewrite.algebra import rules as algebra
+    from symcomp.rewrite.algebra.regions import sympy_rule
+    from symcomp.rewrite.algebra.tangents import rewrite_with_plain_products
+
     own = of_kinds(user_rules, "exact", "algebraic")
     return [
         Phase("algebra", [*own, *VIEW_RULES, *SIGN_RULES], rewrite_with_plain_products),

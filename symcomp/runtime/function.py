@@ -17,7 +17,7 @@ from symcomp.graph.settings import config
 from symcomp.graph.state import updating
 from symcomp.graph.traverse import toposort
 from symcomp.ops.notation import describe
-from symcomp.runtime.signature import docstring_of, signature_of
+from symcomp.runtime.signature import Docstring, signature_of
 from symcomp.runtime.specifying import specify
 from symcomp.tensor.declare import SharedVariable
 
@@ -47,7 +47,7 @@ def _import_executor(target: str) -> type:
 
 
 class Function(functools.partial):
-    """A compiled function. Call it with arrays, by position or by input name."""
+    __doc__ = Docstring("A compiled function. Call it with arrays, by position or by input name.")
 
     # Deriving from `partial` lets a call reach the native entry without a Python frame.
     _specification: Specification
@@ -75,7 +75,6 @@ class Function(functools.partial):
         self = super().__new__(cls, entry)
         self._specification, self._executor = specification, executor
         self.__name__ = specification.options.name or "function"
-        self.__doc__ = docstring_of(specification)
         return self
 
     def __getattr__(self, name: str) -> inspect.Signature:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import keyword
+from typing import Any
 
 from symcomp.backends.specification import Specification
 from symcomp.graph.node import Node
@@ -26,7 +27,17 @@ def signature_of(specification: Specification) -> inspect.Signature:
     return inspect.Signature(parameters[::-1])
 
 
-def docstring_of(specification: Specification) -> str:
+class Docstring:
+    """A class's `__doc__`, which describes each instance. Few are ever asked for theirs."""
+
+    def __init__(self, general: str) -> None:
+        self.general = general
+
+    def __get__(self, function: Any, owner: type | None = None) -> str:
+        return self.general if function is None else _docstring_of(function._specification)
+
+
+def _docstring_of(specification: Specification) -> str:
     sections = {
         "Parameters": list(specification.inputs),
         "Returns": list(specification.outputs),

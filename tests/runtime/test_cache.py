@@ -122,14 +122,15 @@ def test_a_dead_or_stuck_maker_is_not_awaited(monkeypatch, dies):
         maker.join()
 
 
-@pytest.mark.parametrize("fact", ["_release", "__file__"])
+@pytest.mark.parametrize("fact", ["_release", "source"])
 def test_the_environment_key_follows(monkeypatch, tmp_path, fact):
     key = cache.environment_key.__wrapped__
-    monkeypatch.setattr(cache, "__file__", str(tmp_path / "runtime" / "cache.py"))
+    monkeypatch.setattr(cache, "PACKAGE", str(tmp_path))
     before = key()
     assert key() == before
-    if fact == "__file__":
-        (tmp_path / "rule.py").write_text("changed = True")
+    if fact == "source":
+        (tmp_path / "rules").mkdir()
+        (tmp_path / "rules" / "rule.py").write_text("changed = True")
     else:
         monkeypatch.setattr(cache, fact, lambda *_: "another")
     assert key() != before

@@ -4,6 +4,8 @@ import math
 import os
 from pathlib import Path
 
+import threadpoolctl
+
 from symcomp.graph.settings import config
 
 MOST_THREADS = 256
@@ -41,34 +43,25 @@ def _quota() -> int | None:
     return math.ceil(allowed / period)
 
 
+class _Controller(threadpoolctl.LibController):
+    user_api = internal_api = "symcomp"
+    # A pool is found by its shared library. Ours has none, so NumPy's stands in.
+    filename_prefixes = ("_multiarray_umath",)
+    check_symbols = ("PyInit__multiarray_umath",)
+
+    def get_num_threads(self) -> int:
+        return thread_count()
+
+    def set_num_threads(self, count: int) -> None:
+        config.threads = None if count == _usual_count() else max(int(count), 1)
+
+    def get_version(self) -> None:
+        return None
+
+
 def register_with_threadpoolctl() -> None:
-    """Lets threadpoolctl, if it is installed, list and limit our threads.
-
-    This cannot wait for the first kernel: a limit reaches only what exists when it is set.
-    """
-    try:
-        import threadpoolctl
-    except ImportError:
-        return
-    if not hasattr(threadpoolctl, "register"):  # before version 3.2
-        return
-
-    class Controller(threadpoolctl.LibController):
-        user_api = internal_api = "symcomp"
-        # A pool is found by its shared library. Ours has none, so NumPy's stands in.
-        filename_prefixes = ("_multiarray_umath",)
-        check_symbols = ("PyInit__multiarray_umath",)
-
-        def get_num_threads(self) -> int:
-            return thread_count()
-
-        def set_num_threads(self, count: int) -> None:
-            config.threads = None if count == _usual_count() else max(int(count), 1)
-
-        def get_version(self) -> None:
-            return None
-
-    threadpoolctl.register(Controller)
+    """This cannot wait for the first kernel: a limit reaches only what exists when it is set."""
+    threadpoolctl.register(_Controller)
     # Recent versions remember the libraries that had no controller when they last looked.
     seen = getattr(threadpoolctl, "_CDLL_CACHE", None)
     getattr(seen, "_controller_cache", {}).clear()

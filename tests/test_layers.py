@@ -1,0 +1,57 @@
+"""What `lint-imports` cannot see: modules that are named in strings, and what a start imports."""
+
+import ast
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+SETTINGS = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
+LAYERS = [x.split(" | ") for x in SETTINGS["tool"]["importlinter"]["contracts"][0]["layers"]]
+DEPTHS = {name: depth for depth, names in enumerate(LAYERS) for name in names}
+MODULES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in (ROOT / "symcomp").rglob("*.py")
+}
+
+
+def named_upward(module, source):
+    """The strings that name a higher module, or begin its name."""
+    own = module.split(".")[1]
+    allowed = {own} | {name for name, depth in DEPTHS.items() if depth > DEPTHS[own]}
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Call) and "import" in ast.unparse(node.func).rpartition(".")[2]:
+            yield from (x.value for x in node.args if getattr(x, "value", None) == "symcomp")
+        if isinstance(node, ast.Constant) and isinstance(node.value, str):
+            parts = node.value.rstrip(".").split(".")
+            if len(parts) > 1 and ".".join(parts) in MODULES and parts[1] not in allowed:
+                yield node.value
+
+
+def test_no_string_names_a_module_of_a_higher_layer():
+    upward = 'import_module("symcomp"), f"symcomp.inspection.{name}", "symcomp.graph.node"'
+    assert [*named_upward("symcomp.runtime.function", upward)] == ["symcomp", "symcomp.inspection."]
+    for module, path in MODULES.items():
+        if module != "symcomp":
+            assert not [*named_upward(module, path.read_text(encoding="utf-8"))], module
+
+
+START = """
+import sys
+import symcomp as sc
+x = sc.tensor.vector("x")
+sc.function([x], sc.grad(sc.tensor.exp(x).sum(), x))([1.0])
+print(*sys.modules)
+"""
+DEFERRED = (
+    *("numba", "scipy", "sympy", "tqdm", "symcomp.loops.pipeline", "symcomp.inspection"),
+    *("symcomp.backends.cuda", "symcomp.backends.source", "symcomp.backends.cpu.compiler"),
+    *("symcomp.rewrite.algebra", "symcomp.storage.container", "symcomp.storage.export"),
+)
+
+
+def test_a_warm_start_imports_only_what_it_needs():
+    for _ in ("cold", "warm"):
+        imported = subprocess.check_output([sys.executable, "-c", START], cwd=ROOT, text=True)
+    assert not {*DEFERRED} & {*imported.split()}
