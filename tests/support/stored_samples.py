@@ -14,7 +14,7 @@ import symcomp as sc
 import symcomp.tensor as st
 from symcomp.storage.container import VERSION
 
-FOLDER = Path(__file__).parents[1] / "runtime" / "samples"
+FOLDER = Path(__file__).parents[1] / "storage" / "samples"
 ROWS = np.arange(6.0).reshape(3, 2) / 7
 
 

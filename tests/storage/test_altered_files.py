@@ -1,6 +1,6 @@
 """A file whose checks, sizes or flags were altered is refused, raises, or stays in its arrays.
 
-``SYMCOMP_ALTERATIONS=2000 pytest tests/runtime/test_altered_files.py`` runs a longer search.
+``SYMCOMP_ALTERATIONS=2000 pytest tests/storage/test_altered_files.py`` runs a longer search.
 """
 
 import contextlib

@@ -72,6 +72,6 @@ def test_threadpoolctl_lists_limits_and_restores(monkeypatch):
 )
 def test_kernels_and_blas_keep_to_a_limit(limit, is_serial):
     environment = {k: v for k, v in os.environ.items() if not k.endswith("_NUM_THREADS")}
-    command, root = [sys.executable, "-c", WORK % limit], Path(__file__).parents[2]
+    command, root = [sys.executable, "-c", WORK % limit], Path(__file__).parents[3]
     output = subprocess.check_output(command, cwd=root, env=environment, timeout=300)
     assert (int(output) == 1) == is_serial
