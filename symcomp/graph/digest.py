@@ -32,4 +32,5 @@ def _line(node: Node, position: Mapping[Node, int], identities: dict[Identity, i
         for name, value in zip(op.fields, op.parameters)
         if name not in op.cosmetic
     ]
-    return f"{type(op).__name__}{parameters}{[position[operand] for operand in node.inputs]}"
+    operands = [position[operand] for operand in node.inputs]
+    return f"{type(op).__name__}{op.content_key}{parameters}{operands}"

@@ -42,6 +42,8 @@ class Op:
     fields: ClassVar[tuple[str, ...]] = ()
     # Parameters that only word a message, and so do not enter the digest.
     cosmetic: ClassVar[tuple[str, ...]] = ()
+    # What decides its code beyond its parameters and symcomp's own source, for the digest.
+    content_key: ClassVar[str] = ""
     # Whether lifting takes this operation off, and whether its operands are only kept, not needed.
     marks: ClassVar[bool] = False
     dormant: ClassVar[bool] = False

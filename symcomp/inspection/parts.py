@@ -11,7 +11,7 @@ from symcomp.backends.cuda.schedule.statements import GridKernel
 from symcomp.graph.node import Node
 from symcomp.inspection.outline import place
 from symcomp.loops.elements import Buffer
-from symcomp.loops.statements import Call, External, Gemm, If, Loop, Statement
+from symcomp.loops.statements import Call, External, If, Loop, Statement
 from symcomp.ops.notation import describe, is_leaf, printable
 
 
@@ -22,11 +22,10 @@ def titles(module: Any) -> dict[Statement, str]:
         if isinstance(statement, ChunkKernel | GridKernel):
             found[statement] = f"kernel {module.names.given[statement.definition]}"
         elif isinstance(statement, External):
-            found[statement] = f"routine {statement.op.label}"
+            label = statement.op.label
+            found[statement] = "matrix product" if label == "matmul" else f"routine {label}"
         elif isinstance(statement, Loop):
             found[statement] = "loop" + " backwards" * statement.reverse
-        elif isinstance(statement, Gemm):
-            found[statement] = "matrix product"
     return found
 
 

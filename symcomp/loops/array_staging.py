@@ -25,7 +25,7 @@ from symcomp.loops.elements import (
     uses,
     whole,
 )
-from symcomp.loops.statements import External, Gemm, If, Matrix, Stage
+from symcomp.loops.statements import External, If, Matrix, Stage
 from symcomp.loops.values import Value, Values
 from symcomp.ops import views
 from symcomp.ops.elementwise import Cast, Elementwise
@@ -34,6 +34,7 @@ from symcomp.ops.indexing import Gather, Scatter
 from symcomp.ops.joining import Concatenate, Iota
 from symcomp.ops.matmul import Matmul
 from symcomp.ops.reduction import Cumulative, Reduce
+from symcomp.ops.routine import Routine
 from symcomp.ops.windows import Fold, Unfold
 
 Lowering = Callable[[Values, Node, Any], None]
@@ -53,12 +54,14 @@ def lowers(*kinds: type[Op]) -> Callable[[Lowering], Lowering]:
 
 
 def lower_operation(values: Values, node: Node) -> None:
-    """An operation without a lowering of its own becomes a call of the target's routine."""
-    lowering = next((LOWERINGS[k] for k in type(node.op).__mro__ if k in LOWERINGS), _call)
+    lowering = next((LOWERINGS[k] for k in type(node.op).__mro__ if k in LOWERINGS), None)
+    if lowering is None:
+        raise NotImplementedError(f"{node.op.label} cannot be compiled")
     lowering(values, node, node.op)
 
 
-def _call(values: Values, node: Node, op: Op) -> None:
+@lowers(Routine)
+def _routine(values: Values, node: Node, op: Routine) -> None:
     operands = [values.store(operand) for operand in node.inputs]
     kinds = getattr(node, "results", [node.type])
     shapes = [tuple(map(values.size, kind.shape)) for kind in kinds]
@@ -362,7 +365,7 @@ def _matmul(values: Values, node: Node, op: Matmul) -> None:
         wide_sums.multiply_in_blocks(values, node, a, b, inner)
         return
     target = values.new_buffer(node)
-    values.statements.append(Gemm(target, a, b, inner, node))
+    values.statements.append(External(op, [a, b], [target], node, (inner,)))
     values.bind(node, target)
 
 

@@ -6,7 +6,6 @@
                | if condition: block else: block          If
                | loop step < length: block until stop     Loop
                | results = name(arguments; extents)       Call, of another procedure
-               | target = a @ b                           Gemm
                | targets = routine(operands)              External
                | for i, j < extents: target[position] = value      Stage, until scheduling
                | for index in range(start, stop, step): block      For, after it
@@ -28,7 +27,7 @@ from typing import Literal, NamedTuple
 
 from symcomp.graph import sizes
 from symcomp.graph.dtypes import accumulator
-from symcomp.graph.node import Node, Op, Shape, Size
+from symcomp.graph.node import Node, Shape, Size
 from symcomp.graph.traverse import toposort
 from symcomp.loops.elements import (
     Buffer,
@@ -38,6 +37,7 @@ from symcomp.loops.elements import (
     loads_in,
     uses,
 )
+from symcomp.ops.routine import Routine
 
 
 class Statement:
@@ -140,46 +140,26 @@ class Matrix(NamedTuple):
 
 
 @dataclass(eq=False)
-class Gemm(Statement):
-    """``target = a @ b`` for each index of the `stack`, by the target's matrix library.
+class External(Statement):
+    """Has the target's function for a routine fill whole buffers.
 
-    With a `base` of the target's shape, it is ``target = base + rate * (a @ b)`` for a scalar
-    `rate`. Only a target with the pass `update_in_gemm` meets that form.
+    A matrix product reads two `Matrix` views, for each index of its leading axes, and its scalar is
+    the inner length. With a third operand and a second scalar, it is ``base + rate * (a @ b)``;
+    only a target with the pass `update_in_gemm` meets that form.
     """
 
-    target: Buffer
-    a: Matrix
-    b: Matrix
-    inner: Size
-    source: Node | None = None
-    base: Buffer | None = None
-    rate: Node | None = None
-
-    @property
-    def stack(self) -> Shape:
-        return self.target.shape[:-2]
-
-    def expressions(self) -> Iterable[Size | None]:
-        return (self.a.offset, self.a.stride, self.b.offset, self.b.stride, self.inner, self.rate)
-
-    def inputs(self) -> Iterable[Buffer]:
-        return (self.a.buffer, self.b.buffer, *([self.base] if self.base else []))
-
-    def outputs(self) -> Iterable[Buffer]:
-        return (self.target,)
-
-
-@dataclass(eq=False)
-class External(Statement):
-    """An operation that the target has a routine for, from whole buffers to whole buffers."""
-
-    op: Op
-    operands: list[Buffer]
+    op: Routine
+    operands: Sequence[Buffer | Matrix]
     targets: list[Buffer]
     source: Node | None = None
+    scalars: tuple[Size, ...] = ()
 
-    def inputs(self) -> Iterable[Buffer]:
-        return self.operands
+    def expressions(self) -> Iterable[Size | None]:
+        views = (x for x in self.operands if isinstance(x, Matrix))
+        return (*(size for x in views for size in (x.offset, x.stride)), *self.scalars)
+
+    def inputs(self) -> list[Buffer]:
+        return [x.buffer if isinstance(x, Matrix) else x for x in self.operands]
 
     def outputs(self) -> Iterable[Buffer]:
         return self.targets

@@ -9,10 +9,11 @@ from symcomp.graph.dtypes import sums_wider
 from symcomp.graph.leaves import constant, value_of
 from symcomp.graph.node import Node, Shape, Size
 from symcomp.loops.elements import Buffer, index, load, own_indices, whole
-from symcomp.loops.statements import Gemm, If, Matrix, Stage
+from symcomp.loops.statements import External, If, Matrix, Stage
 from symcomp.loops.values import Value, Values
 from symcomp.ops.elementwise import Cast
 from symcomp.ops.formula import Term, fn
+from symcomp.ops.matmul import matmul
 
 # A sum of more float32 terms than this is taken in float64.
 SHORT_SUM = 16
@@ -115,7 +116,7 @@ def multiply_in_blocks(values: Values, node: Node, a: Matrix, b: Matrix, inner: 
             x._replace(offset=sizes.add(x.offset, sizes.multiply(first, x.stride if down else 1)))
             for x, down in ((a, a.transposed), (b, not b.transposed))
         )
-        values.statements.append(Gemm(target, left, right, terms, node))
+        values.statements.append(External(matmul, [left, right], [target], node, (terms,)))
 
     parts = Buffer("float32", (*stack, count, rows, columns), hint="block_products")
     rest, done = Buffer("float32", shape, hint="last_product"), sizes.multiply(count, length)

@@ -16,14 +16,15 @@ from typing import Any, ClassVar
 import numpy as np
 
 from symcomp.graph import sizes
-from symcomp.graph.node import Node, Op, Shape, Size, Tangents, Type
+from symcomp.graph.node import Node, Shape, Size, Tangents, Type
 from symcomp.ops import views
 from symcomp.ops.elementwise import add_all
 from symcomp.ops.matmul import matmul
+from symcomp.ops.routine import Routine
 from symcomp.ops.windows import Fold, unfold_images, window_count
 
 
-class Convolution(Op):
+class Convolution(Routine):
     """The base of the family. Each member is bilinear in its first two operands."""
 
     stride: tuple[int, int] = (1, 1)

@@ -16,9 +16,10 @@ from symcomp.ops import joining, matrices, views
 from symcomp.ops.elementwise import add_all
 from symcomp.ops.formula import Term, fn
 from symcomp.ops.matmul import matmul
+from symcomp.ops.routine import Routine
 
 
-class LibraryOp(Op):
+class LibraryOp(Routine):
     """One LAPACK or cuSOLVER routine, applied to each matrix of a stack.
 
     Operands have one float dtype and equal leading axes. Any size may be 0. These operations never

@@ -9,14 +9,15 @@ import numpy as np
 
 from symcomp.graph import sizes
 from symcomp.graph.dtypes import accumulator
-from symcomp.graph.node import Node, Op, Size, Tangents, Type
+from symcomp.graph.node import Node, Size, Tangents, Type
 from symcomp.ops import elementwise, views
+from symcomp.ops.routine import Routine
 
 # The most float32 terms that BLAS is trusted to sum.
 _SHORT_PRODUCT = 8192
 
 
-class Matmul(Op):
+class Matmul(Routine):
     """Both operands have the same dtype, the same leading axes, and two more."""
 
     def infer(self, a: Node, b: Node) -> Type:

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from symcomp.graph.node import Node, Op, Size, Type
+from symcomp.graph.node import Node, Size, Type
+from symcomp.ops.routine import Routine
 
 
-class Argsort(Op):
+class Argsort(Routine):
     """The positions that sort the last axis upwards. Ties keep their order, and NaN comes last."""
 
     def infer(self, x: Node) -> Type:

@@ -11,7 +11,7 @@ from symcomp.backends.cpu.schedule.kernels import ChunkKernel
 from symcomp.graph import sizes
 from symcomp.loops.elements import Buffer
 from symcomp.loops.memory import place_buffers
-from symcomp.loops.statements import External, Gemm, If, Loop, Procedure, walk
+from symcomp.loops.statements import External, If, Loop, Procedure, walk
 
 
 def executor(inputs, outputs):
@@ -87,7 +87,7 @@ def test_only_the_recurrent_products_stay_in_a_loop():
     cost = sc.loop(lambda h, x: (st.tanh(x @ wx + h @ wh), None), start, xs)[0].sum()
     inputs, outputs = [wx, wh, start, xs], [cost, *sc.grad(cost, [wx, wh])]
     loops = of_kind(statements(inputs, outputs), Loop)
-    assert [len(of_kind(walk(loop.body), Gemm)) for loop in loops] == [1, 1]
+    assert [len(of_kind(walk(loop.body), External)) for loop in loops] == [1, 1]
     rng = np.random.default_rng(0)
     for steps in (0, 4):
         data = [rng.normal(size=shape) for shape in [(2, 3), (3, 3), (5, 3), (steps, 5, 2)]]
@@ -106,8 +106,8 @@ def test_a_loop_writes_single_elements_of_its_carry_in_place():
 
 def test_small_products_use_no_library():
     a, b = st.matrix("a", shape=(4, 4)), st.matrix("b")
-    assert not of_kind(statements([a], [a @ a]), Gemm | ChunkKernel)
-    assert len(of_kind(statements([b], [b @ b.T]), Gemm)) == 1
+    assert not of_kind(statements([a], [a @ a]), External | ChunkKernel)
+    assert len(of_kind(statements([b], [b @ b.T]), External)) == 1
 
 
 @pytest.mark.parametrize("shape", [(None, None), (12, 11)])

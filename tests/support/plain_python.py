@@ -57,7 +57,7 @@ def _launch(call, kernel, chunks, count, arguments):
         kernel(chunk, count * chunk // chunks, count * (chunk + 1) // chunks, *arguments)
 
 
-def _matrix_product(call, transpose_a, transpose_b, m, n, k, alpha, a, lda, b, ldb, beta, base, c):
+def _matrix_product(call, a, b, c, m, n, k, transpose_a, lda, transpose_b, ldb, alpha, beta, base):
     def matrix(pointer, rows, columns, stride, transposed):
         if transposed:
             return matrix(pointer, columns, rows, stride, False).T

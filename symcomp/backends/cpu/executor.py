@@ -54,7 +54,7 @@ class CpuExecutor(CompiledExecutor):
         # Ctrl-C can leave Python's import lock held if it comes while another thread imports.
         with forking.lock:
             from symcomp.backends.cpu.passes import PASSES
-            from symcomp.backends.cpu.source.calls import EARLY_RULES, TARGET_RULES
+            from symcomp.backends.cpu.routines.rules import EARLY_RULES, TARGET_RULES
             from symcomp.backends.cpu.source.module import write_module
 
             lowered = self.lowered(

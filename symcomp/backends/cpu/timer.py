@@ -26,7 +26,6 @@ from symcomp.loops.elements import Buffer
 from symcomp.loops.statements import (
     Call,
     External,
-    Gemm,
     Loop,
     Procedure,
     Statement,
@@ -84,7 +83,7 @@ class _TimingWriter(DriverWriter):
 
 
 def _timed(main: Procedure) -> list[Statement]:
-    return [s for s in all_statements(main) if isinstance(s, ChunkKernel | Gemm | External | Loop)]
+    return [s for s in all_statements(main) if isinstance(s, ChunkKernel | External | Loop)]
 
 
 class _TimedExecutor(CompiledExecutor):

@@ -130,7 +130,8 @@ class CudaExecutor(CompiledExecutor):
         """The lowered program of a variant, and its module."""
         with forking.lock:
             from symcomp.backends.cuda.passes import PASSES
-            from symcomp.backends.cuda.source.module import TARGET_RULES, write_module
+            from symcomp.backends.cuda.routines.bindings import TARGET_RULES
+            from symcomp.backends.cuda.source.module import write_module
 
             lowered = self.lowered(assumed, TARGET_RULES, passes=PASSES)
             return lowered, write_module(lowered.procedure)

@@ -109,15 +109,3 @@ def merge_runs(keys: Any, order: Any, merged: Any, count: Any, length: Any, widt
             else:
                 high = middle
         merged[row + start + (place & (width - 1)) + (low - other)] = own
-
-
-@device
-def apply_swaps(swaps: Any, order: Any, count: Any, length: Any) -> None:
-    """Turns the row swaps of LU factorizations into orders. Each thread follows one row."""
-    for element in range(thread_number(), count, thread_count()):
-        row = element % length
-        first, place = element - row, row
-        for step in range(length):
-            other = maximum(minimum(swaps[first + step], length - 1), step)
-            place = other if place == step else step if place == other else place
-        order[first + place] = row

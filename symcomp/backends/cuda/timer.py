@@ -15,15 +15,15 @@ from symcomp.backends.cuda.executor import CudaExecutor
 from symcomp.backends.cuda.runtime.call import Call, Failure, Pointer
 from symcomp.backends.cuda.schedule.statements import GridKernel
 from symcomp.backends.executor import Timer
-from symcomp.loops.statements import External, Gemm, procedures, walk
+from symcomp.loops.statements import External, procedures, walk
 
-_TIMED = ("launch", "product", "argsort", "linalg")
+_TIMED = ("launch", "routine")
 
 
 class _TimedCall:
     """Stands between a driver and its `Call`. `rows` has the part for each line of the driver."""
 
-    def __init__(self, call: Call, rows: dict[int, tuple[int, bool]], laps: np.ndarray) -> None:
+    def __init__(self, call: Call, rows: dict[int, int], laps: np.ndarray) -> None:
         self.call, self.rows, self.laps = call, rows, laps
         self.flag = call.device.view(call.device.empty((1,), "uint8"), "uint8", (1,))
         self.last = self.now()
@@ -40,34 +40,20 @@ class _TimedCall:
     def __getattr__(self, name: str) -> Any:
         method = getattr(self.call, name)
 
-        def timed(*arguments: Any) -> None:
+        def timed(*arguments: Any, **options: Any) -> None:
             self.lap(0, 0)
-            method(*arguments)
-            self.lap(*self.rows[sys._getframe(1).f_lineno])
+            method(*arguments, **options)
+            self.lap(self.rows[sys._getframe(1).f_lineno], 1)
 
         return timed if name in _TIMED else method
 
 
-def _timed_calls(source: str) -> list[ast.Call]:
-    calls = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Call))
-    timed = (node for node in calls if getattr(node.func, "attr", "") in _TIMED)
-    return sorted(timed, key=lambda node: node.lineno)
-
-
-def _rows(module: Any, driver: Callable[..., None]) -> dict[int, tuple[int, bool]]:
-    """For each timed line of a driver: its part, and whether it is the part's first line.
-
-    The driver may come from the cache, with other names and line breaks than the live module.
-    """
-    kernels = {name for thing, name in module.names.given.items() if isinstance(thing, GridKernel)}
-    cached = "".join(linecache.getlines(driver.__code__.co_filename))
-    rows, row = {}, 0
-    for live, running in zip(_timed_calls(module.driver), _timed_calls(cached), strict=True):
-        # Any other launch finishes the work of the routine before it.
-        is_first = ast.unparse(live.func) != "call.launch" or ast.unparse(live.args[0]) in kernels
-        row += is_first
-        rows[running.lineno] = row, is_first
-    return rows
+def _rows(driver: Callable[..., None]) -> dict[int, int]:
+    """The part for each timed line of a driver, which may come from the cache."""
+    tree = ast.parse("".join(linecache.getlines(driver.__code__.co_filename)))
+    calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
+    lines = sorted(node.lineno for node in calls if getattr(node.func, "attr", "") in _TIMED)
+    return {line: row for row, line in enumerate(lines, 1)}
 
 
 def timer(executor: CudaExecutor, arrays: Sequence[np.ndarray]) -> Timer:
@@ -89,10 +75,11 @@ def timer(executor: CudaExecutor, arrays: Sequence[np.ndarray]) -> Timer:
     variant = executor.variant(executor.USUAL)
     while True:
         lowered, module = executor.generate(variant.assumed)
-        kinds = GridKernel | Gemm | External
         written = (each for each in procedures(lowered.procedure) if each.definition is each)
-        found = [s for each in written for s in walk(each.body) if isinstance(s, kinds)]
-        rows = _rows(module, variant.driver)
+        found = [
+            s for each in written for s in walk(each.body) if isinstance(s, GridKernel | External)
+        ]
+        rows = _rows(variant.driver)
         try:
             run()
             break

@@ -24,7 +24,7 @@ def module_text(executor: CudaExecutor) -> str:
     modules = {"usual": executor.generate(executor.USUAL)[1]}
     if any(check.source is None for check in modules["usual"].checks):
         modules["general"] = executor.generate(executor.GENERAL)[1]
-    replaced = {("symcomp.ops.linalg", "TriangularSolve"): on_host.__name__}
+    replaced = {}
     called = {x for module in modules.values() for x in re.findall(r"host\.(\w+)", module.driver)}
     if called & SCALARS.keys() <= on_host.SCALARS.keys():
         replaced["symcomp.ops.scalar_table", "SCALARS"] = on_host.__name__

@@ -257,7 +257,7 @@ def test_products_and_convolutions(each_device):
         stack = st.stack([x, y])
         return [x @ y.T, x.T @ y, stack @ stack.swapaxes(1, 2), sc.nn.conv2d(images, kernels)]
 
-    check(each_device, build, "float32", "float32", has=["call.product"], shapes=[(5, 7)])
+    check(each_device, build, "float32", "float32", has=["routine(matrix_product"], shapes=[(5, 7)])
 
 
 def test_factorizations(each_device):
@@ -266,7 +266,7 @@ def test_factorizations(each_device):
         la = st.linalg
         return [la.cholesky(positive), la.solve(x[:, 1:-1], x), la.eigvalsh(positive)]
 
-    check(each_device, build, "float64", has=["call.linalg", "apply_swaps"], shapes=[(5, 7)])
+    check(each_device, build, "float64", has=["routine(lu"], shapes=[(5, 7)])
 
 
 def test_random_numbers(each_device):

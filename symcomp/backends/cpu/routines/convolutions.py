@@ -39,14 +39,12 @@ _UNFOLDING = 8  # the cost of unfolding an element, in multiplications
 
 
 @shared
-def convolve(
-    call: Any, slot: int, n: int, o: int, c: int, plane: Plane, x: Array, k: Array, y: Array
-) -> int:
+def convolve(call: Any, x: Array, k: Array, y: Array, n: int, o: int, c: int, plane: Plane) -> int:
     rows = c * plane[_TAPS]
     span = _span(rows, x)
     tasks = n * _parts(plane[_PIXELS], span)
     chunks = shares(minimum(tasks, _useful_threads(n, o, c, plane)), _CHUNKS_PER_THREAD)
-    tiles = scratch(call, slot, element_type(x), chunks * rows * span)
+    tiles = scratch(call, -1, element_type(x), chunks * rows * span)
     if is_null(tiles):
         return OUT_OF_MEMORY
     launch(call, _convolve_tiles, chunks, tasks, (o, c, plane, span, x, k, y, tiles))
@@ -72,13 +70,13 @@ def _convolve_tiles(
 
 @shared
 def convolve_to_input(
-    call: Any, slot: int, n: int, o: int, c: int, plane: Plane, y: Array, k: Array, x: Array
+    call: Any, y: Array, k: Array, x: Array, n: int, o: int, c: int, plane: Plane
 ) -> int:
     """Windows overlap, so a task takes a group of whole channels of one image."""
     group = _group(c, plane)
     span, tasks = _span(group * plane[_TAPS], x), n * _parts(c, group)
     chunks = shares(minimum(tasks, _useful_threads(n, o, c, plane)), _CHUNKS_PER_THREAD)
-    tiles = scratch(call, slot, element_type(x), chunks * group * plane[_TAPS] * span)
+    tiles = scratch(call, -1, element_type(x), chunks * group * plane[_TAPS] * span)
     if is_null(tiles):
         return OUT_OF_MEMORY
     launch(call, _fold_groups, chunks, tasks, (o, c, plane, group, span, y, k, x, tiles))
@@ -108,7 +106,7 @@ def _fold_groups(
 
 @shared
 def convolve_to_kernels(
-    call: Any, slot: int, n: int, o: int, c: int, plane: Plane, x: Array, y: Array, k: Array
+    call: Any, x: Array, y: Array, k: Array, n: int, o: int, c: int, plane: Plane
 ) -> int:
     """A task sums over one part of all the pixels, for a group of channels, into its own `k.T`."""
     group, rows, useful = _group(c, plane), c * plane[_TAPS], _useful_threads(n, o, c, plane)
@@ -116,8 +114,8 @@ def convolve_to_kernels(
     steps = n * _parts(plane[_PIXELS], span)
     parts = maximum(minimum(minimum(useful, _MOST_PARTS) // maximum(groups, 1), steps), 1)
     chunks = shares(minimum(parts * groups, useful), _CHUNKS_PER_THREAD)
-    tiles = scratch(call, slot, element_type(x), chunks * group * plane[_TAPS] * (span + o))
-    sums = scratch(call, slot + 1, float64, parts * rows * o)
+    tiles = scratch(call, -1, element_type(x), chunks * group * plane[_TAPS] * (span + o))
+    sums = scratch(call, -2, float64, parts * rows * o)
     if is_null(tiles) | is_null(sums):
         return OUT_OF_MEMORY
     operands = (steps, parts, o, c, plane, group, span, x, y, sums, tiles)

@@ -18,8 +18,8 @@ from symcomp.backends.cpu.support import copy, is_null, offset, routine, scratch
 
 
 @shared
-def lu(call: Any, slot: int, count: int, n: int, a: Array, packed: Array, orders: Array) -> int:
-    swaps, info = scratch(call, slot, int32, 2 * n), stack(int64, 1)
+def lu(call: Any, a: Array, packed: Array, orders: Array, count: int, n: int) -> int:
+    swaps, info = scratch(call, -1, int32, 2 * n), stack(int64, 1)
     if is_null(swaps):
         return OUT_OF_MEMORY
     copy(packed, a, count * n * n)
@@ -40,9 +40,7 @@ def lu(call: Any, slot: int, count: int, n: int, a: Array, packed: Array, orders
 
 
 @shared
-def eigh(
-    call: Any, slot: int, wanted: bool, count: int, n: int, a: Array, w: Array, v: Array
-) -> int:
+def eigh(call: Any, a: Array, w: Array, v: Array, count: int, n: int, wanted: bool) -> int:
     """`v` is written only if it is `wanted`."""
     if count * n == 0:
         return 0
@@ -51,9 +49,9 @@ def eigh(
     whole_asked[0] = 0
     fortran(0, "?syevd", job, "U", n, a, n, w, asked, -1, whole_asked, -1, info)
     room, whole_room = _room(asked[0]), whole_asked[0]
-    spare = scratch(call, slot, element_type(a), 0 if wanted else n * n)
-    work = scratch(call, slot + 1, element_type(a), room)
-    whole = scratch(call, slot + 2, int64, whole_room)
+    spare = scratch(call, -1, element_type(a), 0 if wanted else n * n)
+    work = scratch(call, -2, element_type(a), room)
+    whole = scratch(call, -3, int64, whole_room)
     if is_null(spare) | is_null(work) | is_null(whole):
         return OUT_OF_MEMORY
     for which in range(count):
@@ -74,9 +72,7 @@ def eigh(
 
 
 @shared
-def qr(
-    call: Any, slot: int, count: int, m: int, n: int, k: int, a: Array, q: Array, r: Array
-) -> int:
+def qr(call: Any, a: Array, q: Array, r: Array, count: int, m: int, n: int, k: int) -> int:
     """`q` has `k` columns. Its mirror image is the LQ factorization."""
     if count * k == 0:
         return 0
@@ -85,8 +81,8 @@ def qr(
     fortran(0, "?gelqf", n, m, a, stride, a, asked, -1, info)
     fortran(0, "?orglq", k, m, rank, q, k, a, offset(asked, 1), -1, info)
     room = _room(maximum(asked[0], asked[1]))
-    packed = scratch(call, slot, element_type(a), m * n + rank)
-    work = scratch(call, slot + 1, element_type(a), room)
+    packed = scratch(call, -1, element_type(a), m * n + rank)
+    work = scratch(call, -2, element_type(a), room)
     if is_null(packed) | is_null(work):
         return OUT_OF_MEMORY
     scales = offset(packed, m * n)
@@ -105,8 +101,8 @@ def qr(
 
 @shared
 def svd(
-    call: Any, slot: int, wanted: bool, complete: bool, count: int, m: int, n: int,
-    a: Array, s: Array, u: Array, vh: Array,
+    call: Any, a: Array, s: Array, u: Array, vh: Array, count: int, m: int, n: int,
+    wanted: bool, complete: bool,
 ) -> int:  # fmt: skip
     """`u` and `vh` are written only if they are `wanted`. In the mirror image they trade places."""
     rank, threads = minimum(m, n), threads_for(maximum(m, n))
@@ -117,9 +113,9 @@ def svd(
     if count * rank:
         fortran(0, "?gesdd", job, n, m, a, n, s, vh, n, u, ldu, asked, -1, info, info)
     room = _room(asked[0])
-    spoiled = scratch(call, slot, element_type(a), m * n)
-    work = scratch(call, slot + 1, element_type(a), room)
-    whole = scratch(call, slot + 2, int64, 8 * rank)
+    spoiled = scratch(call, -1, element_type(a), m * n)
+    work = scratch(call, -2, element_type(a), room)
+    whole = scratch(call, -3, int64, 8 * rank)
     if is_null(spoiled) | is_null(work) | is_null(whole):
         return OUT_OF_MEMORY
     for which in range(count):

@@ -33,8 +33,8 @@ _ROWS_WORTH_PACKING = 4 * TILE_ROWS
 
 @shared
 def matrix_product(
-    call: Any, flip_a: bool, flip_b: bool, m: int, n: int, k: int, alpha: float,
-    a: Array, lda: int, b: Array, ldb: int, beta: float, base: Array, c: Array,
+    call: Any, a: Array, b: Array, c: Array, m: int, n: int, k: int,
+    flip_a: bool, lda: int, flip_b: bool, ldb: int, alpha: float, beta: float, base: Array,
 ) -> int:  # fmt: skip
     """Set the m-by-n ``c = alpha * a @ b + beta * base``; a zero `beta` ignores `base`.
 

@@ -57,3 +57,7 @@ def inverse_from_factor(node: Node) -> Node | None:
     """The inverse is symmetric and its factor triangular, so most of two solves can be skipped."""
     [a] = node.inputs
     return None if _is_inlined(a) else CholeskyInverse()(Cholesky()(a))
+
+
+TARGET_RULES = [solve_without_transposing]
+EARLY_RULES = [inverse_from_factor]

@@ -14,10 +14,10 @@ _MOST_CHUNKS = 16
 
 
 @shared
-def argsort(call: Any, slot: int, rows: int, n: int, x: Array, order: Array) -> int:
+def argsort(call: Any, x: Array, order: Array, rows: int, n: int) -> int:
     chunks = maximum(minimum(minimum(rows, _MOST_CHUNKS), rows * n // _SHARE), 1)
-    keys = scratch(call, slot, element_type(x), chunks * 2 * n)
-    spare = scratch(call, slot + 1, int64, chunks * n)
+    keys = scratch(call, -1, element_type(x), chunks * 2 * n)
+    spare = scratch(call, -2, int64, chunks * n)
     if is_null(keys) | is_null(spare):
         return OUT_OF_MEMORY
     launch(call, _sort_rows, chunks, rows, (n, x, order, keys, spare))

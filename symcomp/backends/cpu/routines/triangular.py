@@ -30,7 +30,7 @@ _CHUNKS_PER_THREAD = 8
 
 
 @shared
-def cholesky(call: Any, slot: int, count: int, n: int, a: Array, factors: Array) -> int:
+def cholesky(call: Any, a: Array, factors: Array, count: int, n: int) -> int:
     chunks = minimum(count, count * n * n * (n + 64) // SHARE) if n < _LARGE else 1
     launch(call, _factor_each, chunks, count, (n, a, factors))
     return 0
@@ -85,8 +85,8 @@ def _mirror(n: int, matrix: Array) -> None:
 
 @shared
 def solve_triangular(
-    call: Any, slot: int, flip: bool, lower: bool, unit: bool, count: int, n: int, width: int,
-    a: Array, b: Array, x: Array,
+    call: Any, a: Array, b: Array, x: Array, count: int, n: int, width: int,
+    flip: bool, lower: bool, unit: bool,
 ) -> int:  # fmt: skip
     """Solve with `a`, or with its transpose if `flip`; `lower` describes that system."""
     if width == 1:
@@ -99,7 +99,7 @@ def solve_triangular(
     band = _band(n, x)
     tasks = count * ((width + band - 1) // band)
     chunks = shares(minimum(tasks, count * n * (n + 16) * width // SHARE), _CHUNKS_PER_THREAD)
-    room = scratch(call, slot, element_type(x), chunks * n * band)
+    room = scratch(call, -1, element_type(x), chunks * n * band)
     if is_null(room):
         return OUT_OF_MEMORY
     launch(call, _solve_bands, chunks, tasks, (flip, lower, unit, n, width, band, a, b, x, room))
@@ -153,13 +153,11 @@ def substitute(
 
 
 @shared
-def cholesky_inverse(
-    call: Any, slot: int, count: int, n: int, factors: Array, inverses: Array
-) -> int:
+def cholesky_inverse(call: Any, factors: Array, inverses: Array, count: int, n: int) -> int:
     band = _band(n, inverses)
     tasks = count * ((n + band - 1) // band)
     chunks = shares(minimum(tasks, count * n * n * (n + 64) // SHARE), _CHUNKS_PER_THREAD)
-    room = scratch(call, slot, element_type(inverses), chunks * n * band)
+    room = scratch(call, -1, element_type(inverses), chunks * n * band)
     if is_null(room):
         return OUT_OF_MEMORY
     launch(call, _invert_bands, chunks, tasks, (n, band, factors, inverses, room))

@@ -17,6 +17,7 @@ from string import Template
 import llvmlite.binding as llvm
 
 from symcomp.backends.cpu.runtime import native
+from symcomp.backends.cpu.status import ROUTINE_SLOTS
 
 RETAINED_SCRATCH = 256 << 20  # bytes in one idle set of slots
 RETAINED_RESULTS = 256 << 20  # bytes in all freed results together
@@ -171,7 +172,8 @@ entry:
   %slots.at = getelementptr %arena, ptr %arena, i32 0, i32 1
   %old = load ptr, ptr %slots.at
   %old.size = call i64 @size_of(ptr %old)
-  %byte = shl i64 %index, 3
+  %position = add i64 %index, $routine_slots
+  %byte = shl i64 %position, 3
   %within = icmp ult i64 %byte, %old.size
   br i1 %within, label %found, label %extend
 extend:
@@ -340,6 +342,7 @@ def install() -> None:
     madvise_hugepage = "call i32 @madvise(ptr %page, i64 %size, i32 14)"
     text = Template(_BLOCKS + _SCRATCH + _RESULTS).substitute(
         ask_for_huge_pages=madvise_hugepage if sys.platform == "linux" else "",
+        routine_slots=ROUTINE_SLOTS,
         retained_scratch=RETAINED_SCRATCH,
         retained_results=RETAINED_RESULTS,
     )

@@ -20,7 +20,6 @@ from symcomp.loops.statements import (
     Call,
     External,
     For,
-    Gemm,
     If,
     Loop,
     Procedure,
@@ -31,6 +30,7 @@ from symcomp.loops.statements import (
     procedures,
     walk,
 )
+from symcomp.ops.matmul import matmul
 
 # What counts for work that is not known beforehand. Where it is long, it polls by itself.
 _UNKNOWN = WORK_BETWEEN_POLLS // 64
@@ -153,10 +153,10 @@ def estimated_work(
             work = work_of(statement.stages if isinstance(statement, ChunkKernel) else [statement])
         elif isinstance(statement, Store):
             work = cost_of(statement.value) + 1
-        elif isinstance(statement, Gemm):
-            work = sizes.multiply(statement.target.count, statement.inner)
+        elif isinstance(statement, External) and statement.op == matmul:
+            work = sizes.multiply(statement.targets[0].count, statement.scalars[0])
         elif isinstance(statement, External):
-            work = sizes.multiply(32, statement.operands[0].count)
+            work = sizes.multiply(32, statement.inputs()[0].count)
         elif isinstance(statement, Call):
             work = unknown
         else:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections import Counter
 from collections.abc import Sequence
 
@@ -10,7 +9,7 @@ from symcomp.graph.leaves import constant
 from symcomp.graph.node import Node
 from symcomp.loops.elements import Buffer, Load, buffer_of, own_indices, uses, whole
 from symcomp.loops.statements import (
-    Gemm,
+    External,
     Procedure,
     Stage,
     Statement,
@@ -19,6 +18,7 @@ from symcomp.loops.statements import (
     with_blocks,
 )
 from symcomp.ops.formula import Term
+from symcomp.ops.matmul import matmul
 
 
 def update_in_gemm(main: Procedure) -> None:
@@ -33,15 +33,16 @@ def update_in_gemm(main: Procedure) -> None:
 
 def _in_block(block: Sequence[Statement], readers: Counter[Buffer]) -> list[Statement]:
     kept: dict[Statement, None] = {}
-    movable: dict[Node, Gemm] = {}  # by the element of the result
+    movable: dict[Node, External] = {}  # by the element of the result
     touching: dict[Buffer, list[Node]] = {}  # the keys of the products that use each storage
     for statement in block:
         statement = with_blocks(statement, lambda inner: _in_block(inner, readers))
         for element in (x for written in statement.writes for x in touching.pop(written, ())):
             movable.pop(element, None)
-        if isinstance(statement, Gemm):
-            if statement.target.is_temporary and readers[statement.target.storage] == 1:
-                movable[element := whole(statement.target)] = statement
+        if isinstance(statement, External) and statement.op == matmul:
+            [target] = statement.targets
+            if target.is_temporary and readers[target.storage] == 1:
+                movable[element := whole(target)] = statement
                 for used in statement.reads | statement.writes:
                     touching.setdefault(used, []).append(element)
         elif isinstance(statement, Stage) and movable and (found := _update(statement, movable)):
@@ -51,7 +52,7 @@ def _in_block(block: Sequence[Statement], readers: Counter[Buffer]) -> list[Stat
     return list(kept)
 
 
-def _update(stage: Stage, products: dict[Node, Gemm]) -> tuple[Gemm, Gemm] | None:
+def _update(stage: Stage, products: dict[Node, External]) -> tuple[External, External] | None:
     """The product that a stage adds to an array, and one that does the work of both."""
     target, sign = stage.target, stage.value.op.label
     is_whole = stage.position == own_indices(target.shape) and stage.extents == target.shape
@@ -64,11 +65,10 @@ def _update(stage: Stage, products: dict[Node, Gemm]) -> tuple[Gemm, Gemm] | Non
         product = products.get(term)
         if product and isinstance(base.op, Load) and base is whole(base.op.buffer):
             rate = rate if sign == "add" else (-Term(rate)).node
-            both = dataclasses.replace(
-                product, target=target, base=base.op.buffer, rate=rate, source=stage.source
-            )
+            operands = [*product.operands, base.op.buffer]
+            both = External(matmul, operands, [target], stage.source, (*product.scalars, rate))
             varies = any(uses(rate, axis) for axis in range(len(target.shape)))
-            alike = target.shape == product.target.shape == base.op.buffer.shape
+            alike = target.shape == product.targets[0].shape == base.op.buffer.shape
             if alike and not varies and both.reads.keys().isdisjoint(product.writes | both.writes):
                 return product, both
     return None

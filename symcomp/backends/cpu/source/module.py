@@ -8,25 +8,25 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from symcomp.backends.cpu.routines import bindings
 from symcomp.backends.cpu.schedule.kernels import ChunkKernel
 from symcomp.backends.cpu.schedule.polling import Poll, Unlock
-from symcomp.backends.cpu.source import calls
 from symcomp.backends.source.layout import wrapped
 from symcomp.backends.source.names import Names, noun
+from symcomp.backends.source.routines import bound
 from symcomp.backends.source.writer import INDEX_NAMES, ROLES, Writer, comment, type_name
 from symcomp.graph import sizes
 from symcomp.graph.checks import Require
 from symcomp.graph.dtypes import NAMES as DTYPE_NAMES
 from symcomp.graph.dtypes import is_float
-from symcomp.graph.node import Node, Size
-from symcomp.loops.elements import Buffer, Load, indices
+from symcomp.graph.node import Node
+from symcomp.loops.elements import Buffer, Load
 from symcomp.loops.statements import (
     Allocate,
     Call,
     Check,
     External,
     For,
-    Gemm,
     If,
     Loop,
     MemoryPlan,
@@ -58,7 +58,7 @@ HOMES = {
         *("OUT_OF_MEMORY", "driver", "fail", "is_null", "kernel", "launch", "offset"),
         *("poll", "result", "routine", "scratch", "stack", "unlock", "unoptimized"),
     ),
-    **calls.HOMES,
+    **bindings.HOMES,
 }
 _MOST_COMMENTS = 6
 _MOST_IN_ONE_TEST = 16  # Python's parser takes a long expression by recursion
@@ -167,7 +167,6 @@ class DriverWriter(_LoopWriter):
         self.definitions: list[str] = []
         self.checks: list[Check] = []
         self.plan = procedure.memory
-        self.spare_slot = self.plan.spare_slot  # routines may use this one and later ones
         self.last_comment = ""
         self.stored: dict[Node, str] = {}  # the values that earlier kernels have left in arrays
 
@@ -245,12 +244,11 @@ class DriverWriter(_LoopWriter):
                 self.block(statement.then)
             with self.indented("else:"):
                 self.block(statement.otherwise)
-        elif isinstance(statement, Gemm):
-            self.remark(statement.source)
-            self.product(statement, 0)
         elif isinstance(statement, External):
             self.remark(statement.source)
-            calls.write_call(self, statement, self.spare_slot)
+            self.imports.add("OUT_OF_MEMORY")
+            with bound(self, statement, bindings.BINDINGS) as (function, arguments):
+                self.line(f"if {self.call(function, 'call', *arguments)}: return OUT_OF_MEMORY")
         else:
             sources = [s.source for s in walk([statement]) if s.source is not None]
             if sources and isinstance(statement, For) and self.depth <= 2:
@@ -337,27 +335,3 @@ class DriverWriter(_LoopWriter):
             if len(found) < _MOST_COMMENTS and (text := comment(source, self.stored)):
                 found[text] = None
         return list(reversed(found))
-
-    def product(self, product: Gemm, axis: int) -> None:
-        target, own = product.target, indices(len(product.stack))
-        if axis < len(own):
-            with self.indented(
-                f"for {self.leaf(own[axis])} in range({self.text(target.shape[axis])}):"
-            ):
-                self.product(product, axis + 1)
-            return
-        rows, columns = target.shape[-2:]
-        a, b = (
-            f"{self.pointer(x.buffer, x.offset)}, {self.text(x.stride)}"
-            for x in (product.a, product.b)
-        )
-        first = target.address([*own, 0, 0])
-        base, c = (self.pointer(x, first) for x in (product.base or target, target))
-        alpha, beta = (self.text(product.rate), 1.0) if product.rate else (1.0, 0.0)
-        flags = product.a.transposed, product.b.transposed
-        lengths = map(self.text, (rows, columns, product.inner))
-        self.line(self.call("matrix_product", "call", *flags, *lengths, alpha, a, b, beta, base, c))
-
-    def pointer(self, buffer: Buffer, offset: Size = 0) -> str:
-        name = self.names.buffer(buffer)
-        return name if offset == 0 else self.call("offset", name, self.text(offset))

@@ -1,4 +1,4 @@
-"""What a generated driver can ask for during one call: memory, launches, reads and libraries."""
+"""What a generated driver can ask for during one call: memory, launches, reads and routines."""
 
 from __future__ import annotations
 
@@ -8,8 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from symcomp.backends.cuda.runtime import linalg
-from symcomp.backends.cuda.runtime.device import INSTALL, Device, Strided, Unavailable
+from symcomp.backends.cuda.runtime.device import Device, Strided
 from symcomp.graph.checks import MOST_DETAILS
 
 # An array of a call, as ("argument", 0), ("result", 0) or ("scratch", 0).
@@ -201,33 +200,5 @@ class Call:
         pieces = min(self.resident // max(int(rows), 1), math.isqrt(int(length)))
         return max(_ceiling(int(length), max(pieces, 1)), 1)
 
-    def product(self, count: int, rows: int, columns: int, inner: int, *matrices: tuple) -> None:
-        """``c = a @ b`` for row-major stacks, each (pointer, offset, gap, stride, transposed)."""
-        count, rows, columns, inner = int(count), int(rows), int(columns), int(inner)
-        a, b, c = (
-            Strided(pointer._replace(offset=int(offset)), transposed, int(stride), int(gap))
-            for pointer, offset, gap, stride, transposed in matrices
-        )
-        size = count * rows * columns * np.dtype(c.pointer.dtype).itemsize
-        if size and not inner:
-            self.do("zero", c.pointer, size)
-        elif size:
-            # Read by columns, each matrix is its transpose, and c.T is b.T @ a.T.
-            self.do("gemm", c.pointer.dtype, self.fastmath, (count, columns, rows, inner), b, a, c)
-
-    def argsort(
-        self, merge: LoadedKernel, keys: Pointer, order: Pointer, slot: int, count: int, length: int
-    ) -> None:
-        rounds = max((int(length) - 1).bit_length(), 1)
-        spare = self.scratch(slot, "int64", count)
-        for done in range(rounds):
-            old, new = (spare, order) if (rounds - done) % 2 else (order, spare)
-            self.launch(merge, count, keys, old, new, count, length, 1 << done)
-
-    def linalg(self, name: str, operands: list[tuple], targets: list[tuple], *options: Any) -> None:
-        self.steps = None
-        arrays = ([self.view(*each) for each in group] for group in (operands, targets))
-        try:
-            linalg.ROUTINES[name](self.device, *arrays, *options)
-        except ImportError as error:  # CuPy loads its libraries when they are first used
-            raise Unavailable(f"{name} needs cuBLAS and cuSOLVER. Run: {INSTALL}") from error
+    def routine(self, function: Callable[..., None], *arguments: Any, **options: Any) -> None:
+        function(self, *arguments, **options)

@@ -14,7 +14,6 @@ import numpy as np
 
 from symcomp.backends.cuda.runtime import compiler
 from symcomp.backends.cuda.runtime.device import Device, Strided
-from symcomp.ops.linalg import TriangularSolve
 
 # Fresh memory reads as NaN and as -1, so that a kernel which relies on it gives wrong answers.
 _GARBAGE = 0xFF
@@ -146,7 +145,13 @@ class Simulator(Device):
         return contextlib.nullcontext()
 
     def solve_triangular(self, a: Any, b: Any, lower: bool, unit: bool) -> Any:
-        return TriangularSolve(lower, unit).evaluate(a, b)
+        x, n = np.array(b), a.shape[-1]
+        for i in range(n) if lower else reversed(range(n)):
+            known = slice(0, i) if lower else slice(i + 1, n)
+            x[..., i, :] -= (a[..., i, known, None] * x[..., known, :]).sum(-2)
+            if not unit:
+                x[..., i, :] /= a[..., i, i, None]
+        return x
 
     def lu_factor(self, matrix: Any) -> tuple[Any, Any]:
         import scipy.linalg

@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+from symcomp.backends.cuda.routines import bindings
 from symcomp.backends.cuda.schedule.statements import Ask, GridKernel, host_variables
 from symcomp.backends.cuda.source.kernel_writer import (
     BlockWriter,
@@ -15,19 +16,16 @@ from symcomp.backends.cuda.source.kernel_writer import (
 )
 from symcomp.backends.source.layout import wrapped
 from symcomp.backends.source.names import Names, noun
+from symcomp.backends.source.routines import bound
 from symcomp.backends.source.writer import INDEX_NAMES, Text, comment, type_name
-from symcomp.graph import sizes
 from symcomp.graph.dtypes import NAMES as DTYPE_NAMES
 from symcomp.graph.node import Node, Size
-from symcomp.loops.elements import Buffer, Load, index, indices, reindex, uses
-from symcomp.loops.late_rules import convolution_as_product
+from symcomp.loops.elements import Buffer, Load
 from symcomp.loops.statements import (
     Allocate,
     Call,
     Check,
     External,
-    Gemm,
-    Matrix,
     MemoryPlan,
     Procedure,
     Stage,
@@ -36,12 +34,8 @@ from symcomp.loops.statements import (
     all_statements,
     procedures,
 )
-from symcomp.ops.linalg import LU, LibraryOp
-from symcomp.ops.ordering import Argsort
 from symcomp.ops.scalar_table import SCALARS
 
-# Expansions of the operations that have no routine.
-TARGET_RULES = [convolution_as_product]
 # Where each name that generated code may use is imported from.
 _HOMES = {
     "math": ("inf", "nan"),
@@ -53,10 +47,11 @@ _HOMES = {
         "select",
     ),
     "symcomp.backends.cuda.support": (
-        *("MOST_WARPS", "apply_swaps", "atomic_max", "atomic_sum", "cuda", "kernel"),
+        *("MOST_WARPS", "atomic_max", "atomic_sum", "cuda", "kernel"),
         *("load_wide", "merge_runs", "report", "store_wide"),
         *("team_max", "team_min", "team_prod", "team_sum", "thread_count", "thread_number"),
     ),
+    **bindings.HOMES,
 }
 _MOST_COMMENTS = 6
 _RESERVED = ("call", "errors", "shared_float32", "shared_float64", "shared_int64", *INDEX_NAMES)
@@ -203,10 +198,9 @@ class _DriverWriter(BlockWriter):
         else:
             if text := comment(statement.source, self.stored):
                 self.line(text)
-            if isinstance(statement, Gemm):
-                self.product(statement, 0)
-            elif isinstance(statement, External):
-                self.routine(statement)
+            if isinstance(statement, External):
+                with bound(self, statement, bindings.BINDINGS) as (function, arguments):
+                    self.ask("routine", function, *arguments)
             else:
                 super().statement(statement)
         self.stored |= self.names.values_in(statement.writes)
@@ -239,85 +233,13 @@ class _DriverWriter(BlockWriter):
             self.ask("fail", len(self.checks), *map(self.text, check.details))
         self.checks.append(check)
 
-    def product(self, product: Gemm, axis: int) -> None:
-        """Loops over the stack from `axis` on, until the rest is evenly spaced in both operands."""
-        target, own = product.target, indices(len(product.stack))
-        rows, columns = target.shape[-2:]
-        output = Matrix(target, target.address([*own, 0, 0]), columns, False)
-        matrices = (product.a, product.b, output)
-        spacings = [
-            _spacing(x.offset, dict(list(enumerate(product.stack))[axis:])) for x in matrices
-        ]
-        if None in spacings:
-            with self.indented(
-                f"for {self.leaf(own[axis])} in range({self.text(target.shape[axis])}):"
-            ):
-                self.product(product, axis + 1)
-            return
-        operands = [
-            _tuple(
-                [
-                    self.names.buffer(x.buffer),
-                    *map(self.text, (*spacing, x.stride)),
-                    str(x.transposed),
-                ]
-            )
-            for x, spacing in zip(matrices, filter(None, spacings))
-        ]
-        lengths = (sizes.product(product.stack[axis:]), rows, columns, product.inner)
-        self.ask("product", *map(self.text, lengths), *operands)
-
-    def routine(self, call: External) -> None:
-        op, name, [first, *_] = call.op, self.names.buffer, call.operands
-        if isinstance(op, Argsort):
-            arrays = {"keys": stored_as(first.dtype), "order": "int64", "merged": "int64"}
-            merge = self.supporting("merge_runs", arrays, "count", "length", "width")
-            counts = self.text(first.count), self.text(first.shape[-1])
-            self.ask("argsort", merge, name(first), name(call.targets[0]), self.new_slot(), *counts)
-        elif isinstance(op, LU):
-            packed, order = call.targets
-            swaps = Buffer("int64", order.shape, hint="swaps")
-            self.allocate(swaps, self.new_slot())
-            self.library(op, call.operands, [packed, swaps])
-            arrays = {"swaps": "int64", "order": "int64"}
-            kernel = self.supporting("apply_swaps", arrays, "count", "length")
-            count, length = self.text(order.count), self.text(order.shape[-1])
-            self.ask("launch", kernel, count, name(swaps), name(order), count, length)
-        else:
-            assert isinstance(op, LibraryOp), op
-            self.library(op, call.operands, call.targets)
-
-    def library(self, op: LibraryOp, operands: list[Buffer], targets: list[Buffer]) -> None:
-        lists = (
-            ", ".join(_tuple([self.names.buffer(buffer), self.shape(buffer)]) for buffer in buffers)
-            for buffers in (operands, targets)
-        )
-        self.ask("linalg", f'"{op.label}"', *(f"[{x}]" for x in lists), *op.parameters)
-
     def supporting(self, function: str, arrays: Mapping[str, str], *integers: str) -> str:
         """The name of a kernel that only calls a function of the support module."""
         key = function, *arrays.values()
         if key not in self.names.given:
             self.kernel_imports.add(function)
-            parameters = {name: f"{dtype}*" for name, dtype in arrays.items()}
+            parameters = {name: f"{stored_as(dtype)}*" for name, dtype in arrays.items()}
             parameters |= dict.fromkeys(integers, "int64")
             lines = [f"    {function}({', '.join(parameters)})"]
             self.define(Definition(self.names.of(key, f"{function}_{key[1]}"), parameters, lines))
         return self.names.given[key]
-
-
-def _spacing(offset: Size, stack: Mapping[int, Size]) -> tuple[Size, Size] | None:
-    """The offset of a stack's first matrix, and the gap from each to the next if it is even."""
-    if not stack:
-        return offset, 0
-
-    def at(position: Mapping[int, Size]) -> Size:
-        return sizes.as_size(
-            reindex([sizes.size_node(offset)], {**dict.fromkeys(stack, 0), **position})[0]
-        )
-
-    first = at({})
-    gap = sizes.subtract(at({max(stack): 1}), first)
-    number = Buffer("int64", tuple(stack.values())).address([index(axis) for axis in stack])
-    rest = sizes.subtract(offset, sizes.multiply(gap, number))
-    return None if any(uses(rest, axis) for axis in stack) else (first, gap)

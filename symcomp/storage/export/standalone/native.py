@@ -13,6 +13,8 @@ from numba import cfunc, njit, types
 from numba.core import cgutils
 from numba.extending import get_cython_function_address, intrinsic
 
+from symcomp.backends.cpu.status import ROUTINE_SLOTS
+
 WORD, ADDRESS = ir.IntType(64), ir.IntType(8).as_pointer()
 WORDS = types.CPointer(types.int64)
 FIRST_HANDLE = 5
@@ -76,7 +78,7 @@ def _fail(call: Any, check: int, a: int, b: int, c: int, d: int) -> None:
 def _scratch(call: Any, slot: int, count: int, item_size: int, keep: int) -> int:
     if float(count) * item_size > _LARGEST or count < 0:
         return 0
-    place, size = FIRST_HANDLE + 2 * slot + 1, count * item_size
+    place, size = FIRST_HANDLE + 2 * (slot + ROUTINE_SLOTS) + 1, count * item_size
     old = call[place]
     if old == 0 or words_in(old, 0)[0] < size:
         size *= 1 + keep  # what grows once will grow again

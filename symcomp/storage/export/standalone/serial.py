@@ -26,8 +26,8 @@ def shares(most: int, each: int) -> int:
 
 @routine
 def matrix_product(
-    call: Any, flip_a: bool, flip_b: bool, m: int, n: int, k: int, alpha: float,
-    a: Any, lda: int, b: Any, ldb: int, beta: float, base: Any, c: Any,
+    call: Any, a: Any, b: Any, c: Any, m: int, n: int, k: int,
+    flip_a: bool, lda: int, flip_b: bool, ldb: int, alpha: float, beta: float, base: Any,
 ) -> int:  # fmt: skip
     gemm(flip_a, flip_b, m, n, k, 1.0, a, lda, b, ldb, 0.0, c, n)
     finish_product(m, n, alpha, beta, base, c, n)

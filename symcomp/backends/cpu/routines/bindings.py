@@ -1,0 +1,99 @@
+"""The CPU's function for each external routine, and its arguments.
+
+Each takes the call, its arrays, then sizes and flags, and returns a status. For memory of its own
+it has the scratch slots below zero.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from symcomp.backends.cpu.routines.rules import CholeskyInverse, TransposedSolve
+from symcomp.backends.source.routines import Binding, Bindings, homes
+from symcomp.graph import sizes
+from symcomp.graph.node import Size
+from symcomp.loops.elements import Buffer, indices
+from symcomp.ops.convolution import Convolve, ConvolveToInput, ConvolveToKernels
+from symcomp.ops.linalg import LU, Cholesky, TriangularSolve
+from symcomp.ops.linalg_orthogonal import SVD, Eigh
+from symcomp.ops.linalg_qr import QR
+from symcomp.ops.matmul import Matmul
+from symcomp.ops.ordering import Argsort
+
+
+def _stack(array: Buffer, rank: int = 2) -> tuple[Size, ...]:
+    """How many matrices or rows an array has, and then their shape."""
+    return sizes.product(array.shape[:-rank]), *array.shape[-rank:]
+
+
+def _part(array: Buffer, offset: Size) -> Any:
+    if offset == 0:
+        return array
+    return lambda writer: writer.call("offset", writer.names.buffer(array), writer.text(offset))
+
+
+def _product(call: Any) -> tuple:
+    [a, b, *base], [c], [inner, *rate] = call.operands, call.targets, call.scalars
+    first = c.address([*indices(len(c.shape) - 2), 0, 0])
+    arrays = _part(a.buffer, a.offset), _part(b.buffer, b.offset), _part(c, first)
+    layouts = a.transposed, a.stride, b.transposed, b.stride
+    update = (*rate, 1.0, _part(base[0], first)) if base else (1.0, 0.0, arrays[2])
+    return *arrays, *c.shape[-2:], inner, *layouts, *update
+
+
+def _convolution(call: Any) -> tuple:
+    op, arrays = call.op, (*call.operands[:2], *call.targets)  # any other operands are sizes
+    shapes = dict(zip(op.letters, (array.shape for array in arrays)))
+    x, k, y = planes = shapes["nc"], shapes["oc"], shapes["no"]
+    areas, widths = [sizes.product(a[2:]) for a in planes], [a[3] for a in planes]
+    return *arrays, x[0], y[1], k[1], (*areas, *widths, *op.stride, *op.dilation)
+
+
+def _rows(call: Any) -> tuple:
+    return *call.operands, *call.targets, *_stack(call.operands[0], 1)
+
+
+def _squares(call: Any) -> tuple:
+    return *call.operands, *call.targets, *_stack(call.operands[0])[:2]
+
+
+def _solve(call: Any) -> tuple:
+    [x], flip = call.targets, isinstance(call.op, TransposedSolve)
+    return *call.operands, x, *_stack(x), flip, call.op.lower, call.op.unit
+
+
+def _qr(call: Any) -> tuple:
+    [a], [q, r] = call.operands, call.targets
+    return a, q, r, *_stack(a), q.shape[-1]
+
+
+def _eigh(call: Any) -> tuple:
+    [a], [w, *v] = call.operands, call.targets
+    return a, w, *(v or [w]), *_stack(a)[:2], call.op.vectors  # `w` stands in for what is unwanted
+
+
+def _svd(call: Any) -> tuple:
+    [a], [s, *bases] = call.operands, call.targets
+    return a, s, *(bases or [s, s]), *_stack(a), call.op.vectors, call.op.complete
+
+
+_PRODUCTS, _CONVOLUTIONS, _TRIANGULAR, _LAPACK, _SORTING = (
+    f"{__package__}.{module}"
+    for module in ("products", "convolutions", "triangular", "factorizations", "sorting")
+)
+BINDINGS: Bindings = {
+    Matmul: Binding(_PRODUCTS, "matrix_product", _product, lambda call: call.targets[0].shape[:-2]),
+    Convolve: Binding(_CONVOLUTIONS, "convolve", _convolution),
+    ConvolveToInput: Binding(_CONVOLUTIONS, "convolve_to_input", _convolution),
+    ConvolveToKernels: Binding(_CONVOLUTIONS, "convolve_to_kernels", _convolution),
+    Cholesky: Binding(_TRIANGULAR, "cholesky", _squares),
+    CholeskyInverse: Binding(_TRIANGULAR, "cholesky_inverse", _squares),
+    TriangularSolve: Binding(_TRIANGULAR, "solve_triangular", _solve),
+    TransposedSolve: Binding(_TRIANGULAR, "solve_triangular", _solve),
+    LU: Binding(_LAPACK, "lu", _squares),
+    QR: Binding(_LAPACK, "qr", _qr),
+    Eigh: Binding(_LAPACK, "eigh", _eigh),
+    SVD: Binding(_LAPACK, "svd", _svd),
+    Argsort: Binding(_SORTING, "argsort", _rows),
+}
+HOMES = homes(BINDINGS)

@@ -1,0 +1,86 @@
+"""CUDA's function for each external routine, and its arguments.
+
+Each runs on the host, takes the call first, and ends it by raising an exception. For memory of its
+own it has the scratch slots below zero.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from symcomp.backends.source.routines import Binding, Bindings, homes
+from symcomp.graph import sizes
+from symcomp.graph.node import Shape, Size
+from symcomp.loops.elements import Buffer, index, indices, reindex, uses
+from symcomp.loops.late_rules import convolution_as_product
+from symcomp.loops.statements import Matrix
+from symcomp.ops.linalg import LU, Cholesky, TriangularSolve
+from symcomp.ops.linalg_orthogonal import SVD, Eigh
+from symcomp.ops.linalg_qr import QR
+from symcomp.ops.matmul import Matmul
+from symcomp.ops.ordering import Argsort
+
+# Expansions of the routines that have no binding.
+TARGET_RULES = [convolution_as_product]
+
+
+def _arrays(call: Any) -> tuple:
+    """Each array with its shape, and the operation's parameters by name."""
+    options = (f"{name}={value}" for name, value in zip(call.op.fields, call.op.parameters))
+    return *((array, array.shape) for array in (*call.operands, *call.targets)), *options
+
+
+def _sort(call: Any) -> tuple:
+    [keys], [order] = call.operands, call.targets
+
+    def merge(writer: Any) -> str:
+        arrays = {"keys": keys.dtype, "order": "int64", "merged": "int64"}
+        return writer.supporting("merge_runs", arrays, "count", "length", "width")
+
+    return keys, order, keys.count, keys.shape[-1], merge
+
+
+def _product(call: Any) -> tuple:
+    shape, (looped, matrices) = call.targets[0].shape, _batches(call)
+    return *matrices, sizes.product(shape[len(looped) : -2]), *shape[-2:], *call.scalars
+
+
+def _batches(call: Any) -> tuple[Shape, list[tuple]]:
+    """The axes to loop over until the rest of a stack is evenly spaced, and the matrices there."""
+    [c] = call.targets
+    *stack, _, columns = c.shape
+    matrices = *call.operands, Matrix(c, c.address([*indices(len(stack)), 0, 0]), columns, False)
+    axis = 0
+    while None in (spacings := [_spacing(x.offset, stack, axis) for x in matrices]):
+        axis += 1
+    spaced = zip(matrices, filter(None, spacings))
+    return c.shape[:axis], [(x.buffer, *spacing, x.stride, x.transposed) for x, spacing in spaced]
+
+
+def _spacing(offset: Size, stack: list[Size], start: int) -> tuple[Size, Size] | None:
+    """Along the axes from `start` on: the first offset, and the gap to each next if it is even."""
+    if not (axes := range(start, len(stack))):
+        return offset, 0
+
+    def at(last: int) -> Size:
+        position: dict[int, Size] = {**dict.fromkeys(axes, 0), axes[-1]: last}
+        return sizes.as_size(reindex([sizes.size_node(offset)], position)[0])
+
+    gap = sizes.subtract(at(1), at(0))
+    number = Buffer("int64", tuple(stack[start:])).address([index(axis) for axis in axes])
+    rest = sizes.subtract(offset, sizes.multiply(gap, number))
+    return None if any(uses(rest, axis) for axis in axes) else (at(0), gap)
+
+
+_RECORDED, _SOLVER = f"{__package__}.recorded", f"{__package__}.factorizations"
+BINDINGS: Bindings = {
+    Matmul: Binding(_RECORDED, "matrix_product", _product, lambda call: _batches(call)[0]),
+    Argsort: Binding(_RECORDED, "argsort", _sort),
+    Cholesky: Binding(_SOLVER, "cholesky", _arrays),
+    TriangularSolve: Binding(_SOLVER, "solve_triangular", _arrays),
+    LU: Binding(_SOLVER, "lu", _arrays),
+    QR: Binding(_SOLVER, "qr", _arrays),
+    Eigh: Binding(_SOLVER, "eigh", _arrays),
+    SVD: Binding(_SOLVER, "svd", _arrays),
+}
+HOMES = homes(BINDINGS)

@@ -1,0 +1,60 @@
+"""How a target binds external routines to its functions, and how a driver comes to call them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+
+from symcomp.backends.source.writer import Writer
+from symcomp.graph.node import Node, Shape
+from symcomp.loops.elements import Buffer, index
+from symcomp.loops.statements import External
+from symcomp.ops.routine import Routine
+
+
+class Binding(NamedTuple):
+    """A target's function for a routine, which is imported only by the code that calls it.
+
+    An argument is a buffer, a size, a number, a tuple of these, or a function from the writer to
+    source code. The driver repeats the call over the leading axes whose lengths `looped` gives.
+    """
+
+    home: str
+    name: str
+    arguments: Callable[[External], Sequence[Any]]
+    looped: Callable[[External], Shape] = lambda call: ()
+
+
+Bindings = Mapping[type[Routine], Binding]
+
+
+def homes(bindings: Bindings) -> dict[str, tuple[str, ...]]:
+    """The names of the functions in each module."""
+    found: dict[str, tuple[str, ...]] = {}
+    for home, name, *_ in bindings.values():
+        found[home] = (*found.get(home, ()), name)
+    return found
+
+
+@contextmanager
+def bound(writer: Writer, call: External, bindings: Bindings) -> Iterator[tuple[str, list[str]]]:
+    """Opens any loops around a call, and gives the function's name and its arguments."""
+    if (binding := bindings.get(type(call.op))) is None:
+        raise NotImplementedError(f"this target has no routine for {call.op.label}")
+    writer.imports.add(binding.name)
+    with ExitStack() as loops:
+        for axis, length in enumerate(binding.looped(call)):
+            header = f"for {writer.leaf(index(axis))} in range({writer.text(length)}):"
+            loops.enter_context(writer.indented(header))
+        yield binding.name, [_text(writer, argument) for argument in binding.arguments(call)]
+
+
+def _text(writer: Writer, argument: Any) -> str:
+    if isinstance(argument, Buffer):
+        return writer.names.buffer(argument)
+    if isinstance(argument, Node):
+        return writer.text(argument)
+    if isinstance(argument, tuple):
+        return f"({', '.join(_text(writer, x) for x in argument)}{',' * (len(argument) == 1)})"
+    return argument(writer) if callable(argument) else str(argument)
