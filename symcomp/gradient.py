@@ -78,6 +78,12 @@ def grad(
         What stands for the gradient of a variable that the cost does not depend on.
     add_names, null_gradients
         Accepted for PyTensor's sake.
+
+    Examples
+    --------
+    >>> x = st.vector("x")
+    >>> sc.grad((x**2).sum(), x).eval({x: [1, 2]})
+    array([2., 4.])
     """
     known = dict(variable_pairs(known_grads))
     if cost is None and not known:

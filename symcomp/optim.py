@@ -33,6 +33,14 @@ def sgd(
 
     `cost` is a scalar, or the list of its gradients, for instance after clipping.
     `weight_decay` adds that multiple of each parameter to its gradient.
+
+    Examples
+    --------
+    >>> w = sc.shared(0.0)
+    >>> cost = (w - 3) ** 2
+    >>> step = sc.function([], cost, updates=sc.optim.sgd(cost, [w], learning_rate=0.25))
+    >>> step(), step(), w.get_value()
+    (array(9.), array(2.25), array(2.25))
     """
     _check_range(learning_rate=learning_rate, momentum=momentum, weight_decay=weight_decay)
     updates: Updates = {}

@@ -66,7 +66,7 @@ def test_links_and_paths_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists(), link
         assert not anchor or anchor in anchors_of(target), link
-    for path in re.findall(r"\b(?:symcomp|tests|examples)/[\w/]+(?:\.py)?", text_of(page)):
+    for path in re.findall(r"\b(?:symcomp|tests|examples)/[\w/]+(?:\.py|\.txt)?", text_of(page)):
         assert (ROOT / path).exists(), path
 
 

@@ -11,7 +11,7 @@ def devices() -> dict[str, list[str]]:
 
     Examples
     --------
-    >>> target = "cuda" if "cuda" in symcomp.devices() else "cpu"
+    >>> target = "cuda" if "cuda" in sc.devices() else "cpu"
     """
     # Imported here, so that importing symcomp stays quick.
     from symcomp.backends.cpu.runtime.machine import processor

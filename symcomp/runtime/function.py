@@ -165,6 +165,12 @@ def function(
         One of PyTensor's mode names. "FAST_COMPILE" and "DebugMode" mean ``target="numpy"``.
     trust_input : bool
         Accepted for PyTensor's sake. Arguments are always checked.
+
+    Examples
+    --------
+    >>> x, y = st.vectors("x", "y")
+    >>> sc.function([x, y], 2 * x + y)([1, 2], y=[10, 20])
+    array([12., 24.])
     """
     check_target(target)
     if mode is not None and mode not in _MODES:

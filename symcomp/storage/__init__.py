@@ -14,6 +14,13 @@ def load(path: str | os.PathLike[str], target: str | None = None) -> Function:
         A file that is damaged, foreign or of a newer format raises ValueError.
     target : {"cpu", "cuda", "numpy"}, optional
         Where the function runs; by default, where the saved one did.
+
+    Examples
+    --------
+    >>> x = st.vector("x")
+    >>> sc.function([x], x + 1).save("model.symcomp")
+    >>> sc.load("model.symcomp")([1, 2])
+    array([2., 3.])
     """
     from symcomp.storage import functions
 

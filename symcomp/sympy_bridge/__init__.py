@@ -24,6 +24,12 @@ def lambdify(
         may name NumPy, SciPy and math. Shared subexpressions are always computed once.
     **options
         Those of `symcomp.function`, such as ``target`` and ``fastmath``.
+
+    Examples
+    --------
+    >>> from sympy.abc import t
+    >>> sc.lambdify(t, (t**3).diff(t))([1, 2])
+    array([ 3., 12.])
     """
     from symcomp.sympy_bridge.lambdified import Lambdified, check_modules
 

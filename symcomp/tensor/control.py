@@ -121,6 +121,12 @@ def loop(
     -------
     carry, ys
         The last carry, and each `y` stacked along a new first axis. `y` may be None.
+
+    Examples
+    --------
+    >>> last, earlier = sc.loop(lambda total, x: (total + x, total), 0.0, st.arange(1.0, 5.0))
+    >>> last.eval(), earlier.eval()
+    (array(10.), array([0., 1., 3., 6.]))
     """
     (firsts, carry_layout), (sequences, row_layout) = flatten(init), flatten(xs)
     firsts, sequences = [as_tensor(x) for x in firsts], [as_tensor(x)._node for x in sequences]

@@ -21,6 +21,12 @@ def tensor(name: str | None = None, *, dtype: Any = None, shape: Sequence[int | 
     """A symbolic input. None in `shape` is a size known only at the call.
 
     The dtype is ``config.floatX`` unless one is given.
+
+    Examples
+    --------
+    >>> points = st.tensor("points", dtype="float32", shape=(None, 3))
+    >>> points.type == st.fmatrix(shape=(None, 3)).type
+    True
     """
     if dtype is None and name in (*NAMES, "floatX"):  # Theano's first argument
         raise TypeError(f"tensor's first argument is a name; write dtype={name!r}")
@@ -119,6 +125,13 @@ def shared(
 
     It holds a copy of `value`, whose dtype and rank it keeps. Its sizes may change, except for
     those declared in `shape`, which the compiler can then build on.
+
+    Examples
+    --------
+    >>> total = sc.shared(np.zeros(2))
+    >>> step = sc.function([], total, updates={total: total + 1})
+    >>> step(), total.get_value()
+    (array([0., 0.]), array([1., 1.]))
     """
     if isinstance(value, Variable):
         raise TypeError(f"a shared variable needs a value, but {value} is symbolic")

@@ -107,6 +107,12 @@ def scan(
     -------
     outputs, updates
         The stacked outputs, and each shared variable's last value, for ``function(updates=)``.
+
+    Examples
+    --------
+    >>> powers, updates = sc.scan(lambda last: 2 * last, outputs_info=st.ones(()), n_steps=3)
+    >>> powers.eval()
+    array([2., 4., 8.])
     """
     if truncate_gradient != -1:
         raise NotImplementedError("scan does not truncate gradients; use stop_gradient in the step")

@@ -42,6 +42,12 @@ def vectorize(outputs: Any, replace: Any = None, *, signature: str | None = None
     signature : str, optional
         For a function: the axes that one case has, as in ``"(m,n),(n)->(m)"``. By default it
         takes scalars.
+
+    Examples
+    --------
+    >>> x, rows = st.vector("x"), st.matrix("rows")
+    >>> sc.vectorize(x @ x, {x: rows}).eval({rows: [[1, 2], [3, 4]]})
+    array([ 5., 25.])
     """
     if callable(outputs):
         return _vectorize_function(outputs, signature or replace)

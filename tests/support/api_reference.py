@@ -12,7 +12,8 @@ INTRODUCTION = """# API reference
 
 The names on this page are public, and keep their signatures. All others are internal. Names that
 are listed together take the same arguments. "Also here" lists a module's submodules and constants,
-and names that are described elsewhere on the page or by NumPy.
+and names that are described elsewhere on the page or by NumPy. The examples assume
+`import numpy as np, symcomp as sc, symcomp.tensor as st`.
 `python tests/support/api_reference.py` makes the page from the docstrings."""
 # What many docstrings say but for their own name, and the words for all of them.
 FAMILIES = {
