@@ -74,15 +74,18 @@ class CompiledExecutor:
 
     def lowered(self, assumed: Assumptions, *rules: Sequence[Any], **target: Any) -> Any:
         # Imported here, because a warm cache needs none of it.
+        from symcomp.loops.naming import python_names
         from symcomp.loops.pipeline import lower
 
+        names = python_names([*self.specification.outputs, *self.specification.updates.values()])
         return lower(
-            self.specification.labelled(),
+            self.specification.program,
             self.leaves,
             assumed,
             *rules,
             phases=self.specification.options.phases(),
             fastmath=self.specification.options.fastmath,
+            names=names,
             **target,
         )
 

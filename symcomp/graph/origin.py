@@ -1,45 +1,102 @@
 """Where in the user's code an expression was written."""
 
+from __future__ import annotations
+
 import linecache
 import os
 import sys
 from contextvars import ContextVar
-from types import FrameType
+from dataclasses import dataclass, field
+from functools import cached_property
+from types import CodeType, FrameType
 from typing import NamedTuple
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_LIBRARIES = (_PACKAGE, os.sep + "numpy" + os.sep)
+from symcomp.graph.assignments import Frames, target_of
+
+_PACKAGE, _NUMPY = os.path.dirname(os.path.dirname(__file__)) + os.sep, f"{os.sep}numpy{os.sep}"
+_INSTALLED = (os.path.dirname(os.__file__), "site-packages", "dist-packages", "<frozen ")
+_DEEPEST, _MOST_SITES = 4, 4096
+
+
+@dataclass(frozen=True, order=True)
+class Site:
+    """One operation in the user's code. Those of one line and one caller are equal."""
+
+    file: str
+    line: int
+    function: str = ""
+    caller: tuple[str, int] = ("", 0)
+    frames: Frames = field(default=(), compare=False, repr=False)
+    callee: CodeType | None = field(default=None, compare=False, repr=False)  # in symcomp
+
+    @cached_property
+    def target(self) -> tuple[str | None, bool]:
+        return target_of(self.frames)
+
+    def __str__(self) -> str:
+        here, there = (
+            f"{os.path.basename(file)}:{line}"
+            for file, line in ((self.file, self.line), self.caller)
+        )
+        return f"{here} in {self.function}, from {there}" if self.function else here
 
 
 class Origin(NamedTuple):
-    file: str
-    line: int
+    site: Site
     in_gradient: bool = False
 
     def __str__(self) -> str:
-        return f"{os.path.basename(self.file)}:{self.line}"
+        return f"{self.site}{' (gradient)' * self.in_gradient}"
 
     def quote(self) -> str:
         """The place and, where the file can be read, the text of the line."""
-        text = linecache.getline(self.file, self.line).strip()
-        return f"{self}: {text}" if text else str(self)
+        text = linecache.getline(self.site.file, self.site.line).strip()
+        return f"{self.site}: {text}" if text else str(self.site)
 
 
 # Passes set this, so that what they build points at the line that it was derived from.
 inherited: ContextVar[Origin | None] = ContextVar("origin", default=None)
+# By the identity of code objects, which the sites keep alive. Finding a line takes far longer.
+_known: dict[tuple[int, ...], Origin] = {}
 
 
 def current_origin() -> Origin | None:
-    """The inherited origin, else the innermost frame outside symcomp and NumPy."""
+    """The inherited origin, else that of the innermost frames outside symcomp and NumPy."""
     if (origin := inherited.get()) is not None:
         return origin
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        file = frame.f_code.co_filename
-        if not file.startswith(_LIBRARIES[0]) and _LIBRARIES[1] not in file:
-            return Origin(file, frame.f_lineno)
+    frames: list[FrameType] = []
+    callee, key = None, []
+    while frame is not None and len(frames) < _DEEPEST:
+        code = frame.f_code
+        if not code.co_filename.startswith(_PACKAGE) and _NUMPY not in code.co_filename:
+            frames.append(frame)
+            key += id(code), frame.f_lasti
+        elif not frames:
+            callee = code
         frame = frame.f_back
-    return None
+    if (origin := _known.get(whole := (id(callee), *key))) is None and frames:
+        if len(_known) > _MOST_SITES:
+            _known.clear()
+        origin = _known[whole] = Origin(_site(frames, callee))
+    return origin
+
+
+def _site(frames: list[FrameType], callee: CodeType | None) -> Site:
+    positions = tuple((frame.f_code, frame.f_lasti) for frame in frames)
+    places = [(frame.f_code.co_filename, frame.f_lineno or 0) for frame in frames]
+    for frame, caller in zip(frames, places[1:]):
+        # What runs a script, a cell or a test is no part of the model.
+        is_outside = _is_installed(caller[0]) and not _is_installed(places[0][0])
+        if is_outside or frame.f_code.co_name == "<module>":
+            break
+        if caller != places[0]:  # as it is around a comprehension
+            return Site(*places[0], frame.f_code.co_name, caller, positions, callee)
+    return Site(*places[0], frames=positions, callee=callee)
+
+
+def _is_installed(file: str) -> bool:
+    return any(part in file for part in _INSTALLED)
 
 
 class derived_from:

@@ -115,8 +115,8 @@ def rewrite_privately(
     """The program after rewriting, on copies of its inputs, where sizes that meet are equal."""
     if any(node.guarded or node.marked for node in program.values):
         program = lift_checks(program.values)
-    chosen = options.phases()
-    return run_phases(specialize(program, leaves, Assumptions()).program, chosen, firings)
+    variant = specialize(program, leaves, Assumptions())
+    return run_phases(variant.program, options.phases(), firings)
 
 
 def visible(node: Node) -> Node:
@@ -197,13 +197,11 @@ def _result_role(node: Node) -> str:
 def place(node: Node) -> str:
     """The user's line. Numbers and sizes have none, since all graphs share them."""
     shared = isinstance(node.op, Constant | Extent) or literal(node) is not None or is_size(node)
-    if node.origin is None or shared:
-        return ""
-    return notation.printable(str(node.origin)) + " (gradient)" * node.origin.in_gradient
+    return "" if node.origin is None or shared else notation.printable(str(node.origin))
 
 
 def places(nodes: Sequence[Node], most: int = 4) -> str:
     """The distinct lines of some nodes."""
-    found = sorted({(n.origin.in_gradient, n.origin, place(n)) for n in nodes if place(n)})  # type: ignore[union-attr]
-    texts = list(dict.fromkeys(text for *_, text in found))
-    return ", ".join(texts[:most]) + f" and {len(texts) - most} more" * (len(texts) > most)
+    found = sorted({(n.origin.in_gradient, n.origin.site, place(n)) for n in nodes if n.origin})
+    texts = list(dict.fromkeys(text for *_, text in found if text))
+    return "; ".join(texts[:most]) + f" and {len(texts) - most} more" * (len(texts) > most)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from symcomp.graph.node import Node
@@ -41,6 +41,7 @@ def lower(
     *,
     phases: Sequence[Phase],
     passes: Sequence[Pass] = (),
+    names: Mapping[Node, str] = {},
     masked_loads: bool = False,
     fastmath: bool = False,
 ) -> Lowered:
@@ -49,7 +50,7 @@ def lower(
     `early_rules` claim the composites that it does have routines for, before they are expanded.
     `masked_loads` says that a load under a condition costs it little more than any other.
     """
-    variant = specialize(program, leaves, assumed)
+    variant = specialize(program, leaves, assumed, names)
     firings: list[Firing] = []
     *general, guard = [
         phase._replace(rules=[*early_rules, *phase.rules]) if phase.name == "expand" else phase

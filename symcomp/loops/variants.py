@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from symcomp.graph import sizes
@@ -14,6 +14,7 @@ from symcomp.graph.state import state_of
 from symcomp.graph.traverse import Either, Where, rebuild, substitute, toposort
 from symcomp.loops.assumptions import Assumptions
 from symcomp.ops import views
+from symcomp.ops.control import Carry, new_carry
 from symcomp.ops.elementwise import Cast, Elementwise
 from symcomp.ops.formula import fn
 from symcomp.rewrite.lifting import Program
@@ -42,10 +43,24 @@ def from_sizes(order: Sequence[Node]) -> set[Node]:
     return found
 
 
-def specialize(program: Program, leaves: Sequence[Node], assumed: Assumptions) -> Variant:
-    """The program on placeholders of its own, so that compiling it changes no user's node."""
+def specialize(
+    program: Program, leaves: Sequence[Node], assumed: Assumptions, names: Mapping[Node, str] = {}
+) -> Variant:
+    """The program on placeholders of its own, so that compiling it changes no user's node.
+
+    The copies of nodes that have no name get these `names`.
+    """
+
+    def named(old: Node, copy: Node) -> Node:
+        if old in names and not copy.name:
+            if isinstance(old.op, Carry):
+                return new_carry(old.op.scope, copy.type, names[old])
+            if copy.serial > old.serial and copy.inputs:
+                copy.name = names[old]
+        return copy
+
     extents, guards, arguments = [], [], []
-    for position, (leaf, name) in enumerate(zip(leaves, argument_names(leaves))):
+    for position, (leaf, name) in enumerate(zip(leaves, argument_names(leaves, names))):
         shape = list(leaf.shape)
         for axis, size in enumerate(leaf.shape):
             if isinstance(size, Node):
@@ -57,7 +72,8 @@ def specialize(program: Program, leaves: Sequence[Node], assumed: Assumptions) -
                     guards.append(fn.equal(extent, 1).node)
         arguments.append(placeholder(Type(leaf.dtype, tuple(shape)), name))
         arguments[-1].origin = leaf.origin
-    roots = [*arguments, *substitute(program.roots, dict(zip(leaves, arguments)))]
+    copies = rebuild(program.roots, dict(zip(leaves, arguments)), named)
+    roots = [*arguments, *(copies[root] for root in program.roots)]
     count = len(arguments)
     if assumed.equal:
         while equal := _equal_sizes(roots):
@@ -78,14 +94,15 @@ def specialize(program: Program, leaves: Sequence[Node], assumed: Assumptions) -
     return Variant(program.with_roots(roots[count:]), roots[:count], extents, guards, long_sums)
 
 
-def argument_names(leaves: Sequence[Node]) -> list[str]:
+def argument_names(leaves: Sequence[Node], inferred: Mapping[Node, str] = {}) -> list[str]:
     """The user's names; a leaf without one is numbered among those of its kind."""
     counts: Counter[str] = Counter()
-    names = []
+    names, taken = [], {None, *(leaf.name for leaf in leaves)}
     for leaf in leaves:
         kind = "shared" if state_of(leaf) else leaf.op.label
         counts[kind] += 1
-        names.append(leaf.name or f"{kind}{counts[kind]}")
+        other = f"{kind}{counts[kind]}" if inferred.get(leaf) in taken else inferred[leaf]
+        names.append(leaf.name or other)
     return names
 
 

@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Sequence
 from typing import Any
 
-from symcomp.graph.origin import Origin
+from symcomp.graph.origin import Origin, Site
 from symcomp.storage.container import expect, is_count
 
 # A folder that does not exist, so that no line of another file of the same name is ever quoted.
@@ -18,16 +18,19 @@ _ELSEWHERE = "<elsewhere>/"
 
 
 def stored_origin(origin: Origin) -> list[Any]:
-    file, line, in_gradient = origin
-    return [ntpath.basename(file), line, in_gradient, _checksum(file, line)]
+    site, (file, line) = origin.site, origin.site.caller
+    here = ntpath.basename(site.file), site.line, origin.in_gradient
+    return [*here, _checksum(site.file, site.line), site.function, ntpath.basename(file), line]
 
 
 def read_origins(entries: Sequence[Sequence[Any]]) -> list[Origin]:
     """Each points at a source file of this process only if that still has the same line."""
     named = functools.cache(_sources_named)
 
-    def read(file: Any, line: Any, in_gradient: Any, checksum: Any = None) -> Origin:
-        expect(isinstance(file, str) and is_count(line), "a file and a line")
+    def read(file: Any, line: Any, in_gradient: Any, checksum: Any = None, *called: Any) -> Origin:
+        function, *caller = called or ("", "", 0)
+        for text, number in (file, line), caller, (function, 0):
+            expect(isinstance(text, str) and is_count(number), "a file and a line")
         name = ntpath.basename(file)
         same = (
             path
@@ -35,7 +38,8 @@ def read_origins(entries: Sequence[Sequence[Any]]) -> list[Origin]:
             # Version 1 has whole paths and no checksums.
             if (path == file if checksum is None else _checksum(path, line) == checksum)
         )
-        return Origin(next(same, _ELSEWHERE + name), line, bool(in_gradient))
+        site = Site(next(same, _ELSEWHERE + name), line, function, tuple(caller))
+        return Origin(site, bool(in_gradient))
 
     return [read(*entry) for entry in entries]
 

@@ -24,7 +24,8 @@ def test_source_takes_names_and_lines_from_the_live_graph():
     assert "beta = y[i] - 2.5 * tanh(alpha[i])" in one.source
     assert "delta = y[i] - 2.5 * tanh(gamma_ray[i])" in two.source
     assert not re.search("alpha|beta", two.source + two.explain())
-    assert f"# test_reports.py:{build.__code__.co_firstlineno + 4}  sum(delta*delta)" in two.source
+    line = build.__code__.co_firstlineno
+    assert f"# test_reports.py:{line + 4} in build, from test_reports.py:{line + 7}  " in two.source
 
 
 def test_names_of_shared_index_arithmetic_stay_with_their_function():

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import builtins
 import keyword
+import os
 import re
 import unicodedata
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 
 from symcomp.graph.dtypes import NAMES as DTYPE_NAMES
 from symcomp.graph.node import BUNDLE, Node
@@ -84,7 +85,8 @@ class Names:
             named = f"{noun(storage.source)[:30]}_parts"
         elif storage.result is not None:
             named = named or f"output{storage.result}"
-        return self.of(storage, named or storage.hint or noun(storage.source))
+        word = _part_name if storage.shape else noun
+        return self.of(storage, named or storage.hint or word(storage.source))
 
 
 def noun(node: Node | None) -> str:
@@ -94,11 +96,46 @@ def noun(node: Node | None) -> str:
     if node.name:
         return node.name
     label = node.op.label
+    if node.dtype == "bool" and node.shape and node.origin and node.origin.in_gradient:
+        return "mask"
     if label == "polynomial" and not node.free:
         return "count"
     if len(node.inputs) == 1 and node.inputs[0].name and label in _PREFIXES:
         return f"{label}_{node.inputs[0].name}"
     return _NOUNS.get(label, label)
+
+
+def _part_name(node: Node | None) -> str:
+    """For an array that is on the way to one of the user's, as ``scores_product`` is."""
+    if node is None or node.name or node.origin is None:
+        return noun(node)
+    whole = (node.origin.site.target[0] or node.origin.site.function).removesuffix("_out")
+    return f"{whole}{'_grad' * node.origin.in_gradient}_{noun(node)}"
+
+
+def kernel_name(sources: Sequence[Node], *, copies: bool = False) -> str:
+    """After the function that computes most of a kernel's values, and the last of those."""
+    if copies:
+        return f"copy_{_part_name(sources[-1] if sources else None)}"
+    by_topic: dict[str, list[Node]] = {}
+    for node in reversed(sources):
+        by_topic.setdefault(_topic(node), []).append(node)
+    topic, own = max(by_topic.items(), key=lambda item: len(item[1]))
+    last = next((node for node in own if node.name), own[0])
+    if not topic:
+        return f"compute_{_part_name(last)}"
+    is_plain = noun(last).startswith(topic) or (topic.endswith("_grad") and last.dtype != "bool")
+    return topic if is_plain else f"{topic}_{noun(last)}"
+
+
+def _topic(node: Node) -> str:
+    """The function of the user's, or of `symcomp.nn`, that a value comes from."""
+    if node.origin is None:
+        return ""
+    callee, name = node.origin.site.callee, node.origin.site.function
+    if callee and os.path.dirname(callee.co_filename).endswith(f"{os.sep}nn"):
+        name = callee.co_name
+    return name + "_grad" * node.origin.in_gradient if name.isidentifier() else ""
 
 
 def identifier(text: str) -> str:

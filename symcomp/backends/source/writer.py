@@ -53,11 +53,7 @@ def comment(source: Node | None, stored: Mapping[Node, str] = {}) -> str:
     formula = describe(source, 64, use_name=False, names=stored.get)
     if source.name and source.inputs and source.op.label not in ("placeholder", "carry"):
         formula = f"{printable(source.name)} = {formula}"
-    if source.origin is None:
-        return f"# {formula}"
-    return (
-        f"# {printable(str(source.origin))}{' (gradient)' * source.origin.in_gradient}  {formula}"
-    )
+    return f"# {printable(str(source.origin))}  {formula}" if source.origin else f"# {formula}"
 
 
 class Writer:

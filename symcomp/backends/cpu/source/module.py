@@ -12,7 +12,7 @@ from symcomp.backends.cpu.routines import bindings
 from symcomp.backends.cpu.schedule.kernels import ChunkKernel
 from symcomp.backends.cpu.schedule.polling import Poll, Unlock
 from symcomp.backends.source.layout import wrapped
-from symcomp.backends.source.names import Names, noun
+from symcomp.backends.source.names import Names, kernel_name
 from symcomp.backends.source.routines import bound
 from symcomp.backends.source.writer import INDEX_NAMES, ROLES, Writer, comment, type_name
 from symcomp.graph import sizes
@@ -309,13 +309,11 @@ class DriverWriter(_LoopWriter):
             for x in kernel.parameters
         ]
         sources = purpose_of(kernel)
-        named = [source for source in sources if source.name] or sources
-        verb = "copy" if all(map(is_copy, kernel.stages)) else "compute"
-        computed = sources if verb == "compute" else []
+        computed = [] if all(map(is_copy, kernel.stages)) else sources
         if name := self.names.given.get(kernel.definition):
             self.remark(computed[-1] if computed else None)
         else:
-            name = self.names.of(kernel.definition, f"{verb}_{noun(named[-1] if named else None)}")
+            name = self.names.of(kernel.definition, kernel_name(sources, copies=not computed))
             writer = _LoopWriter(self.names.inside(kernel.parameters), self.imports, kernel.body)
             writer.declare(kernel.private)
             writer.block(kernel.body)

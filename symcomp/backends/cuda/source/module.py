@@ -15,7 +15,7 @@ from symcomp.backends.cuda.source.kernel_writer import (
     stored_as,
 )
 from symcomp.backends.source.layout import wrapped
-from symcomp.backends.source.names import Names, noun
+from symcomp.backends.source.names import Names, kernel_name
 from symcomp.backends.source.routines import bound
 from symcomp.backends.source.writer import INDEX_NAMES, Text, comment, type_name
 from symcomp.graph.dtypes import NAMES as DTYPE_NAMES
@@ -209,10 +209,7 @@ class _DriverWriter(BlockWriter):
         given = [*["call.record"] * bool(kernel.checks), *self.given(kernel.parameters)[1:]]
         if kernel.definition not in self.names.given:
             sources = kernel.sources
-            named = [source for source in sources if source.name] or sources
-            name = self.names.of(
-                kernel.definition, f"compute_{noun(named[-1])}" if named else "check"
-            )
+            name = self.names.of(kernel.definition, kernel_name(sources) if sources else "check")
             inner = self.names.inside(kernel.parameters)
             writer = KernelWriter(kernel, inner, self.kernel_imports, self.on_host, self.checks)
             comments = dict.fromkeys(filter(None, (comment(x, self.stored) for x in sources)))
