@@ -4,20 +4,19 @@ An entry is one file: a checksum of the key and the contents, then the contents.
 disk only ever costs time.
 """
 
+import json
 import os
 import sys
-import threading
 import time
-from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from hashlib import sha256
 from importlib.machinery import PathFinder
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from symcomp.graph.forking import PACKAGE, after_fork
+from symcomp.graph.forking import PACKAGE
 from symcomp.graph.settings import IMPORTED, config
 
 _ENTRY, _PARTIAL, _LOCK = ".entry", ".partial", ".lock"
@@ -27,8 +26,7 @@ _MEMORY_LIMIT = 64 << 20
 _PATIENCE = 30.0  # seconds to wait for another process that is making the same entry
 _ABANDONED = 3600.0  # seconds after which a partial file or a lock belongs to nobody
 
-_memory: OrderedDict[str, bytes] = OrderedDict()
-_memory_lock = threading.Lock()
+_memory: dict[str, bytes] = {}
 
 
 class CacheInfo(NamedTuple):
@@ -42,31 +40,41 @@ class CacheInfo(NamedTuple):
 
 def fetch(key: str, make: Callable[[], bytes]) -> bytes:
     """Return the bytes stored under `key`, calling `make` and storing them if there are none."""
-    contents = _memory.get(key)
-    if contents is None:
-        contents = _read(key)
-    if contents is None:
+    if (contents := _memory.get(key)) is not None:
+        return contents
+    if (contents := _read(key)) is None:
         with _turn(key):
-            contents = _read(key)
-            if contents is None:
+            if (contents := _read(key)) is None:
                 contents = make()
                 if not _is_edited():
                     _write(key, contents)
-    _remember(key, contents)
+    # Each step is atomic, so threads and forks need no lock.
+    if sum(map(len, _memory.copy().values())) > _MEMORY_LIMIT:
+        _memory.clear()
+    _memory[key] = contents
     return contents
+
+
+def fetch_with_header(key: str, make: Callable[[], tuple[Any, bytes]]) -> tuple[Any, bytes]:
+    """Like `fetch`, for some bytes and a header that JSON can hold."""
+
+    def joined() -> bytes:
+        header, body = make()
+        return json.dumps(header).encode() + b"\n" + body
+
+    header, _, body = fetch(key, joined).partition(b"\n")
+    return json.loads(header), body
 
 
 def discard(key: str) -> None:
     """Forget one entry."""
-    with _memory_lock:
-        _memory.pop(key, None)
+    _memory.pop(key, None)
     _remove(_path(key, _ENTRY))
 
 
 def clear() -> None:
     """Forget every entry. Other files in the folder are left alone."""
-    with _memory_lock:
-        _memory.clear()
+    _memory.clear()
     for path, _ in _files(_ENTRY, _PARTIAL, _LOCK):
         _remove(path)
 
@@ -116,15 +124,6 @@ def _release(package: str) -> bytes:
             with suppress(OSError):
                 return Path(spec.origin).with_name(name).read_bytes()
     return __import__(package).__version__.encode()
-
-
-def _remember(key: str, contents: bytes) -> None:
-    with _memory_lock:
-        _memory[key] = contents
-        _memory.move_to_end(key)
-        excess = sum(map(len, _memory.values())) - _MEMORY_LIMIT
-        while excess > 0:
-            excess -= len(_memory.popitem(last=False)[1])
 
 
 def _path(key: str, suffix: str) -> Path:
@@ -225,10 +224,3 @@ def _try_to_lock(descriptor: int) -> bool:
     except (BlockingIOError, PermissionError):
         return False
     return True
-
-
-@after_fork
-def _renew_lock() -> None:
-    """A thread that held the lock at a fork does not exist in the child."""
-    global _memory_lock
-    _memory_lock = threading.Lock()

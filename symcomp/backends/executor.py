@@ -11,8 +11,11 @@ import numpy as np
 
 from symcomp.backends import cache
 from symcomp.backends.binding import Binder
+from symcomp.backends.progress import compiling
 from symcomp.backends.specification import Specification
+from symcomp.graph import forking
 from symcomp.graph.checks import Require
+from symcomp.graph.collecting import without_collector
 from symcomp.graph.digest import digest
 from symcomp.graph.leaves import AxisSize, value_of
 from symcomp.graph.node import Node
@@ -49,6 +52,12 @@ class CompiledExecutor:
 
     USUAL, GENERAL = Assumptions(), Assumptions(equal=False)
 
+    # What each target defines.
+    facts: object  # all else that its code depends on
+    generate: Callable[..., tuple[Any, Any]]  # the lowered program of a variant, and its module
+    build: Callable[..., bytes]  # a module's code, given its key
+    load: Callable[..., Any]  # a variant, from its assumptions, its checks' notes and its code
+
     def __init__(self, specification: Specification) -> None:
         self.specification, self.binder = specification, Binder(specification)
         self.states = specification.read_states
@@ -63,13 +72,13 @@ class CompiledExecutor:
         is_known = not any(is_users(node.op) for node in order)
         self.rewriting_key = rules_key(specification.options.rules) if is_known else os.urandom(16)
 
-    def key(self, assumed: Assumptions, *extra: object) -> str:
+    def key(self, assumed: Assumptions) -> str:
         """Covers all that the code depends on: not names, lines or the values of data."""
         options, program = self.specification.options, self.specification.program
         wordings: dict[tuple, int] = {}
         alike = [wordings.setdefault((n.op, n.origin), len(wordings)) for n in self.requirements]
         settings = options.target, options.stabilize, options.fastmath, len(program.checks), alike
-        context = cache.environment_key(), self.rewriting_key, tuple(assumed), settings, extra
+        context = cache.environment_key(), self.rewriting_key, tuple(assumed), settings, self.facts
         return digest(program.roots, self.leaves, context)
 
     def lowered(self, assumed: Assumptions, *rules: Sequence[Any], **target: Any) -> Any:
@@ -95,7 +104,26 @@ class CompiledExecutor:
         return self.variants[assumed]
 
     def compile(self, assumed: Assumptions) -> Any:
-        raise NotImplementedError
+        """One variant, loaded from the cache, which gets it first if need be."""
+        key = self.key(assumed)
+
+        @without_collector
+        def make() -> tuple[Any, bytes]:
+            with compiling(self.binder.title) as report:
+                module = self.generate(assumed)[1]
+                report(f"{module.source.count(chr(10))} lines through Numba")
+                code = forking.sheltered(lambda: self.build(module, key))
+            with forking.lock:
+                return [self.note_for(check) for check in module.checks], code
+
+        try:
+            return self.load(assumed, *cache.fetch_with_header(key, make))
+        except LookupError:  # an entry that does not load here is a miss
+            cache.discard(key)
+            return self.load(assumed, *cache.fetch_with_header(key, make))
+
+    def source(self) -> str:
+        return self.generate(self.USUAL)[1].source
 
     def next_variant(self, failed: Assumptions, arguments: Sequence[Any], assumes: str) -> Any:
         """The variant to try after these arguments have failed what a guard of another assumes."""

@@ -50,6 +50,16 @@ def test_a_damaged_entry_is_replaced(folder, damage):
     assert from_disk("key", b"again") == b"remade"
 
 
+def test_memory_is_bounded(monkeypatch):
+    monkeypatch.setattr(cache, "_MEMORY_LIMIT", 2500)
+    for key in "abcdefgh":
+        assert cache.fetch_with_header(key, lambda: (["a\nb"], b"\n" * 999)) == (
+            ["a\nb"],
+            b"\n" * 999,
+        )
+        assert key in cache._memory and len(cache._memory) <= 3
+
+
 def test_an_unusable_folder(folder):
     folder.write_text("a file is in the way")
     assert cache.fetch("key", lambda: b"code") == b"code"

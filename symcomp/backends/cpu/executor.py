@@ -8,16 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from symcomp.backends import cache
 from symcomp.backends.cpu.runtime import machine
 from symcomp.backends.cpu.runtime.artifact import Artifact
 from symcomp.backends.cpu.runtime.load import load
 from symcomp.backends.cpu.runtime.signature import Signature
 from symcomp.backends.executor import CompiledExecutor, Timer
-from symcomp.backends.progress import compiling
 from symcomp.backends.specification import Specification
 from symcomp.graph import forking
-from symcomp.graph.collecting import without_collector
 from symcomp.graph.containers import is_flat_list
 from symcomp.graph.state import on_host
 from symcomp.loops.assumptions import Assumptions
@@ -36,6 +33,7 @@ class CpuExecutor(CompiledExecutor):
             len(specification.program.values),
             single=is_direct and specification.layout == 0,
         )
+        self.facts = self.signature.single, machine.processor()
         self.entry = self.variant(self.USUAL)
         # Where nothing has to happen around a call, it goes straight to native code.
         self.direct = None
@@ -50,7 +48,6 @@ class CpuExecutor(CompiledExecutor):
         return self.entry(*self.constants, *self.binder.ordered(args, kwargs), *shared)
 
     def generate(self, assumed: Assumptions, **how: Any) -> tuple[Any, Any]:
-        """The lowered program of a variant, and its module."""
         # Ctrl-C can leave Python's import lock held if it comes while another thread imports.
         with forking.lock:
             from symcomp.backends.cpu.passes import PASSES
@@ -66,53 +63,29 @@ class CpuExecutor(CompiledExecutor):
             )
             return lowered, write_module(lowered.procedure, **how)
 
-    def compile(self, assumed: Assumptions) -> Any:
-        key = self.key(assumed, self.signature.single, machine.processor())
+    def build(self, module: Any, key: str) -> bytes:
+        return _compiler().build(module.source, self.signature, key).to_bytes()
 
-        @without_collector
-        def make() -> bytes:
-            with compiling(self.binder.title) as report:
-                module = self.generate(assumed)[1]
-                report(f"{module.source.count(chr(10))} lines through Numba and LLVM")
-                artifact = _built("build", module.source, self.signature, key)
-            with forking.lock:
-                artifact.notes["checks"] = [self.note_for(check) for check in module.checks]
-            return artifact.to_bytes()
-
-        def fetch() -> Any:
-            artifact = Artifact.from_bytes(cache.fetch(key, make))
-            return load(artifact, _SlowPath(self, assumed, artifact.notes["checks"]))
-
-        try:
-            return fetch()
-        except LookupError:  # an entry that does not load here is a miss
-            cache.discard(key)
-            return fetch()
+    def load(self, assumed: Assumptions, notes: list[Any], code: bytes) -> Any:
+        return load(Artifact.from_bytes(code), _SlowPath(self, assumed, notes))
 
     def timer(self, arrays: Sequence[np.ndarray]) -> Timer:
         from symcomp.backends.cpu.timer import timer
 
         return timer(self, arrays)
 
-    def source(self) -> str:
-        return self.generate(self.USUAL)[1].source
-
     def llvm(self) -> str:
-        return _built("llvm_ir", self.source(), self.signature)
+        return forking.sheltered(lambda: _compiler().llvm_ir(self.source(), self.signature))
 
     def asm(self) -> str:
-        return _built("assembly", self.source(), self.signature)
+        return forking.sheltered(lambda: _compiler().assembly(self.source(), self.signature))
 
 
-def _built(step: str, *arguments: Any) -> Any:
-    """Runs a function of the module `build`, which imports Numba and so only a cold cache needs."""
+def _compiler() -> Any:
+    """It imports Numba, which only a cold cache needs."""
+    from symcomp.backends.cpu.compiler import build
 
-    def work() -> Any:
-        from symcomp.backends.cpu.compiler import build
-
-        return getattr(build, step)(*arguments)
-
-    return forking.sheltered(work)
+    return build
 
 
 class _SlowPath:

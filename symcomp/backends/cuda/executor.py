@@ -10,16 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symcomp.backends import cache
 from symcomp.backends.cuda.runtime.call import Call, Failure, LoadedKernel, Pointer, any_misaligned
 from symcomp.backends.cuda.runtime.compiler import execute
 from symcomp.backends.cuda.runtime.device import current_device
 from symcomp.backends.cuda.runtime.replay import Recent, Recording
 from symcomp.backends.executor import CompiledExecutor, Timer
-from symcomp.backends.progress import compiling
 from symcomp.backends.specification import Specification
 from symcomp.graph import forking
-from symcomp.graph.collecting import without_collector
 from symcomp.graph.node import Node
 from symcomp.graph.state import State
 from symcomp.loops.assumptions import Assumptions
@@ -40,10 +37,11 @@ class CudaExecutor(CompiledExecutor):
     def __init__(self, specification: Specification) -> None:
         super().__init__(specification)
         self.device = current_device()
+        self.facts = self.device.key
         self.shelter: Any = nullcontext()
         if self.device.is_simulated:  # its state is in this process, so a fork waits for a call
             self.shelter = forking.lock
-            forking.sheltered(lambda: importlib.import_module("symcomp.backends.cuda.dialect"))
+            forking.sheltered(lambda: importlib.import_module(f"{__package__}.dialect"))
         self.unknown_sizes = [
             (position, axis)
             for position, leaf in enumerate(self.leaves)
@@ -127,7 +125,6 @@ class CudaExecutor(CompiledExecutor):
         return list(call.of_kind("result").values())
 
     def generate(self, assumed: Assumptions) -> tuple[Any, Any]:
-        """The lowered program of a variant, and its module."""
         with forking.lock:
             from symcomp.backends.cuda.passes import PASSES
             from symcomp.backends.cuda.routines.bindings import TARGET_RULES
@@ -136,21 +133,12 @@ class CudaExecutor(CompiledExecutor):
             lowered = self.lowered(assumed, TARGET_RULES, passes=PASSES)
             return lowered, write_module(lowered.procedure)
 
-    def compile(self, assumed: Assumptions) -> _Variant:
-        @without_collector
-        def make() -> bytes:
-            with compiling(self.binder.title) as report:
-                module = self.generate(assumed)[1]
-                report(f"{len(module.kernels)} kernels for {self.device.name}")
-                built = forking.sheltered(
-                    lambda: self.device.build(module.source, [*module.kernels])
-                )
-            with forking.lock:
-                notes = [self.note_for(check) for check in module.checks]
-            return json.dumps([built, module.kernels, module.driver, notes]).encode()
+    def build(self, module: Any, key: str) -> bytes:
+        built = self.device.build(module.source, [*module.kernels])
+        return json.dumps([built, module.kernels, module.driver]).encode()
 
-        key = self.key(assumed, self.device.key)
-        built, parameters, driver, notes = json.loads(cache.fetch(key, make))
+    def load(self, assumed: Assumptions, notes: list[Any], code: bytes) -> _Variant:
+        built, parameters, driver = json.loads(code)
         with self.shelter, self.device.lock, self.device.session([]):
             loaded = self.device.load(built)
         kernels = {name: LoadedKernel(loaded[name], types) for name, types in parameters.items()}
@@ -160,9 +148,6 @@ class CudaExecutor(CompiledExecutor):
         from symcomp.backends.cuda.timer import timer
 
         return timer(self, arrays)
-
-    def source(self) -> str:
-        return self.generate(self.USUAL)[1].source
 
     def llvm(self) -> str:
         raise AttributeError("the cuda target has no llvm; asm holds its PTX")

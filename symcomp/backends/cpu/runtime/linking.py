@@ -24,15 +24,14 @@ def provide(symbols: Sequence[str]) -> None:
 @once
 def _install_routine(symbol: str) -> None:
     @without_collector
-    def make() -> bytes:
+    def make() -> tuple[tuple[str, ...], bytes]:
         from symcomp.backends.cpu.compiler.build import build_routine
 
         code, needed = build_routine(symbol)
-        return " ".join(needed).encode() + b"\n" + code
+        return needed, code
 
     key = f"{symbol} {cache.environment_key()} {machine.processor()}"
-    header, _, code = cache.fetch(key, make).partition(b"\n")
-    needed = tuple(header.decode().split())
+    needed, code = cache.fetch_with_header(key, make)
     provide(needed)
     engine = machine.place(code, needed)
     llvm.add_symbol(symbol, engine.get_function_address(symbol))

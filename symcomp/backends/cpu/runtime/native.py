@@ -5,7 +5,6 @@ They are IR, and not Numba source, so that an empty cache costs milliseconds and
 
 import ctypes
 import re
-from hashlib import sha256
 
 import llvmlite.binding as llvm
 
@@ -16,17 +15,15 @@ from symcomp.backends.cpu.runtime import machine
 def install(text: str) -> dict[str, int]:
     """Load IR for the life of the process, and publish what it defines as ``@symcomp_...``."""
 
-    def compile_text() -> bytes:
+    def compile_text() -> tuple[tuple[str, ...], bytes]:
         target = machine.target_machine(level=1)
         module = machine.parse(text, target, llvm.create_context())
         module.verify()
         code, symbols = machine.emit(module, target)
-        return " ".join(symbols).encode() + b"\n" + code
+        return symbols, code
 
     identity = repr((text, machine.processor(), llvm.llvm_version_info))
-    stored = cache.fetch("native " + sha256(identity.encode()).hexdigest(), compile_text)
-    header, _, code = stored.partition(b"\n")
-    symbols = tuple(header.decode().split())
+    symbols, code = cache.fetch_with_header("native " + identity, compile_text)
     for name in symbols:
         if name.startswith("Py"):
             llvm.add_symbol(name, address_of(ctypes.pythonapi[name]))

@@ -4,21 +4,11 @@ from typing import NamedTuple
 
 
 class Signature(NamedTuple):
-    """The interface of a driver.
+    """The interface of a driver."""
 
-    Attributes
-    ----------
-    inputs : tuple
-        For each input, its dtype's name and its sizes, with None for a size that may vary.
-    result_count : int
-        How many arrays the driver makes.
-    single : bool
-        Whether a call returns its one array itself, and not in a list.
-    """
-
-    inputs: tuple[tuple[str, tuple[int | None, ...]], ...]
+    inputs: tuple[tuple[str, tuple[int | None, ...]], ...]  # dtypes and sizes, None if they vary
     result_count: int
-    single: bool
+    single: bool  # whether a call returns its one array itself, and not in a list
 
     @property
     def unknown_sizes(self) -> int:

@@ -1,6 +1,5 @@
 """Compiling, storing and reloading a generated module."""
 
-import dataclasses
 import os
 import re
 import subprocess
@@ -56,8 +55,7 @@ def artifact(modules):
 
 
 def test_an_artifact_survives_serialization(artifact):
-    noted = dataclasses.replace(artifact, notes={"checks": ["a\nb", 1]})
-    assert Artifact.from_bytes(noted.to_bytes()) == noted
+    assert Artifact.from_bytes(artifact.to_bytes()) == artifact
 
 
 def test_another_process_loads_it_without_numba(artifact, tmp_path):
@@ -72,7 +70,7 @@ def test_another_process_loads_it_without_numba(artifact, tmp_path):
 def test_missing_symbols_are_refused(modules, artifact):
     assert "exp" in artifact.symbols
     with pytest.raises(LookupError, match="no_such_function"):
-        modules.load(dataclasses.replace(artifact, symbols=("no_such_function",)))
+        modules.load(artifact._replace(symbols=("no_such_function",)))
 
 
 def test_a_kernel_is_compiled_once_and_vectorized(modules):
