@@ -62,10 +62,16 @@ def bind(primitives: Mapping[str, Any], prepare: Callable[[Any], Any]) -> dict[s
     """
     namespace = dict(globals())
     for name, function in globals().items():
-        if isinstance(function, FunctionType) and function is not bind:
+        if isinstance(function, FunctionType) and function not in (bind, arity):
             namespace[name] = prepare(FunctionType(function.__code__, namespace, name))
     namespace.update(primitives)
     return namespace
+
+
+def arity(name: str) -> int:
+    if not isinstance(function := globals().get(name), FunctionType):
+        raise AttributeError(name)
+    return function.__code__.co_argcount
 
 
 def _exp_of_square(x: Real, factor: float) -> Real:

@@ -33,7 +33,7 @@ from symcomp.ops.formula import fn
 from symcomp.ops.indexing import Gather, Scatter
 from symcomp.ops.joining import Concatenate, Iota
 from symcomp.ops.matmul import Matmul
-from symcomp.ops.reduction import Cumulative, Reduce
+from symcomp.ops.reduction import Cumulative, Reduce, Shrink
 from symcomp.ops.routine import Routine
 from symcomp.ops.windows import Fold, Unfold
 
@@ -272,8 +272,8 @@ def zeros(values: Values, node: Node) -> Buffer:
     return target
 
 
-@lowers(views.Shrink)
-def _shrink(values: Values, node: Node, op: views.Shrink) -> None:
+@lowers(Shrink)
+def _shrink(values: Values, node: Node, op: Shrink) -> None:
     x = node.inputs[0]
     own = own_indices(x.shape)
     along = _unless_single(values, node.shape[op.axis], own[op.axis])

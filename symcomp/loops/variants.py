@@ -17,6 +17,7 @@ from symcomp.ops import views
 from symcomp.ops.control import Carry, new_carry
 from symcomp.ops.elementwise import Cast, Elementwise
 from symcomp.ops.formula import fn
+from symcomp.ops.reduction import Shrink
 from symcomp.rewrite.lifting import Program
 
 
@@ -112,7 +113,7 @@ def _size_word(axis: int, rank: int) -> str:
 
 def _meeting_sizes(order: Sequence[Node]) -> Iterator[tuple[Size, ...]]:
     for node in order:
-        if isinstance(node.op, views.Stretch | views.Shrink):
+        if isinstance(node.op, views.Stretch | Shrink):
             yield node.shape[node.op.axis], node.inputs[0].shape[node.op.axis]
         elif isinstance(node.op, sizes.Meet):
             yield (node,)

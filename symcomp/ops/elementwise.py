@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from symcomp.graph import sizes
 from symcomp.graph.dtypes import is_float
 from symcomp.graph.leaves import Constant, constant, value_of
 from symcomp.graph.node import Node, Op, Size, Tangents, Type
-from symcomp.ops import formula, scalar_table, views
+from symcomp.ops import views
 
 _SIZE_ARITHMETIC: dict[str, Any] = {
     "add": sizes.add,
@@ -28,6 +28,30 @@ _ON_BOOL |= {"maximum": "bitwise_or", "minimum": "bitwise_and"}
 _DEEPEST_SIZE, _LONGEST_SIZE = 24, 16
 
 
+class Code(NamedTuple):
+    """For each target, the module of its package that has a function of the row's name."""
+
+    cpu: str
+    cuda: str
+
+
+class Scalar(NamedTuple):
+    """A row of the scalar table. `scalar_table.row` explains the columns."""
+
+    cost: int
+    compute: Callable[..., Any]
+    partials: tuple[Callable[..., Any] | None, ...]
+    jvp: Callable[[Node, Tangents], Node | None]
+    code: Code
+    sympy: str | Callable[..., Any] | None
+    boolean: bool
+    commutative: bool
+
+    @property
+    def arity(self) -> int:
+        return len(self.partials)
+
+
 class Pointwise(Op):
     """The base of the operations whose result has the shape of every operand."""
 
@@ -40,13 +64,16 @@ class Elementwise(Pointwise):
 
     name: str
 
+    # Filled by `scalar_table`, whose derivatives are written in this operation.
+    rows: ClassVar[dict[str, Scalar]] = {}
+
     @property
     def label(self) -> str:
         return self.name
 
     @property
-    def row(self) -> scalar_table.Scalar:
-        return scalar_table.SCALARS[self.name]
+    def row(self) -> Scalar:
+        return self.rows[self.name]
 
     def infer(self, *inputs: Node) -> Type:
         dtype = inputs[-1].dtype
@@ -90,26 +117,20 @@ class Elementwise(Pointwise):
         return np.asarray(self.row.compute(*values), dtype)
 
     def forward(self, node: Node, tangents: Tangents) -> Node | None:
-        terms = [formula.Term(x) for x in (node, *node.inputs)]
-        parts = [
-            _chain(tangent, partial(*terms))
-            for tangent, partial in zip(tangents, self.row.partials)
-            if tangent is not None and partial is not None
-        ]
-        return add_all(parts)
+        return self.row.jvp(node, tangents)
 
     def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Tangents:
-        t, (*first, last) = formula.Term(cotangent), node.inputs
+        *first, last = node.inputs
         match self.name, list(linear):
             case "add", _:
                 return [cotangent, cotangent]
             case "subtract", _:
-                return [cotangent, (-t).node]
+                return [cotangent, Elementwise("negative")(cotangent)]
             case "negative", _:
-                return [(-t).node]
+                return [self(cotangent)]
             case "where", _:
-                where = formula.fn.where
-                return [None, where(first[0], t, 0).node, where(first[0], 0, t).node]
+                zero = zeros_like(cotangent)
+                return [None, self(first[0], cotangent, zero), self(first[0], zero, cotangent)]
             case "scale" | "multiply" | "divide", [True, False]:
                 return [self(cotangent, last)]
             case "multiply", [False, True]:
@@ -140,18 +161,6 @@ def _are_lengths(*values: Size) -> bool:
         for value in values
         for atoms, c in sizes.terms_of(value).items()
     )
-
-
-def _chain(tangent: Node, partial: Any) -> Node | None:
-    """A tangent times a partial derivative from the table."""
-    if isinstance(partial, scalar_table.Unless):
-        # The selection is outermost, so that in reverse it is applied first.
-        return formula.fn.where(partial.unused, 0, _chain(tangent, partial.slope)).node
-    if partial is None:
-        return None
-    if isinstance(partial, int) and abs(partial) == 1:
-        return tangent if partial == 1 else Elementwise("negative")(tangent)
-    return formula.fn.scale(tangent, partial).node
 
 
 class Cast(Pointwise):
@@ -192,11 +201,8 @@ class StopGradient(Pointwise):
 
 def literal(node: Node) -> Any:
     """The Python number that fills a node, if it is one broadcast constant; else None."""
-    if isinstance(node.op, views.Broadcast):
-        node = node.inputs[0]
-    if isinstance(node.op, Constant) and not node.shape:
-        return node.op.data.array.item()
-    return None
+    source = views.repeated_constant(node)
+    return None if source is None else source.op.data.array.item()  # type: ignore[attr-defined]
 
 
 def full(value: Any, kind: Type) -> Node:

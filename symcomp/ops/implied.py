@@ -14,7 +14,7 @@ from symcomp.graph.node import Checked, Node, Output
 from symcomp.graph.sizes import Meet
 from symcomp.ops import views
 from symcomp.ops.elementwise import Cast, literal
-from symcomp.ops.reduction import Reduce
+from symcomp.ops.reduction import Reduce, Shrink
 
 IsNamed = Callable[[Node], object]
 
@@ -40,7 +40,7 @@ def is_silent(node: Node) -> bool:
     if isinstance(op, Output):
         bundle = node.inputs[0]
         return bundle.op.label in ("loop", "cond") or len(bundle.results) == 1
-    return isinstance(op, Checked | Mark | Derived | views.Stretch | views.Shrink)
+    return isinstance(op, Checked | Mark | Derived | views.Stretch | Shrink)
 
 
 class Spread(NamedTuple):

@@ -17,7 +17,7 @@ from symcomp.graph.node import Node, Op, Shape, Type
 from symcomp.ops import views
 from symcomp.ops.elementwise import Cast, Elementwise, full, literal
 from symcomp.ops.formula import fn
-from symcomp.ops.reduction import Reduce
+from symcomp.ops.reduction import Reduce, Shrink
 
 Mask: TypeAlias = "Node | None"
 
@@ -160,14 +160,14 @@ def rearranged(node: Node, mask: Mask) -> Mask:
     core, repeated = split(mask)
     if not core.shape and (not pads or literal(core) is False):
         return spread(core, range(node.ndim), node.shape)
-    if isinstance(op, views.Slice | views.Stretch | views.Shrink) or pads:
+    if isinstance(op, views.Slice | views.Stretch | Shrink) or pads:
         axis = op.parameters[0]
         if axis in repeated and not pads:
             return spread(core, repeated, node.shape)
         others = [a for a in repeated if a != axis]
         narrow = op.replace(axis=views.removed(range(mask.ndim), others).index(axis))
         operand = written_out(any_over(mask, others), views.removed(mask.shape, others))
-        apply: Callable[..., Node] = _counted(narrow) if isinstance(op, views.Shrink) else narrow
+        apply: Callable[..., Node] = _counted(narrow) if isinstance(op, Shrink) else narrow
         return spread(_folded(apply(operand, *node.inputs[1:])), others, node.shape)
     absorbed = op.absorb(mask, *node.inputs[1:]) if isinstance(op, views.View) else None
     return spread(_folded(absorbed or op(mask, *node.inputs[1:])), (), node.shape)

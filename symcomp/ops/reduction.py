@@ -68,6 +68,32 @@ class Reduce(Op):
         return Reduce(self.kind, tuple(axis + 1 for axis in self.axes))(*inputs)
 
 
+class Shrink(views.Linear):
+    """The transpose of `Stretch`: sums the axis if the given size turns out to be 1."""
+
+    axis: int
+
+    def infer(self, x: Node, size: Node) -> Type:
+        return Type(x.dtype, views.replaced(x.shape, self.axis, sizes.as_size(size)))
+
+    def simplify(self, x: Node, size: Node) -> Node | None:
+        if sizes.as_size(size) == x.shape[self.axis]:
+            return x
+        if sizes.as_size(size) == 1:
+            return views.insert_axes(Reduce("sum", (self.axis,))(x), {self.axis: 1})
+        return None
+
+    def evaluate(self, x: Any, size: Any) -> Any:
+        if size != 1:
+            return x
+        return np.expand_dims(Reduce("sum", (self.axis,)).evaluate(x), self.axis)
+
+    def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Tangents:
+        return [
+            views.Stretch(self.axis)(cotangent, sizes.size_node(node.inputs[0].shape[self.axis]))
+        ]
+
+
 class ArgReduce(Op):
     """The position of the first "max" or "min" along an axis, where NaN beats all else."""
 

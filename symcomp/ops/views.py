@@ -1,4 +1,8 @@
-"""Operations that only rearrange elements, and so compile to index arithmetic."""
+"""Operations that only rearrange elements, and so compile to index arithmetic.
+
+Those that repeat or drop elements transpose to sums and paddings, which are built on them. So these
+rules are in `transforms/transpose.py`.
+"""
 
 from __future__ import annotations
 
@@ -7,9 +11,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from symcomp.graph.leaves import Constant
 from symcomp.graph.node import Node, Op, Shape, Size, Tangents, Type, checked
 from symcomp.graph.sizes import add, as_shape, as_size, multiply, size_node, size_nodes
-from symcomp.ops import elementwise, joining, reduction
 
 T = TypeVar("T")
 
@@ -39,8 +43,7 @@ class View(Linear):
 
     def __call__(self, *inputs: Node) -> Node:
         x = inputs[0]
-        if (x.shape or not isinstance(self, Broadcast)) and elementwise.literal(x) is not None:
-            source = x.inputs[0] if x.shape else x
+        if (x.shape or not isinstance(self, Broadcast)) and (source := repeated_constant(x)):
             return checked(spread(source, self.infer(*inputs).shape), *inputs)  # type: ignore[union-attr]
         return super().__call__(*inputs)
 
@@ -76,9 +79,6 @@ class Broadcast(View):
         shape = inserted(np.shape(x), self.axes, [int(n) for n in sizes])
         return np.broadcast_to(np.expand_dims(x, self.axes), shape)
 
-    def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Tangents:
-        return [reduction.Reduce("sum", self.axes)(cotangent)]
-
     def shifted(self, size: Size, *inputs: Node) -> Node:
         return Broadcast(tuple(axis + 1 for axis in self.axes))(*inputs)
 
@@ -106,33 +106,6 @@ class Stretch(View):
 
     def evaluate(self, x: Any, size: Any) -> Any:
         return np.broadcast_to(x, replaced(x.shape, self.axis, int(size)))
-
-    def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Tangents:
-        return [Shrink(self.axis)(cotangent, size_node(node.inputs[0].shape[self.axis]))]
-
-
-class Shrink(Linear):
-    """The transpose of `Stretch`: sums the axis if the given size turns out to be 1."""
-
-    axis: int
-
-    def infer(self, x: Node, size: Node) -> Type:
-        return Type(x.dtype, replaced(x.shape, self.axis, as_size(size)))
-
-    def simplify(self, x: Node, size: Node) -> Node | None:
-        if as_size(size) == x.shape[self.axis]:
-            return x
-        if as_size(size) == 1:
-            return insert_axes(reduction.Reduce("sum", (self.axis,))(x), {self.axis: 1})
-        return None
-
-    def evaluate(self, x: Any, size: Any) -> Any:
-        if size != 1:
-            return x
-        return np.expand_dims(reduction.Reduce("sum", (self.axis,)).evaluate(x), self.axis)
-
-    def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Tangents:
-        return [Stretch(self.axis)(cotangent, size_node(node.inputs[0].shape[self.axis]))]
 
 
 class Reshape(View):
@@ -225,9 +198,11 @@ class Slice(View):
     def evaluate(self, x: Any, start: Any, length: Any) -> Any:
         return x[span(self.axis, int(start), int(length), self.step)]
 
-    def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Tangents:
-        x, start, _ = node.inputs
-        return [joining.Pad(self.axis, self.step)(cotangent, start, size_node(x.shape[self.axis]))]
+
+def repeated_constant(x: Node) -> Node | None:
+    """The scalar constant that fills `x`, if there is one."""
+    source = x.inputs[0] if isinstance(x.op, Broadcast) else x
+    return source if isinstance(source.op, Constant) and not source.shape else None
 
 
 def span(axis: int, start: int, length: int, step: int) -> tuple[slice, ...]:

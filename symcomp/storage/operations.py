@@ -36,21 +36,11 @@ from symcomp.ops import (
     weighted,
     windows,
 )
+from symcomp.ops.scalar_table import SCALARS
 from symcomp.rewrite import barriers
 from symcomp.storage.container import MOST_DIMENSIONS, is_count
 from symcomp.tensor import draws, samplers
 from symcomp.transforms import custom
-
-SCALAR_FUNCTIONS = frozenset(
-    """
-    absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh betaln bitwise_and bitwise_or
-    bitwise_xor cbrt ceil copysign cos cosh digamma divide equal erf erfc erfcx erfinv exp exp2
-    expm1 floor floor_divide fmod gamma gammaln hypot i0 i0e i1 i1e invert isfinite isinf isnan
-    left_shift less less_equal log log10 log1p log2 log_ndtr logaddexp maximum minimum multiply
-    multiply_high ndtr ndtri negative nextafter not_equal polygamma power remainder right_shift rint
-    scale sigmoid sign signbit sin sinh softplus sqrt subtract tan tanh trunc where
-    """.split()  # noqa: SIM905
-)
 
 _TRANSFORMS = ("pullback", "pushforward", "shortcut", "simplify", "vectorize")
 
@@ -181,7 +171,7 @@ OPERATIONS = {
     "size_broadcast": _row(sizes.Meet, "n+"),
     "size_choice": _row(control.Choose, "cnn"),
 
-    "elementwise": _row(elementwise.Elementwise, "A+", name=_one_of(*SCALAR_FUNCTIONS)),
+    "elementwise": _row(elementwise.Elementwise, "A+", name=SCALARS.__contains__),
     "cast": _row(elementwise.Cast, "A", dtype=_dtype),
     "stop_gradient": _row(elementwise.StopGradient, "A"),
     "opaque": _row(barriers.Opaque, "A"),
@@ -194,7 +184,7 @@ OPERATIONS = {
 
     "broadcast": _row(views.Broadcast, "An*", axes=_axes),
     "stretch": _row(views.Stretch, "An", axis=is_count),
-    "shrink": _row(views.Shrink, "An", axis=is_count),
+    "shrink": _row(reduction.Shrink, "An", axis=is_count),
     "reshape": _row(views.Reshape, "An*"),
     "transpose": _row(views.Transpose, "A", order=_permutation),
     "slice": _row(views.Slice, "Ann", axis=is_count, step=_step),

@@ -97,7 +97,7 @@ def _cumulative(op: reduction.Cumulative, *arrays: Node) -> Iterable[Term]:
     return _elementwise(op, *arrays)
 
 
-def _stretch(op: views.Stretch | views.Shrink, x: Node, size: Node) -> Iterable[Term]:
+def _stretch(op: views.Stretch | reduction.Shrink, x: Node, size: Node) -> Iterable[Term]:
     own = term(x.shape[op.axis])
     narrow = own if isinstance(op, views.Stretch) else Term(size)
     return [*_lengths(size), fn.equal(own, size) | fn.equal(narrow, 1)]
@@ -263,7 +263,7 @@ PRECONDITIONS: dict[type[Op], Precondition] = {
     joining.Iota: lambda op, size: _lengths(size),
     control.Carry: lambda op, *shape: _lengths(*shape),
     views.Stretch: _stretch,
-    views.Shrink: _stretch,
+    reduction.Shrink: _stretch,
     views.Reshape: _reshape,
     views.Slice: _slice,
     joining.Pad: _pad,

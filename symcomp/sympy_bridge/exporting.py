@@ -25,7 +25,7 @@ from symcomp.ops.formula import Term, fn
 from symcomp.ops.joining import Pad
 from symcomp.ops.norms import Norm, NormSlope, RootMeanSquare
 from symcomp.ops.notation import describe
-from symcomp.ops.reduction import Reduce
+from symcomp.ops.reduction import Reduce, Shrink
 from symcomp.rewrite.barriers import Opaque, Refined
 from symcomp.rewrite.engine import node_rule, rewrite
 from symcomp.rewrite.lifting import lift_checks
@@ -62,7 +62,7 @@ def _only_renames_a_size(node: Node) -> bool:
         lengths = (y.shape[vars(node.op)["axis"]] for y in (x, node))
         whole = all(isinstance(n, Node) and isinstance(n.op, AxisSize | Meet) for n in lengths)
         return whole and value_of(start) == 0 and vars(node.op).get("step", 1) == 1
-    return isinstance(node.op, views.Stretch | views.Shrink)
+    return isinstance(node.op, views.Stretch | Shrink)
 
 
 @node_rule("algebraic", "chain", "chain_matmul")

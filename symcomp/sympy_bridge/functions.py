@@ -10,16 +10,10 @@ from typing import Any
 import sympy
 
 from symcomp import tensor as st
+from symcomp.ops.scalar_table import SCALARS
 from symcomp.sympy_bridge import compound
 from symcomp.tensor.arithmetic import apply_scalar
 
-# SymPy's name and the scalar table's, where they take the same arguments.
-_SAME = {name: name for name in ("exp", "log", "sign", "floor", "erf", "erfc", "erfinv", "gamma")}
-_SAME |= {name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "polygamma")}
-_SAME |= {f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")}
-_SAME |= {"atan2": "arctan2", "Abs": "absolute", "ceiling": "ceil", "Mod": "remainder"}
-_SAME |= {"Equality": "equal", "Unequality": "not_equal"}
-_SAME |= {"StrictLessThan": "less", "LessThan": "less_equal"}
 # From sympy.codegen.
 _AS_IN_C = ("expm1", "log1p", "exp2", "log2", "log10", "hypot", "logaddexp", "isnan", "isinf")
 
@@ -39,8 +33,9 @@ def _bessel_i(order: Any, x: Any) -> Any:
 
 
 FROM_SYMPY: dict[str, Callable[..., Any]] = {
-    **{theirs: _scalar(ours) for theirs, ours in _SAME.items()},
+    **{row.sympy: _scalar(name) for name, row in SCALARS.items() if isinstance(row.sympy, str)},
     **{name: _scalar(name) for name in _AS_IN_C},
+    # The rest have no row, or differ from it in their operands or their domain.
     "log": lambda x, base=None: st.log(x) if base is None else st.log(x) / st.log(base),
     "Sqrt": st.sqrt,
     "Cbrt": st.cbrt,
@@ -95,62 +90,11 @@ FROM_SYMPY: dict[str, Callable[..., Any]] = {
 }
 
 
-def _normal_cdf(x: Any) -> Any:
-    return sympy.erfc(-x / sympy.sqrt(2)) / 2
+def _in_sympy(form: Any) -> Callable[..., Any]:
+    return getattr(sympy, form) if isinstance(form, str) else functools.partial(form, sympy)
 
 
-def _truncated(x: Any) -> Any:
-    return sympy.sign(x) * sympy.floor(abs(x))
-
-
-def _selection(condition: Any, a: Any, b: Any) -> Any:
-    return sympy.Piecewise((a, condition), (b, True))
-
-
-TO_SYMPY: dict[str, Callable[..., Any]] = {
-    **{ours: getattr(sympy, theirs) for theirs, ours in _SAME.items()},
-    "add": sympy.Add,
-    "subtract": lambda a, b: a - b,
-    "negative": lambda a: -a,
-    "multiply": sympy.Mul,
-    "scale": sympy.Mul,
-    "divide": lambda a, b: a / b,
-    "power": sympy.Pow,
-    "sqrt": sympy.sqrt,
-    "cbrt": lambda x: sympy.sign(x) * sympy.cbrt(abs(x)),
-    "hypot": lambda a, b: sympy.sqrt(a**2 + b**2),
-    "floor_divide": lambda a, b: sympy.floor(a / b),
-    "fmod": lambda a, b: a - b * _truncated(a / b),
-    "trunc": _truncated,
-    "copysign": lambda a, b: abs(a) * _selection(b < 0, -1, 1),
-    "maximum": sympy.Max,
-    "minimum": sympy.Min,
-    "where": _selection,
-    "exp2": lambda x: 2**x,
-    "expm1": lambda x: sympy.exp(x) - 1,
-    "log1p": lambda x: sympy.log(1 + x),
-    "log2": lambda x: sympy.log(x, 2),
-    "log10": lambda x: sympy.log(x, 10),
-    "sigmoid": lambda x: 1 / (1 + sympy.exp(-x)),
-    "softplus": lambda x: sympy.log(1 + sympy.exp(x)),
-    "logaddexp": lambda a, b: sympy.log(sympy.exp(a) + sympy.exp(b)),
-    "gammaln": sympy.loggamma,
-    "digamma": lambda x: sympy.polygamma(0, x),
-    "betaln": lambda a, b: sympy.log(abs(sympy.beta(a, b))),
-    "erfcx": lambda x: sympy.exp(x**2) * sympy.erfc(x),
-    "ndtr": _normal_cdf,
-    "log_ndtr": lambda x: sympy.log(_normal_cdf(x)),
-    "ndtri": lambda x: -sympy.sqrt(2) * sympy.erfcinv(2 * x),
-    "i0": lambda x: sympy.besseli(0, x),
-    "i1": lambda x: sympy.besseli(1, x),
-    "i0e": lambda x: sympy.besseli(0, x) * sympy.exp(-abs(x)),
-    "i1e": lambda x: sympy.besseli(1, x) * sympy.exp(-abs(x)),
-    "signbit": lambda x: x < 0,
-    # A formula is about real numbers.
-    "isnan": lambda x: sympy.false,
-    "isinf": lambda x: sympy.false,
-    "isfinite": lambda x: sympy.true,
-}
+TO_SYMPY = {name: _in_sympy(row.sympy) for name, row in SCALARS.items() if row.sympy}
 LOGIC_TO_SYMPY: dict[str, Callable[..., Any]] = {
     "bitwise_and": sympy.And,
     "bitwise_or": sympy.Or,

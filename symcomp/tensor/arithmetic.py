@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import math
 from collections.abc import Callable
+from inspect import Parameter, Signature
 from typing import Any
 
 import numpy as np
@@ -69,6 +70,9 @@ def _refuse_long_integers(values: tuple[Any, ...], operands: list[Variable]) -> 
 def _operand_types(name: str, operands: list[Variable]) -> tuple[str, ...]:
     ufunc = getattr(np, name, None)
     if not isinstance(ufunc, np.ufunc):  # a function of floats that NumPy lacks
+        if len(operands) > 2:
+            common = cast(0, promotion.result_type(operands))
+            return (promotion.float_type(common),) * len(operands)
         ufunc = np.exp if len(operands) == 1 else np.hypot
     dtypes = promotion.loop_types(ufunc, operands)
     if SCALARS[name].boolean and not all(map(promotion.fits, operands, dtypes)):
@@ -96,13 +100,16 @@ def _require_whole_power(exponent: Node) -> Node | None:
 def scalar_function(name: str, doc: str | None = None) -> Callable[..., Variable]:
     """The public function for a row of the scalar table."""
 
-    def unary(x: Any, /) -> Variable:
-        return apply_scalar(name, x)
+    arity = SCALARS[name].arity
 
-    def binary(x1: Any, x2: Any, /) -> Variable:
-        return apply_scalar(name, x1, x2)
+    def function(*operands: Any) -> Variable:
+        if len(operands) != arity:
+            raise TypeError(f"{name} takes {arity} positional arguments, not {len(operands)}")
+        return apply_scalar(name, *operands)
 
-    function: Any = unary if SCALARS[name].arity == 1 else binary
+    names = [f"x{k + 1}" for k in range(arity)] if arity > 1 else ["x"]
+    parameters = [Parameter(x, Parameter.POSITIONAL_ONLY, annotation="Any") for x in names]
+    vars(function)["__signature__"] = Signature(parameters, return_annotation="Variable")
     function.__name__ = function.__qualname__ = name
     function.__doc__ = doc or f"Elementwise, as ``numpy.{name}``."
     return function

@@ -24,7 +24,7 @@ from symcomp.ops.indexing import Scatter
 from symcomp.ops.joining import Concatenate, Pad
 from symcomp.ops.linalg import Solver, TriangularSolve
 from symcomp.ops.masks import Mask
-from symcomp.ops.reduction import Cumulative
+from symcomp.ops.reduction import Cumulative, Shrink
 from symcomp.ops.windows import Fold
 from symcomp.transforms import bodies
 from symcomp.transforms.custom import CustomTangent
@@ -272,7 +272,7 @@ def _carried(old: Node, value: Node, known: Known) -> Linear:
         reads = [mask if is_linear else None for mask, is_linear in zip(tights, linear)]
         return Linear(value, wide, masks.through(old, reads) if any(reads) else None, True)
     tight = wide if wides == tights else _mask_of(old, value, tights, linear)
-    adds_up = not isinstance(old.op, Pointwise | views.View | views.Shrink | Pad | Concatenate)
+    adds_up = not isinstance(old.op, Pointwise | views.View | Shrink | Pad | Concatenate)
     return Linear(value, wide, tight, adds_up or any(x.costly for x in terms))
 
 

@@ -16,6 +16,7 @@ from symcomp.ops.elementwise import Cast, add_all, or_zeros, zeros_like
 from symcomp.ops.formula import Term
 from symcomp.ops.indexing import Scatter, row
 from symcomp.ops.joining import Pad
+from symcomp.ops.reduction import Reduce, Shrink
 from symcomp.ops.schedule import schedule
 from symcomp.transforms import bodies
 
@@ -75,6 +76,8 @@ class _Transposer:
             return self.loop(LoopParts.of(node), cotangent, before)
         if isinstance(node.op, Cond):
             return self.cond(node, cotangent, before)
+        if isinstance(node.op, views.Broadcast | views.Stretch | views.Slice):
+            return [(node.inputs[0], _through_view(node, cotangent))]
         linear = [operand in self.linear for operand in node.inputs]
         return zip(node.inputs, node.op.transpose(node, cotangent, linear))
 
@@ -140,6 +143,17 @@ class _Transposer:
         ]
         finals = [Cast(x.dtype)(y) for x, y in zip([*ahead.inits, *summed], results.finals)]
         return zip([*ahead.inits, *summed, *stacked], [*finals, *padded])
+
+
+def _through_view(node: Node, cotangent: Node) -> Node:
+    """What a view repeats is summed, and what it drops is zero."""
+    op: Any = node.op
+    if isinstance(op, views.Broadcast):
+        return Reduce("sum", op.axes)(cotangent)
+    length = sizes.size_node(node.inputs[0].shape[op.axis])
+    if isinstance(op, views.Stretch):
+        return Shrink(op.axis)(cotangent, length)
+    return Pad(op.axis, op.step)(cotangent, node.inputs[1], length)
 
 
 def _plus(total: Node, term: Node | None) -> Node:

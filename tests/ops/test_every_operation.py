@@ -26,7 +26,7 @@ from symcomp.graph.traverse import toposort
 from symcomp.ops.control import Loop
 from symcomp.ops.scalar_table import SCALARS
 from symcomp.storage import container as stored
-from symcomp.storage.operations import NAMES, OPERATIONS, SCALAR_FUNCTIONS
+from symcomp.storage.operations import NAMES, OPERATIONS
 from symcomp.tensor.variable import Variable
 
 for layer in ("graph", "ops", "rewrite", "transforms", "tensor"):
@@ -322,7 +322,6 @@ def test_every_operation_has_a_row():
 
 def test_every_operation_has_a_stored_name_and_all_its_parameters():
     assert lasting_classes() - NAMES.keys() == set()
-    assert SCALARS.keys() == SCALAR_FUNCTIONS
     for row in OPERATIONS.values():
         assert set(row.parameters) == set(row.kind.fields) - {"line"}  # a node has its origin
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 import symcomp as sc
 import symcomp.tensor as st
 from symcomp.ops.scalar_table import SCALARS
-from symcomp.sympy_bridge.functions import LOGIC_TO_SYMPY, TO_SYMPY
+from symcomp.sympy_bridge.functions import TO_SYMPY
 from symcomp.tensor.arithmetic import apply_scalar
 
 x, y = sp.symbols("x y")
@@ -29,11 +29,6 @@ def test_each_scalar_function(name):
     form = sc.to_sympy(value).subs(dict(zip([x, y], point)))
     found = bool(form) if value.dtype == "bool" else float(form.rewrite(sp.erfinv))
     assert_allclose(found, value.eval(dict(zip(inputs, point))), rtol=1e-12)
-
-
-def test_the_table_lacks_only_functions_of_bits():
-    lacking = SCALARS.keys() - TO_SYMPY.keys() - LOGIC_TO_SYMPY.keys()
-    assert lacking == {"left_shift", "right_shift", "multiply_high", "nextafter", "rint"}
 
 
 def test_matrix_forms():

@@ -13,7 +13,6 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from symcomp.backends import special
 from symcomp.backends.cpu.vector_math import (
     arithmetic,
     exponential,
@@ -44,34 +43,6 @@ def _predicate(body: Callable[..., Value]) -> Any:
 
 def _rounding(name: str) -> Any:
     return _unary(partial(arithmetic.round_with, name), _ANY, name)
-
-
-def _whole_power(x: Value, n: Value) -> Value:
-    return arithmetic.power_by_squaring(x, arithmetic.convert(n, n.wrap(ir.IntType(16)(0))))
-
-
-_SPECIAL = special.bind(
-    {
-        "copysign": tracing.copysign,
-        "exp": exponential.exp,
-        "floor": partial(llvm, "floor"),
-        "gamma": partial(libm.call, "tgamma"),
-        "log": logarithmic.log,
-        "log1p": logarithmic.log1p,
-        "polynomial": tracing.polynomial,
-        "rint": partial(llvm, "rint"),
-        "sin": trigonometric.sin_of_moderate,
-        "sqrt": partial(llvm, "sqrt"),
-        "tan": trigonometric.tan_of_moderate,
-        "where": tracing.where,
-        "whole_power": _whole_power,
-    },
-    tracing.defined_once,
-)
-
-
-def _special(name: str, arity: int = 1) -> Any:
-    return scalar_function(name, tracing.in_double(_SPECIAL[name]), arity, _FLOAT)
 
 
 exp = _unary(exponential.exp)
@@ -106,20 +77,6 @@ arctan2 = _binary(trigonometric.arctan2)
 hypot = _binary(trigonometric.hypot)
 
 gamma = _unary(partial(libm.call, "tgamma"), name="gamma")
-gammaln = _special("gammaln")
-digamma = _special("digamma")
-polygamma = _special("polygamma", 2)
-betaln = _special("betaln", 2)
-erfc = _special("erfc")
-erfcx = _special("erfcx")
-erfinv = _special("erfinv")
-ndtr = _special("ndtr")
-ndtri = _special("ndtri")
-log_ndtr = _special("log_ndtr")
-i0 = _special("i0")
-i1 = _special("i1")
-i0e = _special("i0e")
-i1e = _special("i1e")
 
 floor = _rounding("floor")
 ceil = _rounding("ceil")

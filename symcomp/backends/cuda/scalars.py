@@ -7,7 +7,6 @@ through `like`, because a bare literal would widen float32 and short integers.
 import math
 from typing import Any
 
-from symcomp.backends import special
 from symcomp.backends.cuda.dialect import TYPES, device, library, specialized
 from symcomp.graph.dtypes import DTYPES, is_float
 
@@ -221,35 +220,3 @@ def _upper_half(dtype: str) -> Any:
 
 
 multiply_high = specialized(_upper_half, 2)
-
-_SPECIAL = special.bind(
-    {
-        "abs": _fabs,
-        "copysign": copysign,
-        "exp": exp,
-        "floor": floor,
-        "gamma": gamma,
-        "log": log,
-        "log1p": log1p,
-        "multiply_add": multiply_add,
-        "rint": rint,
-        "sin": sin,
-        "sqrt": sqrt,
-        "tan": tan,
-        "where": select,
-        "whole_power": _pow,
-    },
-    device,
-)
-
-
-def _in_double(name: str, arity: int = 1) -> Any:
-    function = _SPECIAL[name]
-    if arity == 1:
-        return device(lambda x: like(x, function(float64(x))))
-    return device(lambda x, y: like(x, function(float64(x), float64(y))))
-
-
-gammaln, digamma, log_ndtr = map(_in_double, ("gammaln", "digamma", "log_ndtr"))
-i0, i1, i0e, i1e = map(_in_double, ("i0", "i1", "i0e", "i1e"))
-betaln, polygamma = _in_double("betaln", 2), _in_double("polygamma", 2)

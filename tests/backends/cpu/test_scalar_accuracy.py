@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import scipy.special
 
-from symcomp.backends.cpu import scalars
+from symcomp.backends.cpu import scalars, special
 
 SAMPLES = 120
 DTYPES = [np.float32, np.float64]
@@ -103,7 +103,7 @@ SMALLEST_SCALE = {"logaddexp": 1.0, "betaln": 8.0}
 
 @functools.cache
 def kernel(name):
-    function = getattr(scalars, name)
+    function = getattr(scalars, name, None) or getattr(special, name)
 
     def unary(out, x):
         for i in range(len(out)):

@@ -37,7 +37,7 @@ from symcomp.loops.statements import (
     walk,
 )
 from symcomp.ops.notation import ATOM, printable
-from symcomp.ops.scalar_table import SCALARS
+from symcomp.ops.scalar_table import coded_in
 
 _COMBINERS = {
     "sum": "accumulate",
@@ -50,10 +50,11 @@ HOMES = {
     "math": ("inf", "nan"),
     "numba": tuple(map(type_name, DTYPE_NAMES)),
     "symcomp.backends.cpu.scalars": (
-        *SCALARS,
+        *coded_in("cpu", "scalars"),
         *_COMBINERS.values(),
         *("accumulate_dot", "convert", "count_of", "multiply_add", "select"),
     ),
+    "symcomp.backends.cpu.special": coded_in("cpu", "special"),
     "symcomp.backends.cpu.support": (
         *("OUT_OF_MEMORY", "driver", "fail", "is_null", "kernel", "launch", "offset"),
         *("poll", "result", "routine", "scratch", "stack", "unlock", "unoptimized"),

@@ -6,6 +6,7 @@ import functools
 import struct
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from inspect import Parameter, Signature
 from typing import Any
 
 from llvmlite import binding, ir
@@ -226,7 +227,7 @@ def from_numba(builder: ir.IRBuilder, value: ir.Value, dtype: types.Type) -> Val
 def scalar_function(
     name: str, body: Callable[..., Value], arity: int, kinds: Any, result: types.Type = None
 ) -> Any:
-    """Make a Numba intrinsic of up to three operands that share a type, an instance of `kinds`.
+    """Make a Numba intrinsic of `arity` operands that share a type, an instance of `kinds`.
 
     It returns that type too, unless `result` names another.
     """
@@ -234,22 +235,15 @@ def scalar_function(
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
         return body(*(from_numba(builder, value, signature.args[0]) for value in values)).ir
 
-    def resolve(*operands: types.Type) -> Any:
+    def resolve(typing_context: Any, *operands: types.Type) -> Any:
         dtype, *others = (types.unliteral(operand) for operand in operands)
         if not isinstance(dtype, kinds) or any(other != dtype for other in others):
             raise TypingError(f"{name} is not defined for {operands}: convert the operands first")
         return (result or dtype)(*[dtype] * arity), generate
 
     # Numba reads the number of operands from the Python signature.
-    def unary(typing_context: Any, x: types.Type) -> Any:
-        return resolve(x)
-
-    def binary(typing_context: Any, x: types.Type, y: types.Type) -> Any:
-        return resolve(x, y)
-
-    def ternary(typing_context: Any, x: types.Type, y: types.Type, z: types.Type) -> Any:
-        return resolve(x, y, z)
-
-    definition = (unary, binary, ternary)[arity - 1]
-    definition.__name__ = definition.__qualname__ = name
-    return intrinsic(definition)
+    names = ["typing_context", *(f"x{k}" for k in range(arity))]
+    parameters = [Parameter(x, Parameter.POSITIONAL_OR_KEYWORD) for x in names]
+    vars(resolve)["__signature__"] = Signature(parameters)
+    resolve.__name__ = resolve.__qualname__ = name
+    return intrinsic(resolve)

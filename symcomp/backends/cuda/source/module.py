@@ -34,18 +34,19 @@ from symcomp.loops.statements import (
     all_statements,
     procedures,
 )
-from symcomp.ops.scalar_table import SCALARS
+from symcomp.ops.scalar_table import coded_in
 
 # Where each name that generated code may use is imported from.
 _HOMES = {
     "math": ("inf", "nan"),
     "symcomp.backends.cuda": ("host",),
     "symcomp.backends.cuda.scalars": (
-        *SCALARS,
+        *coded_in("cuda", "scalars"),
         *map(type_name, DTYPE_NAMES),
         "multiply_add",
         "select",
     ),
+    "symcomp.backends.cuda.special": coded_in("cuda", "special"),
     "symcomp.backends.cuda.support": (
         *("MOST_WARPS", "atomic_max", "atomic_sum", "cuda", "kernel"),
         *("load_wide", "merge_runs", "report", "store_wide"),
