@@ -27,9 +27,6 @@ class LibraryOp(Routine):
     A failure in one matrix leaves the others right.
     """
 
-    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], size: Size) -> Node:
-        return self(*views.all_batched(inputs, batched, size))
-
 
 def each_matrix(compute: Callable[..., Any], operands: Sequence[Any], *results: Any) -> None:
     """Writes `compute` of each matrix into `results`, except where it raises LinAlgError."""

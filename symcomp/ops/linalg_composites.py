@@ -43,9 +43,9 @@ class Solve(Solver, Composite):
 
 
 class OfMatrices(Composite):
-    """The base of the functions from square matrices to matrices of their size."""
+    """The base of the functions of each matrix in a stack. Most keep its type."""
 
-    def infer(self, a: Node) -> Type:
+    def infer(self, a: Node, *others: Any) -> Type:
         return a.type
 
     def batch(self, inputs: Sequence[Node], batched: Sequence[bool], size: Size) -> Node:
@@ -65,18 +65,15 @@ class Inverse(OfMatrices):
 class NumberOfMatrices(OfMatrices):
     """The base of the functions that give one number for each matrix."""
 
-    def infer(self, a: Node) -> Type:
+    def infer(self, a: Node, *others: Any) -> Type:
         return Type(a.dtype, a.shape[:-2])
 
 
-class PseudoInverse(Composite):
+class PseudoInverse(OfMatrices):
     """It takes singular values up to `cutoff` times the largest as zero, and that rank as fixed."""
 
-    def infer(self, a: Node, cutoff: Node) -> Type:
+    def infer(self, a: Node, *others: Any) -> Type:
         return swap_last(a).type
-
-    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], size: Size) -> Node:
-        return self(*views.all_batched(inputs, batched, size))
 
     def expand(self, a: Node, cutoff: Node) -> Node:
         s, u, vh = outputs_of(SVD(vectors=True)(a))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from symcomp.graph import sizes
-from symcomp.graph.node import Node, Tangents, Type, outputs_of
+from symcomp.graph.node import Node, Tangents, outputs_of
 from symcomp.ops import joining, matrices, views
 from symcomp.ops.elementwise import add_all
 from symcomp.ops.formula import Term, fn
@@ -75,9 +75,6 @@ class Adjugate(OfMatrices):
 
 class AdjugateDerivative(OfMatrices):
     """The derivative of the adjugate of the first operand, once along each of the others."""
-
-    def infer(self, a: Node, *directions: Node) -> Type:
-        return a.type
 
     def forward(self, node: Node, tangents: Tangents) -> Node | None:
         a, *directions = node.inputs

@@ -9,7 +9,7 @@ import numpy as np
 
 from symcomp.graph import sizes
 from symcomp.graph.dtypes import accumulator
-from symcomp.graph.node import Node, Size, Tangents, Type
+from symcomp.graph.node import Node, Tangents, Type
 from symcomp.ops import elementwise, views
 from symcomp.ops.routine import Routine
 
@@ -39,9 +39,6 @@ class Matmul(Routine):
         if linear[0]:
             return [self(cotangent, views.swap_last(b))]
         return [None, self(views.swap_last(a), cotangent)]
-
-    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], size: Size) -> Node:
-        return self(*views.all_batched(inputs, batched, size))
 
 
 matmul = Matmul()

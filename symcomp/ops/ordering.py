@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from symcomp.graph.node import Node, Size, Type
+from symcomp.graph.node import Node, Type
 from symcomp.ops.routine import Routine
 
 
@@ -20,6 +19,3 @@ class Argsort(Routine):
 
     def evaluate(self, x: Any) -> Any:
         return np.argsort(x, axis=-1, kind="stable").astype("int64", copy=False)
-
-    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], size: Size) -> Node:
-        return self(*inputs)

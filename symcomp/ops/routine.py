@@ -1,6 +1,9 @@
 """The protocol of external routines: operations that run as a call of code written beforehand."""
 
-from symcomp.graph.node import Op
+from collections.abc import Sequence
+
+from symcomp.graph.node import Node, Op, Size
+from symcomp.ops import views
 
 
 class Routine(Op):
@@ -12,3 +15,7 @@ class Routine(Op):
 
     The cache knows symcomp's own code, so only a routine from elsewhere needs a `content_key`.
     """
+
+    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], size: Size) -> Node:
+        """Most routines take a stack along any leading axes."""
+        return self(*views.all_batched(inputs, batched, size))

@@ -129,6 +129,10 @@ class _TypingContext(typing.Context):
             self._operators[key] = super().resolve_function_type(function, args, keywords)
         return self._operators[key]
 
+    def resolve_value_type(self, value: Any) -> Any:
+        # Numba would import its containers, to ask whether `range` is one of them.
+        return self._lookup_global(value) if value is range else super().resolve_value_type(value)
+
     def load_additional_registries(self) -> None:
         for name in ("mathdecl", "npydecl"):
             self.install_registry(import_module(f"numba.core.typing.{name}").registry)

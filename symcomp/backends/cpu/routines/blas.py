@@ -17,10 +17,11 @@ from symcomp.backends.cpu.routines.shared import Array
 from symcomp.backends.cpu.scalars import maximum, select
 from symcomp.backends.cpu.status import TOO_LARGE_FOR_BLAS
 from symcomp.backends.cpu.support import VOID, call_native, routine
+from symcomp.graph.dtypes import DTYPES
 
 _LARGEST_SIZE = 2**31 - 1
 _SMALL_PRODUCT = 1 << 16  # multiplications up to which OpenBLAS never threads
-_LETTERS = {types.float32: "s", types.float64: "d"}
+_LETTERS = {getattr(types, row.numba): row.blas for row in DTYPES.values() if row.blas}
 
 
 @routine

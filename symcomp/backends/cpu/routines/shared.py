@@ -15,21 +15,18 @@ from symcomp.backends.cpu.compiler.short_calls import WORD, call_for_status, mem
 from symcomp.backends.cpu.compiler.target import Function, Pointer
 from symcomp.backends.cpu.status import SHARED_PREFIX
 from symcomp.backends.cpu.support import CALL, routine
+from symcomp.graph.dtypes import DTYPES, LOWERED
 
 Array = Any  # a pointer to contiguous elements
 
 _LARGE_DIMENSION = 512
-_ELEMENTS = {
-    "?": types.boolean,
-    **dict(zip("bhiq", (types.int8, types.int16, types.int32, types.int64))),
-    **dict(zip("BHIQ", (types.uint8, types.uint16, types.uint32, types.uint64))),
-    **dict(zip("fd", (types.float32, types.float64))),
-}
+_ELEMENTS = [getattr(types, DTYPES[name].numba) for name in LOWERED]
+# What a routine may take, by its spelling in a symbol.
 _TYPES = {
     "call": CALL,
-    **{f"{count}q": types.UniTuple(types.int64, count) for count in range(1, 17)},
-    **{code: _ELEMENTS[code] for code in "?qd"},
-    **{f"*{code}": Pointer(kind) for code, kind in _ELEMENTS.items()},
+    **{f"{count}int64": types.UniTuple(types.int64, count) for count in range(1, 17)},
+    **{str(kind): kind for kind in _ELEMENTS},
+    **{f"*{kind}": Pointer(kind) for kind in _ELEMENTS},
 }
 _CODES = {kind: code for code, kind in _TYPES.items()}
 _ROUTINES: dict[str, Function] = {}
