@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from symcomp.graph import sizes
+from symcomp.graph.containers import arranged, listed
 from symcomp.graph.dtypes import is_differentiable
 from symcomp.graph.leaves import placeholder
 from symcomp.graph.node import Node, Type, checked
@@ -109,7 +110,7 @@ def pullback(
 
     `f` and `cotangents` are two variables of one shape, or two lists. The rest is as in `grad`.
     """
-    outputs = [as_tensor(y)._node for y in _listed(f)]
+    outputs = [as_tensor(y)._node for y in listed(f)]
     given = _directions(cotangents, outputs, f, "cotangent")
     return _pull(outputs, wrt, given, consider_constant, disconnected_inputs, return_disconnected)
 
@@ -125,14 +126,14 @@ def pushforward(
 
     `wrt` and `tangents` are two variables of one shape, or two lists. The rest is as in `grad`.
     """
-    outputs, points = [as_tensor(y)._node for y in _listed(f)], _points(wrt)
+    outputs, points = [as_tensor(y)._node for y in listed(f)], _points(wrt)
     given = _directions(tangents, points, wrt, "tangent")
     found = transform.pushforward(outputs, points, given)
     connected = [tangent is not None for tangent in found]
     for y, linked in zip(outputs, connected):
         _report(linked, y, wrt, disconnected_outputs)
     results = _or_zeros(found, outputs, [*outputs, *given], connected, return_disconnected)
-    return _arranged(results, f)
+    return arranged(results, f)
 
 
 def Lop(f: Any, wrt: Any, eval_points: Any, *args: Any, **options: Any) -> Any:
@@ -162,7 +163,7 @@ def jacobian(
     for x, linked in zip(points, transform.depends_on([y], points)):
         _report(linked, y, Variable(x), disconnected_inputs)
     constants = _constants(consider_constant)
-    return _arranged([Variable(_jacobian(y, x, constants)) for x in points], wrt)
+    return arranged([Variable(_jacobian(y, x, constants)) for x in points], wrt)
 
 
 def hessian(
@@ -175,9 +176,9 @@ def hessian(
 
     A list of variables gives the block of each with itself. The rest is as in `grad`.
     """
-    slopes = grad(cost, _listed(wrt), consider_constant, disconnected_inputs)
-    blocks = [jacobian(g, x, consider_constant, "ignore") for g, x in zip(slopes, _listed(wrt))]
-    return _arranged(blocks, wrt)
+    slopes = grad(cost, listed(wrt), consider_constant, disconnected_inputs)
+    blocks = [jacobian(g, x, consider_constant, "ignore") for g, x in zip(slopes, listed(wrt))]
+    return arranged(blocks, wrt)
 
 
 def hessian_vector_product(cost: Any, wrt: Any, p: Any, **options: Any) -> Any:
@@ -186,11 +187,11 @@ def hessian_vector_product(cost: Any, wrt: Any, p: Any, **options: Any) -> Any:
     With lists of variables and vectors, the Hessian is that of all the variables together.
     """
     points = _points(wrt)
-    slopes = [g._node for g in grad(cost, _listed(wrt), **options)]
+    slopes = [g._node for g in grad(cost, listed(wrt), **options)]
     given = _directions(p, points, wrt, "vector")
     constants = _constants(options.get("consider_constant"))
     found = transform.pushforward(slopes, points, given, constants)
-    return _arranged(_or_zeros(found, points, [*slopes, *given]), wrt)
+    return arranged(_or_zeros(found, points, [*slopes, *given]), wrt)
 
 
 def stop_gradient(x: Any) -> Variable:
@@ -272,7 +273,7 @@ def _pull(
     for x, linked in zip(points, connected):
         _report(linked, outputs[-1], Variable(x), disconnected_inputs)
     results = _or_zeros(found, points, [*outputs, *cotangents], connected, return_disconnected)
-    return _arranged(results, wrt)
+    return arranged(results, wrt)
 
 
 def _jacobian(y: Node, x: Node, constants: Sequence[Node]) -> Node:
@@ -291,17 +292,6 @@ def _jacobian(y: Node, x: Node, constants: Sequence[Node]) -> Node:
     return Variable(views.reshape(stacked, y.shape + x.shape)).astype(x.dtype)._node
 
 
-def _listed(items: Any) -> list[Any]:
-    return list(items) if isinstance(items, list | tuple) else [items]
-
-
-def _arranged(results: list[Any], like: Any) -> Any:
-    """One result for one variable, else a list or a tuple as `like` is."""
-    if isinstance(like, list | tuple):
-        return tuple(results) if isinstance(like, tuple) else results
-    return results[0]
-
-
 def _scalar(cost: Any) -> Node:
     cost = as_tensor(cost)
     if cost.ndim:
@@ -310,26 +300,23 @@ def _scalar(cost: Any) -> Node:
 
 
 def _points(wrt: Any) -> list[Node]:
-    for x in _listed(wrt):
+    for x in listed(wrt):
         if not isinstance(x, Variable):
             raise TypeError(f"cannot differentiate by {x!r:.60}, which is not a variable")
         if not is_differentiable(x.dtype):
             raise TypeError(f"cannot differentiate by {x}, which is {x.dtype}")
-    return [x._node for x in _listed(wrt)]
+    return [x._node for x in listed(wrt)]
 
 
 def _constants(consider_constant: Any) -> list[Node]:
-    return (
-        []
-        if consider_constant is None
-        else [as_tensor(x)._node for x in _listed(consider_constant)]
-    )
+    given = () if consider_constant is None else consider_constant
+    return [as_tensor(x)._node for x in listed(given)]
 
 
 def _directions(given: Any, nodes: Sequence[Node], like: Any, what: str) -> list[Node]:
     """Tangents or cotangents, in the types of the nodes that they belong to."""
     wrapped = isinstance(given, list | tuple) and len(given) == 1 and isinstance(given[0], Variable)
-    values = _listed(given) if wrapped or isinstance(like, list | tuple) else [given]
+    values = listed(given) if wrapped or isinstance(like, list | tuple) else [given]
     if len(values) != len(nodes):
         raise ValueError(f"{len(nodes)} variables need a {what} each, but {len(values)} were given")
     return [conforming(value, x, f"the {what} {value!r:.60}") for value, x in zip(values, nodes)]

@@ -12,6 +12,7 @@ import numpy as np
 
 from symcomp import tensor as st
 from symcomp.gradient import grad
+from symcomp.graph.containers import flatten
 from symcomp.tensor.declare import SharedVariable, shared
 from symcomp.tensor.variable import Variable
 
@@ -103,8 +104,7 @@ def _adam(
 
 
 def _gradients(cost: Any, params: Any, decay: Any) -> list[tuple[SharedVariable, Variable]]:
-    params = params.values() if isinstance(params, Mapping) else params
-    given: list[Any] = [params] if isinstance(params, Variable) else list(params)
+    given, _ = flatten(params if isinstance(params, Variable | Mapping) else list(params))
     for p in given:
         if not isinstance(p, SharedVariable):
             raise TypeError(f"only shared variables can be optimized, and {p!r:.60} is not one")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from symcomp.graph.containers import arranged, listed
 from symcomp.graph.node import Node, checked
 from symcomp.graph.traverse import rebuild
 from symcomp.rewrite.exact_rules import fold_constants, known_selection
@@ -26,13 +27,9 @@ def simplify(expr: Any) -> Any:
     expr : variable, or a list or tuple of them
         Several are simplified together, which keeps the work that they share.
     """
-    several = isinstance(expr, list | tuple)
-    given = [as_tensor(x) for x in (expr if several else [expr])]
+    given = [as_tensor(x) for x in listed(expr)]
     simpler = _simplify([x._node for x in given])
-    results = [Variable(node, x._weak) for node, x in zip(simpler, given)]
-    if not several:
-        return results[0]
-    return tuple(results) if isinstance(expr, tuple) else results
+    return arranged([Variable(node, x._weak) for node, x in zip(simpler, given)], expr)
 
 
 @with_recipe

@@ -39,6 +39,18 @@ def unflatten(layout: Layout, leaves: Iterable[Any]) -> Any:
     return mapped(list(leaves).__getitem__, layout)
 
 
+def listed(items: Any) -> list[Any]:
+    """The items of an argument that is one value or a list or tuple of them, not nested further."""
+    return list(items) if isinstance(items, list | tuple) else [items]
+
+
+def arranged(results: list[Any], like: Any) -> Any:
+    """One result for each of ``listed(like)``, given as `like` was."""
+    if isinstance(like, list | tuple):
+        return tuple(results) if isinstance(like, tuple) else results
+    return results[0]
+
+
 def is_flat_list(layout: Layout) -> bool:
     return layout == list(range(len(layout))) if isinstance(layout, list) else False
 

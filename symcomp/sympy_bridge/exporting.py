@@ -12,6 +12,7 @@ import numpy as np
 import sympy
 from sympy.matrices.expressions.applyfunc import ElementwiseApplyFunction
 
+from symcomp.graph.containers import arranged, listed
 from symcomp.graph.dtypes import is_float
 from symcomp.graph.leaves import AxisSize, Constant, Input, value_of
 from symcomp.graph.node import Node, Size
@@ -39,9 +40,7 @@ _NAMED_NUMBERS = {math.pi: sympy.pi, 2 * math.pi: 2 * sympy.pi, math.e: sympy.E}
 
 
 def export_formulas(exprs: Any, symbols: Mapping[Any, Any]) -> Any:
-    several = isinstance(exprs, list | tuple)
-    results = Exporter([as_tensor(x) for x in (exprs if several else [exprs])], symbols).results()
-    return results[0] if not several else tuple(results) if isinstance(exprs, tuple) else results
+    return arranged(Exporter([as_tensor(x) for x in listed(exprs)], symbols).results(), exprs)
 
 
 def _number(value: Any) -> Any:

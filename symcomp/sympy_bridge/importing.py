@@ -14,6 +14,7 @@ from sympy.core.function import AppliedUndef
 
 from symcomp import tensor as st
 from symcomp.graph.checks import literal_text, require
+from symcomp.graph.containers import mapped
 from symcomp.graph.dtypes import is_float
 from symcomp.graph.node import checked
 from symcomp.sympy_bridge import matrices, series
@@ -46,19 +47,10 @@ def import_formulas(exprs: Any, variables: Mapping[Any, Any]) -> Any:
     return mapped(lambda expr: st.as_tensor(importer.convert(expr)), as_formulas(exprs))
 
 
-def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
-    """Nested lists, tuples and dicts, with a function applied to all else in them."""
-    if isinstance(tree, dict):
-        return {key: mapped(function, item) for key, item in tree.items()}
-    if isinstance(tree, list):
-        return [mapped(function, item) for item in tree]
-    if isinstance(tree, tuple | sympy.Tuple):
-        return tuple(mapped(function, item) for item in tree)
-    return function(tree)
-
-
 def as_formulas(exprs: Any) -> Any:
     def formula(expr: Any) -> Any:
+        if isinstance(expr, tuple | sympy.Tuple):
+            return mapped(formula, tuple(expr))
         if isinstance(expr, sympy.Poly):
             return expr.as_expr()
         if getattr(expr, "dtype", None) == "O":

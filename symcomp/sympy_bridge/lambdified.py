@@ -12,11 +12,12 @@ import numpy as np
 import sympy
 
 from symcomp import tensor as st
+from symcomp.graph.containers import flatten, is_flat_list, listed, unflatten
 from symcomp.graph.settings import config
 from symcomp.rewrite.user_rules import rules_in_force
 from symcomp.runtime.function import Function, function
 from symcomp.runtime.specifying import pinned
-from symcomp.sympy_bridge.importing import Importer, as_formulas, mapped, subexpressions
+from symcomp.sympy_bridge.importing import Importer, as_formulas, subexpressions
 from symcomp.sympy_bridge.labels import by_label, require_aligned
 from symcomp.sympy_bridge.matrices import own_rank
 from symcomp.tensor.conversion import as_array
@@ -39,8 +40,7 @@ class Lambdified:
         self._exprs, self._options = as_formulas(exprs), options
         stabilize = bool(options.get("stabilize", True) and config.stabilize)
         self._pinned = {"stabilize": stabilize, "rules": rules_in_force()}
-        self._outputs: list[Any] = []
-        self._layout = mapped(self._numbered, self._exprs)
+        self._outputs, self._layout = flatten(self._exprs)
         parameters = _as_parameter(args)
         self._parameters = parameters if isinstance(parameters, tuple) else (parameters,)
         self._indexed = _indexed_ranks(self._outputs)
@@ -54,10 +54,6 @@ class Lambdified:
         # Building the plainest graph now reports a missing symbol or function where it is written.
         self._plainest = tuple(map(self._least_pattern, self._parameters))
         self._graphs = {self._plainest: self._graph(self._plainest)}
-
-    def _numbered(self, expr: Any) -> int:
-        self._outputs.append(expr)
-        return len(self._outputs) - 1
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         usual = self._usual
@@ -131,16 +127,16 @@ class Lambdified:
             compiled = function(inputs, outputs[0] if layout == 0 else outputs, **options)
 
         def arranged(*arrays: Any) -> Any:
-            return mapped(compiled(*arrays).__getitem__, layout)
+            return unflatten(layout, compiled(*arrays))
 
-        plain = layout == 0 or layout == list(range(len(outputs)))
+        plain = layout == 0 or is_flat_list(layout)
         self._latest, self._entries[pattern] = compiled, compiled if plain else arranged
         return self._entries[pattern]
 
 
 def check_modules(modules: Any) -> None:
     """Refuses the `modules` of `sympy.lambdify` that ask for more than floats and arrays."""
-    for module in modules if isinstance(modules, list | tuple) else [modules]:
+    for module in listed(modules):
         if getattr(module, "__name__", module) not in (None, "math", "numpy", "scipy"):
             raise ValueError(
                 f"modules may only name math, numpy and scipy, not {module!r:.60}; for a function "

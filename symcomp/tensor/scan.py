@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from symcomp.graph import sizes
 from symcomp.graph.checks import require
+from symcomp.graph.containers import is_container, listed
 from symcomp.graph.marks import Mark
 from symcomp.graph.node import Node, Size, checked
 from symcomp.graph.state import state_of
@@ -16,7 +17,7 @@ from symcomp.ops.indexing import row
 from symcomp.tensor.broadcasting import named, term
 from symcomp.tensor.control import LoopBuilder, as_condition, settle, step_count
 from symcomp.tensor.substitution import pairs_of, stand_in
-from symcomp.tensor.variable import SymbolicShape, Variable, as_tensor
+from symcomp.tensor.variable import Variable, as_tensor
 from symcomp.transforms.bodies import substitute_apart
 from symcomp.transforms.exposing import expose
 
@@ -159,9 +160,7 @@ def scan(
 
 
 def _as_list(items: Any) -> list[Any]:
-    if isinstance(items, list | tuple) and not isinstance(items, SymbolicShape):
-        return list(items)
-    return [] if items is None else [items]
+    return [] if items is None else listed(items) if is_container(items) else [items]
 
 
 def _label(position: int, first: Variable) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from symcomp.graph.containers import listed
 from symcomp.graph.dtypes import is_differentiable
 from symcomp.graph.leaves import Input, placeholder
 from symcomp.graph.marks import without_marks
@@ -134,7 +135,7 @@ def _call(rule: Any, what: str, like: Sequence[Node], *groups: Sequence[Node]) -
         return function(*arguments)
 
     found = [apply(part) for part in rule] if isinstance(rule, list) else apply(rule)
-    found = found if isinstance(found, list | tuple) else [found]
+    found = listed(found)
     if len(found) != len(like):
         raise ValueError(f"the {what} must give {len(like)} values, but gives {len(found)}")
     values = [
