@@ -328,6 +328,18 @@ class Exporter:
 
     convert_prod = convert_sum
 
+    def convert_max(self, node: Node, x: Node) -> Any:
+        if not self.is_small(x) or 0 in x.shape:
+            raise self.refusal(node, f"the {node.op.label} of an unknown or large size")
+        extreme = sympy.Max if node.op.label == "max" else sympy.Min
+        entries = self.matrix(x).as_explicit()
+        if not node.ndim:
+            return extreme(*entries)
+        lines = entries.col if vars(node.op)["axes"] == (0,) else entries.row
+        return self.from_entries(node, lambda i, _: extreme(*lines(i)))
+
+    convert_min = convert_max
+
     def convert_logsumexp(self, node: Node, x: Node) -> Any:
         return self.through(fn.log(self.total_weight(node, x)))
 

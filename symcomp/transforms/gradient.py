@@ -62,7 +62,7 @@ def _pushforward(
     given: dict[Node, Any] = {}
     for seed, tangent in zip(linear.seeds, linear.directions):
         given[seed] = add_all([given.get(seed), tangent])
-    found = linear.finish(linear.tangents, outputs, given)
+    found = linear.finish(linear.tangents, outputs, given, reverse=False)
     linked = [d is None and any(depends_on([y], wrt)) for d, y in zip(found, outputs)]
     return linear.with_zeros(found, outputs, linked)
 
@@ -74,7 +74,7 @@ def _pullback(
     linear = _Linearized(outputs, wrt, cotangents, constants, kept)
     given = {placeholder(x.type): x for x in linear.directions}
     found = transpose(linear.tangents, list(given), linear.seeds, linear.forward.tangent_carries)
-    found = linear.finish(found, wrt, given)
+    found = linear.finish(found, wrt, given, reverse=True)
     return found if all(found) else linear.with_zeros(found, wrt, depends_on(outputs, wrt))
 
 
@@ -108,7 +108,12 @@ class _Linearized:
         self.tangents = self.forward.push(values, given)
 
     def finish(
-        self, derivatives: Sequence[Node | None], like: Nodes, seeds: dict[Node, Node]
+        self,
+        derivatives: Sequence[Node | None],
+        like: Nodes,
+        seeds: dict[Node, Node],
+        *,
+        reverse: bool,
     ) -> list[Node | None]:
         """The derivatives in the user's terms, raising all that the outputs and directions do."""
 
@@ -119,7 +124,7 @@ class _Linearized:
                 return with_inputs(node, [condition, *node.inputs[1:]])
             return node
 
-        masked = with_masks(derivatives, seeds, self.pins)
+        masked = with_masks(derivatives, seeds, self.pins, reverse=reverse)
         restored = rebuild(filter(None, masked), visit=self.tapped.restore)
         found, users = [d and restored[d] for d in masked], self.tapped.restored
         ordered = rebuild(filter(None, found), None, after_witnesses, Either(users, UNGUARDED))

@@ -31,6 +31,7 @@ from symcomp.transforms.custom import CustomTangent
 from symcomp.transforms.pinned import ZERO, Pins, is_finite, measured
 
 _SUMS = {"add", "subtract", "negative", "cast"}
+_MOVES = {*_SUMS, "where", "sum", "gather", "scatter", "pad", "concatenate"}
 _PRODUCTS = {"scale", "chain", "multiply", "divide"}
 
 
@@ -56,15 +57,35 @@ Known = MutableMapping[Node, Linear | None]
 
 
 def with_masks(
-    roots: Sequence[Node | None], seeds: Mapping[Node, Node], pins: Pins
+    roots: Sequence[Node | None], seeds: Mapping[Node, Node], pins: Pins, *, reverse: bool
 ) -> list[Node | None]:
     """Roots that are linear in some placeholders, at the values that `seeds` gives for them."""
     known: Known = {}
     for seed, x in seeds.items():
         mask = measured(ZERO, x)
         known[seed] = Linear(x, mask, mask)
-    _Masker(pins).walk([root for root in roots if root], known)
+    present = [root for root in roots if root]
+    _Masker(pins, tame=reverse and _is_tame(present, seeds, pins)).walk(present, known)
     return [root and _value(root, known) for root in roots]
+
+
+def _is_tame(roots: Sequence[Node], seeds: Mapping[Node, Node], pins: Pins) -> bool:
+    """Whether no slope of the whole graph can have a pole.
+
+    An infinity then comes from the data or from overflow, and a result is finite only by levelling
+    off. Reverse mode meets that zero first, and any zero of a cotangent may beat what follows.
+    """
+    linear = set(seeds)
+    for node in toposort(roots):
+        if linear.isdisjoint(node.inputs):
+            continue
+        linear.add(node)
+        if node.op.label in ("scale", "matmul"):
+            if any(x not in linear and pins.may_have_pole(x) for x in node.inputs):
+                return False
+        elif node.op.label not in _MOVES and not isinstance(node.op, views.Linear):
+            return False
+    return all(map(is_finite, seeds.values()))
 
 
 def _costly(value: Node, found: Iterable[Mask]) -> Linear:
@@ -86,8 +107,8 @@ def _term(node: Node, known: Known) -> Linear:
 
 
 class _Masker:
-    def __init__(self, pins: Pins) -> None:
-        self.pins = pins
+    def __init__(self, pins: Pins, tame: bool) -> None:
+        self.pins, self.tame = pins, tame
 
     def walk(self, roots: Sequence[Node], known: Known) -> None:
         for node in toposort(roots, known, bodies.outer_operands):
@@ -132,6 +153,9 @@ class _Masker:
             if not wanted and factor in self.pins.may_overflow:
                 # It stands for a finite number, so any zero beats it and no costly mask is needed.
                 given[side] = masks.nonzero(x.value)
+        if self.tame and wide is None:  # later derivatives need the mask of a selection
+            value = op(*values) if given[side] else Chain.of(*values)
+            return Linear(value, wide, tight, x.costly)
         if op.label in ("multiply", "divide") and not any(given):
             return Linear(with_inputs(node, values), wide, tight, x.costly)
         if op.label == "divide":

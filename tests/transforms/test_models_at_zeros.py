@@ -115,3 +115,11 @@ def test_curves_of_a_log_weight_of_zero():
         e, d = np.e, 1 + weight * np.e
         expected = [e, e / d**2, e / d, 0, -2 * e**2 / d**3, -(e**2) / d**2]
         assert_allclose(f(weight, 1), expected, atol=1e-10)
+
+
+def test_a_model_without_poles_or_selections_needs_no_masks():
+    w, data = st.scalar("w"), st.vector("data")
+    slope = sc.grad(-log(1 / (1 + exp(-w * data))).sum(), w)
+    assert "select" not in sc.function([w, data], slope).source
+    f = sc.function([w, data], [slope, sc.grad(slope, w)], target="numpy")
+    assert_allclose(f(np.log(3), [0, 1, np.inf]), [-1 / 4, 3 / 16])

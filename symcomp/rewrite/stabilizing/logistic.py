@@ -61,7 +61,10 @@ def logistic_curve(x: Term) -> Term | None:
         if curve is None or curve.shift <= 0 or curve.power != 1:
             continue
         if (exponent := exponent_of(curve.base)) is not None:
-            logit = -exponent if curve.shift == 1 else math.log(curve.shift) - exponent
+            [negated] = operands_of(exponent, "negative") or [-exponent]
+            logit = negated if curve.shift == 1 else math.log(curve.shift) - exponent
+            if len(product.leaves) == 1 and product.constant == curve.scale * curve.shift == 1:
+                return _raised(fn.sigmoid(logit), -power)
             rest = product.replaced({leaf.node: x.like(curve.scale * curve.shift)})
             return rest * _raised(fn.sigmoid(logit), -power)
     return None
