@@ -14,7 +14,7 @@ from symcomp.graph import sizes
 from symcomp.graph.node import Shape, Size
 from symcomp.graph.traverse import toposort
 from symcomp.loops.elements import Buffer, buffer_of, index, is_small
-from symcomp.loops.statements import Check, Stage, Statement, walk
+from symcomp.loops.statements import Stage, Statement, walk
 from symcomp.ops.scalar_table import ELEMENTARY
 
 # Stand-ins for storages, which keep checks in order, and other work after the checks on sizes.
@@ -94,8 +94,9 @@ class _Grouping:
 
     def add(self, statement: Statement) -> None:
         reads, writes = [*statement.reads, _SIZES_VALID], list(statement.writes)
-        checks = [inner for inner in walk([statement]) if isinstance(inner, Check)]
-        writes += [_CHECKS] * bool(checks) + [_SIZES_VALID] * any(c.on_sizes for c in checks)
+        writes += [_CHECKS] * bool(statement.check_kinds) + [_SIZES_VALID] * any(
+            statement.check_kinds
+        )
         before = {self.writer[b]: None for b in (*reads, *writes) if b in self.writer}
         for buffer in writes:
             before |= self.readers.pop(buffer, {})

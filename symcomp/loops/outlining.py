@@ -252,14 +252,16 @@ class _Outliner:
             runs[-1].append(statement)
             room -= self.weight(statement)
             written.update(statement.writes)
-            has_checked |= any(isinstance(s, Check) and s.on_sizes for s in walk([statement]))
+            has_checked |= any(statement.check_kinds)
         return runs
 
     def is_separable(self, run: list[Statement]) -> bool:
         """Whether the caller can allocate what a run leaves before it starts."""
         inside = self.count_users(run)
         written = {buffer for statement in run for buffer in statement.writes}
-        return written.isdisjoint(_sizing(b for b in written if inside[b] < self.users[b]))
+        is_checked = any(any(statement.check_kinds) for statement in run)
+        left = (buffer for buffer in written if inside[buffer] < self.users[buffer])
+        return not is_checked and written.isdisjoint(_sizing(left))
 
     def outlined(self, run: list[Statement], name: str) -> Call:
         inside = self.count_users(run)

@@ -39,6 +39,7 @@ class Recomputation:
         self.places: dict[Instance, list[tuple[Loops, Shape]]] = {}
         self.flags: dict[Instance, Buffer] = {}
         self.homes: dict[Instance, Buffer] = {}
+        self.depths: dict[Buffer, int] = {}  # of the loops around each flag and what it guards
 
     def repeated(self) -> dict[Loops, list[Instance]]:
         """The values with several copies, by the loops that are around all of those."""
@@ -53,8 +54,13 @@ class Recomputation:
     def begin(self, values: Values) -> None:
         """Starts the program, or a step of the innermost loop."""
         for instance in self.given.get(self.loops, ()):
-            self.flags[instance] = Buffer("bool", (), hint="is_known")
-            values.assign(self.flags[instance], constant(False))
+            self.flags[instance] = self.new_flag(values)
+
+    def new_flag(self, values: Values) -> Buffer:
+        flag = Buffer("bool", (), hint="is_known")
+        values.assign(flag, constant(False))
+        self.depths[flag] = len(self.loops)
+        return flag
 
     @contextmanager
     def in_loop(self, values: Values, scope: Identity) -> Iterator[None]:
@@ -72,6 +78,7 @@ class Recomputation:
                 self.places.setdefault(instance, []).append((self.loops, values.shape(node)))
             return
         home = self.homes.setdefault(instance, Buffer(node.dtype, values.shape(node), node))
+        self.depths[home] = self.depths[flag]
         with values.block() as computing:
             lowering(values, node)
             values.assign(home, values[node].element)

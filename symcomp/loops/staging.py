@@ -2,29 +2,33 @@
 
 from __future__ import annotations
 
+import copy
 import functools
+import math
 import operator
 from collections.abc import Sequence
 
 from symcomp.graph import sizes
 from symcomp.graph.checks import Require, is_size_check
 from symcomp.graph.leaves import constant
-from symcomp.graph.node import Node, Output, Shape, Type
+from symcomp.graph.node import Identity, Node, Output, Shape, Type
 from symcomp.graph.origin import derived_from
+from symcomp.graph.traverse import Either
 from symcomp.loops.array_staging import lower_operation
+from symcomp.loops.closures import as_call
 from symcomp.loops.contraction import contract, count_users
 from symcomp.loops.elements import Buffer, buffer_of, loads_in, own_indices, whole
 from symcomp.loops.fusion import Nest, fuse
 from symcomp.loops.pads import is_deferred, lower_padding
 from symcomp.loops.recomputation import Recomputation
-from symcomp.loops.statements import Check, If, Loop, Procedure, Stage, Statement, walk
+from symcomp.loops.statements import Check, If, Loop, Procedure, Stage, Statement, walk, with_blocks
 from symcomp.loops.sum_blocks import SumBlocks
 from symcomp.loops.values import RECOMPUTED, Allowed, Value, Values, is_expansion
 from symcomp.loops.variants import Variant
 from symcomp.ops import control
 from symcomp.ops.control import Cond, LoopParts, branches
 from symcomp.ops.formula import Term
-from symcomp.ops.schedule import needs, schedule
+from symcomp.ops.schedule import needs, schedule, shared_by_branches
 
 _MOST_SEPARATE_GUARDS, _GUARDS_IN_A_TEST = 32, 8
 
@@ -98,12 +102,19 @@ def _result(values: Values, node: Node, position: int) -> Buffer:
 
 
 def _lower_block(values: Values, copies: Recomputation, roots: Sequence[Node]) -> None:
-    order = schedule(roots, values.known)
-    members = set(order)
+    order = schedule(roots, values.known, values.shared)
+    members, own = set(order), [node for node in order if node not in values.shared]
+    scopes = {scope for scope, _ in copies.loops}
+    waiting = shared_by_branches(own, Either(values.known, values.shared), scopes)
     for node in order:
         op = node.op
+        for x in waiting.get(node, ()):
+            _share(values, copies, x)
         with derived_from(node.origin):
-            if isinstance(op, Output):
+            if node in values.shared:
+                fetch, values.known[node] = values.shared[node]
+                values.statements.append(with_blocks(fetch, lambda block: [*map(copy.copy, block)]))
+            elif isinstance(op, Output):
                 values.known[node] = value = values.known[node.inputs[0]][op.index]
                 if value.stored and (buffer := values.buffer_holding(node)):
                     buffer.outcome = node
@@ -120,6 +131,30 @@ def _lower_block(values: Values, copies: Recomputation, roots: Sequence[Node]) -
                 _lower_result_sizes(values, copies, getattr(node, "results", ()))
                 if not lower_padding(values, node):
                     copies.lower(values, node, lower_operation)
+
+
+def _share(values: Values, copies: Recomputation, node: Node) -> None:
+    """Stages a value as a procedure, which each branch that needs it calls unless one has."""
+    kinds = getattr(node, "results", [node.type])
+    _lower_result_sizes(values, copies, kinds)
+    flag = copies.new_flag(values)
+    homes = [Buffer(kind.dtype, tuple(map(values.size, kind.shape)), node) for kind in kinds]
+    copies.depths |= dict.fromkeys(homes, len(copies.loops))
+    with values.block() as body, copies.in_loop(values, Identity()):
+        _lower_block(values, copies, [node])
+        found = values.known[node]
+        for home, value in zip(homes, [found] if isinstance(found, Value) else found):
+            values.assign(home, value.element)
+        values.assign(flag, constant(True))
+    outer = [
+        b for s in body for b in s.writes if copies.depths.get(b, math.inf) <= len(copies.loops)
+    ]
+    call = as_call(body, list(dict.fromkeys(outer)), node)
+    # It may run late, so nothing that it reads is updated in place.
+    values.owned |= dict.fromkeys(values.owned.keys() & call.arguments)
+    stored = _stored(homes)
+    fetch = If(whole(flag), [], [call], node)
+    values.shared[node] = fetch, stored[0] if isinstance(found, Value) else stored
 
 
 def _lower_result_sizes(values: Values, copies: Recomputation, kinds: Sequence[Type]) -> None:

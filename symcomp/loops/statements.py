@@ -74,6 +74,13 @@ class Statement:
         inner = (buffer for block in self.blocks() for s in block for buffer in s.writes)
         return dict.fromkeys([*(buffer.storage for buffer in self.outputs()), *inner])
 
+    @cached_property
+    def check_kinds(self) -> set[bool]:
+        """The values of `on_sizes` among the checks that it may make."""
+        blocks = [self.procedure.body] if isinstance(self, Call) else self.blocks()
+        own = {self.on_sizes} if isinstance(self, Check) else set()
+        return own.union(*[statement.check_kinds for block in blocks for statement in block])
+
 
 @dataclass(eq=False)
 class Stage(Statement):

@@ -110,6 +110,8 @@ class Values:
             for operand in dict.fromkeys(read):
                 self.consumers.setdefault(operand, []).append(node)
         self.known: ChainMap[Node, Any] = ChainMap()  # a Value, or a list of them for a bundle
+        # How to get each value that branches share: a statement, and then its Value or Values.
+        self.shared: dict[Node, tuple[Statement, Any]] = {}
         self.inlined: set[Node] = set()  # values that were stored after a user took their formula
         self.statements: list[Statement] = []
         self.owned: dict[Buffer, Node | None] = {}  # this block's storages, and the value in each
@@ -117,10 +119,11 @@ class Values:
 
     @contextmanager
     def block(self) -> Iterator[list[Statement]]:
-        outer = self.known, self.statements, self.owned, self.last_offset
+        outer = self.known, self.statements, self.owned, self.last_offset, self.shared
         self.known, self.statements, self.owned = self.known.new_child(), [], {}
+        self.shared = dict(self.shared)
         yield self.statements
-        self.known, self.statements, self.owned, self.last_offset = outer
+        self.known, self.statements, self.owned, self.last_offset, self.shared = outer
 
     def __getitem__(self, node: Node) -> Value:
         return self.known[node]

@@ -9,10 +9,10 @@ import numpy as np
 
 from symcomp.graph.checks import Require
 from symcomp.graph.leaves import Input
-from symcomp.graph.node import Node
+from symcomp.graph.node import Identity, Node
 from symcomp.graph.traverse import Either, operands_and_sizes
 from symcomp.ops.control import Cond, Loop, LoopParts, branches
-from symcomp.ops.schedule import schedule
+from symcomp.ops.schedule import schedule, shared_by_branches
 
 Values = dict[Node, Any]
 Observer = Callable[[Node, Values], None]
@@ -43,10 +43,15 @@ class _Block:
         roots: Sequence[Node],
         done: Container[Node],
         observe: Observer | None,
+        shared: Mapping[Node, _Block] = {},
+        scopes: frozenset[Identity] = frozenset(),
         frees: bool = False,
     ) -> None:
-        self.observe = observe
-        self.order = schedule(roots, done)
+        """The blocks in `shared` each compute a value for the first branch that needs it."""
+        self.observe, self.shared = observe, shared
+        self.order = schedule(roots, done, shared)
+        own = [node for node in self.order if node not in shared]
+        self.waiting = shared_by_branches(own, Either(shared, done), scopes)
         self.inner: dict[Node, list[_Block]] = {}
         self.reads: set[Node] = set(roots)
         earlier: dict[Node, None] = {}
@@ -54,10 +59,17 @@ class _Block:
         last_use: dict[Node, Node] = {}
         for node in self.order:
             reads = set(operands_and_sizes(node))
-            if isinstance(node.op, Loop):
-                self.inner[node] = [_Block(LoopParts.of(node).body, known, observe)]
+            for x in self.waiting.get(node, ()):
+                shared = {**shared, x: _Block([x], known, observe, shared, scopes)}
+            if node in self.shared:
+                reads = shared[node].reads
+            elif isinstance(node.op, Loop):
+                parts = LoopParts.of(node)
+                inside = scopes | {parts.scope}
+                self.inner[node] = [_Block(parts.body, known, observe, shared, inside)]
             elif isinstance(node.op, Cond):
-                self.inner[node] = [_Block(b.roots, known, observe) for b in branches(node)[1:]]
+                sides = branches(node)[1:]
+                self.inner[node] = [_Block(b.roots, known, observe, shared, scopes) for b in sides]
             if node in self.inner:
                 reads.update(_sizes_of_results(node), *(b.reads for b in self.inner[node]))
             self.reads |= reads
@@ -71,6 +83,12 @@ class _Block:
     def run(self, values: Values) -> None:
         for node in self.order:
             op = node.op
+            for x in self.waiting.get(node, ()):
+                values.pop(x, None)  # from the step before
+            if node in self.shared:
+                if node not in values:
+                    self.shared[node].run(values)
+                continue
             if isinstance(op, Loop):
                 values[node] = self.loop(node, values)
             elif isinstance(op, Cond):

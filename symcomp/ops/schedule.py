@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import heapq
 import weakref
-from collections.abc import Container, Sequence
+from collections.abc import Container, Hashable, Sequence, Set
 
+from symcomp.graph import sizes
 from symcomp.graph.checks import Require
-from symcomp.graph.node import Node
-from symcomp.graph.traverse import Where, operands_and_sizes, toposort
+from symcomp.graph.leaves import Constant, Extent
+from symcomp.graph.node import Identity, Node
+from symcomp.graph.traverse import Either, Where, operands_and_sizes, toposort
 from symcomp.ops.control import Carry, Cond, Loop, LoopParts, Step, branches
 from symcomp.ops.indexing import Gather
 
+# Copies of work with fewer branches inside one another stay few, and can fuse with their users.
+_FEWEST_LEVELS = 3
+_SEVERAL = object()
 # The values are ancestors of their keys, never the keys, so entries do expire.
 _needs: weakref.WeakKeyDictionary[Node, Sequence[Node]] = weakref.WeakKeyDictionary()
 
@@ -89,18 +94,71 @@ def _cond_needs(node: Node) -> Sequence[Node]:
     return [condition, *(n for n, users in needed_by.items() if len(users) == 2)]
 
 
-def schedule(roots: Sequence[Node], done: Container[Node] = ()) -> list[Node]:
+def schedule(
+    roots: Sequence[Node], done: Container[Node] = (), opaque: Container[Node] = ()
+) -> list[Node]:
     """The nodes of one block, in an order to run them, leaving out those that are `done`.
 
-    Earlier roots run first, so checks are listed before the values that rely on them.
+    Earlier roots run first, so checks are listed before the values that rely on them. An `opaque`
+    node sees to its own needs.
     """
-    wanted = toposort(roots, done, needs)
+
+    def edges(node: Node, with_branches: bool = False) -> Sequence[Node]:
+        if node in opaque:
+            return ()
+        is_open = with_branches and isinstance(node.op, Loop | Cond)
+        return (*needs(node), *node.inputs) if is_open else needs(node)
+
+    wanted = toposort(roots, done, edges if opaque else needs)
     if any(isinstance(node.op, Loop | Cond) for node in wanted):
         # What this block computes anyway comes before any branch that could use it.
         members = set(wanted)
-        wanted = [n for n in toposort(roots, done, _all_edges) if n in members]
+        wanted = [n for n in toposort(roots, done, lambda n: edges(n, True)) if n in members]
     return [node for node in wanted if not isinstance(node.op, Step | Carry)]
 
 
-def _all_edges(node: Node) -> Sequence[Node]:
-    return (*needs(node), *node.inputs) if isinstance(node.op, Loop | Cond) else needs(node)
+def shared_by_branches(
+    order: Sequence[Node], done: Container[Node], scopes: Set[Identity]
+) -> dict[Node, list[Node]]:
+    """The values that several branches of a block need, where copies would multiply the work.
+
+    The block runs `order` inside `scopes`. Each value is listed, after those that it needs, under
+    the first branch or loop that may need it.
+    """
+    control = [node for node in order if isinstance(node.op, Cond | Loop)]
+    ready = Either(done, set(order))
+    lazy: dict[Node, Node] = {}
+    for node in control:
+        lazy |= dict.fromkeys(toposort(node.inputs, Either(lazy, ready), operands_and_sizes), node)
+    levels: dict[Node, int] = {}
+    for node in lazy:
+        below = max((levels.get(x, 0) for x in node.inputs), default=0)
+        levels[node] = below + isinstance(node.op, Cond)
+    users: dict[Node, Hashable] = {}  # the branch, loop or shared value that needs each
+
+    def note(nodes: Sequence[Node], user: Hashable) -> None:
+        for x in nodes:
+            users[x] = user if users.get(x, user) == user else _SEVERAL
+
+    for node in control:
+        sides = (
+            [x.roots for x in branches(node)[1:]] if isinstance(node.op, Cond) else [node.inputs]
+        )
+        for k, roots in enumerate(sides):
+            note(roots, (node, k))
+    shared: dict[Node, list[Node]] = {}
+    for node in reversed(lazy):
+        is_deep = users.get(node) is _SEVERAL and levels[node] >= _FEWEST_LEVELS
+        is_free = node.free <= scopes and not isinstance(node.op, Step | Carry)
+        if is_deep and is_free and _has_plain_sizes(node, ready):
+            shared.setdefault(lazy[node], []).insert(0, node)
+            users[node] = node
+        note(operands_and_sizes(node), users.get(node))
+    return shared
+
+
+def _has_plain_sizes(node: Node, ready: Container[Node]) -> bool:
+    """Whether room for it can be made without running any branch."""
+    kinds = getattr(node, "results", [node.type])
+    lengths = (n for kind in kinds for n in kind.shape if isinstance(n, Node))
+    return all(isinstance(x.op, sizes.SizeOp | Extent | Constant) for x in toposort(lengths, ready))

@@ -130,7 +130,7 @@ class _Planner:
         self.small.append(statement)
         self.small_reads.update(statement.reads)
         self.small_writes.update(statement.writes)
-        if any(isinstance(s, Check) and s.on_sizes for s in walk([statement])):
+        if any(statement.check_kinds):
             self.launch_small()
 
     def launch_small(self) -> None:

@@ -1,0 +1,69 @@
+"""Deep branches compile, and work that branches share is neither written nor done twice over."""
+
+import random
+
+import numpy as np
+import pytest
+from control_programs import control_program
+from numpy.testing import assert_allclose
+from plain_python import PlainExecutor
+
+import symcomp as sc
+import symcomp.tensor as st
+from symcomp.backends.cpu.executor import CpuExecutor
+from symcomp.backends.cuda.executor import CudaExecutor
+from symcomp.backends.executor import CompiledExecutor
+from symcomp.loops import outlining
+from symcomp.ops import schedule
+
+
+def test_a_hundred_nested_branches(target):
+    s = st.scalar("s")
+    y = s * 0
+    for k in range(100):
+        y = sc.ifelse(s > k, s * k, y)
+    f = sc.function([s], y, target=target)
+    assert [f(x) for x in (200.0, 2.5, -1.0)] == [19800, 5, 0]
+
+
+def forks(depth, y):
+    c = st.vector("c")
+    inputs = [y, c]
+    for k in range(depth):
+        y = sc.ifelse(c[0] > k, st.sin(y), 0 * inputs[0]) + sc.ifelse(
+            c[1] > k, st.cos(y), inputs[0]
+        )
+    return inputs, y
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda"])
+def test_two_branches_on_one_value_do_not_double_the_code(target):
+    def source(depth):
+        specification = sc.function(*forks(depth, st.scalar("y")), target="numpy")._specification
+        executor = {"cpu": CpuExecutor, "cuda": CudaExecutor}[target]
+        return executor.generate(CompiledExecutor(specification), executor.USUAL)[1].source
+
+    assert source(8).count("\n") < 4 * source(4).count("\n")
+    assert source(16).count("\n") < 4 * source(8).count("\n")
+
+
+def test_shared_work_is_done_once_and_only_where_it_is_needed(target):
+    # Doing it once for each branch would take 2**24 steps.
+    f = sc.function(*forks(24, st.vector("y")), target=target)
+    for c in ([50, 50], [50, 12], [-1, -1]):
+        y = start = np.array([0.3, -1.0])
+        for k in range(24):
+            y = (c[0] > k) * np.sin(y) + (np.cos(y) if c[1] > k else start)
+        assert_allclose(f(start, c), y)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_programs_with_all_shared_work_and_inner_blocks_in_procedures(seed, monkeypatch):
+    inputs, outputs, arguments = control_program(random.Random(seed))
+    expected = sc.function(inputs, outputs, target="numpy")(*arguments)
+    monkeypatch.setattr(schedule, "_FEWEST_LEVELS", 0)
+    monkeypatch.setattr(outlining, "DEEPEST", 1)
+    interpreted = sc.function(inputs, outputs, target="numpy")
+    found = PlainExecutor(interpreted._specification)(*arguments)
+    for got, wanted in zip([*found, *interpreted(*arguments)], expected * 2, strict=True):
+        assert_allclose(got, wanted, 1e-7, 1e-7)
