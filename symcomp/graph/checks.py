@@ -55,6 +55,27 @@ class Require(Op):
         return ERRORS[self.error](f"{text}\n  {origin.quote()}" if origin else text)
 
 
+class CheckBits:
+    """Sets of checks as bit masks. The bits are in the order in which the checks were first met."""
+
+    def __init__(self) -> None:
+        self.checks: list[Node] = []
+        self.bits: dict[Node, int] = {}
+
+    def bit(self, check: Node) -> int:
+        if check not in self.bits:
+            self.bits[check] = len(self.checks)
+            self.checks.append(check)
+        return 1 << self.bits[check]
+
+    def listed(self, mask: int) -> list[Node]:
+        found = []
+        while mask:
+            found.append(self.checks[mask.bit_length() - 1])
+            mask ^= 1 << (mask.bit_length() - 1)
+        return found[::-1]
+
+
 def is_size_check(node: Node) -> bool:
     return isinstance(node.op, Require) and node.op.kind == "sizes"
 

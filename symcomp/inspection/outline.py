@@ -166,7 +166,7 @@ def operands(node: Node) -> list[tuple[str, Node]]:
     elif isinstance(op, views.Slice | Pad) and literal(node.inputs[1]) is None:
         found = [("", node.inputs[0]), ("start", node.inputs[1])]
     else:
-        only_first = isinstance(op, views.Linear | Pad) or implied.is_silent(node)
+        only_first = isinstance(op, views.Linear) or implied.is_silent(node)
         found = [("", x) for x in node.inputs[: 1 if only_first else None]]
     return [(role, visible(x)) for role, x in found]
 

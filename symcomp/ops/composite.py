@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
-from symcomp.graph.node import Node, Op, Size, Type
-from symcomp.ops import formula, reduction, views
+from symcomp.graph.node import Node, Op, Type
+from symcomp.ops import reduction, views
+from symcomp.ops.formula import Term, fn
 
 
 class Composite(Op):
@@ -18,61 +18,62 @@ class Composite(Op):
         raise NotImplementedError
 
 
-class _OverAxes(Composite):
+class OverAxes(Composite, views.Stackable):
+    """The base of the composites that combine elements along `axes`. Most drop those axes."""
+
     axes: tuple[int, ...]
 
-    def infer(self, x: Node) -> Type:
-        return x.type
-
-    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], size: Size) -> Node:
-        return self.replace(axes=tuple(axis + 1 for axis in self.axes))(*inputs)
-
-    def spread(self, reduced: formula.Term, x: Node) -> formula.Term:
-        return formula.Term(views.restore_axes(reduced.node, self.axes, x.shape))
-
-    def total(self, x: formula.Term) -> formula.Term:
-        return formula.Term(reduction.Reduce("sum", self.axes)(x.node))
-
-    def parts(self, x: Node) -> tuple[formula.Term, formula.Term, formula.Term]:
-        """The largest element (0 if it is not finite), `x` less that, and the exponential."""
-        peak = reduction.Reduce("max", self.axes)(x)
-        offset = formula.fn.where(formula.fn.isfinite(peak), peak, 0)
-        lowered = formula.Term(x) - self.spread(offset, x)
-        return offset, lowered, formula.fn.exp(lowered)
-
-    def mean_tangent(self, x: Node, tangent: Node) -> formula.Term:
-        return self.total(formula.fn.scale(tangent, Softmax(self.axes)(x)))
-
-
-class Logsumexp(_OverAxes):
-    def infer(self, x: Node) -> Type:
+    def infer(self, x: Node, *others: Node) -> Type:
         return Type(x.dtype, views.removed(x.shape, self.axes))
 
+    def spread(self, reduced: Term, x: Node) -> Term:
+        return Term(views.restore_axes(reduced.node, self.axes, x.shape))
+
+    def total(self, x: Term) -> Term:
+        return Term(reduction.Reduce("sum", self.axes)(x.node))
+
+
+class _OfExponentials(OverAxes):
+    def parts(self, x: Node) -> tuple[Term, Term, Term]:
+        """The largest element (0 if it is not finite), `x` less that, and the exponential."""
+        peak = reduction.Reduce("max", self.axes)(x)
+        offset = fn.where(fn.isfinite(peak), peak, 0)
+        lowered = Term(x) - self.spread(offset, x)
+        return offset, lowered, fn.exp(lowered)
+
+
+class Logsumexp(_OfExponentials):
     def expand(self, x: Node) -> Node:
         offset, _, weights = self.parts(x)
-        return (offset + formula.fn.log(self.total(weights))).node
+        return (offset + fn.log(self.total(weights))).node
 
     def forward(self, node: Node, tangents: Any) -> Node:
         # Terms that are all -inf have no weights, and NaN would spoil a sum that leaves them out.
-        [x], fn = node.inputs, formula.fn
+        [x] = node.inputs
         empty = self.spread(fn.equal(node, -math.inf), x)
         return self.total(fn.scale(tangents[0], fn.where(empty, 0, Softmax(self.axes)(x)))).node
 
 
-class Softmax(_OverAxes):
+class _Normalized(_OfExponentials):
+    def infer(self, x: Node, *others: Node) -> Type:
+        return x.type
+
+
+class Softmax(_Normalized):
     def expand(self, x: Node) -> Node:
         weights = self.parts(x)[2]
         return (weights * self.spread(1 / self.total(weights), x)).node
 
     def forward(self, node: Node, tangents: Any) -> Node:
-        return formula.fn.scale(LogSoftmax(self.axes).forward(node, tangents), node).node
+        return fn.scale(LogSoftmax(self.axes).forward(node, tangents), node).node
 
 
-class LogSoftmax(_OverAxes):
+class LogSoftmax(_Normalized):
     def expand(self, x: Node) -> Node:
         _, lowered, weights = self.parts(x)
-        return (lowered - self.spread(formula.fn.log(self.total(weights)), x)).node
+        return (lowered - self.spread(fn.log(self.total(weights)), x)).node
 
     def forward(self, node: Node, tangents: Any) -> Node:
         [x], [tangent] = node.inputs, tangents
-        return (formula.Term(tangent) - self.spread(self.mean_tangent(x, tangent), x)).node
+        mean = self.total(fn.scale(tangent, Softmax(self.axes)(x)))
+        return (Term(tangent) - self.spread(mean, x)).node

@@ -10,7 +10,7 @@ import numpy as np
 from symcomp.graph import sizes
 from symcomp.graph.dtypes import is_float
 from symcomp.graph.leaves import Constant, constant, value_of
-from symcomp.graph.node import Node, Op, Size, Tangents, Type
+from symcomp.graph.node import Node, Size, Tangents, Type
 from symcomp.ops import views
 
 _SIZE_ARITHMETIC: dict[str, Any] = {
@@ -22,8 +22,8 @@ _SIZE_ARITHMETIC: dict[str, Any] = {
     "minimum": sizes.minimum,
     "floor_divide": sizes.quotient,
 }
-_ON_BOOL = {"add": "bitwise_or", "multiply": "bitwise_and"}
-_ON_BOOL |= {"maximum": "bitwise_or", "minimum": "bitwise_and"}
+_ON_BOOL = dict.fromkeys(["add", "maximum"], "bitwise_or")
+_ON_BOOL |= dict.fromkeys(["multiply", "scale", "minimum"], "bitwise_and")
 # Past these bounds an integer expression is one opaque size, which is right but less known.
 _DEEPEST_SIZE, _LONGEST_SIZE = 24, 16
 
@@ -52,11 +52,11 @@ class Scalar(NamedTuple):
         return len(self.partials)
 
 
-class Pointwise(Op):
+class Pointwise(views.Stackable):
     """The base of the operations whose result has the shape of every operand."""
 
-    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], size: Size) -> Node:
-        return self(*views.all_batched(inputs, batched, size))
+    def infer(self, *inputs: Any) -> Type:
+        return inputs[0].type
 
 
 class Elementwise(Pointwise):
@@ -188,9 +188,6 @@ class Cast(Pointwise):
 
 class StopGradient(Pointwise):
     """Its operand, with a derivative of zero. It is removed before code is generated."""
-
-    def infer(self, x: Node) -> Type:
-        return x.type
 
     def evaluate(self, x: Any) -> Any:
         return x

@@ -12,7 +12,7 @@ from symcomp.graph.node import Node, Op, Shape, Size, Tangents, Type
 from symcomp.ops import elementwise, views
 
 
-class Pad(Op):
+class Pad(views.Linear):
     """The transpose of `Slice`: zeros of the given size, with `x` laid in from `start`."""
 
     axis: int
@@ -30,20 +30,12 @@ class Pad(Op):
         result[views.span(self.axis, int(start), x.shape[self.axis], self.step)] = x
         return result
 
-    def forward(self, node: Node, tangents: Any) -> Node:
-        return self(tangents[0], *node.inputs[1:])
-
     def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Tangents:
         x, start, _ = node.inputs
         return [views.cut(cotangent, self.axis, start, x.shape[self.axis], self.step)]
 
-    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], size: Size) -> Node:
-        if any(batched[1:]):
-            raise views.Ragged("the bounds of a slice differ along the batch")
-        return Pad(self.axis + 1, self.step)(*inputs)
 
-
-class Concatenate(Op):
+class Concatenate(views.Stackable):
     axis: int
 
     def infer(self, *parts: Node) -> Type:
@@ -65,9 +57,6 @@ class Concatenate(Op):
             views.cut(cotangent, self.axis, start, part.shape[self.axis]) if wanted else None
             for part, start, wanted in zip(node.inputs, self.starts(node.inputs), linear)
         ]
-
-    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], size: Size) -> Node:
-        return Concatenate(self.axis + 1)(*views.all_batched(inputs, batched, size))
 
     def starts(self, parts: Sequence[Node]) -> list[Size]:
         """Where each part begins."""

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from symcomp.graph.node import Node, Size, Tangents, Type, outputs_of
-from symcomp.ops import matrices, views
+from symcomp.graph.node import Node, Tangents, Type, outputs_of
+from symcomp.ops import matrices
 from symcomp.ops.composite import Composite
 from symcomp.ops.elementwise import literal
 from symcomp.ops.formula import Term, fn
@@ -15,7 +15,7 @@ from symcomp.ops.linalg_orthogonal import RESOLUTION, SVD
 from symcomp.ops.matmul import matmul
 from symcomp.ops.matrices import over_last, per_column, per_matrix, per_row, product
 from symcomp.ops.reduction import ArgReduce
-from symcomp.ops.views import swap_last
+from symcomp.ops.views import Stackable, swap_last
 
 # A pivot below this share of the terms that were summed for it is mostly their rounding errors.
 _NOISY_PIVOT = {"float32": 2.0**-20, "float64": 2.0**-42}
@@ -42,14 +42,11 @@ class Solve(Solver, Composite):
         return matrices.take_rows(shuffled, ArgReduce("max", a.ndim - 1)(found.node))
 
 
-class OfMatrices(Composite):
+class OfMatrices(Composite, Stackable):
     """The base of the functions of each matrix in a stack. Most keep its type."""
 
     def infer(self, a: Node, *others: Any) -> Type:
         return a.type
-
-    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], size: Size) -> Node:
-        return self(*views.all_batched(inputs, batched, size))
 
 
 class Inverse(OfMatrices):

@@ -6,13 +6,11 @@ wrong for some smooth function of the norm, such as its cosine.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from symcomp.graph.dtypes import sums_wider
-from symcomp.graph.node import Node, Size, Tangents, Type
-from symcomp.ops import views
-from symcomp.ops.composite import Composite
+from symcomp.graph.node import Node, Tangents, Type
+from symcomp.ops.composite import OverAxes
 from symcomp.ops.elementwise import add_all
 from symcomp.ops.formula import Term, fn
 from symcomp.ops.reduction import Reduce
@@ -23,22 +21,7 @@ _LEAST_SUM, _GREATEST_SUM, _RESCALING = 2.0**-900, 2.0**1000, 2.0**600
 _NEGLIGIBLE = 2.0**100
 
 
-class _OfVectors(Composite):
-    axes: tuple[int, ...]
-
-    def infer(self, x: Node, *rest: Node) -> Type:
-        return Type(x.dtype, views.removed(x.shape, self.axes))
-
-    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], size: Size) -> Node:
-        moved = self.replace(axes=tuple(axis + 1 for axis in self.axes))
-        return moved(*views.all_batched(inputs, batched, size))
-
-    def spread(self, reduced: Term, x: Node) -> Term:
-        return Term(views.restore_axes(reduced.node, self.axes, x.shape))
-
-    def total(self, x: Term) -> Term:
-        return Term(Reduce("sum", self.axes)(x.node))
-
+class _OfVectors(OverAxes):
     def squares(self, x: Node) -> tuple[Term, Term]:
         """In float64, the sum of the squares of ``x / unit``, and that power of two."""
         wide = Term(x).astype("float64")

@@ -167,7 +167,7 @@ def spell(
     if isinstance(op, Pointwise):
         shown = together(node.inputs, text_of)
     else:
-        count = 1 if isinstance(op, views.Linear) or label == "pad" else 3
+        count = 1 if isinstance(op, views.Linear) else 3
         shown = [*map(text_of, node.inputs if complete else node.inputs[:count])]
         shown += [(_OMITTED, ATOM)] * (len(shown) < len(node.inputs))
     is_plain = not complete and node.inputs[0].ndim < 2  # a vector has but one axis

@@ -9,7 +9,7 @@ import numpy as np
 
 from symcomp.graph import sizes
 from symcomp.graph.dtypes import accumulator, extreme
-from symcomp.graph.node import Node, Op, Size, Tangents, Type
+from symcomp.graph.node import Node, Tangents, Type
 from symcomp.ops import elementwise, formula, joining, views
 
 
@@ -18,7 +18,7 @@ def identity_of(kind: str, dtype: str) -> Any:
     return {"sum": 0, "prod": 1}[kind] if kind in ("sum", "prod") else extreme(dtype, kind == "min")
 
 
-class Reduce(Op):
+class Reduce(views.Stackable):
     """The "sum", "prod", "max" or "min" over increasing axes. On bool, max is any and min all."""
 
     kind: str
@@ -64,9 +64,6 @@ class Reduce(Op):
         assert self.kind == "sum"
         return [views.restore_axes(cotangent, self.axes, node.inputs[0].shape)]
 
-    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], size: Size) -> Node:
-        return Reduce(self.kind, tuple(axis + 1 for axis in self.axes))(*inputs)
-
 
 class Shrink(views.Linear):
     """The transpose of `Stretch`: sums the axis if the given size turns out to be 1."""
@@ -94,7 +91,7 @@ class Shrink(views.Linear):
         ]
 
 
-class ArgReduce(Op):
+class ArgReduce(views.Stackable):
     """The position of the first "max" or "min" along an axis, where NaN beats all else."""
 
     kind: str
@@ -112,11 +109,8 @@ class ArgReduce(Op):
             return np.zeros(views.removed(x.shape, [self.axis]), "int64")
         return np.asarray(getattr(x, self.label)(self.axis), "int64")
 
-    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], size: Size) -> Node:
-        return ArgReduce(self.kind, self.axis + 1)(*inputs)
 
-
-class Cumulative(Op):
+class Cumulative(views.Stackable):
     """A running "sum" or "prod" along an axis, from its far end if `reverse`.
 
     The kind "affine" takes two arrays and gives y[i] = b[i] + a[i] * y[i - 1] for operands (b, a).
@@ -163,9 +157,6 @@ class Cumulative(Op):
     def transpose(self, node: Node, cotangent: Node, linear: Sequence[bool]) -> Tangents:
         factors = [shift(a, self.axis, not self.reverse, 0) for a in node.inputs[1:]]
         return [self.replace(reverse=not self.reverse)(cotangent, *factors)]
-
-    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], size: Size) -> Node:
-        return self.replace(axis=self.axis + 1)(*views.all_batched(inputs, batched, size))
 
 
 def shift(x: Node, axis: int, reverse: bool, fill: float) -> Node:

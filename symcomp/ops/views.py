@@ -22,6 +22,20 @@ class Ragged(NotImplementedError):
     """A batching rule met sizes or bounds that differ along the batch."""
 
 
+class Stackable(Op):
+    """The base of the operations that take a batch as one more leading axis of every operand."""
+
+    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], size: Size) -> Node:
+        return _past_one_axis(self)(*all_batched(inputs, batched, size))
+
+
+def _past_one_axis(op: Op) -> Op:
+    """An operation with its parameter `axis` or `axes`, if it has one, moved up by one."""
+    if "axes" in op.fields:
+        return op.replace(axes=tuple(axis + 1 for axis in vars(op)["axes"]))
+    return op.replace(axis=vars(op)["axis"] + 1) if "axis" in op.fields else op
+
+
 class Linear(Op):
     """The base of the operations that are linear in one array, whose other operands are sizes."""
 
@@ -35,7 +49,7 @@ class Linear(Op):
 
     def shifted(self, size: Size, *inputs: Any) -> Node:
         """This operation past one leading axis."""
-        return self.replace(axis=vars(self)["axis"] + 1)(*inputs)
+        return _past_one_axis(self)(*inputs)
 
 
 class View(Linear):
@@ -78,9 +92,6 @@ class Broadcast(View):
     def evaluate(self, x: Any, *sizes: Any) -> Any:
         shape = inserted(np.shape(x), self.axes, [int(n) for n in sizes])
         return np.broadcast_to(np.expand_dims(x, self.axes), shape)
-
-    def shifted(self, size: Size, *inputs: Node) -> Node:
-        return Broadcast(tuple(axis + 1 for axis in self.axes))(*inputs)
 
 
 class Stretch(View):

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from symcomp.graph.node import Node, Size, Tangents, Type
-from symcomp.ops import masks, views
+from symcomp.graph.node import Node, Tangents
+from symcomp.ops import masks
 from symcomp.ops.chain import Chain
-from symcomp.ops.composite import Composite
+from symcomp.ops.composite import Composite, OverAxes
 from symcomp.ops.elementwise import Pointwise, StopGradient, add_all
 from symcomp.ops.formula import Term, fn
 from symcomp.ops.reduction import Reduce
@@ -24,9 +23,6 @@ def largest_exponent(x: Term) -> int:
 
 class WeightedExp(Composite, Pointwise):
     """``b * exp(a)``, which leaves the range only if the product does."""
-
-    def infer(self, a: Node, b: Node) -> Type:
-        return a.type
 
     def expand(self, a: Node, b: Node) -> Node:
         x, ceiling = Term(a), largest_exponent(Term(a))
@@ -56,20 +52,8 @@ class Lowered(NamedTuple):
     total: Term
 
 
-class WeightedLogsumexp(Composite):
+class WeightedLogsumexp(OverAxes):
     """``log(sum(b * exp(a)))`` over some axes, for operands of one shape."""
-
-    axes: tuple[int, ...]
-
-    def infer(self, a: Node, b: Node) -> Type:
-        return Type(a.dtype, views.removed(a.shape, self.axes))
-
-    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], size: Size) -> Node:
-        shifted = self.replace(axes=tuple(axis + 1 for axis in self.axes))
-        return shifted(*views.all_batched(inputs, batched, size))
-
-    def spread(self, reduced: Term, like: Node) -> Term:
-        return Term(views.restore_axes(reduced.node, self.axes, like.shape))
 
     def lowered(self, a: Node, b: Node) -> Lowered:
         largest = Reduce("max", self.axes)((Term(a) + fn.log(abs(Term(b)))).node)
@@ -77,7 +61,7 @@ class WeightedLogsumexp(Composite):
         peak = Term(StopGradient()(fn.where(fn.isfinite(largest), largest, 0).node))
         gaps = Term(a) - self.spread(peak, a)
         terms = weighted_exp(gaps, Term(b))
-        return Lowered(peak, gaps, terms, Term(Reduce("sum", self.axes)(terms.node)))
+        return Lowered(peak, gaps, terms, self.total(terms))
 
     def expand(self, a: Node, b: Node) -> Node:
         peak, _, _, total = self.lowered(a, b)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from symcomp.graph.node import Node, Tangents, Type
+from symcomp.graph.node import Node, Tangents
 from symcomp.ops.composite import Composite
 from symcomp.ops.elementwise import Pointwise, StopGradient
 from symcomp.ops.formula import Term
@@ -11,9 +11,6 @@ from symcomp.rewrite.matching import operands_of
 
 class Opaque(Composite, Pointwise):
     """Its operand, where no pattern sees it."""
-
-    def infer(self, x: Node) -> Type:
-        return x.type
 
     def expand(self, x: Node) -> Node:
         return x
@@ -24,9 +21,6 @@ class Opaque(Composite, Pointwise):
 
 class Refined(Composite, Pointwise):
     """The value of its first operand with the derivative of its second, the same real function."""
-
-    def infer(self, value: Node, model: Node) -> Type:
-        return value.type
 
     def expand(self, value: Node, model: Node) -> Node:
         return value

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
-from symcomp.graph.checks import Require, is_size_check
+from symcomp.graph.checks import CheckBits, Require, is_size_check
 from symcomp.graph.leaves import AxisSize
 from symcomp.graph.marks import Labels, Mark
 from symcomp.graph.node import Checked, Node
@@ -52,7 +52,7 @@ def lift_checks(values: Sequence[Node], limit_sizes: bool = False) -> Program:
         else:
             with derived_from(node.origin):
                 lifter.visit(node)
-    return Program(lifter.plain_forms(values), lifter.checks_in(lifter.mask(values)))
+    return Program(lifter.plain_forms(values), lifter.listed(lifter.mask(values)))
 
 
 def _witnesses_first(node: Node) -> Sequence[Node]:
@@ -62,14 +62,13 @@ def _witnesses_first(node: Node) -> Sequence[Node]:
     return [*(x for x in node.inputs[1:] if not isinstance(x.op, Require)), *node.inputs]
 
 
-class _Lifter:
+class _Lifter(CheckBits):
     def __init__(self, limit_sizes: bool) -> None:
+        super().__init__()
         self.limit_sizes = limit_sizes
         self.plain: dict[Node, Node] = {}
         # Each node's checks as a bit mask, whose order is that of their dependence.
         self.masks: dict[Node, int] = {}
-        self.bits: dict[Node, int] = {}
-        self.checks: list[Node] = []
         self.labels = Labels()
 
     def plain_forms(self, nodes: Iterable[Node]) -> list[Node]:
@@ -80,14 +79,6 @@ class _Lifter:
         for node in nodes:
             mask |= self.masks.get(node, 0)
         return mask
-
-    def checks_in(self, mask: int) -> list[Node]:
-        found = []
-        while mask:
-            bit = mask.bit_length() - 1
-            found.append(self.checks[bit])
-            mask ^= 1 << bit
-        return found[::-1]
 
     def unmark(self, node: Node) -> None:
         value = node.inputs[0]
@@ -106,13 +97,13 @@ class _Lifter:
         elif isinstance(op, Loop):
             parts, old = op.parts(inputs), LoopParts.of(node)
             always = self.mask([node.inputs[0], *old.inits])
-            parts.checks += self.checks_in(self.mask(old.body) & ~always)
+            parts.checks += self.listed(self.mask(old.body) & ~always)
             plain = parts.build().node
         elif isinstance(op, Cond):
             condition, *old_sides = branches(node)
             masks = [self.mask(side.roots) for side in old_sides]
             always = self.mask([condition]) | (masks[0] & masks[1])
-            own = [self.checks_in(mask & ~always) for mask in masks]
+            own = [self.listed(mask & ~always) for mask in masks]
             sides = (
                 Branch(side.values, side.checks + checks)
                 for side, checks in zip(op.parts(inputs)[1:], own)
@@ -133,12 +124,7 @@ class _Lifter:
 
     def bit_of(self, node: Node) -> int:
         """The mask of just this node, which is empty unless it can raise."""
-        if not can_raise(node):
-            return 0
-        if node not in self.bits:
-            self.bits[node] = len(self.checks)
-            self.checks.append(node)
-        return 1 << self.bits[node]
+        return self.bit(node) if can_raise(node) else 0
 
 
 def _detached(check: Node) -> Node:

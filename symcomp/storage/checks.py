@@ -10,7 +10,7 @@ import operator
 from collections.abc import Iterable, Sequence
 
 from symcomp.graph import sizes
-from symcomp.graph.checks import Require
+from symcomp.graph.checks import CheckBits, Require
 from symcomp.graph.leaves import AxisSize, Constant
 from symcomp.graph.node import Node, outputs_of
 from symcomp.graph.origin import derived_from
@@ -48,12 +48,11 @@ def _outermost(check: Node) -> Node:
         return _OUTER(*check.inputs) if check.op == _INNER else check
 
 
-class _Deriver:
+class _Deriver(CheckBits):
     """Knows the derived checks that must precede each node, as a mask of bits in their order."""
 
     def __init__(self) -> None:
-        self.checks: list[Node] = []
-        self.bits: dict[Node, int] = {}
+        super().__init__()
         self.masks: dict[Node, int] = {}
         self.before: dict[Node, int] = {}  # besides the preconditions of a node and its operands
         self.raising: set[Node] = set()  # the loops and branches that hold derived checks
@@ -140,19 +139,6 @@ class _Deriver:
     def require(self, conditions: Iterable[Node]) -> int:
         checks = map(_INNER, conditions)
         return _union(self.bit(check) for check in checks if isinstance(check.op, Require))
-
-    def bit(self, check: Node) -> int:
-        if check not in self.bits:
-            self.bits[check] = len(self.checks)
-            self.checks.append(check)
-        return 1 << self.bits[check]
-
-    def listed(self, mask: int) -> list[Node]:
-        found = []
-        while mask:
-            found.append(self.checks[mask.bit_length() - 1])
-            mask ^= 1 << (mask.bit_length() - 1)
-        return found[::-1]
 
 
 def _union(masks: Iterable[int]) -> int:

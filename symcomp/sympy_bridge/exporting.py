@@ -23,7 +23,6 @@ from symcomp.ops.chain import MaskedProduct
 from symcomp.ops.control import Cond, branches, producer
 from symcomp.ops.elementwise import Cast, Elementwise, Pointwise, StopGradient
 from symcomp.ops.formula import Term, fn
-from symcomp.ops.joining import Pad
 from symcomp.ops.norms import Norm, NormSlope, RootMeanSquare
 from symcomp.ops.notation import describe
 from symcomp.ops.reduction import Reduce, Shrink
@@ -77,7 +76,7 @@ def _values_read(node: Node) -> Sequence[Node]:
     if (bundle := producer(node, Cond)) is not None:
         condition, *sides = branches(bundle)
         return [condition, *(side.values[vars(node.op)["index"]] for side in sides)]
-    return node.inputs[:1] if isinstance(node.op, views.Linear | Pad) else node.inputs
+    return node.inputs[:1] if isinstance(node.op, views.Linear) else node.inputs
 
 
 class Exporter:

@@ -6,20 +6,21 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from symcomp.graph.leaves import constant
-from symcomp.graph.node import Identity, Node, Size, Tangents, Type
+from symcomp.graph.node import Identity, Node, Tangents, Type
 from symcomp.ops import joining
 from symcomp.ops.composite import Composite
 from symcomp.ops.control import LoopParts, new_carry
 from symcomp.ops.formula import Term, fn
 from symcomp.ops.indexing import row
 from symcomp.ops.reduction import reduce_all
+from symcomp.ops.views import Stackable
 from symcomp.tensor.philox import Source
 
 # A gamma proposal is refused once in twenty times at worst, and an int64 halves at most 63 times.
 _MOST_STEPS = 64
 
 
-class GammaShape(Composite):
+class GammaShape(Composite, Stackable):
     """Its operand. It refuses a derivative, which would be biased if taken through rejection."""
 
     def infer(self, x: Node) -> Type:
@@ -32,9 +33,6 @@ class GammaShape(Composite):
         raise TypeError(
             "a gamma draw has no derivative by its shape; pass stop_gradient(shape) to ignore it"
         )
-
-    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], size: Size) -> Node:
-        return self(*inputs)
 
 
 def _loop(*firsts: Term) -> tuple[LoopParts, list[Term]]:

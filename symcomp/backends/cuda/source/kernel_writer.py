@@ -32,11 +32,6 @@ from symcomp.loops.elements import Buffer, Index, index
 from symcomp.loops.statements import Check, For, If, Loop, Statement, Store, walk
 from symcomp.ops.notation import ATOM
 
-_ON_BOOL = {
-    "add": "bitwise_or", "maximum": "bitwise_or", "multiply": "bitwise_and",
-    "minimum": "bitwise_and", "scale": "bitwise_and",
-}  # fmt: skip
-
 
 class Definition(NamedTuple):
     """A kernel's source, and each parameter's name and type. A type with a star is a pointer."""
@@ -87,11 +82,6 @@ class BlockWriter(Writer):
             if statement.otherwise:
                 with self.indented("else:"):
                     self.block(statement.otherwise)
-
-    def scalar(self, name: str, dtype: str, operands: Sequence[Text]) -> Text:
-        return super().scalar(
-            _ON_BOOL.get(name, name) if dtype == "bool" else name, dtype, operands
-        )
 
 
 def _nodes_of(kernel: GridKernel) -> list[Node]:
