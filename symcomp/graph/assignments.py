@@ -25,6 +25,10 @@ class _Step(NamedTuple):
     effect: int  # on the height of the stack
 
     @property
+    def is_variable(self) -> bool:
+        return "FAST" in self.op or "DEREF" in self.op
+
+    @property
     def key(self) -> str | None:
         return self.value if self.op == "LOAD_CONST" and isinstance(self.value, str) else None
 
@@ -53,8 +57,9 @@ def _follow(steps: list[_Step], offset: int, item: int | None) -> tuple[Any, boo
         op, value, effect = steps[k][1:]
         if name := _name_given(steps, first, k, above):
             # It is returned later if the function ends with it and stores it no more.
-            later = [x.op[:4] for x in steps[k + 1 : k + _FARTHEST] if x.value == name]
-            return name, is_whole, steps[-2].value == name and set(later) == {"LOAD"}, item
+            later = [x for x in steps[k + 1 : k + _FARTHEST] if x.value == name and x.is_variable]
+            is_kept = all(x.op.startswith("LOAD") for x in later)
+            return name, is_whole, is_kept and steps[-2] in later, item
         if op == "RETURN_VALUE":
             return None, is_whole, True, item
         if op == "JUMP_FORWARD":
@@ -65,7 +70,7 @@ def _follow(steps: list[_Step], offset: int, item: int | None) -> tuple[Any, boo
             item, above = value - 1 - above, 0
         elif op == "UNPACK_SEQUENCE" and not above:
             item, above = None, -1 if item is None else item
-        elif op.startswith(("STORE", "POP", "YIELD")) or above + effect > 0:
+        elif op.startswith(("STORE", "POP", "YIELD", "KW_NAMES", "NOP")) or above + effect > 0:
             above += 0 if (op, value) == ("COPY", above + 1) else effect
         else:
             is_whole, item, above = False, None, 0

@@ -66,6 +66,8 @@ def with_inputs(node: Node, inputs: Sequence[Node]) -> Node:
 
 
 def pass_name(old: Node, new: Node) -> None:
+    if old.name and new.op.label == "broadcast" != old.op.label:
+        new = new.inputs[0]  # which is what is computed, and outlasts the view
     if old.name and not new.name and new.inputs and new.serial > old.serial:
         new.name = old.name
 

@@ -5,8 +5,12 @@ from __future__ import annotations
 import html
 import shutil
 import subprocess
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from symcomp.ops.notation import printable
+
+Row = Sequence[str]
 
 _LONGEST_LAYOUT = 30  # seconds
 
@@ -14,11 +18,13 @@ _LONGEST_LAYOUT = 30  # seconds
 class Report(str):
     """Text that a prompt shows as it is, without quotes."""
 
+    markup = ""
+
     def __repr__(self) -> str:
         return str(self)
 
     def _repr_html_(self) -> str | None:
-        return f"<pre>{html.escape(self)}</pre>"
+        return self.markup or f"<pre>{html.escape(self)}</pre>"
 
 
 class Code(Report):
@@ -33,12 +39,10 @@ class Code(Report):
 
     def _repr_html_(self) -> str | None:
         try:
-            from pygments import formatters, highlight, lexers, util
-        except ImportError:
-            return super()._repr_html_()
-        try:
+            from pygments import formatters, highlight, lexers
+
             lexer = lexers.get_lexer_by_name(self.language)
-        except util.ClassNotFound:
+        except (ImportError, ValueError):  # the second is for a language that it lacks
             return super()._repr_html_()
         return highlight(self, lexer, formatters.HtmlFormatter(noclasses=True))
 
@@ -63,17 +67,46 @@ class Picture(str):
         return done.stdout
 
 
-def table(rows: Sequence[Sequence[Any]], right: int = 0) -> list[str]:
-    """Lines with aligned columns, of which the first `right` are set flush right."""
-    cells = [list(map(str, row)) for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells)]
-    return [
-        "  ".join(
-            cell.rjust(width) if k < right else cell.ljust(width)
-            for k, (cell, width) in enumerate(zip(row, widths))
-        ).rstrip()
-        for row in cells
-    ]
+class Table(NamedTuple):
+    """As text, the first `right` columns are set flush right. With None, none is aligned."""
+
+    title: str
+    header: Row
+    rows: list[Row]
+    right: int | None = 0
+
+    def lines(self) -> Iterator[str]:
+        if self.right is None or not self.rows:
+            yield from ("  ".join([x, *filter(None, rest)]) for x, *rest in self.rows or [["none"]])
+            return
+        widths = [max(map(len, column)) for column in zip(self.header, *self.rows)]
+        for row in self.header, *self.rows:
+            cells = enumerate(zip(row, widths))
+            yield "  ".join(x.rjust(n) if k < self.right else x.ljust(n) for k, (x, n) in cells)
+
+    def markup(self) -> str:
+        def cell(tag: str, k: int, text: str) -> str:
+            side = "right" if k < (self.right or 0) else "left"
+            return f'<{tag} style="text-align: {side}; white-space: pre">{_as_code(text)}</{tag}>'
+
+        rows = [("th", self.header), *(("td", row) for row in self.rows or [["none"]])]
+        body = ("".join(cell(tag, k, x) for k, x in enumerate(row)) for tag, row in rows)
+        return f"<h4>{self.title}</h4><table><tr>{'</tr><tr>'.join(body)}</tr></table>"
+
+
+def report(heading: str, tables: Sequence[Table]) -> Report:
+    """Tables, which print as text and are HTML in a notebook."""
+    lines = [heading]
+    for table in tables:
+        lines += ["", table.title, *(f"  {line}".rstrip() for line in table.lines())]
+    text = Report("\n".join(map(printable, lines)))
+    text.markup = "\n".join([f"<p>{_as_code(heading)}</p>", *(x.markup() for x in tables)])
+    return text
+
+
+def _as_code(text: str) -> str:
+    """In any other element, a notebook would typeset what stands between dollar signs."""
+    return f"<code>{html.escape(printable(text))}</code>" if text else ""
 
 
 def counted(count: int, noun: str) -> str:

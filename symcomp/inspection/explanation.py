@@ -14,9 +14,9 @@ from symcomp.graph.leaves import Extent
 from symcomp.graph.node import Node, Size
 from symcomp.graph.traverse import toposort
 from symcomp.inspection import parts
-from symcomp.inspection.display import Report, counted, shortened, table
+from symcomp.inspection.display import Report, Row, Table, counted, report, shortened
 from symcomp.inspection.outline import place, places, rewrite_privately
-from symcomp.loops.elements import Buffer, Load, buffer_of
+from symcomp.loops.elements import Load, buffer_of
 from symcomp.loops.statements import Call, If, Loop, Statement, walk
 from symcomp.ops import notation, views
 from symcomp.rewrite.engine import Firing
@@ -27,31 +27,31 @@ _MOST_EXAMPLES, _MOST_VALUES, _MOST_LINES = 3, 5, 120
 
 def explain(function: Function) -> Report:
     specification, executor = function._specification, function._executor
-    sections: dict[str, Iterable[str]]
     if specification.options.target == "numpy":
         firings: list[Firing] = []
         leaves = [*specification.inputs, *specification.shared]
         rewrite_privately(specification.labelled(), leaves, specification.options, firings)
-        sections = {"Steps": ["The interpreter runs one NumPy call for each operation."]}
+        steps, arrays = [["The interpreter runs one NumPy call for each operation."]], []
     else:
         lowered, module = executor.generate(executor.USUAL)
         firings, layout = lowered.firings, _Layout(module)
-        sections = {
-            "Steps": layout.steps(module.body),
-            "Temporary arrays": layout.temporaries(),
-        }
-    sections = {
-        "Rewrites that change the mathematics": _changes(firings),
-        "Exact rewrites": _exact(firings),
-        **sections,
-    }
-    lines = [f"{notation.printable(executor.binder.title)} on {specification.options.target}"]
-    for title, content in sections.items():
-        found = list(content) or ["none"]
-        if len(found) > _MOST_LINES:
-            found[_MOST_LINES:] = [f"... and {counted(len(found) - _MOST_LINES, 'more line')}"]
-        lines += ["", title, *(f"  {line}" for line in found)]
-    return Report("\n".join(lines))
+        steps, header = [*layout.steps(module.body)], ["name", "type", "memory", "line"]
+        arrays = [Table("Temporary arrays", header, _first(layout.temporaries()))]
+    exact = Counter(firing.rule.name for firing in firings if _is_exact(firing)).most_common()
+    changes = _first(_changes(firings))
+    tables = [
+        Table("Rewrites that change the mathematics", ["rule", "line", "change"], changes, None),
+        Table("Exact rewrites", ["times", "rule"], [[str(n), name] for name, n in exact], 1),
+        Table("Steps", ["step", "line", "computes"], _first(steps), None),
+    ]
+    return report(f"{executor.binder.title} on {specification.options.target}", tables + arrays)
+
+
+def _first(rows: Iterable[Row]) -> list[Row]:
+    found = list(rows)
+    if (more := len(found) - _MOST_LINES) > 0:
+        found[_MOST_LINES:] = [[f"and {more:,} more", "", "", ""][: len(found[0])]]
+    return found
 
 
 def _is_exact(firing: Firing) -> bool:
@@ -68,37 +68,27 @@ def _sides(firing: Firing, width: int) -> list[str]:
     return [notation.describe(x, width, use_name=False) for x in (firing.before, firing.after)]
 
 
-def _changes(firings: Sequence[Firing]) -> Iterator[str]:
+def _changes(firings: Sequence[Firing]) -> Iterator[Row]:
     by_rule: dict[Any, list[Firing]] = {}
     for firing in firings:
         if not _is_exact(firing):
             by_rule.setdefault(firing.rule, []).append(firing)
     for rule, found in by_rule.items():
         reason = " ".join(rule.reason.partition("\n\n")[0].split())
-        yield notation.printable(f"{rule.name} ({rule.kind}){': ' * bool(reason)}{reason}")
-        examples = list(dict.fromkeys(map(_example, found)))
-        yield from (f"  {example}" for example in examples[:_MOST_EXAMPLES])
+        yield f"{rule.name} ({rule.kind})", "", reason
+        examples = (("", place(x.before), "  ->  ".join(_sides(x, 44))) for x in found)
+        yield from list(dict.fromkeys(examples))[:_MOST_EXAMPLES]
         if len(found) > _MOST_EXAMPLES:
-            yield f"  ... {len(found)} times in all, at {places([x.before for x in found])}"
-
-
-def _example(firing: Firing) -> str:
-    before, after = _sides(firing, 44)
-    return f"{place(firing.before)}  {before}  ->  {after}".strip()
-
-
-def _exact(firings: Sequence[Firing]) -> list[str]:
-    counts = Counter(firing.rule.name for firing in firings if _is_exact(firing))
-    rows = [(count, notation.printable(name)) for name, count in counts.most_common()]
-    return table(rows, right=1)
+            yield "", places([x.before for x in found]), f"{len(found)} times in all"
 
 
 class _Layout:
     def __init__(self, module: Any) -> None:
         self.module, self.names = module, module.names
         self.stored, self.titles = parts.stored_names(module.names), parts.titles(module)
+        self.listed: dict[object, Statement] = {}  # the first launch of each kernel
 
-    def steps(self, block: Sequence[Statement], indent: str = "") -> Iterator[str]:
+    def steps(self, block: Sequence[Statement], indent: str = "") -> Iterator[Row]:
         inline: list[Node] = []
         for statement in block:
             title = self.titles.get(statement)
@@ -106,48 +96,52 @@ class _Layout:
                 inline += [s.source for s in walk([statement]) if s.source and s.writes]
                 continue
             yield from self.inline(inline, indent)
-            inline = []
+            inline, sources = [], parts.sources_of(statement)
+            where = places(sources)
             if isinstance(statement, Call):
                 yield from self.steps(statement.procedure.body, indent)
             elif isinstance(statement, If):
                 for word, side in zip(("if", "else"), statement.blocks()):
-                    yield f"{indent}{word}  {places(parts.sources_of(statement))}".rstrip()
+                    yield indent + word, where
                     yield from self.steps(side, indent + "  ")
             elif isinstance(statement, Loop):
-                where = places(parts.sources_of(statement))
-                yield f"{indent}{title}, {self.size(statement.length)} steps  {where}".rstrip()
+                yield f"{indent}{title}, {self.size(statement.length)} steps", where
                 yield from self.steps(statement.body, indent + "  ")
             elif isinstance(statement, ChunkKernel | GridKernel):
-                yield from (indent + line for line in self.kernel(statement, title or ""))
+                rows = self.kernel(statement, title or "")
+                yield from ((indent + first, *rest) for first, *rest in rows)
             else:
-                values = (parts.located(x, self.stored) for x in parts.sources_of(statement))
-                yield f"{indent}{title}  {' '.join(values)}"
+                values = (parts.formula(x, self.stored) for x in sources)
+                yield f"{indent}{title}", where, " ".join(values)
         yield from self.inline(inline, indent)
 
-    def inline(self, sources: Sequence[Node], indent: str) -> Iterator[str]:
+    def inline(self, sources: Sequence[Node], indent: str) -> Iterator[Row]:
         if where := places(sources):
-            yield f"{indent}scalar code  {where}"
+            yield f"{indent}scalar code", where
 
-    def kernel(self, kernel: ChunkKernel | GridKernel, title: str) -> Iterator[str]:
+    def kernel(self, kernel: ChunkKernel | GridKernel, title: str) -> Iterator[Row]:
+        if self.listed.setdefault(kernel.definition, kernel) is not kernel:
+            yield f"{title} again", places(parts.sources_of(kernel), 2)
+            return
         if isinstance(kernel, ChunkKernel):
             manner = "serial" if kernel.chunks == 1 else "parallel"
-            yield f"{title}, {manner} over {self.size(kernel.extent)}"
+            yield [f"{title}, {manner} over {self.size(kernel.extent)}"]
             for stage in filter(is_copy, kernel.stages):
                 old, new = (self.names.buffer(x) for x in (buffer_of(stage.value), stage.target))
-                yield f"  copies {old} to {new}"
+                yield "", "", f"copies {old} to {new}"
             computed = (stage for stage in kernel.stages if not is_copy(stage))
             sources = list(dict.fromkeys(stage.source for stage in computed if stage.source))
         else:
-            yield f"{title}, threads: {self.size(kernel.threads)}"
+            yield [f"{title}, threads: {self.size(kernel.threads)}"]
             sources = kernel.sources
         sources = [node for node in sources if not notation.is_leaf(node)]
-        yield from (f"  {parts.located(x, self.stored)}" for x in sources[-_MOST_VALUES:])
+        yield from (("", place(x), parts.formula(x, self.stored)) for x in sources[-_MOST_VALUES:])
         if len(sources) > _MOST_VALUES:
-            yield f"  and {counted(len(sources) - _MOST_VALUES, 'more value')}"
+            yield "", "", f"and {counted(len(sources) - _MOST_VALUES, 'more value')}"
         fused = Counter(node.op.label for node in self.fused(sources))
         listing = ", ".join(f"{count} {label}" for label, count in fused.most_common())
         if fused:
-            yield shortened(f"  fuses {counted(fused.total(), 'operation')}: {listing}", 98)
+            yield "", "", shortened(f"fuses {counted(fused.total(), 'operation')}: {listing}", 96)
 
     def fused(self, sources: Sequence[Node]) -> list[Node]:
         """The operations between some values and the buffers that they are computed from."""
@@ -161,16 +155,13 @@ class _Layout:
         reached = toposort(sources, edges=lambda node: node.inputs if is_inside(node) else ())
         return [x for x in reached if is_inside(x) and not isinstance(x.op, views.View)]
 
-    def temporaries(self) -> list[str]:
+    def temporaries(self) -> Iterator[Row]:
         plan = self.module.plan
         rooms = {buffer: f"slot {slot}" for buffer, slot in plan.slots.items()}
-        rooms |= dict.fromkeys(plan.on_stack, "stack")
-        return table([self.temporary(buffer, room) for buffer, room in rooms.items()])
-
-    def temporary(self, buffer: Buffer, room: str) -> tuple[str, ...]:
-        shape = ", ".join(map(self.size, buffer.shape))
-        where = places([x for x in (buffer.source, buffer.outcome) if x][:1])
-        return self.names.buffer(buffer), f"{buffer.dtype}[{shape}]", room, where
+        for buffer, room in (rooms | dict.fromkeys(plan.on_stack, "stack")).items():
+            shape = ", ".join(map(self.size, buffer.shape))
+            where = places([x for x in (buffer.source, buffer.outcome) if x][:1])
+            yield self.names.buffer(buffer), f"{buffer.dtype}[{shape}]", room, where
 
     def size(self, size: Size) -> str:
         if isinstance(size, int):

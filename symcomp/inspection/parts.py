@@ -9,7 +9,6 @@ from symcomp.backends.cpu.schedule.kernels import ChunkKernel
 from symcomp.backends.cpu.source.module import purpose_of
 from symcomp.backends.cuda.schedule.statements import GridKernel
 from symcomp.graph.node import Node
-from symcomp.inspection.outline import place
 from symcomp.loops.elements import Buffer
 from symcomp.loops.statements import Call, External, If, Loop, Statement
 from symcomp.ops.notation import describe, is_leaf, printable
@@ -75,7 +74,3 @@ def formula(node: Node, stored: dict[Node, str], width: int = 56) -> str:
     text = describe(node, width, use_name=False, names=stored.get)
     name = printable(stored.get(node) or node.name or "")
     return f"{name} = {text}" if name and name != text else text
-
-
-def located(node: Node, stored: dict[Node, str]) -> str:
-    return f"{place(node)}  {formula(node, stored)}".strip()

@@ -2,61 +2,70 @@
 
 from __future__ import annotations
 
+import re
+import statistics
 import time
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from symcomp.graph.node import Node
 from symcomp.graph.traverse import toposort
-from symcomp.inspection.display import Report, counted, table
-from symcomp.inspection.outline import is_size, places
+from symcomp.inspection.display import Report, Row, Table, counted, report
+from symcomp.inspection.outline import is_size, place, places
 from symcomp.inspection.parts import Part, described
 from symcomp.ops.implied import is_silent
 from symcomp.ops.interpreter import Interpreter
-from symcomp.ops.notation import describe, is_leaf, printable
+from symcomp.ops.notation import describe, is_leaf
 from symcomp.ops.views import Broadcast
 from symcomp.runtime.function import Function
 
-_SECONDS, _MOST_CALLS, _MOST_ROWS = 0.2, 1000, 30
+# The parts, and what makes one call and gives a row for each: its seconds, and how often it ran.
+_Timer = tuple[list[Part], Callable[[], np.ndarray]]
 
-
-class Timer(NamedTuple):
-    """`run` makes one call, and gives a row for each part: its seconds, and how often it ran."""
-
-    parts: list[Part]
-    run: Callable[[], np.ndarray]
+_SECONDS, _MOST_CALLS, _MOST_TOTALS, _MOST_PARTS = 0.2, 1000, 15, 30
 
 
 def profile(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Report:
     specification, executor = function._specification, function._executor
     arrays = executor.binder.arrays(args, kwargs)
     arrays += [state.on_host() for state in specification.read_states]
-    if specification.options.target == "numpy":
-        timer = _interpreter_timer(executor, arrays)
-    else:
-        timer = _driver_timer(executor, arrays)
-    timer.run()  # the first call touches memory and starts threads
-    samples, deadline = [timer.run()], time.perf_counter() + _SECONDS
+    target = specification.options.target
+    parts, run = (_interpreter_timer if target == "numpy" else _driver_timer)(executor, arrays)
+    run()  # the first call touches memory and starts threads
+    samples, deadline = [run()], time.perf_counter() + _SECONDS
     while len(samples) < _MOST_CALLS and time.perf_counter() < deadline:
-        samples.append(timer.run())
-    seconds, runs = np.median(samples, axis=0).T
-    total = seconds.sum()
-    rows = [("time", "share", "runs", "part", "line", "computes")]
-    order = [k for k in np.argsort(-seconds, kind="stable") if runs[k]]
-    for k in order[:_MOST_ROWS]:
-        part, share = timer.parts[k], f"{seconds[k] / (total or 1):.0%}"
-        where = places(part.sources, 2)
-        rows.append(
-            (_duration(seconds[k]), share, f"{runs[k]:.0f}", part.title, where, part.formula)
-        )
-    lines = table(rows, right=3)
-    if rest := order[_MOST_ROWS:]:
-        lines.append(f"and {_duration(seconds[rest].sum())} in {counted(len(rest), 'more part')}")
-    title = f"{printable(executor.binder.title)} on {specification.options.target}"
-    head = f"{title}: {_duration(total)} a call (medians of {counted(len(samples), 'call')})"
-    return Report("\n".join([head, "", *lines]))
+        samples.append(run())
+    laps = np.median(samples, axis=0)
+    total = laps[:, 0].sum()
+
+    def table(title: str, header: Row, labels: Iterable[tuple[str, ...]], most: int) -> Table:
+        """Adds up the parts that have the same labels."""
+        sums: dict[tuple[str, ...], np.ndarray] = {}
+        for label, lap in zip(labels, laps):
+            sums[label] = sums.get(label, 0) + lap
+        found = sorted((x for x in sums.items() if x[1][1]), key=lambda x: -x[1][0])
+        if rest := [lap for _, lap in found[most:]]:
+            found[most:] = [((f"{len(rest):,} more", "", "")[: len(header)], np.sum(rest, axis=0))]
+        rows = [[_duration(t), f"{t / (total or 1):.0%}", f"{n:.0f}", *x] for x, (t, n) in found]
+        return Table(title, ["time", "share", "runs", *header], [*rows], right=3)
+
+    kinds = ((re.sub(r"_\d+$", "", part.title),) for part in parts)
+    each = ((part.title, places(part.sources, 2), part.formula) for part in parts)
+    tables = [
+        table("By line", ["line"], ((_main_line(part),) for part in parts), _MOST_TOTALS),
+        table("By kind", ["kind"], kinds, _MOST_TOTALS),
+        table("By part", ["part", "line", "computes"], each, _MOST_PARTS),
+    ]
+    speed = f"{_duration(total)} a call (medians of {counted(len(samples), 'call')})"
+    return report(f"{executor.binder.title} on {target}: {speed}", tables)
+
+
+def _main_line(part: Part) -> str:
+    """A fused kernel counts toward the line of most of its results, or else of the last."""
+    lines = [*filter(None, map(place, part.sources))]
+    return statistics.mode(reversed(lines)) if lines else part.title
 
 
 def _duration(seconds: float) -> str:
@@ -64,13 +73,13 @@ def _duration(seconds: float) -> str:
     return f"{seconds * scale:.2f} {unit}"
 
 
-def _driver_timer(executor: Any, arrays: Sequence[np.ndarray]) -> Timer:
+def _driver_timer(executor: Any, arrays: Sequence[np.ndarray]) -> _Timer:
     module, rest, statements, run = executor.timer(arrays)
     found = described(module)
-    return Timer([Part(rest, [], ""), *(found[statement] for statement in statements)], run)
+    return [Part(rest, [], ""), *(found[statement] for statement in statements)], run
 
 
-def _interpreter_timer(executor: Any, arrays: Sequence[np.ndarray]) -> Timer:
+def _interpreter_timer(executor: Any, arrays: Sequence[np.ndarray]) -> _Timer:
     roots = executor.program.roots
     nodes = [x for x in toposort(roots) if not (is_leaf(x) or is_silent(x) or is_size(x))]
     nodes = [x for x in nodes if not isinstance(x.op, Broadcast)]
@@ -92,4 +101,4 @@ def _interpreter_timer(executor: Any, arrays: Sequence[np.ndarray]) -> Timer:
         interpreter(dict(zip(executor.leaves, arrays)))
         return laps.copy()
 
-    return Timer([*found, Part("sizes and views", [], "")], run)
+    return [*found, Part("sizes and views", [], "")], run

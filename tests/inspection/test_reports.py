@@ -3,6 +3,7 @@
 import ast
 import re
 import sys
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -119,6 +120,40 @@ def test_profile_counts_each_part_and_changes_nothing(target):
     for word in ("matrix product|matmul", "tanh"):
         assert any(n == 7 and re.search(word, x) and f".py:{line}" in x for n, x in rows), rows
     assert calls.get_value() == 0
+
+
+def cells_of(report):
+    """The text of each table in a notebook, which must be well formed."""
+    page = ElementTree.fromstring(f"<div>{report._repr_html_()}</div>")
+    assert {x.tag for x in page.iter()} <= {"div", "p", "h4", "table", "tr", "th", "td", "code"}
+    assert all(x.tag == "code" for x in page.iter() if "$" in (x.text or ""))  # or it is typeset
+    rows = ([["".join(x.itertext()) for x in row] for row in table] for table in page.iter("table"))
+    return dict(zip((title.text for title in page.iter("h4")), rows))
+
+
+def test_profile_adds_up_lines_and_kinds_and_reports_are_tables(target):
+    def layer(h):
+        return st.tanh(h @ A)
+
+    h = A = st.matrix("$A$ & </td>")
+    line = sys._getframe().f_lineno + 2
+    for _ in range(3):
+        h = layer(h)
+    f = sc.function([A], layer(h), target=target)
+    report = f.profile(np.eye(12))
+    tables = cells_of(report)
+    runs = {title: {row[3]: int(row[2]) for row in rows[1:]} for title, rows in tables.items()}
+    assert runs["By kind"]["matmul" if target == "numpy" else "matrix product"] == 4
+    looped, last = (
+        runs["By line"][f"test_reports.py:{line - 5} in layer, from test_reports.py:{k}"]
+        for k in (line, line + 1)
+    )
+    assert looped // last == 3
+    for rows in tables.values():
+        assert sum(int(row[1][:-1]) for row in rows[1:]) == pytest.approx(100, abs=len(rows))
+        assert all(cell in report for row in rows for cell in row)
+    steps = cells_of(f.explain())["Steps"]
+    assert [row[0] for row in steps].count("matrix product") == 4 * (target != "numpy")
 
 
 def test_profile_follows_the_variant_and_raises_as_a_call_does():
