@@ -135,6 +135,8 @@ def upgraded(name: str, values: list[Any], operands: Sequence[Node]) -> list[Any
     if message.startswith("index {0}") and operands[1:]:  # one from data is clamped
         sources = toposort(operands[1:2], Where(lambda x: isinstance(x.op, leaves.AxisSize)))
         on_values = any(isinstance(x.op, leaves.Input) for x in sources)
+    elif error == "OverflowError":
+        on_values = len(operands) > 1  # of a cast, which gives the number that does not fit
     else:
         on_values = error in ("IndexError", "LinAlgError", "ZeroDivisionError") and not operands[1:]
     return [*values, "values" if on_values else "sizes"]

@@ -87,7 +87,7 @@ def promoted(x: Variable, dtype: str) -> Node:
     wanted, own = Range.of_dtype(dtype), Range.of_dtype(x.dtype)
     inside = (Term(node) >= max(wanted.low, own.low)) & (Term(node) <= min(wanted.high, own.high))
     message = f"{literal_text(str(x))}, which is {{0}}, is out of bounds for {dtype}"
-    check = require(inside.node, OverflowError, message, Cast("int64")(node))
+    check = require(inside.node, OverflowError, message, Cast("int64")(node), kind="values")
     return checked(Cast(dtype)(node), check)
 
 

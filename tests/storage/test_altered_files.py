@@ -160,6 +160,7 @@ def test_checks_that_were_stored_without_a_kind_get_theirs(reloaded):
 
     def kinds(*alterations):
         results = [x[5], x[i], x[k], x * y, st.linalg.cholesky(m), st.average(x, weights=y)]
+        results += [i.astype("int8") * x.shape[0], x.shape[0] ** 5]
         checks = reloaded([x, y, i, k, m], results, *alterations)._specification.program.checks
         return [(c.op.message, c.op.kind) for c in checks if ALTERED not in c.op.message]
 
