@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -19,8 +20,10 @@ from symcomp.graph.collecting import without_collector
 from symcomp.graph.digest import digest
 from symcomp.graph.leaves import AxisSize, value_of
 from symcomp.graph.node import Node
-from symcomp.graph.traverse import toposort
+from symcomp.graph.traverse import toposort, with_held
 from symcomp.loops.assumptions import Assumptions
+from symcomp.ops.call import Call
+from symcomp.ops.control import producer
 from symcomp.ops.interpreter import Interpreter
 from symcomp.rewrite.user_composites import is_users
 from symcomp.rewrite.user_rules import rules_key
@@ -66,6 +69,7 @@ class CompiledExecutor:
         large = {n: a for n, a in arrays.items() if a is not None and a.size > _LARGEST_INLINED}
         self.constants = tuple(large.values())
         self.leaves = [*large, *specification.inputs, *specification.shared]
+        order = toposort(specification.program.roots, edges=with_held)
         self.requirements = [node for node in order if isinstance(node.op, Require)]
         self.variants: dict[Assumptions, Any] = {}
         # What a user's own primitive does cannot be told, so code for it is never found again.
@@ -145,7 +149,9 @@ class CompiledExecutor:
     def check_sizes(self, shapes: Sequence[tuple[int, ...]]) -> None:
         from symcomp.loops.variants import from_sizes
 
-        checks = self.specification.program.checks
+        # The checks within a call need compiling, and their errors come before any later ones.
+        program = self.specification.program
+        checks = list(takewhile(lambda c: not producer(c.inputs[0], Call), program.checks))
         known = from_sizes(toposort(checks))
         early = [c for c in checks if isinstance(c.op, Require) and known.issuperset(c.inputs)]
         values = {

@@ -12,6 +12,7 @@ from symcomp.rewrite.lifting import Program, lift_checks
 from symcomp.rewrite.phases import Phase, phases
 from symcomp.rewrite.user_rules import UserRule, rules_in_force
 from symcomp.tensor import substitution
+from symcomp.transforms.calls import inlined, runnable
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,9 @@ class Specification:
     ) -> None:
         self.inputs, self.outputs, self.layout, self.options = inputs, outputs, layout, options
         self.updates = dict(updates)
-        self.program: Program = lift_checks([*outputs, *self.updates.values()], limit_sizes=True)
+        copied = options.target == "numpy" or options.check_nan  # the interpreter runs one graph
+        self._roots = inlined([*outputs, *updates.values()], every=copied, to_run=True)
+        self.program: Program = runnable(self._roots)
         self.shared = substitution.require_inputs(self.program.roots, inputs)
         advancing = {
             node: advance(node)
@@ -56,11 +59,12 @@ class Specification:
         }
         if advancing:
             self.updates |= advancing
-            self.program = lift_checks([*outputs, *self.updates.values()], limit_sizes=True)
+            self._roots += advancing.values()
+            self.program = runnable(self._roots)
 
     def labelled(self) -> Program:
         """The program with this function's names and lines, which another's may have replaced."""
-        lift_checks([*self.outputs, *self.updates.values()])
+        lift_checks(self._roots)
         return self.program
 
     @property

@@ -6,7 +6,7 @@ import hashlib
 from collections.abc import Mapping, Sequence
 
 from symcomp.graph.node import Identity, Node
-from symcomp.graph.traverse import toposort
+from symcomp.graph.traverse import toposort, with_held
 
 
 def digest(roots: Sequence[Node], arguments: Sequence[Node], extra: object = None) -> str:
@@ -14,7 +14,7 @@ def digest(roots: Sequence[Node], arguments: Sequence[Node], extra: object = Non
     position = {node: k for k, node in enumerate(arguments)}
     lines = [repr(extra), repr([_signature(node) for node in arguments])]
     identities: dict[Identity, int] = {}
-    for node in toposort(roots, position):
+    for node in toposort(roots, position, with_held):
         lines.append(_line(node, position, identities))
         position[node] = len(position)
     lines.append(repr([position[root] for root in roots]))
@@ -32,5 +32,5 @@ def _line(node: Node, position: Mapping[Node, int], identities: dict[Identity, i
         for name, value in zip(op.fields, op.parameters)
         if name not in op.cosmetic
     ]
-    operands = [position[operand] for operand in node.inputs]
+    operands = [position[operand] for operand in with_held(node)]
     return f"{type(op).__name__}{op.content_key}{parameters}{operands}"

@@ -86,6 +86,11 @@ class Op:
         """The name that formulas and rule indexes know this operation by."""
         return self._label
 
+    @property
+    def held(self) -> Sequence[Node]:
+        """The roots of the closed graphs among its parameters, on which its value depends."""
+        return ()
+
     def __call__(self, *inputs: Node) -> Node:
         simpler = self.simplify(*inputs)
         if simpler is None:

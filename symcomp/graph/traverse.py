@@ -22,6 +22,11 @@ def all_operands(node: Node) -> Sequence[Node]:
     return node.inputs
 
 
+def with_held(node: Node) -> Sequence[Node]:
+    """With the closed graphs that the operation holds, such as the body of a call."""
+    return (*operands(node), *held) if (held := node.op.held) else operands(node)
+
+
 def operands_and_sizes(node: Node) -> Sequence[Node]:
     """What must be known to compute a node into a new array."""
     if isinstance(node.op, Input):  # its sizes come from it

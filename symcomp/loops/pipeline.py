@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -14,7 +15,8 @@ from symcomp.loops.hoisting import hoist
 from symcomp.loops.staging import stage_program
 from symcomp.loops.statements import Procedure
 from symcomp.loops.values import Allowed
-from symcomp.loops.variants import specialize
+from symcomp.loops.variants import specialize, with_fitted_bodies
+from symcomp.ops.call import Body, Call
 from symcomp.ops.control import Cond, Loop
 from symcomp.rewrite.engine import Firing, Rule
 from symcomp.rewrite.lifting import Program
@@ -56,17 +58,26 @@ def lower(
         phase._replace(rules=[*early_rules, *phase.rules]) if phase.name == "expand" else phase
         for phase in phases
     ]
-    program = run_phases(variant.program, general, firings)
     tidying = expand_phase().rules
-    has_control = any(isinstance(node.op, Loop | Cond) for node in toposort(program.roots))
-    if has_control:
-        # Twins are merged first, since nothing sees a loop through its guard.
-        program = prune_loops(hoist(run_phases(prune_loops(program), [guard], firings)))
     stacks = Phase("products", [*tidying, *late_rules.STACK_RULES, *target_rules])
     loops = Phase("loops", [*tidying, *late_rules.LOOP_FORM_RULES, inline_small_factorizations])
-    program = run_phases(program, [stacks, loops], firings)
-    if has_control:
-        program = prune_loops(program)
+
+    @functools.cache
+    def rewritten_body(body: Body) -> Body:
+        return Body(body.inputs, *rewritten(Program(body.results, body.checks)))
+
+    def rewritten(program: Program) -> Program:
+        program = run_phases(program, general, firings)
+        kinds = {type(node.op) for node in toposort(program.roots)}
+        if Call in kinds:
+            program = with_fitted_bodies(program, rewritten_body)
+        if has_control := Loop in kinds or Cond in kinds:
+            # Twins are merged first, since nothing sees a loop through its guard.
+            program = prune_loops(hoist(run_phases(prune_loops(program), [guard], firings)))
+        program = run_phases(program, [stacks, loops], firings)
+        return prune_loops(program) if has_control else program
+
+    program = rewritten(variant.program)
     allowed = Allowed(masked_loads, fused_formulas=fastmath)
     procedure = stage_program(dataclasses.replace(variant, program=program), allowed)
     for each in passes:

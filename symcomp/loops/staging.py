@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import functools
 import math
 import operator
 from collections.abc import Sequence
 
 from symcomp.graph import sizes
-from symcomp.graph.checks import Require, is_size_check
-from symcomp.graph.leaves import constant
+from symcomp.graph.checks import Require, is_size_check, is_true
+from symcomp.graph.leaves import Extent, constant
 from symcomp.graph.node import Identity, Node, Output, Shape, Type
 from symcomp.graph.origin import derived_from
 from symcomp.graph.traverse import Either
@@ -21,14 +22,25 @@ from symcomp.loops.elements import Buffer, buffer_of, loads_in, own_indices, who
 from symcomp.loops.fusion import Nest, fuse
 from symcomp.loops.pads import is_deferred, lower_padding
 from symcomp.loops.recomputation import Recomputation
-from symcomp.loops.statements import Check, If, Loop, Procedure, Stage, Statement, walk, with_blocks
+from symcomp.loops.statements import (
+    Call,
+    Check,
+    If,
+    Loop,
+    Procedure,
+    Stage,
+    Statement,
+    walk,
+    with_blocks,
+)
 from symcomp.loops.sum_blocks import SumBlocks
 from symcomp.loops.values import RECOMPUTED, Allowed, Value, Values, is_expansion
 from symcomp.loops.variants import Variant
-from symcomp.ops import control
+from symcomp.ops import call, control
 from symcomp.ops.control import Cond, LoopParts, branches
 from symcomp.ops.formula import Term
 from symcomp.ops.schedule import needs, schedule, shared_by_branches
+from symcomp.rewrite.lifting import Program
 
 _MOST_SEPARATE_GUARDS, _GUARDS_IN_A_TEST = 32, 8
 
@@ -121,10 +133,13 @@ def _lower_block(values: Values, copies: Recomputation, roots: Sequence[Node]) -
                     values.bind(node, buffer)
             elif isinstance(op, Require):
                 condition, *details = (values[operand].element for operand in node.inputs)
-                values.statements.append(Check(condition, details, is_size_check(node), node))
+                if not is_true(condition):
+                    values.statements.append(Check(condition, details, is_size_check(node), node))
                 values.known[node] = Value(constant(True))
             elif isinstance(op, control.Loop):
                 _lower_loop(values, copies, node)
+            elif isinstance(op, call.Call):
+                _lower_call(values, copies, node, op.body)
             elif isinstance(op, Cond):
                 _lower_cond(values, copies, node)
             elif not is_deferred(values, node, members):
@@ -178,6 +193,36 @@ def _made_here(values: Values, node: Node, shape: Shape, taken: list[Buffer]) ->
     if held is None or held not in values.owned or held in taken or held.data is not None:
         return None
     return held if shape and held.shape == shape else None
+
+
+def _lower_call(values: Values, copies: Recomputation, node: Node, body: call.Body) -> None:
+    procedure = body.once(_procedure, values.allowed, values.sums.long_sums, name=node.name)
+    extents, arguments = [], []
+    for x, operand in zip(body.inputs, node.inputs):
+        if isinstance(x.op, Extent):
+            extents.append(values.size(operand))
+        else:
+            arguments.append(values.store(operand) if x.shape else values.copy(operand))
+    targets = _result_buffers(values, copies, node, len(node.results))
+    results = [target for target, y in zip(targets, body.results) if not _is_passed(y)]
+    for buffer in (*arguments, *results):
+        buffer.addressed |= not buffer.shape
+    values.statements.append(Call(procedure, arguments, extents, results, node))
+    found = zip(body.results, _stored(targets))
+    values.known[node] = [Value(y) if _is_passed(y) else value for y, value in found]
+
+
+def _is_passed(result: Node) -> bool:
+    """Whether a result only says that the body's checks have passed, as any that returns has."""
+    return not result.shape and result.dtype == "bool" and is_true(result)
+
+
+def _procedure(body: call.Body, allowed: Allowed, long_sums: bool, name: str | None) -> Procedure:
+    extents = [x for x in body.inputs if isinstance(x.op, Extent)]
+    arguments = [x for x in body.inputs if x not in extents]
+    program = Program([y for y in body.results if not _is_passed(y)], body.checks)
+    procedure = stage_program(Variant(program, arguments, extents, [], long_sums), allowed)
+    return dataclasses.replace(procedure, name=name or "subgraph")
 
 
 def _lower_cond(values: Values, copies: Recomputation, node: Node) -> None:

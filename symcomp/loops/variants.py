@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from symcomp.graph import sizes
 from symcomp.graph.checks import Require, is_true
 from symcomp.graph.leaves import AxisSize, Constant, Extent, constant, placeholder
-from symcomp.graph.node import Identity, Node, Size, Type
+from symcomp.graph.node import Identity, Node, Output, Size, Type
 from symcomp.graph.state import state_of
 from symcomp.graph.traverse import Either, Where, rebuild, substitute, toposort
 from symcomp.loops.assumptions import Assumptions
 from symcomp.ops import views
+from symcomp.ops.call import Body, Call, remade
 from symcomp.ops.control import Carry, new_carry
 from symcomp.ops.elementwise import Cast, Elementwise
 from symcomp.ops.formula import fn
@@ -117,10 +119,53 @@ def _meeting_sizes(order: Sequence[Node]) -> Iterator[tuple[Size, ...]]:
             yield node.shape[node.op.axis], node.inputs[0].shape[node.op.axis]
         elif isinstance(node.op, sizes.Meet):
             yield (node,)
+        elif isinstance(node.op, Call):
+            body, given = _fitted(node, node.op.body)
+            inner = sizes.as_shape(body.outside(body.once(_equal_within), given))
+            yield from zip(inner[::2], inner[1::2])
         elif isinstance(node.op, Require) and node.inputs[0].op.label == "equal":
             operands = node.inputs[0].inputs
             if operands[0].dtype == "int64":
                 yield sizes.as_shape(operands)
+
+
+def _equal_within(body: Body) -> list[Node]:
+    """Pairs of sizes that are taken to be equal in a body, one after the other."""
+    return [size for pair in _equal_sizes([*body.checks, *body.results]).items() for size in pair]
+
+
+def with_fitted_bodies(program: Program, change: Callable[[Body], Body]) -> Program:
+    """The program with each body fitted to its call's sizes, and then changed."""
+
+    def visit(old: Node, node: Node) -> Node:
+        if isinstance(node.op, Call):
+            body, operands = _fitted(node, node.op.body)
+            return remade(node, change(body), operands)
+        if isinstance(node.op, Output) and isinstance(op := node.inputs[0].op, Call):
+            result = op.body.results[node.op.index]
+            return result if result is constant(True) and not op.body.checks else node
+        return node
+
+    new = rebuild(program.roots, visit=visit)
+    return program.with_roots([new[root] for root in program.roots])
+
+
+def _fitted(node: Node, body: Body) -> tuple[Body, list[Node]]:
+    """A call's body, told which of its sizes are numbers or equal, and the operands that remain."""
+    first: dict[Size, Node] = {}
+    known = {}
+    for x, operand in zip(body.inputs, node.inputs):
+        if isinstance(x.op, Extent):
+            size = sizes.as_size(operand)
+            known[x] = sizes.size_node(size) if isinstance(size, int) else first.setdefault(size, x)
+    operands = [y for x, y in zip(body.inputs, node.inputs) if known.get(x, x) is x]
+    return body.once(_with_sizes, *((x, n) for x, n in known.items() if n is not x)), operands
+
+
+def _with_sizes(body: Body, *known: tuple[Node, Node]) -> Body:
+    new = rebuild(itertools.chain(*body.graphs), replaced := dict(known))
+    inputs = (new[x] for x in body.inputs if x not in replaced)
+    return Body(inputs, map(new.__getitem__, body.results), map(new.__getitem__, body.checks))
 
 
 def _equal_sizes(roots: Sequence[Node]) -> dict[Node, Node]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from symcomp.graph import sizes
 from symcomp.graph.dtypes import is_integer
-from symcomp.graph.leaves import AxisSize
+from symcomp.graph.leaves import AxisSize, Extent
 from symcomp.graph.node import Node, Size
 from symcomp.graph.sizes import LARGEST_ARGUMENT, LARGEST_ARRAY
 from symcomp.graph.traverse import toposort
@@ -69,7 +69,7 @@ def exact_range(size: Size) -> Range:
             return Range(0, max(highs))
         pick = max if isinstance(op, sizes.Larger) else min
         return Range(pick(lows), pick(highs))
-    if isinstance(op, AxisSize):
+    if isinstance(op, AxisSize | Extent):
         return Range(0, LARGEST_ARGUMENT)
     if isinstance(op, Cast) and is_integer(size.inputs[0].dtype):
         return Range.of_dtype(size.inputs[0].dtype)

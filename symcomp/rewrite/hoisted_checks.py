@@ -21,8 +21,8 @@ def check_sizes_before_loops(roots: Sequence[Node]) -> list[Node]:
     witness: dict[Node, Node | None] = {}
 
     def size_checks(nodes: Sequence[Node]) -> list[Node | None]:
-        for node in toposort(nodes, Either(witness, UNGUARDED), _always_run):
-            found = dict.fromkeys(filter(None, map(witness.get, _always_run(node))))
+        for node in toposort(nodes, Either(witness, UNGUARDED), always_run):
+            found = dict.fromkeys(filter(None, map(witness.get, always_run(node))))
             found |= {node: None} if is_size_check(node) else {}
             witness[node] = (
                 checked(constant(True), *found) if len(found) > 1 else next(iter(found), None)
@@ -34,7 +34,7 @@ def check_sizes_before_loops(roots: Sequence[Node]) -> list[Node]:
             return node
         parts = LoopParts.of(node)
         body = toposort(
-            parts.body, UNGUARDED, lambda n: _always_run(n) if parts.scope in n.free else ()
+            parts.body, UNGUARDED, lambda n: always_run(n) if parts.scope in n.free else ()
         )
         checks = size_checks([n for n in body if parts.scope not in n.free])
         return with_inputs(node, [checked(node.inputs[0], *checks), *node.inputs[1:]])
@@ -43,7 +43,8 @@ def check_sizes_before_loops(roots: Sequence[Node]) -> list[Node]:
     return [new.get(root, root) for root in roots]
 
 
-def _always_run(node: Node) -> Sequence[Node]:
+def always_run(node: Node) -> Sequence[Node]:
+    """The operands that are computed whichever way the node's own control flow goes."""
     if isinstance(node.op, Loop):
         return [node.inputs[0], *LoopParts.of(node).inits]
     return node.inputs[:1] if isinstance(node.op, Cond) else node.inputs

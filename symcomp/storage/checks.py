@@ -16,6 +16,7 @@ from symcomp.graph.node import Node, outputs_of
 from symcomp.graph.origin import derived_from
 from symcomp.graph.traverse import Where, operands_and_sizes, rebuild, toposort
 from symcomp.ops import views
+from symcomp.ops.call import Body, Call, remade
 from symcomp.ops.control import Branch, Choose, Cond, Loop, LoopParts, branches, cond
 from symcomp.ops.formula import Term
 from symcomp.ops.indexing import Gather, Scatter
@@ -43,6 +44,10 @@ def with_derived_checks(program: Program) -> Program:
     return Program(values, [*map(_outermost, deriver.interleaved(checks, values, done=0))])
 
 
+def _checked_body(body: Body) -> Body:
+    return Body(body.inputs, *with_derived_checks(Program(body.results, body.checks)))
+
+
 def _outermost(check: Node) -> Node:
     with derived_from(check.origin):
         return _OUTER(*check.inputs) if check.op == _INNER else check
@@ -63,6 +68,8 @@ class _Deriver(CheckBits):
                 return self.loop(node)
             if isinstance(node.op, Cond):
                 return self.cond(node)
+            if isinstance(node.op, Call):
+                return remade(node, node.op.body.once(_checked_body), node.inputs)
             if isinstance(node.op, Gather | Scatter):
                 return self.unless_no_room(self.clamped(node))
             if isinstance(node.op, sizes.Meet | Choose):

@@ -18,6 +18,7 @@ from symcomp.graph.marks import without_marks
 from symcomp.graph.node import BUNDLE, Identity, Node
 from symcomp.graph.state import Pickled, State, state_of
 from symcomp.graph.traverse import toposort
+from symcomp.ops.call import Body
 from symcomp.rewrite.user_rules import UserRule
 from symcomp.runtime.function import Function, check_target
 from symcomp.storage import container
@@ -100,7 +101,10 @@ def _read_function(document: Document, reader: GraphReader, target: str | None) 
     states = [state for node in dict.fromkeys(reader.nodes) if (state := state_of(node))]
     expect(len({*states}) == len(states), "one variable for each shared value")
     nodes = toposort([*outputs, *values])
-    expect(all(node.op.label != "placeholder" for node in nodes), "a value for every variable")
+    expect(
+        all(node.op.label not in ("placeholder", "extent") for node in nodes),
+        "a value for every variable",
+    )
     layout = read_layout(entry["layout"], len(outputs))
     expect(entry["name"] is None or isinstance(entry["name"], str), "a name")
     flags: dict[str, Any] = {key: bool(entry[key]) for key in _FLAGS}
@@ -185,8 +189,13 @@ def unpickle_derivative(*graphs: Sequence[Node]) -> Derivative:
     return Derivative(*graphs)
 
 
+def unpickle_body(*graphs: Sequence[Node]) -> Body:
+    return Body(*graphs)
+
+
 # These are only ever met inside the pickle of a node.
 copyreg.pickle(Identity, lambda _: (unpickle_identity, ()))
 copyreg.pickle(State, _reduce_state)
 copyreg.pickle(StreamState, _reduce_state)
 copyreg.pickle(Derivative, lambda rule: (unpickle_derivative, rule.graphs))
+copyreg.pickle(Body, lambda body: (unpickle_body, body.graphs))

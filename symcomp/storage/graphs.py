@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from symcomp.graph.leaves import Data, Input, new_input
+from symcomp.graph.leaves import Data, Extent, Input, Placeholder, new_input
 from symcomp.graph.node import BUNDLE, Identity, Node, Op
 from symcomp.graph.origin import Origin, derived_from
 from symcomp.graph.state import State, on_host, state_of, values_of
 from symcomp.graph.traverse import toposort
+from symcomp.ops.call import Body, Call, has_plain_sizes
 from symcomp.ops.control import Carry, Cond, Loop, LoopParts, branches
 from symcomp.ops.joining import Concatenate
 from symcomp.ops.views import Broadcast, Transpose
@@ -23,6 +24,7 @@ from symcomp.tensor.stream_state import StreamState
 from symcomp.transforms.custom import Custom, Derivative
 
 _STATE_KEYS = ("advance", "seeded", "branches")
+_PARAMETERS = Extent | Placeholder
 
 
 class GraphWriter:
@@ -77,8 +79,9 @@ class GraphWriter:
                 "value": value,
                 **dict(zip(_STATE_KEYS, state_fields(identity))),
             }
-        if isinstance(identity, Derivative):
-            return {"kind": "derivative", "graphs": list(map(self.positions, identity.graphs))}
+        if isinstance(identity, Body | Derivative):
+            kind = "body" if isinstance(identity, Body) else "derivative"
+            return {"kind": kind, "graphs": list(map(self.positions, identity.graphs))}
         return {"kind": "token"}
 
 
@@ -92,7 +95,7 @@ def state_fields(state: State) -> tuple[Any, ...]:
 def _stored_with(node: Node) -> Sequence[Node]:
     if isinstance(node.op, Custom):
         return [*node.inputs, *(root for graph in node.op.derivative.graphs for root in graph)]
-    return node.inputs
+    return [*node.inputs, *node.op.held]
 
 
 def _types(node: Node) -> list[list[Any]]:
@@ -153,6 +156,8 @@ class GraphReader:
             return new_state(_entry(self.arrays, definition["value"]), *fields)
         if definition["kind"] == "derivative":
             return Derivative(*map(self.at, definition["graphs"]))
+        if definition["kind"] == "body":
+            return _body(*map(self.at, definition["graphs"]))
         expect(definition["kind"] == "token", "a known kind of identity")
         return Identity()
 
@@ -179,6 +184,16 @@ def _input(op: Input) -> Node:
         expect(state.value.dtype == node.dtype, "a shared value of its variable's dtype")
         check_shape(state.value.shape, node, "a shared variable")
     return node
+
+
+def _body(inputs: list[Node], results: list[Node], checks: list[Node]) -> Body:
+    leaves = {x for x in toposort([*inputs, *results]) if isinstance(x.op, Input | _PARAMETERS)}
+    expect(all(isinstance(x.op, _PARAMETERS) for x in inputs), "parameters as a body's inputs")
+    is_closed = leaves == {*inputs} and not any(y.free for y in results)
+    expect(is_closed and len(leaves) == len(inputs) and not checks, "a closed body")
+    is_plain = all(y.dtype != BUNDLE for y in results) and has_plain_sizes([*inputs, *results])
+    expect(is_plain, "arrays whose sizes a caller can tell")
+    return Body(inputs, results)
 
 
 def _axes_exist(op: Op, inputs: Sequence[Node]) -> bool:
@@ -211,6 +226,8 @@ def _is_consistent(node: Node) -> bool:
         groups = zip(parts.carries, parts.inits, parts.nexts)
     elif isinstance(node.op, Cond):
         groups = zip(*(side.values for side in branches(node)[1:]), strict=True)
+    elif isinstance(node.op, Call):
+        groups = zip(node.op.body.inputs, node.inputs)
     elif isinstance(node.op, Concatenate):
         groups = [node.inputs]
     return all(len({(x.dtype, x.ndim) for x in group}) == 1 for group in groups)

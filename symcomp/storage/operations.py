@@ -15,6 +15,7 @@ from symcomp.graph import checks, dtypes, leaves, marks, node, sizes
 from symcomp.graph.node import BUNDLE, Node, Op
 from symcomp.graph.traverse import Where, toposort
 from symcomp.ops import (
+    call,
     chain,
     composite,
     control,
@@ -156,6 +157,7 @@ OPERATIONS = {
     "input": _row(leaves.Input, "", identity=_identity, dtype=_dtype,
                   declared=_tuple_of(_declared)),
     "placeholder": _row(leaves.Placeholder, "n*", identity=_identity, dtype=_dtype),
+    "extent": _row(leaves.Extent, "", identity=_identity),
     "checked": _row(node.Checked, "A.+"),
     "mark": _row(marks.Mark, "A", identity=_identity),
     "recipe": _row(marks.Recipe, "A*", transform=_one_of(*_TRANSFORMS),
@@ -239,6 +241,7 @@ OPERATIONS = {
     "carry": _row(control.Carry, "n*", scope=_identity, identity=_identity, dtype=_dtype),
     "loop": _row(control.Loop, "nc.*", scope=_identity, carries=is_count, traces=is_count,
                  reverse=_flag),
+    "call": _row(call.Call, "A*", body=_instance(call.Body), scope=_identity),
     "cond": _row(control.Cond, "c.*", values=is_count, then_checks=is_count),
 }
 # fmt: on

@@ -13,6 +13,7 @@ from symcomp.graph import checks, leaves, sizes
 from symcomp.graph.node import Node, Op, Output, Shape, Size
 from symcomp.graph.traverse import toposort
 from symcomp.ops import (
+    call,
     chain,
     composite,
     control,
@@ -241,6 +242,14 @@ def _loop(op: control.Loop, *inputs: Node) -> Iterator[Term]:
         yield from same_shapes(carry.shape, init.shape)
 
 
+def _call(op: call.Call, *operands: Node) -> Iterator[Term]:
+    for x, operand in zip(op.body.inputs, operands):
+        if isinstance(x.op, leaves.Extent):
+            yield from (*_lengths(operand), Term(operand) <= sizes.LARGEST_ARGUMENT)
+        shape = op.body.outside(sizes.size_nodes(x.shape), operands)
+        yield from same_shapes(sizes.as_shape(shape), operand.shape)
+
+
 def _argsort(op: Op, x: Node) -> Iterable[Term]:
     expect(x.ndim, "an axis to sort")
     return ()
@@ -281,4 +290,6 @@ PRECONDITIONS: dict[type[Op], Precondition] = {
     **dict.fromkeys([linalg_qr.QR, linalg_orthogonal.SVD], _matrices),
     linalg_composites.PseudoInverse: _pseudo_inverse,
     control.Loop: _loop,
+    call.Call: _call,
+    **dict.fromkeys([leaves.Extent, leaves.Placeholder], _nothing),
 }

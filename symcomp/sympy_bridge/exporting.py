@@ -32,6 +32,7 @@ from symcomp.rewrite.lifting import lift_checks
 from symcomp.rewrite.structure_rules import VIEW_RULES
 from symcomp.sympy_bridge.functions import LOGIC_TO_SYMPY, TO_SYMPY
 from symcomp.tensor.variable import Variable, as_tensor
+from symcomp.transforms.calls import inlined
 
 LARGEST_EXPLICIT = 400
 _REARRANGING = ("slice", "pad", "concatenate", "reshape", "gather", "scatter")
@@ -83,7 +84,8 @@ class Exporter:
     """In matrix form, a scalar expression for an array stands for that value in every place."""
 
     def __init__(self, outputs: Sequence[Variable], symbols: Mapping[Any, Any]) -> None:
-        nodes = lift_checks([x._node for x in (*outputs, *map(as_tensor, symbols))]).values
+        given = [x._node for x in (*outputs, *map(as_tensor, symbols))]
+        nodes = lift_checks(inlined(given, every=True)).values
         nodes = rewrite(nodes, [*VIEW_RULES, _plain_product], "sympy")
         self.roots = nodes[: len(outputs)]
         self.forms = dict(zip(nodes[len(outputs) :], map(sympy.sympify, symbols.values())))

@@ -19,11 +19,13 @@ from symcomp.rewrite.phases import phases, run_phases
 from symcomp.tensor.arguments import as_argument
 from symcomp.tensor.substitution import as_inputs, require_inputs
 from symcomp.tensor.variable import Variable
+from symcomp.transforms.calls import inlined
 
 
 def evaluate(x: Variable, given: Mapping[Any, Any]) -> np.ndarray:
     keys = [key._node if isinstance(key, Variable) else _by_name(x, key) for key in given]
     inputs, [root] = as_inputs(keys, [x._node])
+    [root] = inlined([root], every=True, to_run=True)
     values = {
         node: as_argument(value, node, f"the input {Variable(key)}")
         for node, key, value in zip(inputs, keys, given.values())

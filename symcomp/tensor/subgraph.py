@@ -3,21 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from symcomp.graph.containers import listed
 from symcomp.graph.dtypes import is_differentiable
-from symcomp.graph.leaves import Input, placeholder
-from symcomp.graph.marks import without_marks
+from symcomp.graph.leaves import AxisSize, placeholder
 from symcomp.graph.node import Node, checked, outputs_of
-from symcomp.graph.traverse import toposort
+from symcomp.graph.state import state_of
+from symcomp.graph.traverse import Where, substitute, toposort
+from symcomp.ops.call import Body, has_plain_sizes
 from symcomp.ops.elementwise import or_zeros, zeros_like
+from symcomp.ops.notation import describe
+from symcomp.rewrite.hoisted_checks import always_run, check_sizes_before_loops
+from symcomp.rewrite.user_composites import is_users
 from symcomp.tensor.draws import drawing, untied
-from symcomp.tensor.stream_state import branched
-from symcomp.tensor.substitution import as_inputs, conforming, replace, require_inputs, stand_in
+from symcomp.tensor.stream_state import StreamState, branched
+from symcomp.tensor.substitution import as_inputs, conforming, replace, stand_in
 from symcomp.tensor.variable import Variable, as_tensor
 from symcomp.transforms import gradient
+from symcomp.transforms.calls import call, inlined, raising
+from symcomp.transforms.closing import closed
 from symcomp.transforms.custom import Custom, Derivative
+
+# A graph of no more operations is copied at once, which costs less than to keep track of a call.
+_SMALL = 20
 
 
 class OpFromGraph:
@@ -26,8 +36,8 @@ class OpFromGraph:
     Parameters
     ----------
     inputs, outputs : lists of variables
-        The graph. Besides its inputs, it may read shared variables. The random draws in it are
-        new at each call; to share a draw, make it an input.
+        The graph. Any other variable that it or its derivative reads is captured. The random
+        draws in it are new at each call; to share a draw, make it an input.
     pullback : callable, optional
         ``pullback(inputs, outputs, cotangents)`` takes three lists, and returns a list with the
         cotangent of each input, or None for zero. It may also be an `OpFromGraph` of all these
@@ -38,13 +48,17 @@ class OpFromGraph:
     lop_overrides, rop_overrides
         Theano's names for `pullback` and `pushforward`.
     name : str, optional
-        Names the result of a call.
-    inline, on_unused_input
-        Accepted for PyTensor's sake. A call is always compiled together with its caller.
+        Names the result of a call, and its function in generated code.
+    inline : bool
+        Whether each call is a copy of the graph. By default, a large graph that is called
+        several times is differentiated and compiled only once.
+    on_unused_input
+        Accepted for PyTensor's sake.
     """
 
     # Left true only by a pickle of version 1, whose first call gives the draws that it gave then.
     _keeps_first_draws = True
+    _inline = False
 
     def __init__(
         self,
@@ -63,40 +77,63 @@ class OpFromGraph:
             raise TypeError("OpFromGraph takes a list of inputs and a list of outputs")
         if not all(isinstance(x, Variable) for x in inputs) or len(set(inputs)) < len(inputs):
             raise TypeError("the inputs of an OpFromGraph must be distinct variables")
-        self.name, self._keeps_first_draws = name, False
+        self.name, self._inline, self._keeps_first_draws = name, inline, False
         self._inputs, roots = as_inputs(
             [x._node for x in inputs], [as_tensor(y)._node for y in outputs]
         )
         self._outputs = untied(roots)
-        require_inputs(self._outputs, self._inputs)
         pull, push = pullback or lop_overrides, pushforward or rop_overrides
-        self._derivative = (
-            _derive(self._inputs, self._outputs, pull, push) if pull or push else None
-        )
+        self._derivative = None
+        if pull or push:
+            self._derivative, self._captured = _derive(self._inputs, self._outputs, pull, push)
 
     @drawing
     def __call__(self, *arguments: Any, return_list: bool = False) -> Any:
         """The outputs for these arguments: a list, or a variable if there is only one."""
-        read = toposort([*self._outputs, *self._captured], set(self._inputs))
-        streams = branched(read, numbered=not self._keeps_first_draws)
+        streams = branched([*self._streams, *self._captured], numbered=not self._keeps_first_draws)
         self._keeps_first_draws = False
         results = self._applied(arguments, streams)
         return results if return_list or len(results) > 1 else results[0]
 
-    @property
+    @cached_property
     def _captured(self) -> Sequence[Node]:
-        """The shared variables that its own derivative is handed."""
+        """What its own derivative is handed besides the inputs. In version 1, shared variables."""
         return self._derivative.inputs[len(self._inputs) :] if self._derivative else ()
+
+    @cached_property
+    def _streams(self) -> list[Node]:
+        return _streams_in(self._outputs, self._inputs)
+
+    @cached_property
+    def _closure(self) -> tuple[Body, list[Node]] | None:
+        """The body of a call and what its inputs stand for, or None if each call is a copy."""
+        if self._inline:
+            return None
+        parameters, values = closed(self._outputs, [*self._inputs, *self._streams])
+        always = set(toposort(self._outputs, parameters, always_run))
+        reached = {*self._outputs, *(x for node in always for x in always_run(node))}
+        # An operand raises its errors at once, and a capture in a branch must not.
+        is_lazy = any(x.guarded and x not in reached for x in parameters)
+        body = None if is_lazy else _body(list(parameters.values()), values)
+        return None if body is None else (body, list(parameters))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {k: value for k, value in vars(self).items() if k not in ("_streams", "_closure")}
 
     def _applied(self, arguments: Sequence[Any], streams: Mapping[Node, Node]) -> list[Variable]:
         if len(arguments) != len(self._inputs):
             raise TypeError(f"{self} takes {len(self._inputs)} arguments, not {len(arguments)}")
         pairs = zip(self._inputs, arguments)
         given = [stand_in(x, value, f"the argument {value} of {self}") for x, value in pairs]
-        values = replace(self._outputs, {**dict(zip(self._inputs, given)), **streams})
+        new = {**dict(zip(self._inputs, given)), **streams}
+        if self._closure is None:
+            values = replace(self._outputs, new)
+        else:
+            body, read = self._closure
+            operands = _at(read, new)
+            values = [checked(y, *operands) for y in call(body, operands, self.name)]
         if (rule := self._derivative) is not None:
-            captured = (streams.get(x, x) for x in self._captured)
-            values = outputs_of(Custom(rule)(*values, *given, *captured))
+            values = outputs_of(Custom(rule)(*values, *given, *_at(self._captured, new)))
         results = [Variable(checked(value, *given)) for value in values]
         if self.name and len(values) == 1 and values[0].inputs and not values[0].name:
             results[0].name = self.name
@@ -106,7 +143,26 @@ class OpFromGraph:
         return self.name or "OpFromGraph"
 
 
-def _derive(inputs: list[Node], outputs: list[Node], pull: Any, push: Any) -> Derivative:
+def _streams_in(roots: Sequence[Node], inputs: Sequence[Node]) -> list[Node]:
+    return [x for x in toposort(roots, set(inputs)) if isinstance(state_of(x), StreamState)]
+
+
+def _at(nodes: Sequence[Node], new: Mapping[Node, Node]) -> list[Node]:
+    """Inputs, their sizes and captures, at one call."""
+    return substitute(nodes, new, Where(lambda node: not isinstance(node.op, AxisSize)))
+
+
+def _body(inputs: Sequence[Node], values: Sequence[Node]) -> Body | None:
+    """The body for calls of a closed graph, unless it is small or cannot be compiled alone."""
+    body = raising(inputs, check_sizes_before_loops(inlined(values)))
+    is_known = not any(is_users(node.op) for node in toposort(values))
+    return body if body.work > _SMALL and is_known and has_plain_sizes([*inputs, *values]) else None
+
+
+def _derive(
+    inputs: list[Node], outputs: list[Node], pull: Any, push: Any
+) -> tuple[Derivative, list[Node]]:
+    """The closed form of a user's derivative, and what it is handed besides the inputs."""
     results, tangents, cotangents = (
         [placeholder(x.type) for x in like] for like in (outputs, inputs, outputs)
     )
@@ -116,11 +172,18 @@ def _derive(inputs: list[Node], outputs: list[Node], pull: Any, push: Any) -> De
         pulled = _transposed(pushed, tangents, cotangents)
     if not push:
         pushed = _transposed(pulled, cotangents, tangents)
-    roots = [*outputs, *pushed, *pulled]
-    require_inputs(roots, inputs)
-    shared = [n for n in toposort(roots, set(inputs)) if isinstance(n.op, Input)]
-    graphs = [*inputs, *shared], results, tangents, cotangents, pushed, pulled
-    return Derivative(*map(without_marks, graphs))
+    graphs = results, tangents, cotangents, pushed, pulled
+    roots, own = [x for graph in (*graphs, outputs) for x in graph], results + tangents + cotangents
+    parameters, found = closed(roots, [*inputs, *_streams_in(roots, inputs)], own)
+    for x, parameter in parameters.items():
+        parameter.name = describe(x)
+    remaining, read = iter(found), list(parameters.values())
+    results, tangents, cotangents, pushed, pulled = ([next(remaining) for _ in g] for g in graphs)
+    for values, seeds in (pushed, tangents), (pulled, cotangents):
+        if body := _body(operands := [*read, *results, *seeds], values):
+            values[:] = call(body, operands, None)
+    rule = Derivative(read, results, tangents, cotangents, pushed, pulled)
+    return rule, list(parameters)[len(inputs) :]
 
 
 def _call(rule: Any, what: str, like: Sequence[Node], *groups: Sequence[Node]) -> list[Node]:

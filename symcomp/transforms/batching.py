@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import ChainMap
 from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 from symcomp.graph import sizes
 from symcomp.graph.checks import Require
 from symcomp.graph.dtypes import is_differentiable
-from symcomp.graph.leaves import AxisSize, placeholder
+from symcomp.graph.leaves import AxisSize, Extent, placeholder
 from symcomp.graph.node import (
     Checked,
     Identity,
@@ -22,8 +23,9 @@ from symcomp.graph.node import (
     outputs_of,
 )
 from symcomp.graph.origin import derived_from
-from symcomp.graph.traverse import toposort, with_inputs
+from symcomp.graph.traverse import toposort, with_held, with_inputs
 from symcomp.ops import views
+from symcomp.ops.call import Body, Call, applied
 from symcomp.ops.control import Branch, Cond, Loop, LoopParts, branches, cond, new_carry
 from symcomp.ops.formula import fn
 from symcomp.ops.indexing import row
@@ -125,6 +127,10 @@ class Batcher:
             return Lifted(self.require(op, operands))
         if isinstance(op, sizes.SizeOp):
             raise views.Ragged("a size differs along the batch")
+        if isinstance(op, Call):
+            body, flags = op.body.once(_batched, *batched)
+            found = applied(body, [sizes.size_node(self.size), *values], node.name)
+            return Lifted(list(map(Lifted, found, flags)), True)
         result = op.batch(values, batched, self.size)
         if hasattr(node, "results"):
             results = result if isinstance(result, list) else outputs_of(result)
@@ -156,7 +162,7 @@ class Batcher:
             results = outputs_of(cond(chosen, *(Branch(side, earlier) for side in sides)))
             return Lifted([Lifted(*pair) for pair in zip(results, flags)], True)
         # Running both sides is safe only if neither can raise, loop for ever, or differ in shape.
-        inside = toposort([*then.values, *otherwise.values], set(needs(node)))
+        inside = toposort([*then.values, *otherwise.values], set(needs(node)), with_held)
         if any(isinstance(n.op, Require | Loop) for n in inside) or any(
             a.shape != b.shape for a, b in zip(*sides)
         ):
@@ -195,6 +201,18 @@ class Batcher:
             for trace, y in zip(built.traces, traced)
         )
         return Lifted([*map(Lifted, built.finals, flags), *traces, Lifted(built.count)], True)
+
+
+def _batched(body: Body, *batched: bool) -> tuple[Body, list[bool]]:
+    """The body for a number of lanes, which is its first input, and which results have the axis."""
+    size = Extent(Identity())()
+    stacks = {
+        x: Lifted(placeholder(Type(x.dtype, (size, *x.shape)), x.name), True)
+        for x in itertools.compress(body.inputs, batched)
+    }
+    found = Batcher(size).lift(body.results, dict(stacks))
+    inputs = (stacks[x].value if x in stacks else x for x in body.inputs)
+    return Body([size, *inputs], (y.value for y in found)), [y.batched for y in found]
 
 
 def _with_spare_lane(x: Node) -> Node:

@@ -20,6 +20,7 @@ from symcomp.graph.traverse import (
     toposort,
 )
 from symcomp.ops import views
+from symcomp.ops.call import Call
 from symcomp.ops.control import Branch, Carry, Loop, LoopParts, Step, cond
 from symcomp.ops.formula import fn
 from symcomp.ops.schedule import sequence_of as sequence_of
@@ -62,23 +63,28 @@ def substitute_in_body(
 
 
 def substitute_apart(
-    roots: Sequence[Node], replacements: Mapping[Node, Node], stop: Container[Node] = ()
+    roots: Sequence[Node],
+    replacements: Mapping[Node, Node],
+    stop: Container[Node] = (),
+    renamed: Mapping[Identity, Identity] | None = None,
 ) -> list[Node]:
     """`substitute`, where a loop that changes gets variables of its own.
 
     Otherwise the copy would share them with the original, which may even run inside it.
+    `renamed` gives the new scope for each old one, if that is not to be a fresh one.
     """
     order = toposort(roots, Either(replacements, stop), all_operands)
     changed = dependents(order, replacements).intersection(order)
-    scopes = {node.op.scope: Identity() for node in changed if isinstance(node.op, Loop)}
+    owners = (node.op.scope for node in changed if isinstance(node.op, Loop | Call))
+    scopes = {old: Identity() if renamed is None else renamed[old] for old in owners}
 
     def rename(old: Node, node: Node) -> Node:
-        if not isinstance(old.op, Step | Carry | Loop) or old.op.scope not in scopes:
+        if not isinstance(old.op, Step | Carry | Loop | Call) or old.op.scope not in scopes:
             return node
         with derived_from(old.origin):
-            renamed = old.op.replace(scope=scopes[old.op.scope])(*node.inputs)
-        renamed.name = old.name
-        return renamed
+            copy = old.op.replace(scope=scopes[old.op.scope])(*node.inputs)
+        copy.name = old.name
+        return copy
 
     new = rebuild(roots, replacements, rename if scopes else None, stop)
     return [new.get(root, root) for root in roots]

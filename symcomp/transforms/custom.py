@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from symcomp.graph.leaves import placeholder
-from symcomp.graph.node import Identity, Node, Op, Size, Tangents, Type, outputs_of
+from symcomp.graph.leaves import Extent, placeholder
+from symcomp.graph.node import Identity, Node, Op, Size, Tangents, Type, checked, outputs_of
+from symcomp.graph.traverse import toposort
 from symcomp.ops import views
 from symcomp.ops.composite import Composite
 from symcomp.ops.elementwise import or_zeros
+from symcomp.ops.notation import describe
 from symcomp.transforms import bodies
 from symcomp.transforms.batching import vectorize_over
 
@@ -19,7 +21,7 @@ class Derivative(Identity):
 
     `pushed` has a tangent for each of `outputs`, given `tangents`. `pulled` has a cotangent for
     each of `tangents`, given `cotangents`. Those `inputs` that have no tangent come last: they are
-    the shared variables that the call reads without being handed them.
+    its captures, and the sizes of them all.
     """
 
     __slots__ = ("cotangents", "inputs", "outputs", "pulled", "pushed", "tangents")
@@ -56,10 +58,10 @@ class Custom(Composite):
     def forward(self, node: Node, tangents: Tangents) -> list[Node] | None:
         first, count = len(self.derivative.outputs), len(self.derivative.tangents)
         inputs, tangents = node.inputs[first:], tangents[first:]
-        if any(tangents[count:]):
+        if varying := [x for x, t in zip(self.derivative.inputs[count:], tangents[count:]) if t]:
             raise TypeError(
-                "an OpFromGraph with a derivative of its own cannot be differentiated by a shared "
-                "variable that it reads; make that variable one of its inputs"
+                f"an OpFromGraph with a derivative of its own cannot be differentiated by "
+                f"{describe(varying[0])}, which it captures; make that variable one of its inputs"
             )
         if not any(tangents):
             return None
@@ -67,7 +69,17 @@ class Custom(Composite):
         return outputs_of(CustomTangent(self.derivative)(*operands))
 
     def batch(self, inputs: Sequence[Node], batched: Sequence[bool], size: Size) -> Node:
-        return self(*views.all_batched(inputs, batched, size))
+        rule = self.derivative
+        is_size = (isinstance(x.op, Extent) for x in (*rule.outputs, *rule.inputs))
+        return self(*views.all_batched(inputs, list(map(max, batched, is_size)), size))
+
+    def without_captures(self, first: Node, *others: Node) -> Node:
+        """For when no derivative can follow. One that was taken needs the checks of its own."""
+        rule = self.derivative
+        read = set(toposort([*rule.pushed, *rule.pulled]))
+        inputs = zip(rule.inputs, others[len(rule.outputs) - 1 :])
+        witnessed = checked(first, *(given for x, given in inputs if x in read))
+        return self(witnessed, *others[: len(rule.outputs) - 1 + len(rule.tangents)])
 
 
 class CustomTangent(Op):

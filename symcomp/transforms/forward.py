@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections import ChainMap
 from collections.abc import MutableMapping, Sequence
 from typing import Any
@@ -10,17 +11,27 @@ from typing import Any
 from symcomp.graph import sizes
 from symcomp.graph.checks import is_size_check
 from symcomp.graph.dtypes import is_differentiable
+from symcomp.graph.leaves import placeholder
 from symcomp.graph.node import BUNDLE, Identity, Node, Op, Output, outputs_of
 from symcomp.graph.origin import derived_from
-from symcomp.graph.traverse import toposort
-from symcomp.ops import masks
+from symcomp.graph.settings import config
+from symcomp.graph.traverse import substitute, toposort
+from symcomp.ops import masks, views
+from symcomp.ops.call import Body, Call, applied, has_plain_sizes, remade
 from symcomp.ops.chain import Chain
 from symcomp.ops.control import Branch, Cond, Loop, LoopParts, branches, cond, new_carry
+from symcomp.ops.convolution import Convolution
 from symcomp.ops.elementwise import or_zeros
 from symcomp.ops.indexing import row
 from symcomp.ops.joining import Pad
+from symcomp.ops.matmul import Matmul
 from symcomp.ops.schedule import needs
+from symcomp.rewrite.hoisted_checks import always_run
+from symcomp.rewrite.lifting import lift_checks
+from symcomp.rewrite.phases import UserRules, run_phase, stabilize_phase
+from symcomp.rewrite.user_rules import rules_in_force
 from symcomp.transforms import bodies
+from symcomp.transforms.calls import inlined
 from symcomp.transforms.custom import Custom
 
 # A tangent, None for zero, or a list of those for a bundle.
@@ -71,10 +82,23 @@ class Forward:
             return self.loop(LoopParts.of(node), known)
         if isinstance(node.op, Cond):
             return self.cond(node, known)
+        if isinstance(node.op, Call):
+            return self.call(node, node.op.body, known)
         if node.op.label == "scale":
             first, second = node.inputs
             node = Chain.of(first, second, masks.nonzero(first))
         return node.op.forward(node, [known.get(operand) for operand in node.inputs])
+
+    def call(self, node: Node, body: Body, known: Known) -> list[Node | None]:
+        tangents = [known[x] for x in node.inputs]
+        rules = rules_in_force() if config.stabilize else None
+        linear, active, carries = body.once(_linear, tuple(map(bool, tangents)), rules)
+        self.tangent_carries |= carries
+        whole = remade(node, body.once(_stabilized, rules)[1], node.inputs)
+        operands = [*node.inputs, *outputs_of(whole)[len(body.results) :], *filter(None, tangents)]
+        name = node.name and f"{node.name}_pushforward"
+        found = iter(applied(linear, operands, name))
+        return [next(found) if is_active else None for is_active in active]
 
     def cond(self, node: Node, known: Known) -> list[Node | None]:
         condition, then, otherwise = branches(node)
@@ -127,3 +151,33 @@ class Forward:
             *map(traces.get, range(len(primal.traced))),
             None,
         ]
+
+
+def _stabilized(body: Body, rules: UserRules) -> tuple[list[Node], Body]:
+    """A body's plain values, stabilized unless `rules` is None, and the body with its residuals.
+
+    Those are its products, which a derivative is handed. It computes all else again.
+    """
+    values = lift_checks(inlined(body.results)).values
+    if rules is not None:
+        values = run_phase(stabilize_phase(rules), values)
+    order = toposort(values, set(body.results), always_run)
+    costly = [x for x in order if isinstance(x.op, Matmul | Convolution) and has_plain_sizes([x])]
+    return values, Body(body.inputs, [*body.results, *costly]) if costly else body
+
+
+def _linear(
+    body: Body, given: Sequence[bool], rules: UserRules
+) -> tuple[Body, list[bool], set[Op]]:
+    """The body of the tangents that follow from those `given`, which results have one, and the
+    carries that hold tangents. It takes the inputs, then the residuals, and then the tangents.
+    """
+    values, whole = body.once(_stabilized, rules)
+    seeds = {x: placeholder(x.type) for x in itertools.compress(body.inputs, given)}
+    forward, known = Forward(), dict(seeds)
+    tangents = forward.push(values, known)
+    residuals = {x: placeholder(x.type, x.name) for x in whole.results[len(body.results) :]}
+    results = [views.conform(t, y.shape) for t, y in zip(tangents, body.results) if t]
+    results = substitute(results, {x: held for x, held in residuals.items() if known.get(x)})
+    linear = Body([*body.inputs, *residuals.values(), *seeds.values()], results)
+    return linear, list(map(bool, tangents)), forward.tangent_carries

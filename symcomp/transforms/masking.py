@@ -6,15 +6,18 @@ the masks of its factors. A mask that no product reads is never computed.
 
 from __future__ import annotations
 
+import itertools
 from collections import ChainMap
-from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
 from typing import Any, NamedTuple
 
 from symcomp.graph.dtypes import is_differentiable
-from symcomp.graph.node import Node, Output, Type, outputs_of
+from symcomp.graph.leaves import placeholder
+from symcomp.graph.node import Node, Output, Shape, Type, outputs_of
 from symcomp.graph.origin import derived_from
 from symcomp.graph.traverse import toposort, with_inputs
 from symcomp.ops import masks, views
+from symcomp.ops.call import Body, Call
 from symcomp.ops.chain import Chain, ChainMatmul, MaskedProduct
 from symcomp.ops.control import Branch, Cond, Loop, LoopParts, branches, cond, new_carry
 from symcomp.ops.convolution import Convolution
@@ -27,8 +30,9 @@ from symcomp.ops.masks import Mask
 from symcomp.ops.reduction import Cumulative, Shrink
 from symcomp.ops.windows import Fold
 from symcomp.transforms import bodies
+from symcomp.transforms.calls import call, raising
 from symcomp.transforms.custom import CustomTangent
-from symcomp.transforms.pinned import ZERO, Pins, is_finite, measured
+from symcomp.transforms.pinned import STEEP, ZERO, Pins, is_finite, measured
 
 _SUMS = {"add", "subtract", "negative", "cast"}
 _MOVES = {*_SUMS, "where", "sum", "gather", "scatter", "pad", "concatenate"}
@@ -54,6 +58,9 @@ class Linear(NamedTuple):
 
 
 Known = MutableMapping[Node, Linear | None]
+# For each term, its two masks and whether it is costly. A mask is None, () for nowhere, or the
+# number of one of the term's arrays with the axes along which that repeats.
+Forms = tuple[tuple[Any, ...], ...]
 
 
 def with_masks(
@@ -126,6 +133,8 @@ class _Masker:
             return self.loop(LoopParts.of(node), known)
         if isinstance(op, Cond):
             return self.cond(node, known)
+        if isinstance(op, Call):
+            return self.call(node, op.body, known)
         if isinstance(op, CustomTangent):
             self.walk(results := op.expand(*node.inputs), known)
             return Linear([_term(x, known) for x in results])
@@ -177,6 +186,17 @@ class _Masker:
                 given[side] = wide[side]
         value = ChainMatmul.of(*values[:2], *given) if any(given) else op(*values)
         return _costly(value, (masks.of_product(a, b, node.shape) for a, b in (wide, tight)))
+
+    def call(self, node: Node, body: Body, known: Known) -> Linear:
+        """The call with further operands and results, for the masks of its terms and factors."""
+        terms = [known[x] or _factor(x, self.pins) for x in node.inputs]
+        linear = tuple(known[x] is not None for x in node.inputs)
+        varying = tuple(not known[x] and self.pins.varies(x) for x in node.inputs)
+        forms, cores = _packed(terms)
+        masked, result_forms = body.once(_masked, linear, varying, forms)
+        found = iter(call(masked, [*(x.value for x in terms), *cores], node.name))
+        values = [next(found) for _ in body.results]
+        return Linear(_unpacked(values, result_forms, lambda _: next(found)))
 
     def cond(self, node: Node, known: Known) -> Linear:
         """The branches with a further result for each mask that only they can compute."""
@@ -262,6 +282,56 @@ class _Masker:
         for trace, pair in zip(built.traces, rows):
             results.append(_costly(trace, (m and stacked(m, trace) for m in pair)))
         return Linear([*results, Linear(built.count)])
+
+
+def _factor(x: Node, pins: Pins) -> Linear:
+    """An operand of a call that is not linear, with the masks of its pins for the body."""
+    if not is_differentiable(x.dtype):
+        return Linear(x)
+    return Linear(x, pins.support(x, STEEP), pins.support(x) if pins.varies(x) else None)
+
+
+def _masked(
+    body: Body, linear: Sequence[bool], varying: Sequence[bool], forms: Forms
+) -> tuple[Body, Forms]:
+    """A linear body that takes its inputs' masks and gives its results', and the latter's forms."""
+    inputs, pins = list(body.inputs), Pins(itertools.compress(body.inputs, varying))
+
+    def new_core(shape: Shape) -> Node:
+        inputs.append(placeholder(Type("bool", shape)))
+        return inputs[-1]
+
+    terms = _unpacked(body.inputs, forms, new_core)
+    known: Known = {x.value: x for x in itertools.compress(terms, linear)}
+    pins.found |= {(STEEP, x.value): x.wide for x in terms}
+    pins.found |= {(ZERO, x.value): x.tight for x in itertools.compress(terms, varying)}
+    _Masker(pins, tame=False).walk(body.results, known)
+    results = [_term(y, known) for y in body.results]
+    result_forms, cores = _packed(results)
+    return raising(inputs, [*(y.value for y in results), *cores]), result_forms
+
+
+def _packed(terms: Sequence[Linear]) -> tuple[Forms, list[Node]]:
+    """The forms of these terms' masks, and the arrays that a call must pass for them."""
+    forms, cores = [], []
+    for term in terms:
+        parts = {mask: masks.split(mask) for mask in term.masks if mask and literal(mask) is None}
+        cores += [core for core, _ in parts.values()]
+        places = {mask: (k, axes) for k, (mask, (_, axes)) in enumerate(parts.items())}
+        forms.append((*(mask and places.get(mask, ()) for mask in term.masks), term.costly))
+    return tuple(forms), cores
+
+
+def _unpacked(values: Sequence[Node], forms: Forms, take: Callable[[Shape], Node]) -> list[Linear]:
+    """The terms again. `take` gives the next of the arrays, which has the shape that it is told."""
+    terms = []
+    for x, (*pair, costly) in zip(values, forms):
+        found: dict[Any, Mask] = {None: None, (): masks.nowhere(x.shape)}
+        for form in pair:
+            if form not in found:
+                found[form] = masks.spread(take(views.removed(x.shape, form[1])), form[1], x.shape)
+        terms.append(Linear(x, found[pair[0]], found[pair[1]], costly))
+    return terms
 
 
 def _rank(mask: Mask) -> int:

@@ -7,6 +7,7 @@ range of floats stays there all around the point too.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -17,10 +18,12 @@ from symcomp.graph.leaves import value_of
 from symcomp.graph.node import BUNDLE, Node
 from symcomp.graph.traverse import toposort
 from symcomp.ops import masks, views
-from symcomp.ops.control import Carry
+from symcomp.ops.call import Body, Call, applied
+from symcomp.ops.control import Carry, producer
 from symcomp.ops.elementwise import literal, zeros_like
 from symcomp.ops.formula import Term
 from symcomp.ops.masks import Mask
+from symcomp.rewrite.lifting import lift_checks
 from symcomp.transforms import bodies
 
 # Each question is answered by a mask of the elements that are free of one kind of pin.
@@ -35,7 +38,7 @@ _LEVEL_OFF = {"exp", "exp2", "sigmoid", "softplus", "erfc", "ndtr", "softmax"}
 _GROWING = {"exp", "exp2", "expm1", "sinh", "cosh"}
 _NO_POLE = {
     *("tap", "output", "add", "subtract", "sum", "matmul", "sign", "sin", "cos", "sinh", "cosh"),
-    *("input", "tanh", *_LEVEL_OFF),
+    *("input", "placeholder", "tanh", *_LEVEL_OFF),
 }
 
 Question = tuple[str, Node]
@@ -55,18 +58,18 @@ class Pins:
         self.may_overflow: set[Node] = set()
         self.found: dict[Question, Mask] = {}
 
-    def support(self, x: Node) -> Mask:
-        """The mask outside which `x` is zero in a whole neighbourhood."""
+    def support(self, x: Node, kind: str = ZERO) -> Mask:
+        """The mask outside which `x` is zero, or has another kind of pin, all around the point."""
         answers: dict[Question, Answer] = {}
 
         def needs(question: Question) -> Sequence[Question]:
             answers[question] = self.answer(*question)
             return answers[question].needs
 
-        for question in toposort([(ZERO, x)], self.found, needs):
+        for question in toposort([(kind, x)], self.found, needs):
             asked, combine = answers[question]
             self.found[question] = combine(*(self.found[other] for other in asked))
-        return self.found[ZERO, x]
+        return self.found[kind, x]
 
     def varies(self, x: Node) -> bool:
         if x not in self.varying:
@@ -104,6 +107,10 @@ class Pins:
             return Answer(_each(kind, x.inputs[1:]), lambda a, b: masks.select(x.inputs[0], a, b))
         if label == "concatenate":
             return Answer(_each(kind, x.inputs), lambda *m: masks.through(x, m) if any(m) else None)
+        if (call := producer(x, Call)) is not None:
+            varying = tuple(map(self.varies, call.inputs))
+            body = call.op.parameters[0].once(_mask_body, kind, *x.op.parameters, varying)
+            return Answer((), lambda: body and applied(body, call.inputs, None)[0])
         if kind == UNDERFLOW:
             return self.of_underflow(x)
         return self.of_zero(x) if kind == ZERO else self.of_infinity(kind, x)
@@ -177,6 +184,13 @@ class Pins:
         if kind == INFINITY and (label == "input" or (label == "tap" and not x.inputs[0].inputs)):
             return Answer((), lambda: measured(kind, x))  # an infinite variable stays so
         return Answer()
+
+
+def _mask_body(body: Body, kind: str, index: int, varying: Sequence[bool]) -> Body | None:
+    """The body that answers a question about one result of another, if that has any pins."""
+    [result] = lift_checks([body.results[index]]).values
+    mask = Pins(itertools.compress(body.inputs, varying)).support(result, kind)
+    return None if mask is None else Body(body.inputs, [views.conform(mask, result.shape)])
 
 
 def _each(kind: str, nodes: Sequence[Node]) -> list[Question]:

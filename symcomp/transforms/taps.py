@@ -10,6 +10,7 @@ from symcomp.graph.traverse import Where, rebuild
 from symcomp.ops.control import Carry
 from symcomp.ops.elementwise import add_all
 from symcomp.rewrite.lifting import lift_checks
+from symcomp.transforms.calls import inlined
 
 
 class Tap(Op):
@@ -56,7 +57,7 @@ class Tapped:
             return Tap(x in frozen)(node, self.probes[x])
 
         new = rebuild(roots, visit=tap, stop=Where(lambda node: node.op.dormant))
-        self.values = lift_checks([new[root] for root in roots]).values
+        self.values = lift_checks(inlined([new[root] for root in roots])).values
 
     def restore(self, old: Node, node: Node) -> Node:
         """A visitor for `rebuild` that puts the user's nodes back."""

@@ -7,10 +7,12 @@ from typing import Any
 
 from symcomp.graph import sizes
 from symcomp.graph.dtypes import accumulator, sums_wider
+from symcomp.graph.leaves import placeholder
 from symcomp.graph.node import Node, Op, Output, Type, outputs_of
 from symcomp.graph.origin import derived_from
 from symcomp.graph.traverse import Either, Where, dependents, toposort
 from symcomp.ops import views
+from symcomp.ops.call import Body, Call, applied
 from symcomp.ops.control import Branch, Cond, Loop, LoopParts, branches, cond, new_carry
 from symcomp.ops.elementwise import Cast, add_all, or_zeros, zeros_like
 from symcomp.ops.formula import Term
@@ -32,7 +34,7 @@ def transpose(
     """The cotangents of the seeds, None for zero, where `results` are linear in them."""
     order = toposort(result for result in results if result is not None)
     linear = dependents(order, [*seeds, *(node for node in order if node.op in linear_carries)])
-    found = _Transposer(linear).pull(zip(results, cotangents), set(seeds))
+    found = _Transposer(linear, linear_carries).pull(zip(results, cotangents), set(seeds))
     return [found.get(seed) for seed in seeds]
 
 
@@ -41,8 +43,8 @@ def _shaped(cotangent: Node | None, like: Node) -> Node | None:
 
 
 class _Transposer:
-    def __init__(self, linear: set[Node]) -> None:
-        self.linear = linear
+    def __init__(self, linear: set[Node], carries: Container[Op]) -> None:
+        self.linear, self.carries = linear, carries
         self.nonlinear = Where(lambda node: node not in linear)
 
     def pull(self, pairs: Pairs, boundary: Container[Node]) -> dict[Node, Any]:
@@ -79,7 +81,17 @@ class _Transposer:
         if isinstance(node.op, views.Broadcast | views.Stretch | views.Slice):
             return [(node.inputs[0], _through_view(node, cotangent))]
         linear = [operand in self.linear for operand in node.inputs]
+        if isinstance(node.op, Call):
+            return self.call(node, node.op.body, cotangent, linear)
         return zip(node.inputs, node.op.transpose(node, cotangent, linear))
+
+    def call(self, node: Node, body: Body, cotangents: list[Any], linear: list[bool]) -> Pairs:
+        given = tuple(map(bool, cotangents))
+        backward, reached = body.once(_transposed, tuple(linear), given, carries=self.carries)
+        fixed = [x for x in node.inputs if x not in self.linear]
+        name = node.name and node.name.removesuffix("pushforward") + "pullback"
+        found = applied(backward, [*fixed, *filter(None, cotangents)], name)
+        return zip((node.inputs[k] for k in reached), found)
 
     def boundary(self, before: Container[Node]) -> Where:
         """What runs before a loop or branch. A bundle there is met through its results."""
@@ -154,6 +166,18 @@ def _through_view(node: Node, cotangent: Node) -> Node:
     if isinstance(op, views.Stretch):
         return Shrink(op.axis)(cotangent, length)
     return Pad(op.axis, op.step)(cotangent, node.inputs[1], length)
+
+
+def _transposed(
+    body: Body, linear: Sequence[bool], given: Sequence[bool], carries: Container[Op]
+) -> tuple[Body, list[int]]:
+    """The body from the cotangents that are `given` to those of the inputs at some positions."""
+    cotangents = [placeholder(y.type) if has else None for y, has in zip(body.results, given)]
+    seeds = {k: x for k, x in enumerate(body.inputs) if linear[k]}
+    found = zip(seeds, transpose(body.results, cotangents, list(seeds.values()), carries))
+    reached = {k: views.conform(total, seeds[k].shape) for k, total in found if total}
+    fixed = [x for k, x in enumerate(body.inputs) if k not in seeds]
+    return Body([*fixed, *filter(None, cotangents)], reached.values()), list(reached)
 
 
 def _plus(total: Node, term: Node | None) -> Node:

@@ -315,7 +315,8 @@ def lasting_classes():
 def test_every_operation_has_a_row():
     # A placeholder has no value. It is stored with the derivative of a Custom.
     # The marks of variables are in tests/tensor/test_identity.py.
-    covered = {"Placeholder", "Mark", "Recipe", "Derived"}
+    # Calls, and the extents in their bodies, are in tests/transforms/test_calls.py.
+    covered = {"Placeholder", "Mark", "Recipe", "Derived", "Call", "Extent"}
     covered |= {*(name for case in TABLE.values() for name in case.covers.split())}
     assert {kind.__name__ for kind in lasting_classes()} - covered == set()
 

@@ -55,6 +55,11 @@ def things():
         rule = sc.rule(lambda a: (st.sin(a) / a, st.where(a == 0, 1, st.sin(a) / a)))
         found["ruled"] = sc.function([v], (st.sin(v) / v, {"v": [v]}), target="numpy")
         rule.remove()
+        h, rate = v, st.tanh(w)
+        for _ in range(12):
+            h = st.sin(h * rate)
+        layer = sc.OpFromGraph([v], [h], pullback=lambda _, y, g: [g[0] * y[0] * rate])
+        found["variables"] += [layer(layer(x[0])), sc.grad(layer(x[1]).sum(), x)]
     return found
 
 

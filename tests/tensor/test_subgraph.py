@@ -97,7 +97,7 @@ def test_the_checks_of_a_rule_follow_those_of_the_cost():
 def test_refusals():
     x, y, scale = st.vector("x"), st.vector("y"), sc.shared(2.0)
     with pytest.raises(ValueError, match="depends on y"):
-        sc.OpFromGraph([x], [x + y])
+        sc.function([x], sc.OpFromGraph([x], [x + y])(x))
     with pytest.raises(TypeError, match="distinct"):
         sc.OpFromGraph([x, x], [x])
     with pytest.raises(TypeError, match="takes 1 arguments, not 2"):
@@ -106,3 +106,33 @@ def test_refusals():
         odd_exp(pullback=lambda i, o, g: g + g)
     with pytest.raises(TypeError, match="make that variable one of its inputs"):
         sc.grad(sc.OpFromGraph([x], [scale * x], pullback=pull)(x).sum(), scale)
+
+
+@pytest.mark.parametrize("in_rule", [False, True])
+def test_a_derivative_of_its_own_captures_any_variable_and_refuses_it_by_name(in_rule):
+    x, a, b, v = st.vectors("x", "a", "b", "v")
+    rate = st.exp(a[1:] + b.sum())
+    rate.name = "rate"
+    rule = lambda i, o, g: [g[0] * rate if in_rule else g[0]]  # noqa: E731
+    y = sc.OpFromGraph([x], [x if in_rule else x * rate], pullback=rule)(v)
+    for captured in (rate, a):
+        with pytest.raises(TypeError, match="by rate, which it captures"):
+            sc.grad(y.sum(), captured)
+    both = st.stack([y, sc.grad(y.sum(), v)])
+    expected = [V, 2 * V] if in_rule else [2 * V * V, np.ones(3)]
+    assert_allclose(sc.graph_replace(both, {rate: 2 * v}).eval({v: V}), expected)
+    with pytest.raises(ValueError, match="cannot multiply"):
+        sc.grad(y.sum(), v).eval({v: V, a: V, b: V})
+
+
+def test_a_derivative_of_its_own_captures_the_rows_and_carries_of_a_loop():
+    x, v, m = st.vector("x"), st.vector("v"), st.matrix("m")
+
+    def step(carry, row):
+        op = sc.OpFromGraph([x], [x], pullback=lambda i, o, g: [g[0] * row * carry])
+        return carry + 1, op(v)
+
+    slope = sc.grad(sc.loop(step, 1.0, m)[1].sum(), v)
+    assert_allclose(slope.eval({v: V, m: [V, 3 * V]}), 7 * V)
+    slopes = sc.vectorize(slope, {m: st.stack([m, -m])})
+    assert_allclose(slopes.eval({v: V, m: [V, 3 * V]}), [7 * V, -7 * V])

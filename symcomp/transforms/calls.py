@@ -1,0 +1,185 @@
+"""Makes calls, puts bodies in their place where that is better, and readies the rest to run."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from symcomp.graph.checks import Require, require
+from symcomp.graph.leaves import constant
+from symcomp.graph.marks import unwrapped
+from symcomp.graph.node import Identity, Node, Op, Output, checked, unchecked
+from symcomp.graph.traverse import Where, operands, operands_and_sizes, pass_name, rebuild, toposort
+from symcomp.ops.call import Body, Call, applied, remade
+from symcomp.ops.control import Cond, producer
+from symcomp.ops.elementwise import Pointwise
+from symcomp.ops.indexing import Gather
+from symcomp.ops.reduction import Reduce
+from symcomp.ops.views import View
+from symcomp.rewrite.lifting import Program, lift_checks
+from symcomp.transforms.bodies import substitute_apart
+from symcomp.transforms.custom import Custom
+from symcomp.transforms.loop_pruning import redirect
+
+# Copies of a body are fused and stabilized with their caller, so they may add this much work.
+_MOST_COPIED = 300
+# Stabilizing rules undo one of the first with one of the second, a few operations later.
+_STEEP = {"exp", "exp2", "expm1", "sigmoid", "softmax", "softplus", "erfc", "ndtr", "gamma", "det"}
+_UNDOING = {"log", "log2", "log10", "log1p", "divide"}
+_NEAR, _CHEAP = 4, Pointwise | Reduce | Gather
+
+
+def raising(inputs: Sequence[Node], values: Sequence[Node]) -> Body:
+    """A body of these values, and after them for each a result that only makes its checks.
+
+    So a caller can raise the errors of a value, as a gradient does, and not compute it.
+    """
+    return Body(inputs, [*values, *(checked(constant(True), y) for y in values)])
+
+
+def call(body: Body, operands: Sequence[Node], name: str | None) -> list[Node]:
+    """The values of a body that `raising` made, with their checks attached."""
+    found, count = applied(body, operands, name), len(body.results) // 2
+    if not any(y.guarded for y in body.results):
+        return found[:count]
+    # These never fail themselves: the body raises first, with the words and the line of its check.
+    checks = (require(passed, ValueError, "a call failed") for passed in found[count:])
+    return list(map(checked, found, checks))
+
+
+def inlined(roots: Sequence[Node], every: bool = False, to_run: bool = False) -> list[Node]:
+    """The roots with the bodies that are used little, or `every` one, in the place of their calls.
+
+    What is `to_run` needs no derivative, and so does not read the captures of one.
+    """
+    order = toposort(roots)
+    while any(isinstance(node.op, Call | Custom) for node in order):
+        whole = _with_residuals([node.op for node in order if isinstance(node.op, Call)])
+        uses = Counter(op.body for op in set(whole.values()))
+        rare = {body for body, n in uses.items() if every or (n - 1) * body.work <= _MOST_COPIED}
+        chosen = {op.scope for op in whole.values() if op.body in rare} | _divided(roots, order)
+        chosen |= _unstable(order)
+        roots = _with_copies(roots, whole, chosen, to_run)
+        order = toposort(roots) if chosen else []
+    return list(roots)
+
+
+def _with_residuals(ops: Sequence[Call]) -> dict[Call, Call]:
+    """For each call, its twin that also gives the values that a derivative reads, or itself."""
+    longest = {op.scope: op for op in sorted(ops, key=lambda op: len(op.body.results))}
+
+    def begins(body: Body, other: Body) -> bool:
+        return body.inputs == other.inputs and body.results == other.results[: len(body.results)]
+
+    return {op: longest[op.scope] if begins(op.body, longest[op.scope].body) else op for op in ops}
+
+
+def _divided(roots: Sequence[Node], order: Sequence[Node]) -> set[Identity]:
+    """The calls with several values, of which one must not run or raise unless a branch does."""
+    eager = {*toposort(roots, edges=lambda n: n.inputs[:1] if type(n.op) is Cond else operands(n))}
+    passed: dict[Node, set[Node]] = defaultdict(set)
+    for y in (unchecked(node.inputs[0]) for node in order if isinstance(node.op, Require)):
+        if (bundle := producer(y, Call)) is not None:
+            passed[bundle].add(y)
+    return {node.op.parameters[1] for node, ys in passed.items() if len(ys) > 1 and not ys <= eager}
+
+
+def _unstable(order: Sequence[Node]) -> set[Identity]:
+    """The calls whose edge parts a formula such as log(sigmoid(x)), which rules must see whole."""
+    undone, found = _undone(order), set()
+    for node in order:
+        if isinstance(node.op, Output) and isinstance(op := node.inputs[0].op, Call):
+            is_parted = node in undone and _is_steep([op.body.results[node.op.index]])
+        elif isinstance(op := node.op, Call):
+            is_parted = _is_steep(node.inputs[k] for k in op.body.once(_undone_inputs))
+        else:
+            continue
+        found |= {op.scope} if is_parted else set()
+    return found
+
+
+def _undone(order: Iterable[Node]) -> set[Node]:
+    return _near(node for node in order if node.op.label in _UNDOING)
+
+
+def _undone_inputs(body: Body) -> list[int]:
+    undone = _undone(toposort(body.results))
+    return [k for k, x in enumerate(body.inputs) if x in undone]
+
+
+def _is_steep(nodes: Iterable[Node]) -> bool:
+    return any(node.op.label in _STEEP for node in _near(nodes))
+
+
+def _near(nodes: Iterable[Node]) -> set[Node]:
+    """These values, and those that they follow from by a few cheap steps."""
+
+    def seen(node: Node) -> Node:
+        while isinstance((node := unwrapped(node)).op, View):
+            node = node.inputs[0]
+        return node
+
+    found = set(map(seen, nodes))
+    for _ in range(_NEAR):
+        found |= {seen(x) for y in found if isinstance(y.op, _CHEAP) for x in y.inputs}
+    return found
+
+
+def _with_copies(
+    roots: Sequence[Node], whole: Mapping[Call, Call], chosen: set[Identity], to_run: bool
+) -> list[Node]:
+    copies: dict[Node, list[Node]] = {}
+
+    def visit(old: Node, node: Node) -> Node:
+        op = node.op
+        if isinstance(op, Call) and op.scope in chosen:
+            # A gradient copies this call too, and the loops of the two copies must be twins.
+            scopes, given = op.body.once(_new_scopes, op.scope), zip(op.body.inputs, node.inputs)
+            copies[node] = substitute_apart(op.body.results, dict(given), renamed=scopes)
+        elif isinstance(op, Call):
+            return remade(node, whole[op].body, node.inputs)
+        elif isinstance(op, Output) and node.inputs[0] in copies:
+            return copies[node.inputs[0]][op.index]
+        return op.without_captures(*node.inputs) if to_run and isinstance(op, Custom) else node
+
+    new = rebuild(roots, visit=visit, stop=Where(lambda node: node.op.dormant))
+    return [new[root] for root in roots]
+
+
+def _new_scopes(body: Body, use: Identity) -> Mapping[Identity, Identity]:
+    return defaultdict(Identity)
+
+
+def runnable(roots: Sequence[Node]) -> Program:
+    """The lifted program, in which a call computes only what is read, and takes no more.
+
+    Twin calls keep the same results, so that they are one node once their operands are.
+    """
+    program = lift_checks(roots, limit_sizes=True)
+    order = toposort(program.roots)
+    read: dict[Op, set[int]] = {node.op: set() for node in order if isinstance(node.op, Call)}
+    live, calls, count = set(program.roots), {}, 0
+    while read and count < (count := len(live)):
+        for node in filter(live.__contains__, reversed(order)):
+            if isinstance(op := node.op, Call):
+                body, used = op.body.once(_ready, *sorted(read[op]))
+                calls[node] = remade(node, body, [node.inputs[k] for k in used])
+            elif isinstance(op, Output) and node.inputs[0].op in read:
+                read[node.inputs[0].op].add(op.index)
+            live.update(calls.get(node, node).inputs)
+    moves = {
+        Output(index)(old): Output(k)(new)
+        for old, new in calls.items()
+        for k, index in enumerate(sorted(read[old.op]))
+    }
+    for pair in moves.items():
+        pass_name(*pair)
+    return redirect(program, moves) if moves else program
+
+
+def _ready(body: Body, *wanted: int) -> tuple[Body, list[int]]:
+    """The body of some results with its checks lifted, and the positions of the inputs it reads."""
+    program = runnable(inlined([body.results[k] for k in wanted], to_run=True))
+    needed = set(toposort(program.roots, edges=operands_and_sizes))
+    used = [k for k, x in enumerate(body.inputs) if x in needed]
+    return Body((body.inputs[k] for k in used), *program), used
