@@ -29,6 +29,9 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "too_large_to_simulate: on cuda, runs only on a real GPU")
     os.environ.setdefault("NUMBA_ENABLE_CUDASIM", "0" if config.option.target == "cuda" else "1")
+    from symcomp.loops import pipeline, verifying
+
+    pipeline.observers.append(verifying.verify)
     if config.option.ptx:
         from ptx_device import PtxDevice
 

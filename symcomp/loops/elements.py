@@ -23,6 +23,7 @@ from symcomp.ops.scalar_table import ELEMENTARY
 
 # An axis of a known length up to this is left for the compiler to unroll.
 SMALL = 8
+INDEX_NAMES = "ijklpqrs"
 
 
 @dataclass(eq=False)

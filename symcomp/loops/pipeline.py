@@ -26,6 +26,8 @@ from symcomp.transforms.loop_pruning import prune_loops
 
 # A pass changes a function's procedure, and those that it calls, in place.
 Pass = Callable[[Procedure], None]
+# Each is shown the form after staging and after every pass, with the names of the steps so far.
+observers: list[Callable[[Procedure, Sequence[str]], None]] = []
 
 
 class Lowered(NamedTuple):
@@ -80,6 +82,14 @@ def lower(
     program = rewritten(variant.program)
     allowed = Allowed(masked_loads, fused_formulas=fastmath)
     procedure = stage_program(dataclasses.replace(variant, program=program), allowed)
-    for each in passes:
-        each(procedure)
+    run_passes(procedure, passes)
     return Lowered(procedure, program, firings)
+
+
+def run_passes(main: Procedure, passes: Sequence[Pass]) -> None:
+    names = ["staging", *(each.__name__ for each in passes)]
+    for count, each in enumerate([None, *passes], 1):
+        if each is not None:
+            each(main)
+        for observe in observers:
+            observe(main, names[:count])

@@ -34,6 +34,7 @@ from symcomp.loops.elements import (
     buffer_of,
     cost_of,
     index,
+    indices,
     loads_in,
     uses,
 )
@@ -56,6 +57,14 @@ class Statement:
         return ()
 
     def blocks(self) -> Sequence[list[Statement]]:
+        return ()
+
+    def binds(self) -> Sequence[Node]:
+        """The loop indices that exist inside it."""
+        return ()
+
+    def defines(self) -> Sequence[Node]:
+        """The loop indices that exist from here to the end of its block."""
         return ()
 
     @cached_property
@@ -105,6 +114,9 @@ class Stage(Statement):
 
     def expressions(self) -> Iterable[Size | None]:
         return (self.value, self.factor, *self.position, *self.extents)
+
+    def binds(self) -> Sequence[Node]:
+        return indices(len(self.extents))
 
     def outputs(self) -> Iterable[Buffer]:
         return (self.target,)
@@ -165,6 +177,9 @@ class External(Statement):
         views = (x for x in self.operands if isinstance(x, Matrix))
         return (*(size for x in views for size in (x.offset, x.stride)), *self.scalars)
 
+    def binds(self) -> Sequence[Node]:
+        return indices(len(self.targets[0].shape) - 2)
+
     def inputs(self) -> list[Buffer]:
         return [x.buffer if isinstance(x, Matrix) else x for x in self.operands]
 
@@ -202,6 +217,9 @@ class Loop(Statement):
 
     def expressions(self) -> Iterable[Size | None]:
         return (self.length, self.stop)
+
+    def binds(self) -> Sequence[Node]:
+        return (self.step,)
 
     def blocks(self) -> Sequence[list[Statement]]:
         return (self.body,)
@@ -253,6 +271,9 @@ class For(Statement):
 
     def expressions(self) -> Iterable[Size | None]:
         return (self.start, self.stop, self.step)
+
+    def binds(self) -> Sequence[Node]:
+        return (self.index,)
 
     def blocks(self) -> Sequence[list[Statement]]:
         return (self.body,)

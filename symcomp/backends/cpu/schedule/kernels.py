@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from symcomp.backends.cpu.schedule.chunks import Chunks, Partial, joining
+from symcomp.backends.cpu.schedule.chunks import CHUNK, Chunks, Partial, joining
 from symcomp.graph import sizes
 from symcomp.graph.dtypes import sums_wider
 from symcomp.graph.leaves import constant
@@ -66,6 +66,9 @@ class ChunkKernel(Kernel):
 
     def expressions(self) -> Iterable[Size | None]:
         return (self.extent, self.chunks)
+
+    def binds(self) -> Sequence[Node]:
+        return (CHUNK, START, STOP)
 
 
 def work_of(stages: Iterable[Stage]) -> Size:

@@ -43,6 +43,9 @@ class GridKernel(Kernel):
     def expressions(self) -> Iterable[Size | None]:
         return (self.threads, self.lanes)
 
+    def binds(self) -> Sequence[Node]:
+        return (THREAD, THREADS, TEAM, LANE)
+
     def inside(self) -> Sequence[object]:
         return (self.lanes, *super().inside())
 
@@ -76,6 +79,9 @@ class Let(Statement):
 
     def expressions(self) -> Iterable[Size | None]:
         return (self.dividend, self.divisor)
+
+    def defines(self) -> Sequence[Node]:
+        return (self.index,)
 
 
 class Atomic(Store):
