@@ -6,7 +6,6 @@ Pickles name the `unpickle_` functions, so these keep their names and their modu
 from __future__ import annotations
 
 import contextlib
-import copyreg
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -28,7 +27,6 @@ from symcomp.storage.graphs import GraphReader, GraphWriter, new_state, state_fi
 from symcomp.storage.layouts import describe_layout, read_layout
 from symcomp.storage.replacing import replacing
 from symcomp.tensor.declare import SharedVariable
-from symcomp.tensor.stream_state import StreamState
 from symcomp.tensor.substitution import stand_in
 from symcomp.tensor.variable import Variable
 from symcomp.transforms.custom import Derivative
@@ -144,8 +142,23 @@ def _unpickled(
     return document, GraphReader(document, identities)
 
 
-def reduce_function(function: Function) -> tuple[Any, ...]:
-    return unpickle_function, _pickled(*_describe_function(function._specification))
+def reduced(thing: Function | Variable | Node | Identity) -> tuple[Any, ...]:
+    """What ``__reduce__`` returns. An identity is only ever met inside the pickle of a graph."""
+    match thing:
+        case Function():
+            return unpickle_function, _pickled(*_describe_function(thing._specification))
+        case Variable():
+            return unpickle_variable, (thing._node, thing._weak)
+        case Node():
+            writer = GraphWriter([thing])
+            return unpickle_node, _pickled(writer, writer.document(root=writer.position[thing]))
+        case State():
+            return unpickle_state, (Pickled(thing), *state_fields(thing))
+        case Derivative():
+            return unpickle_derivative, thing.graphs
+        case Body():
+            return unpickle_body, thing.graphs
+    return unpickle_identity, ()
 
 
 def unpickle_function(*parts: Any) -> Function:
@@ -154,19 +167,10 @@ def unpickle_function(*parts: Any) -> Function:
     return Function(specification)
 
 
-def reduce_node(node: Node) -> tuple[Any, ...]:
-    writer = GraphWriter([node])
-    return unpickle_node, _pickled(writer, writer.document(root=writer.position[node]))
-
-
 def unpickle_node(*parts: Any) -> Node:
     with _refusing("the pickled expression"):
         document, reader = _unpickled(*parts)
         return reader.at([document.description["root"]])[0]
-
-
-def reduce_variable(x: Variable) -> tuple[Any, ...]:
-    return unpickle_variable, (x._node, x._weak)
 
 
 def unpickle_variable(node: Node, weak: bool) -> Variable:
@@ -175,10 +179,6 @@ def unpickle_variable(node: Node, weak: bool) -> Variable:
 
 def unpickle_identity() -> Identity:
     return Identity()
-
-
-def _reduce_state(state: State) -> tuple[Any, ...]:
-    return unpickle_state, (Pickled(state), *state_fields(state))
 
 
 def unpickle_state(value: np.ndarray, *fields: Any) -> State:
@@ -191,11 +191,3 @@ def unpickle_derivative(*graphs: Sequence[Node]) -> Derivative:
 
 def unpickle_body(*graphs: Sequence[Node]) -> Body:
     return Body(*graphs)
-
-
-# These are only ever met inside the pickle of a node.
-copyreg.pickle(Identity, lambda _: (unpickle_identity, ()))
-copyreg.pickle(State, _reduce_state)
-copyreg.pickle(StreamState, _reduce_state)
-copyreg.pickle(Derivative, lambda rule: (unpickle_derivative, rule.graphs))
-copyreg.pickle(Body, lambda body: (unpickle_body, body.graphs))

@@ -3,7 +3,10 @@
 import copy
 import multiprocessing
 import operator
+import subprocess
+import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import joblib
 import numpy as np
@@ -49,6 +52,18 @@ def dask(_):
     cluster = LocalCluster(n_workers=1, threads_per_worker=2, **loopback)
     with cluster, Client(cluster) as client:
         yield lambda calls: client.gather([client.submit(*call) for call in calls])
+
+
+FIRST_PICKLE = """
+import pickle
+from multiprocessing.reduction import ForkingPickler
+import symcomp as sc
+assert pickle.loads(ForkingPickler.dumps(sc.function([], sc.shared(2.0), target="numpy")))() == 2
+"""
+
+
+def test_the_first_pickle_of_a_process_may_be_multiprocessings():
+    subprocess.run([sys.executable, "-c", FIRST_PICKLE], cwd=Path(__file__).parents[2], check=True)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
