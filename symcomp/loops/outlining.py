@@ -55,6 +55,21 @@ def outline_procedures(main: Procedure, for_length: bool, by_value: Container[Bu
     _share_definitions(main, forms, by_value)
 
 
+def as_call(run: list[Statement], shared: Container[Buffer], name: str, forms: Forms) -> Call:
+    """Makes a procedure of statements. What they write is its own, unless it is `shared`."""
+    written, steps = {b for statement in run for b in statement.writes}, _steps(run)
+    operands = forms.of([*map(forms.of_statement, run)], _arrays(run, shared)).operands
+    buffers = [x for x in operands if isinstance(x, Buffer)]
+    arguments = [buffer for buffer in buffers if buffer not in written]
+    results = [buffer for buffer in buffers if buffer in written and buffer in shared]
+    extents = [x for x in operands if isinstance(x, Node) and x not in steps]
+    for buffer in results:
+        buffer.addressed |= buffer.is_variable
+    source = next((s.source for s in reversed(list(walk(run))) if s.source), None)
+    procedure = Procedure(arguments, extents, results, run, name=name)
+    return Call(procedure, arguments, list(extents), results, source)
+
+
 def _share_definitions(main: Procedure, forms: Forms, by_value: Container[Buffer]) -> None:
     firsts: dict[Hashable, Any] = {}
 
@@ -266,18 +281,7 @@ class _Outliner:
     def outlined(self, run: list[Statement], name: str) -> Call:
         inside = self.count_users(run)
         shared = {buffer for buffer, count in inside.items() if count < self.users[buffer]}
-        written, steps = {b for statement in run for b in statement.writes}, _steps(run)
-        body = [self.forms.of_statement(statement) for statement in run]
-        operands = self.forms.of(body, _arrays(run, shared)).operands
-        buffers = [x for x in operands if isinstance(x, Buffer)]
-        arguments = [buffer for buffer in buffers if buffer not in written]
-        results = [buffer for buffer in buffers if buffer in written and buffer in shared]
-        extents = [x for x in operands if isinstance(x, Node) and x not in steps]
-        for buffer in results:
-            buffer.addressed |= buffer.is_variable
-        source = next((s.source for s in reversed(list(walk(run))) if s.source), None)
-        procedure = Procedure(arguments, extents, results, run, name=name)
-        call = Call(procedure, arguments, list(extents), results, source)
+        call = as_call(run, shared, name, self.forms)
         self.users.subtract(inside)
         self.users.update(self.mentions(call))
         return call

@@ -105,7 +105,9 @@ class _Printer:
             is_letter = isinstance(op.name, int) and op.name < len(INDEX_NAMES)
             return INDEX_NAMES[int(op.name)] if is_letter else str(op.name).replace(" ", "_"), ATOM
         if isinstance(op, Load):
-            return self.text(op.buffer) + f"[{listed}]" * bool(operands), ATOM
+            return self.text(op.buffer) + f"[{listed}]" * bool(
+                operands and not op.buffer.is_variable
+            ), ATOM
         if isinstance(op, Polynomial):
             return polynomial(op.terms, operands, "*")
         if op.label in INFIX:
@@ -177,4 +179,5 @@ class _Printer:
             parameters = f"({text(s.parameters)})" if hasattr(s, "parameters") else ""
             return f"{name}{parameters} over {given}"
         made = text([*s.outputs(), *s.defines()])
-        return f"{made}{' = ' * bool(made)}{type(s).__name__.lower()}({given})"
+        word = f"{type(s).__name__.lower()} {getattr(s, 'question', '')}".rstrip()
+        return f"{made}{' = ' * bool(made)}{word}({given})"

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
-import math
 import operator
 from collections.abc import Sequence
 
@@ -16,10 +15,11 @@ from symcomp.graph.node import Identity, Node, Output, Shape, Type
 from symcomp.graph.origin import derived_from
 from symcomp.graph.traverse import Either
 from symcomp.loops.array_staging import lower_operation
-from symcomp.loops.closures import as_call
 from symcomp.loops.contraction import contract, count_users
 from symcomp.loops.elements import Buffer, buffer_of, loads_in, own_indices, whole
+from symcomp.loops.forms import Forms
 from symcomp.loops.fusion import Nest, fuse
+from symcomp.loops.outlining import as_call
 from symcomp.loops.pads import is_deferred, lower_padding
 from symcomp.loops.recomputation import Recomputation
 from symcomp.loops.statements import (
@@ -161,10 +161,8 @@ def _share(values: Values, copies: Recomputation, node: Node) -> None:
         for home, value in zip(homes, [found] if isinstance(found, Value) else found):
             values.assign(home, value.element)
         values.assign(flag, constant(True))
-    outer = [
-        b for s in body for b in s.writes if copies.depths.get(b, math.inf) <= len(copies.loops)
-    ]
-    call = as_call(body, list(dict.fromkeys(outer)), node)
+    outer = {buffer for buffer, depth in copies.depths.items() if depth <= len(copies.loops)}
+    call = as_call(body, outer, "shared", Forms())
     # It may run late, so nothing that it reads is updated in place.
     values.owned |= dict.fromkeys(values.owned.keys() & call.arguments)
     stored = _stored(homes)
