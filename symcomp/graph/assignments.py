@@ -51,11 +51,11 @@ def target_of(frames: Frames) -> tuple[str | None, bool]:
 def _follow(steps: list[_Step], offset: int, item: int | None) -> tuple[Any, bool, bool, Any]:
     """A result's name in one frame, whether it is whole, whether it is returned, and as what `item`
     of a tuple."""
-    k = first = _position(steps, offset)
+    k = first = made = _position(steps, offset)
     above, is_whole = 0, steps[k].op != "UNPACK_SEQUENCE"  # `above` counts values on the stack
     while above >= 0 and (k := k + 1) < min(len(steps), first + _FARTHEST):
         op, value, effect = steps[k][1:]
-        if name := _name_given(steps, first, k, above):
+        if name := _name_given(steps, made, k, above):
             # It is returned later if the function ends with it and stores it no more.
             later = [x for x in steps[k + 1 : k + _FARTHEST] if x.value == name and x.is_variable]
             is_kept = all(x.op.startswith("LOAD") for x in later)
@@ -73,7 +73,7 @@ def _follow(steps: list[_Step], offset: int, item: int | None) -> tuple[Any, boo
         elif op.startswith(("STORE", "POP", "YIELD", "KW_NAMES", "NOP")) or above + effect > 0:
             above += 0 if (op, value) == ("COPY", above + 1) else effect
         else:
-            is_whole, item, above = False, None, 0
+            is_whole, item, above, made = False, None, 0, k
     return None, False, False, None
 
 
@@ -90,8 +90,8 @@ def operand_of(frames: Frames, side: int, is_index: bool) -> str | None:
     return last.value if last.op.startswith("LOAD") and isinstance(last.value, str) else None
 
 
-def _name_given(steps: list[_Step], first: int, k: int, above: int) -> str | None:
-    """The name that step `k` gives to the result of step `first`."""
+def _name_given(steps: list[_Step], made: int, k: int, above: int) -> str | None:
+    """The name that step `k` gives to the result of step `made`."""
     before, step = steps[k - 1 : k + 1]
     if step.op in ("STORE_ATTR", "STORE_SUBSCR"):
         return {("STORE_ATTR", 1): step.value, ("STORE_SUBSCR", 2): before.key}.get(
@@ -101,7 +101,7 @@ def _name_given(steps: list[_Step], first: int, k: int, above: int) -> str | Non
         depth = above + (before.op == "KW_NAMES")  # the keys are on the stack otherwise
         return str(before.value[-depth]) if 0 < depth <= len(before.value) else None
     if step.op in ("BUILD_MAP", "MAP_ADD") and above + step.effect <= 0:
-        return steps[_start(steps, first) - 1].key
+        return steps[_start(steps, made) - 1].key
     return step.value if step.op.startswith("STORE") and not above else None
 
 
