@@ -49,8 +49,7 @@ def target_of(frames: Frames) -> tuple[str | None, bool]:
 
 
 def _follow(steps: list[_Step], offset: int, item: int | None) -> tuple[Any, bool, bool, Any]:
-    """A result's name in one frame, whether it is whole, whether it is returned, and as what `item`
-    of a tuple."""
+    """In one frame: the name, whether it is whole and is returned, and its place in a tuple."""
     k = first = made = _position(steps, offset)
     above, is_whole = 0, steps[k].op != "UNPACK_SEQUENCE"  # `above` counts values on the stack
     while above >= 0 and (k := k + 1) < min(len(steps), first + _FARTHEST):
@@ -93,16 +92,15 @@ def operand_of(frames: Frames, side: int, is_index: bool) -> str | None:
 def _name_given(steps: list[_Step], made: int, k: int, above: int) -> str | None:
     """The name that step `k` gives to the result of step `made`."""
     before, step = steps[k - 1 : k + 1]
-    if step.op in ("STORE_ATTR", "STORE_SUBSCR"):
-        return {("STORE_ATTR", 1): step.value, ("STORE_SUBSCR", 2): before.key}.get(
-            (step.op, above)
-        )
+    if step.op == "STORE_SUBSCR":
+        return before.key if above == 2 else None
     if step.op in ("BUILD_CONST_KEY_MAP", "CALL_KW") or before.op == "KW_NAMES":
         depth = above + (before.op == "KW_NAMES")  # the keys are on the stack otherwise
         return str(before.value[-depth]) if 0 < depth <= len(before.value) else None
     if step.op in ("BUILD_MAP", "MAP_ADD") and above + step.effect <= 0:
         return steps[_start(steps, made) - 1].key
-    return step.value if step.op.startswith("STORE") and not above else None
+    is_stored = step.op.startswith("STORE") and above == (1 if step.op == "STORE_ATTR" else 0)
+    return step.value if is_stored else None
 
 
 def _start(steps: list[_Step], end: int) -> int:
@@ -126,9 +124,8 @@ def _steps(code: CodeType) -> list[_Step]:
         if steps and steps[-1].op in ("EXTENDED_ARG", "PRECALL"):
             offset, effect = steps[-1].offset, effect + steps.pop().effect
         if len(pair := re.findall("(?:LOAD|STORE)_FAST", x.opname)) == 2:
-            steps += [
-                _Step(offset, op, v, 1 - 2 * ("STORE" in op)) for op, v in zip(pair, x.argval)
-            ]
+            for op, value in zip(pair, x.argval):
+                steps.append(_Step(offset, op, value, 1 if op == "LOAD_FAST" else -1))
         else:
             value = code.co_consts[x.arg or 0] if x.opname == "KW_NAMES" else x.argval
             op = "BINARY_SUBSCR" if (x.opname, x.argrepr) == ("BINARY_OP", "[]") else x.opname

@@ -27,7 +27,7 @@ f = sc.function([tokens], [cost, sc.grad(cost, weights[0])], target=target)
 """
 
 
-def run(code, file="model.py", **given):
+def run(code, file="named.py", **given):
     scope = {"np": np, "sc": sc, "st": st, **given}
     exec(compile(code, file, "exec"), scope)
     return scope
@@ -35,7 +35,7 @@ def run(code, file="model.py", **given):
 
 def test_code_has_the_names_and_the_callers(target):
     scope = run(MODEL, target=target)
-    f, places = scope["f"], [f"model.py:3 in linear, from model.py:{k}" for k in (9, 10)]
+    f, places = scope["f"], [f"named.py:3 in linear, from named.py:{k}" for k in (9, 10)]
     views = [
         sc.draw(f),
         f.profile(np.eye(12)),
