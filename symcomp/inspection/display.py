@@ -18,10 +18,8 @@ _LONGEST_LAYOUT = 30  # seconds
 class Report(str):
     """Text that a prompt shows as it is, without quotes."""
 
+    __repr__ = str.__str__
     markup = ""
-
-    def __repr__(self) -> str:
-        return str(self)
 
     def _repr_html_(self) -> str | None:
         return self.markup or f"<pre>{html.escape(self)}</pre>"
@@ -50,8 +48,7 @@ class Code(Report):
 class Picture(str):
     """A graph in Graphviz's DOT language, which notebooks draw if ``dot`` is installed."""
 
-    def __repr__(self) -> str:
-        return str(self)
+    __repr__ = str.__str__
 
     def _repr_svg_(self) -> str | None:
         if (program := shutil.which("dot")) is None:

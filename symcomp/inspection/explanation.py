@@ -13,9 +13,9 @@ from symcomp.graph import sizes
 from symcomp.graph.leaves import Extent
 from symcomp.graph.node import Node, Size
 from symcomp.graph.traverse import toposort
-from symcomp.inspection import parts
 from symcomp.inspection.display import Report, Row, Table, counted, report, shortened
-from symcomp.inspection.outline import place, places, rewrite_privately
+from symcomp.inspection.outline import place, places, rewrite_privately, size_text
+from symcomp.inspection.parts import Parts
 from symcomp.loops.elements import Load, buffer_of
 from symcomp.loops.statements import Call, If, Loop, Statement, walk
 from symcomp.ops import notation, views
@@ -82,22 +82,20 @@ def _changes(firings: Sequence[Firing]) -> Iterator[Row]:
             yield "", places([x.before for x in found]), f"{len(found)} times in all"
 
 
-class _Layout:
+class _Layout(Parts):
     def __init__(self, module: Any) -> None:
-        self.module, self.names = module, module.names
-        self.stored, self.titles = parts.stored_names(module.names), parts.titles(module)
+        super().__init__(module)
         self.listed: dict[object, Statement] = {}  # the first launch of each kernel
 
     def steps(self, block: Sequence[Statement], indent: str = "") -> Iterator[Row]:
         inline: list[Node] = []
         for statement in block:
-            title = self.titles.get(statement)
-            if title is None and not isinstance(statement, If | Call):
+            title, sources, formula = self.part(statement)
+            if not title and not isinstance(statement, If | Call):
                 inline += [s.source for s in walk([statement]) if s.source and s.writes]
                 continue
             yield from self.inline(inline, indent)
-            inline, sources = [], parts.sources_of(statement)
-            where = places(sources)
+            inline, where = [], places(sources, 2)
             if isinstance(statement, Call):
                 yield from self.steps(statement.procedure.body, indent)
             elif isinstance(statement, If):
@@ -107,12 +105,12 @@ class _Layout:
             elif isinstance(statement, Loop):
                 yield f"{indent}{title}, {self.size(statement.length)} steps", where
                 yield from self.steps(statement.body, indent + "  ")
-            elif isinstance(statement, ChunkKernel | GridKernel):
-                rows = self.kernel(statement, title or "")
-                yield from ((indent + first, *rest) for first, *rest in rows)
+            elif not isinstance(statement, ChunkKernel | GridKernel):
+                yield indent + title, where, formula
+            elif self.listed.setdefault(statement.definition, statement) is not statement:
+                yield f"{indent}{title} again", where, formula
             else:
-                values = (parts.formula(x, self.stored) for x in sources)
-                yield f"{indent}{title}", where, " ".join(values)
+                yield from ((indent + x, *rest) for x, *rest in self.kernel(statement, title))
         yield from self.inline(inline, indent)
 
     def inline(self, sources: Sequence[Node], indent: str) -> Iterator[Row]:
@@ -120,9 +118,6 @@ class _Layout:
             yield f"{indent}scalar code", where
 
     def kernel(self, kernel: ChunkKernel | GridKernel, title: str) -> Iterator[Row]:
-        if self.listed.setdefault(kernel.definition, kernel) is not kernel:
-            yield f"{title} again", places(parts.sources_of(kernel), 2)
-            return
         if isinstance(kernel, ChunkKernel):
             manner = "serial" if kernel.chunks == 1 else "parallel"
             yield [f"{title}, {manner} over {self.size(kernel.extent)}"]
@@ -135,7 +130,7 @@ class _Layout:
             yield [f"{title}, threads: {self.size(kernel.threads)}"]
             sources = kernel.sources
         sources = [node for node in sources if not notation.is_leaf(node)]
-        yield from (("", place(x), parts.formula(x, self.stored)) for x in sources[-_MOST_VALUES:])
+        yield from (("", place(x), self.formula(x)) for x in sources[-_MOST_VALUES:])
         if len(sources) > _MOST_VALUES:
             yield "", "", f"and {counted(len(sources) - _MOST_VALUES, 'more value')}"
         fused = Counter(node.op.label for node in self.fused(sources))
@@ -164,15 +159,9 @@ class _Layout:
             yield self.names.buffer(buffer), f"{buffer.dtype}[{shape}]", room, where
 
     def size(self, size: Size) -> str:
-        if isinstance(size, int):
-            return str(size)
-        texts: dict[Node, notation.Text] = {}
-        for node in toposort([size]):
-            if isinstance(node.op, Load):
-                texts[node] = self.names.buffer(node.op.buffer), notation.ATOM
-            elif isinstance(node.op, Extent):
-                texts[node] = self.names.of(node, "n"), notation.ATOM
-            else:
-                text, strength = notation.spell(node, texts.__getitem__)
-                texts[node] = shortened(text, 60), strength
-        return texts[size][0]
+        return size_text(size, self.leaf, 60)
+
+    def leaf(self, node: Node) -> notation.Text | None:
+        if isinstance(node.op, Load):
+            return self.names.buffer(node.op.buffer), notation.ATOM
+        return (self.names.of(node, "n"), notation.ATOM) if isinstance(node.op, Extent) else None

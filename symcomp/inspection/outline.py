@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from symcomp.backends.specification import Options
 from symcomp.graph.containers import flatten
 from symcomp.graph.leaves import AxisSize, Constant, Extent, Input, Placeholder
 from symcomp.graph.marks import without_marks
-from symcomp.graph.node import Node, Output
+from symcomp.graph.node import Node, Output, Size
 from symcomp.graph.settings import config
 from symcomp.graph.sizes import SizeOp
 from symcomp.graph.traverse import toposort
@@ -80,20 +80,12 @@ class Outline:
         given = isinstance(node.op, Input | Placeholder)
         return notation.name_text(self.name(node, "input" if given else node.op.label))
 
-    def size(self, root: Node) -> str:
-        texts: dict[Node, notation.Text] = {}
-        for node in toposort([root], edges=lambda x: () if notation.is_leaf(x) else x.inputs):
-            is_leaf = notation.is_leaf(node)
-            text = self.leaf(node) if is_leaf else notation.spell(node, texts.__getitem__)
-            texts[node] = shortened(text[0], 200), text[1]
-        return texts[root][0]
-
     def heading(self, node: Node) -> str:
         """A node's operation, without its operands."""
         if notation.is_leaf(node):
             return self.leaf(node)[0]
         if is_size(node):
-            return shortened(self.size(node), 80)
+            return size_text(node, lambda x: self.leaf(x) if notation.is_leaf(x) else None, 80)
         if isinstance(node.op, Output):
             return _result_role(node)
         if implied.matrix_factors(node):
@@ -107,6 +99,17 @@ class Outline:
         if isinstance(node.op, views.Slice | Pad) and literal(node.inputs[1]) is not None:
             settings.append(f"start={literal(node.inputs[1])}")
         return f"{label}({', '.join(settings)})" if settings else label
+
+
+def size_text(size: Size, named: Callable[[Node], notation.Text | None], width: int) -> str:
+    """A size as one formula, which ends at the parts that are `named`."""
+    if isinstance(size, int):
+        return str(size)
+    texts: dict[Node, notation.Text] = {}
+    for node in toposort([size], edges=lambda x: () if named(x) else x.inputs):
+        text, strength = named(node) or notation.spell(node, texts.__getitem__)
+        texts[node] = shortened(text, width), strength
+    return texts[size][0]
 
 
 def rewrite_privately(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from symcomp.backends.cpu.schedule.kernels import ChunkKernel
@@ -10,67 +10,45 @@ from symcomp.backends.cpu.source.module import purpose_of
 from symcomp.backends.cuda.schedule.statements import GridKernel
 from symcomp.graph.node import Node
 from symcomp.loops.elements import Buffer
-from symcomp.loops.statements import Call, External, If, Loop, Statement
-from symcomp.ops.notation import describe, is_leaf, printable
-
-
-def titles(module: Any) -> dict[Statement, str]:
-    """What a report calls each kernel, product, routine and loop of a driver, in order."""
-    found: dict[Statement, str] = {}
-    for statement in driver_statements(module.body):
-        if isinstance(statement, ChunkKernel | GridKernel):
-            found[statement] = f"kernel {module.names.given[statement.definition]}"
-        elif isinstance(statement, External):
-            label = statement.op.label
-            found[statement] = "matrix product" if label == "matmul" else f"routine {label}"
-        elif isinstance(statement, Loop):
-            found[statement] = "loop" + " backwards" * statement.reverse
-    return found
-
-
-def driver_statements(block: Sequence[Statement]) -> Iterator[Statement]:
-    """The statements of a block and of its loops and branches, but not those inside kernels."""
-    for statement in block:
-        yield statement
-        if isinstance(statement, Call):
-            yield from driver_statements(statement.procedure.body)
-        elif isinstance(statement, Loop | If):
-            for inner in statement.blocks():
-                yield from driver_statements(inner)
+from symcomp.loops.statements import External, Loop, Statement
+from symcomp.ops.notation import describe, is_leaf
 
 
 class Part(NamedTuple):
-    """A row of a profile."""
+    """A step of a driver. Only a kernel, a product, a routine or a loop has a title."""
 
     title: str
-    sources: list[Node]
-    formula: str
+    sources: Sequence[Node] = ()
+    formula: str = ""
 
 
-def described(module: Any) -> dict[Statement, Part]:
-    stored, found = stored_names(module.names), {}
-    for statement, title in titles(module).items():
-        sources = sources_of(statement)
-        has_formula = sources and not isinstance(statement, Loop)
-        text = formula(sources[-1], stored, 40) if has_formula else ""
-        found[statement] = Part(title, sources, text)
-    return found
+class Parts:
+    """Speaks of a module's statements and values by their names in its source."""
+
+    def __init__(self, module: Any) -> None:
+        self.module, self.names = module, module.names
+        self.stored = self.names.values_in(x for x in self.names.given if isinstance(x, Buffer))
+
+    def part(self, statement: Statement, width: int = 56) -> Part:
+        sources, title = _sources_of(statement), ""
+        if isinstance(statement, Loop):
+            return Part("loop" + " backwards" * statement.reverse, sources)
+        if isinstance(statement, ChunkKernel | GridKernel):
+            title = f"kernel {self.names.given[statement.definition]}"
+        elif isinstance(statement, External):
+            label = statement.op.label
+            title = "matrix product" if label == "matmul" else f"routine {label}"
+        return Part(title, sources, self.formula(sources[-1], width) if title and sources else "")
+
+    def formula(self, node: Node, width: int = 56) -> str:
+        text = describe(node, width, use_name=False, names=self.stored.get)
+        name = self.stored.get(node) or node.name
+        return f"{name} = {text}" if name and name != text else text
 
 
-def sources_of(statement: Statement) -> list[Node]:
+def _sources_of(statement: Statement) -> list[Node]:
     """The values that a statement is there to compute."""
     found: Sequence[Node | None] = getattr(statement, "sources", [statement.source])
     if isinstance(statement, ChunkKernel):
         found = purpose_of(statement)
     return [node for node in found if node is not None and not is_leaf(node)]
-
-
-def stored_names(names: Any) -> dict[Node, str]:
-    """The names in the generated code of the values that have a buffer."""
-    return names.values_in(x for x in names.given if isinstance(x, Buffer))
-
-
-def formula(node: Node, stored: dict[Node, str], width: int = 56) -> str:
-    text = describe(node, width, use_name=False, names=stored.get)
-    name = printable(stored.get(node) or node.name or "")
-    return f"{name} = {text}" if name and name != text else text

@@ -14,7 +14,7 @@ from symcomp.graph.node import Node
 from symcomp.graph.traverse import toposort
 from symcomp.inspection.display import Report, Row, Table, counted, report
 from symcomp.inspection.outline import is_size, place, places
-from symcomp.inspection.parts import Part, described
+from symcomp.inspection.parts import Part, Parts
 from symcomp.ops.implied import is_silent
 from symcomp.ops.interpreter import Interpreter
 from symcomp.ops.notation import describe, is_leaf
@@ -75,8 +75,8 @@ def _duration(seconds: float) -> str:
 
 def _driver_timer(executor: Any, arrays: Sequence[np.ndarray]) -> _Timer:
     module, rest, statements, run = executor.timer(arrays)
-    found = described(module)
-    return [Part(rest, [], ""), *(found[statement] for statement in statements)], run
+    parts = Parts(module)
+    return [Part(rest), *(parts.part(statement, 40) for statement in statements)], run
 
 
 def _interpreter_timer(executor: Any, arrays: Sequence[np.ndarray]) -> _Timer:
@@ -101,4 +101,4 @@ def _interpreter_timer(executor: Any, arrays: Sequence[np.ndarray]) -> _Timer:
         interpreter(dict(zip(executor.leaves, arrays)))
         return laps.copy()
 
-    return [*found, Part("sizes and views", [], "")], run
+    return [*found, Part("sizes and views")], run

@@ -18,6 +18,7 @@ from symcomp.ops.reduction import Reduce, Shrink
 
 IsNamed = Callable[[Node], object]
 
+_ALWAYS_SILENT = (Checked, Mark, Derived, views.Stretch, Shrink)
 _GIVEN_SIZES = (AxisSize, Extent, Meet)
 # The rank, the axis that is summed, and the axes along which each factor repeats.
 _PRODUCT_FORMS = ((2, 1, (), (0,)), (2, 0, (1,), ()), (3, 1, (2,), (0,)))
@@ -29,7 +30,8 @@ def has_name(node: Node) -> bool:
 
 def is_silent(node: Node) -> bool:
     """Whether a step can be left out of a formula wherever it stands."""
-    op = node.op
+    if isinstance(op := node.op, _ALWAYS_SILENT):
+        return True
     if isinstance(op, views.Slice):  # an unknown size renamed, as in a square matrix
         lengths = node.inputs[0].shape[op.axis], node.shape[op.axis]
         renamed = all(isinstance(n, Node) and isinstance(n.op, _GIVEN_SIZES) for n in lengths)
@@ -40,7 +42,7 @@ def is_silent(node: Node) -> bool:
     if isinstance(op, Output):
         bundle = node.inputs[0]
         return bundle.op.label in ("loop", "cond") or len(bundle.results) == 1
-    return isinstance(op, Checked | Mark | Derived | views.Stretch | Shrink)
+    return False
 
 
 class Spread(NamedTuple):

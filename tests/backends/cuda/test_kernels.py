@@ -163,7 +163,7 @@ def test_columns_are_walked_several_at_a_time(each_device, dtype):
         return [slope, slope.sum(0), (x > y).any(0)]
 
     f = check(each_device, build, dtype, dtype)
-    assert "load_wide(x," in f.source and "store_wide(output0," in f.source, f.source
+    assert "load_wide(x," in f.source and "store_wide(slope," in f.source, f.source
 
 
 def test_a_regression_reads_short_rows_in_one_kernel(device):
