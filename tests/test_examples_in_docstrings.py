@@ -11,7 +11,7 @@ import symcomp.tensor as st
 
 FIRST = [
     *(sc.function, sc.grad, sc.shared, sc.loop, sc.scan, sc.vectorize, sc.lambdify),
-    *(sc.load, st.tensor, sc.optim.sgd),
+    *(sc.OpFromGraph, sc.load, st.tensor, sc.optim.sgd),
 ]
 PUBLIC = [thing for module in MODULES for thing in exports(module).values() if callable(thing)]
 WITH_EXAMPLES = [thing for thing in PUBLIC if ">>>" in thing.__doc__]

@@ -39,13 +39,7 @@ def specify(
     """Checks the arguments of `symcomp.function`, and applies `givens`."""
     wanted, options = _input_nodes(inputs), replace(options, **_pinned.get())
     layout, results = _output_nodes(outputs)
-    new_values: dict[Node, Node] = {}
-    for target, value in substitution.pairs_of(updates):
-        if not isinstance(target, Variable) or state_of(target._node) is None:
-            raise TypeError(f"only a shared variable can be updated, and {target} is not one")
-        if target._node in new_values:
-            raise ValueError(f"{target} is updated twice")
-        new_values[target._node] = substitution.stand_in(target._node, value, f"the update {value}")
+    new_values = substitution.new_values(updates)
     roots = [*results, *new_values.values()]
     replacements = {}
     for old, value in substitution.pairs_of(givens):

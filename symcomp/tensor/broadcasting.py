@@ -38,6 +38,14 @@ def require_equal(a: Size, b: Size, message: str) -> Node | None:
     return None if a == b else require(fn.equal(term(a), term(b)).node, ValueError, message, a, b)
 
 
+def require_shapes(a: Shape, b: Shape, first: str, second: str) -> list[Node | None]:
+    """Checks that two shapes are equal. `first` and `second` say what has each, with a verb."""
+    return [
+        require_equal(*pair, f"{first} length {{0}} along axis {axis}, but {second} {{1}}")
+        for axis, pair in enumerate(zip(a, b))
+    ]
+
+
 def as_size(value: Any, what: str = "a size") -> tuple[Size, Node | None]:
     """An integer argument as a size, and the node whose checks the result must keep."""
     if not isinstance(value, Variable):

@@ -16,7 +16,7 @@ from symcomp.ops import control, views
 from symcomp.ops.elementwise import Cast
 from symcomp.ops.indexing import row
 from symcomp.tensor import promotion
-from symcomp.tensor.broadcasting import as_size, named, require_equal, term
+from symcomp.tensor.broadcasting import as_size, named, require_equal, require_shapes, term
 from symcomp.tensor.variable import Variable, as_tensor
 from symcomp.transforms.bodies import stackable
 
@@ -87,11 +87,8 @@ def _as_next(carry: Node, value: Variable, label: str) -> Node:
         raise ValueError(
             f"{label} starts with {carry.ndim} dimensions, but a step gives {node.ndim}"
         )
-    subject = f"{literal_text(label)} starts with length {{0}}"
-    checks = (
-        require_equal(*pair, f"{subject} along axis {axis}, but a step gives {{1}}")
-        for axis, pair in enumerate(zip(carry.shape, node.shape))
-    )
+    words = f"{literal_text(label)} starts with", "a step gives"
+    checks = require_shapes(carry.shape, node.shape, *words)
     return checked(views.conform(node, carry.shape), *checks)
 
 

@@ -16,7 +16,7 @@ from symcomp.ops import views
 from symcomp.ops.indexing import row
 from symcomp.tensor.broadcasting import named, term
 from symcomp.tensor.control import LoopBuilder, as_condition, settle, step_count
-from symcomp.tensor.substitution import pairs_of, stand_in
+from symcomp.tensor.substitution import new_values, pairs_of
 from symcomp.tensor.variable import Variable, as_tensor
 from symcomp.transforms.bodies import substitute_apart
 from symcomp.transforms.exposing import expose
@@ -257,15 +257,9 @@ def _carry_shared(builder: LoopBuilder, body: _Returned, given: Sequence[Variabl
     """
     if not body.updates:
         return body
-    carries: dict[Node, Node] = {}
     roots = [x._node for x in (*body.outputs, body.condition) if x is not None]
-    for shared, value in body.updates:
-        if not isinstance(shared, Variable) or state_of(shared._node) is None:
-            raise TypeError(f"only a shared variable can be updated, and {shared} is not one")
-        if shared._node in carries:
-            raise ValueError(f"{shared} is updated twice")
-        carries[shared._node] = builder.carry(shared, f"the shared variable {shared}")._node
-        roots.append(stand_in(shared._node, value, f"the update {value}"))
+    roots += new_values(body.updates).values()
+    carries = {x._node: builder.carry(x, f"the shared variable {x}")._node for x, _ in body.updates}
     roots, before = expose(roots, [x._node for x in given if isinstance(x._node.op, Mark)])
     new = iter(substitute_apart(roots, carries, {*builder.parts.carries, *before}))
     outputs = [Variable(next(new), x._weak) for x in body.outputs]

@@ -54,6 +54,13 @@ class OpFromGraph:
         several times is differentiated and compiled only once.
     on_unused_input
         Accepted for PyTensor's sake.
+
+    Examples
+    --------
+    >>> x, y = st.scalars("x", "y")
+    >>> rounded = sc.OpFromGraph([x], [st.round(x)], pullback=lambda ins, outs, grads: grads)
+    >>> rounded(y).eval({y: 1.25}), sc.grad(rounded(y), y).eval({y: 1.25})
+    (array(1.), array(1.))
     """
 
     # Left true only by a pickle of version 1, whose first call gives the draws that it gave then.

@@ -19,7 +19,7 @@ from symcomp.ops.elementwise import Cast
 from symcomp.ops.notation import describe
 from symcomp.rewrite.hoisted_checks import check_sizes_before_loops
 from symcomp.tensor import promotion
-from symcomp.tensor.broadcasting import named, require_equal
+from symcomp.tensor.broadcasting import named, require_equal, require_shapes
 from symcomp.tensor.variable import Variable, as_tensor
 from symcomp.transforms.bodies import substitute_apart
 from symcomp.transforms.exposing import expose
@@ -49,12 +49,8 @@ def conforming(value: Any, like: Node, what: str) -> Node:
     node = Cast(like.dtype)(as_tensor(value)._node)
     if node.ndim != like.ndim:
         raise TypeError(f"{what} has {node.ndim} dimensions, but {describe(like)} has {like.ndim}")
-    subject = f"{literal_text(what)} has length {{0}}"
-    checks = (
-        require_equal(*pair, f"{subject} along axis {axis}, but {named(like)} has {{1}}")
-        for axis, pair in enumerate(zip(node.shape, like.shape))
-    )
-    return checked(views.conform(node, like.shape), *checks)
+    words = f"{literal_text(what)} has", f"{named(like)} has"
+    return checked(views.conform(node, like.shape), *require_shapes(node.shape, like.shape, *words))
 
 
 def stand_in(old: Node, value: Any, what: str) -> Node:
@@ -66,13 +62,20 @@ def stand_in(old: Node, value: Any, what: str) -> Node:
         raise TypeError(f"{what} has {new.ndim} dimensions, but {describe(old)} has {old.ndim}")
     node = Cast(old.dtype)(new._node)
     shape = tuple(a if isinstance(a, int) else b for a, b in zip(old.shape, node.shape))
-    checks = (
-        require_equal(
-            a, b, f"{named(old)} has length {{0}} along axis {axis}, but its new value has {{1}}"
-        )
-        for axis, (a, b) in enumerate(zip(shape, node.shape))
-    )
+    checks = require_shapes(shape, node.shape, f"{named(old)} has", "its new value has")
     return checked(views.conform(node, shape), *checks)
+
+
+def new_values(updates: Any) -> dict[Node, Node]:
+    """The checked new value of each shared variable."""
+    found: dict[Node, Node] = {}
+    for target, value in pairs_of(updates):
+        if not isinstance(target, Variable) or state_of(target._node) is None:
+            raise TypeError(f"only a shared variable can be updated, and {target} is not one")
+        if target._node in found:
+            raise ValueError(f"{target} is updated twice")
+        found[target._node] = stand_in(target._node, value, f"the update {value}")
+    return found
 
 
 def replace(roots: Sequence[Node], replacements: Mapping[Node, Node]) -> list[Node]:
