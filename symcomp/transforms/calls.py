@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -23,6 +24,8 @@ from symcomp.transforms.loop_pruning import redirect
 
 # Copies of a body are fused and stabilized with their caller, so they may add this much work.
 _MOST_COPIED = 300
+# And so many times more in a loop, since a call keeps that from running within one GPU kernel.
+_IN_A_LOOP = 20
 # Stabilizing rules undo one of the first with one of the second, a few operations later.
 _STEEP = {"exp", "exp2", "expm1", "sigmoid", "softmax", "softplus", "erfc", "ndtr", "gamma", "det"}
 _UNDOING = {"log", "log2", "log10", "log1p", "divide"}
@@ -56,15 +59,18 @@ def inlined(roots: Sequence[Node], every: bool = False, to_run: bool = False) ->
     while any(isinstance(node.op, Call | Custom) for node in order):
         whole = _with_residuals([node.op for node in order if isinstance(node.op, Call)])
         uses = Counter(op.body for op in set(whole.values()))
-        rare = {body for body, n in uses.items() if every or (n - 1) * body.work <= _MOST_COPIED}
-        chosen = {op.scope for op in whole.values() if op.body in rare} | _divided(roots, order)
-        chosen |= _unstable(order)
+        chosen = _divided(roots, order).union(*map(_unstable, order))
+        for node in order:
+            if (op := whole.get(node.op)) is not None:
+                most = _MOST_COPIED * (_IN_A_LOOP if node.free else 1)
+                if every or (uses[op.body] - 1) * op.body.work <= most:
+                    chosen.add(op.scope)
         roots = _with_copies(roots, whole, chosen, to_run)
         order = toposort(roots) if chosen else []
     return list(roots)
 
 
-def _with_residuals(ops: Sequence[Call]) -> dict[Call, Call]:
+def _with_residuals(ops: Sequence[Call]) -> dict[Op, Call]:
     """For each call, its twin that also gives the values that a derivative reads, or itself."""
     longest = {op.scope: op for op in sorted(ops, key=lambda op: len(op.body.results))}
 
@@ -84,31 +90,30 @@ def _divided(roots: Sequence[Node], order: Sequence[Node]) -> set[Identity]:
     return {node.op.parameters[1] for node, ys in passed.items() if len(ys) > 1 and not ys <= eager}
 
 
-def _unstable(order: Sequence[Node]) -> set[Identity]:
-    """The calls whose edge parts a formula such as log(sigmoid(x)), which rules must see whole."""
-    undone, found = _undone(order), set()
-    for node in order:
-        if isinstance(node.op, Output) and isinstance(op := node.inputs[0].op, Call):
-            is_parted = node in undone and _is_steep([op.body.results[node.op.index]])
-        elif isinstance(op := node.op, Call):
-            is_parted = _is_steep(node.inputs[k] for k in op.body.once(_undone_inputs))
-        else:
-            continue
-        found |= {op.scope} if is_parted else set()
-    return found
+def _unstable(node: Node) -> set[Identity]:
+    """The calls whose edges part a formula such as log(sigmoid(x)), where `node` has the log."""
+    near, steep = _near(_undone(node)), set()
+    for y in near:
+        if isinstance(y.op, Output) and isinstance(op := y.inputs[0].op, Call):
+            steep |= {op.scope} if _is_steep(_near([op.body.results[y.op.index]])) else set()
+    is_parted = isinstance(node.op, Call) and (steep or _is_steep(near))
+    return steep | {node.op.parameters[1]} if is_parted else steep
 
 
-def _undone(order: Iterable[Node]) -> set[Node]:
-    return _near(node for node in order if node.op.label in _UNDOING)
+def _undone(node: Node) -> Sequence[Node]:
+    """The operands that a node takes the logarithm of or divides, itself or early in its body."""
+    if isinstance(node.op, Call):
+        return list(itertools.compress(node.inputs, node.op.body.once(_undone_inputs)))
+    return [node] if node.op.label in _UNDOING else []
 
 
-def _undone_inputs(body: Body) -> list[int]:
-    undone = _undone(toposort(body.results))
-    return [k for k, x in enumerate(body.inputs) if x in undone]
+def _undone_inputs(body: Body) -> list[bool]:
+    undone = _near(x for node in toposort(body.results) for x in _undone(node))
+    return [x in undone for x in body.inputs]
 
 
 def _is_steep(nodes: Iterable[Node]) -> bool:
-    return any(node.op.label in _STEEP for node in _near(nodes))
+    return any(node.op.label in _STEEP for node in nodes)
 
 
 def _near(nodes: Iterable[Node]) -> set[Node]:
@@ -126,7 +131,7 @@ def _near(nodes: Iterable[Node]) -> set[Node]:
 
 
 def _with_copies(
-    roots: Sequence[Node], whole: Mapping[Call, Call], chosen: set[Identity], to_run: bool
+    roots: Sequence[Node], whole: Mapping[Op, Call], chosen: set[Identity], to_run: bool
 ) -> list[Node]:
     copies: dict[Node, list[Node]] = {}
 

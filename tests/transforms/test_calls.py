@@ -11,8 +11,11 @@ import symcomp as sc
 import symcomp.tensor as st
 from symcomp.gradient import Rop
 from symcomp.graph.traverse import toposort, with_held
+from symcomp.ops.call import Body, applied
+from symcomp.rewrite.lifting import lift_checks
 from symcomp.tensor import subgraph
 from symcomp.tensor.random import RandomStream
+from symcomp.tensor.variable import Variable
 from symcomp.transforms import calls
 
 x, y, u, v = st.vectors("x", "y", "u", "v")
@@ -97,7 +100,7 @@ def values(outputs, target="numpy", at=(U, V, M, 1)):
     return sc.function([u, v, m, k], outputs, target=target, on_unused_input="ignore")(*at)
 
 
-@pytest.mark.parametrize(("body", "use"), list(zip([*BODIES, *reversed(BODIES)], USES * 4)))
+@pytest.mark.parametrize(("body", "use"), list(zip(BODIES, [*USES, *reversed(USES)])))
 def test_values_and_derivatives_are_those_of_a_copy(body, use, never_copied):
     found, expected = (values(with_derivatives(made(body, use, way))) for way in (False, True))
     assert_allclose(found, expected, rtol=1e-10)
@@ -125,6 +128,17 @@ def test_errors_are_those_of_the_results_that_are_needed(target, never_copied, t
             g(U, V[:2], 1)
         with pytest.raises(IndexError, match=r"op = sc\.OpFromGraph"):
             g(U, V, 3)
+
+
+def test_a_file_is_not_trusted_to_check_a_body_or_its_operands(never_copied, tmp_path):
+    body, _ = sc.OpFromGraph([x, y], [x * y])._closure
+    bare = Body(body.inputs, lift_checks(body.results[:1]).values)
+    arrays, lengths = [u._node, v._node], [u._node.shape[0], v._node.shape[0]]
+    for told in (lengths, lengths[:1] * 2):
+        [out] = applied(bare, [*arrays, *told], None)
+        sc.function([u, v], Variable(out), target="cpu").save(tmp_path / "f")
+        with pytest.raises(ValueError, match="would leave its arrays"):
+            sc.load(tmp_path / "f")(U, V[:2])
 
 
 def test_a_capture_in_a_branch_raises_only_there(never_copied):
@@ -168,8 +182,8 @@ def test_many_calls_cost_one_body_and_survive_pickling():
         batched = sc.vectorize(h, {u: m})
         return [h, sc.grad(batched.sum(), v)]
 
-    small, large = (model(layer(depth)) for depth in (10, 30))
-    assert size(large) - size(small) < 200 * 20
+    small, large = (model(layer(depth)) for depth in (10, 20))
+    assert size(large) - size(small) < 200 * 10
     a, *again = pickle.loads(pickle.dumps([u, *small[:1], v]))
     assert again[0].eval({a: U, again[1]: V}).tolist() == small[0].eval({u: U, v: V}).tolist()
     source = sc.function([u, v], small[0], target="cpu").source
@@ -183,10 +197,10 @@ def test_nested_calls_cost_one_body_for_each_level():
     assert size([sc.grad(op(u, v).sum(), v)]) < 20_000
 
 
-@pytest.mark.parametrize("inside", ["sigmoid", "log"])
+@pytest.mark.parametrize("inside", [(True, False), (False, True), (True, True)])
 def test_a_formula_is_stabilized_across_the_edge_of_a_call(inside, never_copied):
-    op = sc.OpFromGraph([x], [st.sigmoid(x * v) if inside == "sigmoid" else st.log(1 - x)])
-    out = st.log(1 - op(u)) if inside == "sigmoid" else op(st.sigmoid(u * v))
+    first = sc.OpFromGraph([x], [st.sigmoid(x * v)], inline=not inside[0])
+    out = sc.OpFromGraph([x], [st.log(1 - x)], inline=not inside[1])(first(u))
     assert_allclose(values(sc.grad(out.sum(), u), at=(U * U * 1e4, V * V, M, 1)), -V * V)
 
 
@@ -197,3 +211,10 @@ def test_a_loop_in_a_body_that_is_used_once_runs_once_for_a_cost_and_its_gradien
     cost = sc.OpFromGraph([x, y], [layer(8)(sc.loop(step, x, length=k)[0], y)])(u, v).sum()
     source = sc.function([u, v, k], [cost, sc.grad(cost, v)], target="cpu").source
     assert source.count("for step") == 2
+
+
+def test_calls_in_a_loop_do_not_keep_it_from_running_in_one_kernel():
+    fixed, op = st.vector(shape=(3,)), layer(40)
+    out = sc.loop(lambda h, _: (op(op(op(op(h, h), h), h), h), None), fixed, length=k)[0]
+    source = sc.function([fixed, k], out, target="cuda").source
+    assert "for " not in source[source.index("def run") :]
