@@ -90,7 +90,7 @@ class CompiledExecutor:
         from symcomp.loops.naming import python_names
         from symcomp.loops.pipeline import lower
 
-        names = python_names([*self.specification.outputs, *self.specification.updates.values()])
+        names = python_names(self.specification.outputs, self.specification.updates)
         return lower(
             self.specification.program,
             self.leaves,

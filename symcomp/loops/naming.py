@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from symcomp.graph.assignments import operand_of
 from symcomp.graph.leaves import AxisSize, Input
@@ -17,23 +17,26 @@ from symcomp.ops.views import Broadcast, Reshape, Stretch
 from symcomp.rewrite.lifting import lift_checks
 
 
-def python_names(roots: Sequence[Node]) -> dict[Node, str]:
-    """For the plain value of each variable beneath these roots, a name if one can be found.
+def python_names(outputs: Sequence[Node], updates: Mapping[Node, Node] = {}) -> dict[Node, str]:
+    """For the plain value of each variable of a function, a name if one can be found.
 
     Lifting them also gives the values back this function's own explicit names and lines.
     """
+    roots = [*outputs, *updates.values()]
     order = toposort(roots, edges=all_operands)
     # A function such as layer_norm makes many variables, and returns the one that it does not use.
     users = (node for node in order if not isinstance(node.op, AxisSize))
     inner = {x for node in users for x in node.inputs if _site(x) is _site(node)}
     variables = [x for x in order if isinstance(x.op, Mark | Input) and x not in inner]
-    values = lift_checks([*roots, *variables]).values[len(roots) :]
+    values = lift_checks([*roots, *variables]).values
     assigned = {x: site.target[0] for x in variables if (site := _site(x)) and site.target[1]}
     names = _names_in_formulas(toposort(values), assigned)
-    for x, value in zip(variables, values):
+    updated = {new: shared for shared, new in updates.items()}
+    for x, value in zip(variables, values[len(roots) :]):
         name = assigned.get(x)
-        if (by := _differentiated_by(x)) and (own := by.name or names.get(by) or assigned.get(by)):
-            name = f"d_{own}"
+        for prefix, of in ("d", _differentiated_by(x)), ("new", updated.get(x)):
+            if of and (own := of.name or names.get(of) or assigned.get(of)):
+                name = f"{prefix}_{own}"
         source = _unshaped(value, _site(x))
         if name and (value is x or not isinstance(value.op, Input)):
             names.setdefault(source if _site(source) is _site(x) else value, name)

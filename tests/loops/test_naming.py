@@ -79,6 +79,11 @@ def test_a_carry_is_named_as_the_step_calls_it():
     assert {"level", "start"} <= set(python_names([last._node]).values())
 
 
+def test_an_update_is_named_after_its_variable():
+    rate = sc.shared(1.0)
+    assert "new_rate" in sc.function([], updates={rate: rate * 0.5}).source
+
+
 TEXTS = [
     "\n1/0 #",
     "'''\"\"\"\\",
