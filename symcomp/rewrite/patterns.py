@@ -6,7 +6,6 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeAlias
 
 from symcomp.graph.dtypes import is_float
 from symcomp.graph.leaves import placeholder
@@ -16,33 +15,22 @@ from symcomp.ops.formula import Term
 from symcomp.rewrite.engine import Kind, Rule
 from symcomp.rewrite.matching import match, peel
 
-Formulas: TypeAlias = Callable[..., tuple[Term, Any]]
 
-
-def pattern_rule(kind: Kind, formulas: Formulas) -> Rule:
-    """A rule on floats from a function of terms that returns (pattern, replacement).
+def pattern_rule(name: str, formulas: Callable[..., tuple[Term, Term]], reason: str = "") -> Rule:
+    """An identity of real numbers, from a function of terms that returns (pattern, replacement).
 
     The operands of a commutative function match in either order, and views between the steps of
-    the pattern do not hide it. A replacement of None declines.
+    the pattern do not hide it.
     """
-    holes = [
-        placeholder(Type("float64", ()), name) for name in inspect.signature(formulas).parameters
-    ]
+    holes = [placeholder(Type("float64", ())) for _ in inspect.signature(formulas).parameters]
     pattern = formulas(*map(Term, holes))[0].node
 
-    @functools.wraps(formulas)
     def apply(node: Node) -> Node | None:
-        if not is_float(node.dtype):
-            return None
-        for bound in match(pattern, node, {}):
-            new = formulas(*(Term(bound[hole]) for hole in holes))[1]
-            if new is not None:
-                new = (new if isinstance(new, Term) else Term(node).like(new)).node
-                return _beneath_views(node, apply) or new
+        for bound in match(pattern, node, {}) if is_float(node.dtype) else ():
+            return formulas(*(Term(bound[hole]) for hole in holes))[1].node
         return None
 
-    reason = (formulas.__doc__ or "").strip()
-    return Rule(formulas.__name__, kind, (pattern.op.label,), apply, reason)
+    return beneath_views(Rule(name, "algebraic", (pattern.op.label,), apply, reason))
 
 
 def _beneath_views(node: Node, apply: Callable[[Node], Node | None]) -> Node | None:
@@ -89,7 +77,3 @@ def operand_rule(kind: Kind, *roots: str) -> Callable[[Callable[..., Term | None
         return formula_rule(kind, *roots)(unpacking)
 
     return decorate
-
-
-exact = functools.partial(pattern_rule, "exact")
-algebraic = functools.partial(pattern_rule, "algebraic")

@@ -10,12 +10,12 @@ from symcomp.ops.reduction import reduce_all
 from symcomp.ops.views import cut
 from symcomp.rewrite.engine import STEPS_PER_NODE, Rule, RuleError, rewrite
 from symcomp.rewrite.lifting import lift_checks
-from symcomp.rewrite.patterns import exact
+from symcomp.rewrite.patterns import pattern_rule
 
 x = st.vector("x", shape=(3,))
-sin_to_cos = exact(lambda a: (fn.sin(a), fn.cos(a)))
-cos_to_sin = exact(lambda a: (fn.cos(a), fn.sin(a)))
-cos_to_tan = exact(lambda a: (fn.cos(a), fn.tan(a)))
+sin_to_cos = pattern_rule("sin_to_cos", lambda a: (fn.sin(a), fn.cos(a)))
+cos_to_sin = pattern_rule("cos_to_sin", lambda a: (fn.cos(a), fn.sin(a)))
+cos_to_tan = pattern_rule("cos_to_tan", lambda a: (fn.cos(a), fn.tan(a)))
 
 
 def plain(y):
@@ -46,7 +46,7 @@ def test_rules_that_undo_each_other_stop():
 
 def test_a_rule_that_grows_forever_meets_the_budget():
     record, value = [], st.sin(x)
-    rewritten(value, exact(lambda a: (fn.sin(a), fn.sin(-a))), record=record)
+    rewritten(value, pattern_rule("grow", lambda a: (fn.sin(a), fn.sin(-a))), record=record)
     assert len(record) == STEPS_PER_NODE * (len(toposort([plain(value)])) + 25)
 
 

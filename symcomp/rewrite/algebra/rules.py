@@ -20,9 +20,8 @@ from symcomp.rewrite.algebra.monomials import (
     monomial_of,
 )
 from symcomp.rewrite.matching import label_of, operands_of
-from symcomp.rewrite.patterns import algebraic, formula_rule
+from symcomp.rewrite.patterns import formula_rule, pattern_rule
 
-Pair = tuple[Term, Term]
 SUMS = ("add", "subtract", "negative")
 
 
@@ -143,60 +142,6 @@ def pythagoras(x: Term) -> Term | None:
     return None
 
 
-@algebraic
-def exp_of_log(x: Term) -> Pair:
-    """The exponential undoes the logarithm."""
-    return fn.exp(fn.log(x)), x
-
-
-@algebraic
-def exp_of_sum_with_log(x: Term, y: Term) -> Pair:
-    """exp(log(x) + y) is x exp(y)."""
-    return fn.exp(fn.log(x) + y), x * fn.exp(y)
-
-
-@algebraic
-def exp_of_multiple_of_log(x: Term, y: Term) -> Pair:
-    """exp(y log(x)) is a power."""
-    return fn.exp(y * fn.log(x)), x**y
-
-
-@algebraic
-def log_of_exp(x: Term) -> Pair:
-    """The logarithm undoes the exponential."""
-    return fn.log(fn.exp(x)), x
-
-
-@algebraic
-def log_of_power(x: Term, y: Term) -> Pair:
-    """A power comes out of a logarithm."""
-    return fn.log(x**y), y * fn.log(abs(x))
-
-
-@algebraic
-def log_of_root(x: Term) -> Pair:
-    """A square root comes out of a logarithm as one half."""
-    return fn.log(fn.sqrt(x)), 0.5 * fn.log(x)
-
-
-@algebraic
-def power_of_exp(x: Term, y: Term) -> Pair:
-    """exp(x)**y is exp(x y)."""
-    return fn.exp(x) ** y, fn.exp(x * y)
-
-
-@algebraic
-def root_of_square(x: Term) -> Pair:
-    """The root of a square is the absolute value."""
-    return fn.sqrt(x * x), abs(x)
-
-
-@algebraic
-def root_of_second_power(x: Term) -> Pair:
-    """The root of a square is the absolute value."""
-    return fn.sqrt(x**2), abs(x)
-
-
 def rewrite_by_algebra(*arguments: Any, **options: Any) -> list[Node]:
     """`rewrite_if_cheaper`, after which the caches let go of the graph."""
     try:
@@ -206,8 +151,26 @@ def rewrite_by_algebra(*arguments: Any, **options: Any) -> list[Node]:
         monomial_of.cache_clear()
 
 
+# fmt: off
 RULES = [
-    *(collect_like_terms, pythagoras, combine_logarithms, take_out_factor, combine_factors),
-    *(exp_of_log, exp_of_sum_with_log, exp_of_multiple_of_log, log_of_exp, log_of_power),
-    *(log_of_root, power_of_exp, root_of_square, root_of_second_power),
+    collect_like_terms, pythagoras, combine_logarithms, take_out_factor, combine_factors,
+    pattern_rule("exp_of_log", lambda x: (fn.exp(fn.log(x)), x),
+                 "The exponential undoes the logarithm."),
+    pattern_rule("exp_of_sum_with_log", lambda x, y: (fn.exp(fn.log(x) + y), x * fn.exp(y)),
+                 "exp(log(x) + y) is x exp(y)."),
+    pattern_rule("exp_of_multiple_of_log", lambda x, y: (fn.exp(y * fn.log(x)), x**y),
+                 "exp(y log(x)) is a power."),
+    pattern_rule("log_of_exp", lambda x: (fn.log(fn.exp(x)), x),
+                 "The logarithm undoes the exponential."),
+    pattern_rule("log_of_power", lambda x, y: (fn.log(x**y), y * fn.log(abs(x))),
+                 "A power comes out of a logarithm."),
+    pattern_rule("log_of_root", lambda x: (fn.log(fn.sqrt(x)), 0.5 * fn.log(x)),
+                 "A square root comes out of a logarithm as one half."),
+    pattern_rule("power_of_exp", lambda x, y: (fn.exp(x) ** y, fn.exp(x * y)),
+                 "exp(x)**y is exp(x y)."),
+    pattern_rule("root_of_square", lambda x: (fn.sqrt(x * x), abs(x)),
+                 "The root of a square is the absolute value."),
+    pattern_rule("root_of_second_power", lambda x: (fn.sqrt(x**2), abs(x)),
+                 "The root of a square is the absolute value."),
 ]
+# fmt: on
