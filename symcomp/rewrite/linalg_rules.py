@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 
-from symcomp.graph.dtypes import is_float
 from symcomp.graph.node import Node, Output
 from symcomp.ops.control import producer
 from symcomp.ops.elementwise import literal
@@ -16,7 +15,7 @@ from symcomp.ops.norms import Norm, RootMeanSquare
 from symcomp.ops.views import swap_last
 from symcomp.rewrite.cholesky_rules import CHOLESKY_RULES
 from symcomp.rewrite.engine import node_rule
-from symcomp.rewrite.matching import peel, squared
+from symcomp.rewrite.matching import as_power, peel
 from symcomp.rewrite.patterns import formula_rule
 
 LARGEST_INLINED = 6
@@ -83,8 +82,8 @@ def sign_of_determinant(node: Node) -> Node | None:
 @formula_rule("stabilizing", "power", "multiply")
 def power_of_norm(x: Term) -> Term | None:
     """A power that undoes a norm's root is smooth at 0, where the norm is not."""
-    base, exponent = _as_power(x)
-    if base is None or exponent is None or exponent <= 0:
+    base, exponent = as_power(x)
+    if exponent <= 0:
         return None
     norm, wrap = peel(base.node)
     if norm.dtype != x.node.dtype:
@@ -98,37 +97,6 @@ def power_of_norm(x: Term) -> Term | None:
     if order < 2 or exponent % order:
         return None
     return Term(wrap((powers if exponent == order else powers ** (exponent / order)).node))
-
-
-@formula_rule("stabilizing", "power", "multiply", "cos", "cosh")
-def even_function_of_abs(x: Term) -> Term | None:
-    """It is smooth at 0, where the slope of `abs` would take its curvature away."""
-    base, exponent = _as_power(x)
-    if x.node.op.label in ("cos", "cosh"):
-        base = Term(x.node.inputs[0])
-    if base is None or exponent is None or exponent % 2 or not is_float(x.node.dtype):
-        return None
-    signed = _without_abs(base.node, _DEEPEST_FACTOR)
-    if signed is base.node:
-        return None
-    return Term(x.node.op(*(signed if y is base.node else y for y in x.node.inputs)))
-
-
-def _as_power(x: Term) -> tuple[Term | None, float | None]:
-    if x.node.op.label == "power":
-        return Term(x.node.inputs[0]), literal(x.node.inputs[1])
-    return squared(x), 2
-
-
-def _without_abs(x: Node, depth: int) -> Node:
-    """`x` up to its sign."""
-    core, wrap = peel(x)
-    if core.op.label == "absolute" and is_float(core.dtype):
-        return wrap(core.inputs[0])
-    if not depth or core.op.label not in ("multiply", "divide", "negative"):
-        return x
-    operands = tuple(_without_abs(operand, depth - 1) for operand in core.inputs)
-    return x if operands == core.inputs else wrap(core.op(*operands))
 
 
 @node_rule("exact", "cholesky", "triangular_solve", "output")
@@ -150,5 +118,5 @@ def inline_small_factorizations(node: Node) -> Node | None:
 
 LINALG_RULES = [
     *(inverse_to_solve, log_of_determinant, determinant_among_factors, sign_of_determinant),
-    *(power_of_norm, even_function_of_abs, *CHOLESKY_RULES),
+    *(power_of_norm, *CHOLESKY_RULES),
 ]

@@ -77,6 +77,14 @@ def squared(x: Term) -> Term | None:
     return None
 
 
+def as_power(x: Term) -> tuple[Term, float]:
+    """The first operand of a power or a square, and its exponent; 0 if that is not known."""
+    base, *others = map(Term, x.node.inputs)
+    return base, (others[0].literal or 0) if label_of(x) == "power" else 2 * (
+        squared(x) is not None
+    )
+
+
 def summands(x: Term, most: int) -> list[Signed]:
     """The terms of a sum with their signs, less zeros; `x` alone if there are more than `most`."""
     found, pending = [], [(1, x)]

@@ -19,6 +19,7 @@ from symcomp.rewrite.stabilizing import (
 
 # The first rule that fits is taken, so particular forms come before general ones.
 STABILIZING_RULES = [
+    kinks.even_function_of_size,
     *logistic.RULES,
     *softmax.RULES,
     *shares.RULES,

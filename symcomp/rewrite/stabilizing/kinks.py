@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 
+from symcomp.graph.dtypes import is_float
 from symcomp.graph.node import Node
 from symcomp.ops import masks
 from symcomp.ops.formula import Term, fn
@@ -12,7 +13,7 @@ from symcomp.ops.joining import positions
 from symcomp.ops.masks import Mask
 from symcomp.ops.views import View
 from symcomp.rewrite.barriers import frozen, opaque
-from symcomp.rewrite.matching import core_of, label_of, operands_of, peel, squared
+from symcomp.rewrite.matching import as_power, core_of, operands_of, peel
 from symcomp.rewrite.patterns import formula_rule
 from symcomp.rewrite.stabilizing.forms import DEEPEST, Sum, are_opposite, curve_of, labels_beneath
 from symcomp.rewrite.stabilizing.products import root_of_squares
@@ -23,21 +24,26 @@ _EVEN = ("cos", "cosh", "i0")
 @formula_rule("stabilizing", "multiply", "power", *_EVEN)
 def even_function_of_size(x: Term) -> Term | None:
     """abs(x) and hypot(x, y) have no slope at 0, but their squares have."""
-    size, name = Term(x.node.inputs[0]), x.node.op.label
-    if label_of(size) not in ("absolute", "hypot"):
+    (size, power), is_power = as_power(x), x.node.op.label not in _EVEN
+    if power % 2 or (is_power and not power):
         return None
-    power = Term(x.node.inputs[1]).literal if name == "power" else None
-    if squared(x) is not None:
-        power = 2
-    elif name not in _EVEN and (power is None or power <= 0 or power % 2):
+    if (signed := _without_abs(size.node)) is not size.node:
+        return Term(x.node.op(*(signed if y is size.node else y for y in x.node.inputs)))
+    if power <= 0 or not (sides := operands_of(size, "hypot")):
         return None
-    if sides := operands_of(size, "absolute"):
-        operands = (sides[0].node if y is size.node else y for y in x.node.inputs)
-        return Term(x.node.op(*operands))
-    if power is None:
-        return None
-    a, b = operands_of(size, "hypot")
+    a, b = sides
     return a * a + b * b if power == 2 else (a * a + b * b) ** (power / 2)
+
+
+def _without_abs(x: Node, depth: int = 1) -> Node:
+    """`x` up to its sign."""
+    core, wrap = peel(x)
+    if core.op.label == "absolute" and is_float(core.dtype):
+        return wrap(core.inputs[0])
+    if depth == DEEPEST or core.op.label not in ("multiply", "divide", "negative"):
+        return x
+    operands = tuple(_without_abs(operand, depth + 1) for operand in core.inputs)
+    return x if operands == core.inputs else wrap(core.op(*operands))
 
 
 @formula_rule("stabilizing", "add", "subtract")
@@ -94,4 +100,4 @@ def distance_to_itself(x: Term) -> Term | None:
     return fn.where(apart, root, frozen(Term(root)))
 
 
-RULES = [even_function_of_size, logaddexp_by_maximum, distance_to_itself]
+RULES = [logaddexp_by_maximum, distance_to_itself]
