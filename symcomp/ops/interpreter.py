@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from symcomp.graph.checks import Require
-from symcomp.graph.leaves import Input
+from symcomp.graph.leaves import Input, constant, value_of
 from symcomp.graph.node import Identity, Node
+from symcomp.graph.sizes import static_count
 from symcomp.graph.traverse import Either, operands_and_sizes
 from symcomp.ops.control import Cond, Loop, LoopParts, branches
 from symcomp.ops.schedule import schedule, shared_by_branches
@@ -131,3 +133,23 @@ def _shape_of(node: Node, values: Values) -> Sequence[int]:
 
 def _sizes_of_results(node: Node) -> list[Node]:
     return [n for result in node.results for n in result.shape if isinstance(n, Node)]
+
+
+def folded(node: Node, most_repeated: float = math.inf) -> Node | None:
+    """`node` as a constant, if its operands are constants, or broadcasts of them up to a size."""
+    arrays = [_known(operand, most_repeated) for operand in node.inputs]
+    if any(array is None for array in arrays):
+        return None
+    try:
+        with np.errstate(all="ignore"):
+            result = np.asarray(node.op.evaluate(*arrays))
+    except (ValueError, IndexError):  # a check of the graph fails, and reports it in its place
+        return None
+    return constant(result, node.dtype) if result.shape == node.shape else None
+
+
+def _known(x: Node, most_repeated: float) -> np.ndarray | None:
+    if x.op.label != "broadcast" or (static_count(x.shape) or math.inf) > most_repeated:
+        return value_of(x)
+    arrays = [value_of(operand) for operand in x.inputs]
+    return None if any(array is None for array in arrays) else x.op.evaluate(*arrays)

@@ -9,14 +9,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-import numpy as np
-
 from symcomp.graph import sizes
-from symcomp.graph.leaves import constant, value_of
+from symcomp.graph.leaves import value_of
 from symcomp.graph.node import Node, Op, Shape, Type
 from symcomp.ops import views
 from symcomp.ops.elementwise import Cast, Elementwise, full, literal
 from symcomp.ops.formula import fn
+from symcomp.ops.interpreter import folded
 from symcomp.ops.reduction import Reduce, Shrink
 
 Mask: TypeAlias = "Node | None"
@@ -197,18 +196,5 @@ def _folded(x: Node) -> Node:
     """`x` as a constant, if it is one step from constants and no larger than they are."""
     if x.op.label not in _FOLDED or (count := sizes.static_count(x.shape)) is None:
         return x
-    arrays = [_known(operand) for operand in x.inputs]
     stored = [array.size for array in map(value_of, x.inputs) if array is not None]
-    if any(array is None for array in arrays) or count > max([_LARGEST_FOLDED, *stored]):
-        return x
-    try:
-        return constant(x.op.evaluate(*arrays), "bool")
-    except (ValueError, IndexError):  # a check of the graph fails, and reports it in its place
-        return x
-
-
-def _known(x: Node) -> np.ndarray | None:
-    if not isinstance(x.op, views.Broadcast):
-        return value_of(x)
-    arrays = [value_of(operand) for operand in x.inputs]
-    return None if any(array is None for array in arrays) else x.op.evaluate(*arrays)
+    return x if count > max([_LARGEST_FOLDED, *stored]) else folded(x) or x

@@ -6,13 +6,12 @@ import math
 
 import numpy as np
 
-from symcomp.graph.checks import Require
 from symcomp.graph.dtypes import DTYPES, is_float
-from symcomp.graph.leaves import constant, value_of
 from symcomp.graph.node import Node
 from symcomp.graph.sizes import static_count
 from symcomp.ops.elementwise import Cast, Elementwise, full, literal, zeros_like
 from symcomp.ops.formula import Term, fn
+from symcomp.ops.interpreter import folded
 from symcomp.ops.scalar_table import SCALARS
 from symcomp.rewrite.engine import node_rule
 
@@ -32,24 +31,7 @@ def fold_constants(node: Node) -> Node | None:
             with np.errstate(all="ignore"):
                 return full(node.op.evaluate(*values), node.type)
     count = static_count(node.shape)
-    if count is None or count > LARGEST_FOLDED or isinstance(node.op, Require):
-        return None
-    arrays = [_small_value(operand) for operand in node.inputs]
-    if any(array is None for array in arrays):
-        return None
-    try:
-        with np.errstate(all="ignore"):
-            result = np.asarray(node.op.evaluate(*arrays))
-    except (ValueError, IndexError):  # a check of the graph fails, and reports it in its place
-        return None
-    return constant(result, node.dtype) if result.shape == node.shape else None
-
-
-def _small_value(node: Node) -> np.ndarray | None:
-    if node.op.label == "broadcast" and (static_count(node.shape) or math.inf) <= LARGEST_FOLDED:
-        arrays = [value_of(operand) for operand in node.inputs]
-        return None if any(a is None for a in arrays) else node.op.evaluate(*arrays)
-    return value_of(node)
+    return None if count is None or count > LARGEST_FOLDED else folded(node, LARGEST_FOLDED)
 
 
 @node_rule("exact", "add", "subtract", "multiply", "divide")
