@@ -20,14 +20,16 @@ from symcomp.rewrite.stabilizing import (
 # The first rule that fits is taken, so particular forms come before general ones.
 STABILIZING_RULES = [
     kinks.even_function_of_size,
-    *logistic.RULES,
-    *softmax.RULES,
-    *shares.RULES,
-    *logarithms.RULES,
-    *kinks.RULES,
-    *products.RULES,
-    *differences.RULES,
-    *near_one.RULES,
+    *(logistic.negate_after_product, logistic.negate_after_reshape, logistic.logistic_curve),
+    *(logistic.odds_to_probability, logistic.softplus_minus_operand),
+    *(softmax.exp_of_log_softmax, softmax.minus_logsumexp),
+    *(softmax.softmax_of_shifted, softmax.logsumexp_of_shifted),
+    shares.share_of_exponentials,
+    *(*logarithms.NATURAL_RULES, logarithms.log_in_another_base),
+    *(kinks.logaddexp_by_maximum, kinks.distance_to_itself),
+    products.root_of_squares,
+    *(differences.difference_of_neighbors, differences.root_minus_side),
+    near_one.function_minus_constant,
 ]
 _WEIGHT_RULES = by_root(log_weights.RULES)
 

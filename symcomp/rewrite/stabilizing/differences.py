@@ -201,6 +201,3 @@ def root_minus_side(first: Term, second: Term) -> Term | None:
 
 def _same_size(a: Term, b: Term) -> bool:
     return a.node is b.node or any(x.node is a.node for x in operands_of(b, "negative", "absolute"))
-
-
-RULES = [difference_of_neighbors, root_minus_side]

@@ -98,6 +98,3 @@ def distance_to_itself(x: Term) -> Term | None:
         return None
     root = root_of_squares.apply(x.node) or x.node.op(opaque(square).node, *x.node.inputs[1:])
     return fn.where(apart, root, frozen(Term(root)))
-
-
-RULES = [logaddexp_by_maximum, distance_to_itself]

@@ -110,7 +110,7 @@ def _nan_unless(condition: Term, like: Term) -> Term:
 
 
 # The first rule that fits is taken, so particular forms come before general ones.
-_NATURAL: list[Rule] = [
+NATURAL_RULES: list[Rule] = [
     *(softmax.log_of_softmax, log_of_one_minus_exp, log_of_extreme_factors),
     *(log_of_one_plus_extreme, near_one.log_of_sum_with_one, log_of_power),
     products.log_of_product,
@@ -122,12 +122,9 @@ def log_in_another_base(log: Term) -> Term | None:
     """What the natural logarithm would lose, these lose too."""
     x, name = Term(log.node.inputs[0]), log.node.op.label
     natural = fn.log(x)
-    if not any("log" in rule.roots and rule.apply(natural.node) for rule in _NATURAL):
+    if not any("log" in rule.roots and rule.apply(natural.node) for rule in NATURAL_RULES):
         return None
     stable, plain = natural * (1 / math.log(int(name[3:]))), Term(log.node.op(opaque(x).node))
     # The plain value is exact for a power of the base, so it stays wherever it is right.
     agrees = abs(plain - stable) < 4 * float(np.finfo(x.node.dtype).eps) * abs(stable)
     return refined(fn.where(agrees, plain, stable), slope_of=stable)
-
-
-RULES = [*_NATURAL, log_in_another_base]

@@ -120,9 +120,3 @@ def softplus_minus_operand(x: Term) -> Term | None:
                 changes | {leaf.node: opaque(fn.softplus(fn.where(z > 0, -z, z)))}
             )
     return None
-
-
-RULES = [
-    *(negate_after_product, negate_after_reshape),
-    *(logistic_curve, odds_to_probability, softplus_minus_operand),
-]

@@ -101,6 +101,3 @@ def _shifted_in_place(total: Sum, leaf: Term, value: Term, level: float) -> Term
         return x if x.node in total.leaves else fn.where(near, 0, x)
 
     return total.mapped(change)
-
-
-RULES = [function_minus_constant]

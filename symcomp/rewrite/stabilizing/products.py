@@ -80,6 +80,3 @@ def root_of_squares(x: Term, exponent: Term | None = None) -> Term | None:
     factor = _choose(low, high, x, (unit, 1 / unit, 1))
     a, b = sides[0] * factor, sides[1] * factor
     return fn.sqrt(opaque(a * a + b * b)) * _choose(low, high, x, (1 / unit, unit, 1))
-
-
-RULES = [root_of_squares]

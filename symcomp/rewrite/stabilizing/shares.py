@@ -75,6 +75,3 @@ def share_of_exponentials(x: Term) -> Term | None:
         if power == -1 and (value := _share_of_weighted_sum(product, bottom)) is not None:
             return value
     return None
-
-
-RULES = [share_of_exponentials]

@@ -96,9 +96,3 @@ def logsumexp_of_shifted(a: Term, b: Term) -> Term | None:
             if x is peak.inputs[0] and axes_of(peak) == other.op.axes:
                 return Term(other.op(x))
     return None
-
-
-RULES = [
-    *(exp_of_log_softmax, minus_logsumexp),
-    *(softmax_of_shifted, logsumexp_of_shifted),
-]
