@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -23,9 +23,8 @@ from symcomp.ops.chain import MaskedProduct
 from symcomp.ops.control import Cond, branches, producer
 from symcomp.ops.elementwise import Cast, Elementwise, Pointwise, StopGradient
 from symcomp.ops.formula import Term, fn
-from symcomp.ops.norms import Norm, NormSlope, RootMeanSquare
 from symcomp.ops.notation import describe
-from symcomp.ops.reduction import Reduce, Shrink
+from symcomp.ops.reduction import Shrink
 from symcomp.rewrite.barriers import Opaque, Refined
 from symcomp.rewrite.engine import node_rule, rewrite
 from symcomp.rewrite.lifting import lift_checks
@@ -37,6 +36,26 @@ from symcomp.transforms.calls import inlined
 LARGEST_EXPLICIT = 400
 _REARRANGING = ("slice", "pad", "concatenate", "reshape", "gather", "scatter")
 _NAMED_NUMBERS = {math.pi: sympy.pi, 2 * math.pi: 2 * sympy.pi, math.e: sympy.E}
+
+# Composites by their textbook formulas, from the operation and its operands.
+_DEFINITIONS: dict[str, Callable[..., Term]] = {
+    "logsumexp": lambda op, x: fn.log(op.total(fn.exp(x))),
+    "weighted_logsumexp": lambda op, a, b: fn.log(op.total(Term(b) * fn.exp(a))),
+    "weighted_exp": lambda op, a, b: Term(b) * fn.exp(a),
+    "softmax": lambda op, x: fn.exp(x) / op.spread(op.total(fn.exp(x)), x),
+    "log_softmax": lambda op, x: Term(x) - fn.log(op.spread(op.total(fn.exp(x)), x)),
+    **dict.fromkeys(["norm", "norm_slope", "root_mean_square"], lambda op, *xs: op.definition(*xs)),
+}
+# Linear algebra, from the operation and its operands as SymPy's matrices.
+_OF_MATRICES: dict[str, Callable[..., Any]] = {
+    "matmul": lambda op, a, b: a * b,
+    "inverse": lambda op, a: sympy.Inverse(a),
+    "solve": lambda op, a, b: sympy.Inverse(a.T if op.transposed else a) * b,
+    "det": lambda op, a: sympy.Determinant(a),
+    "det_sign": lambda op, a: sympy.sign(sympy.Determinant(a)),
+    "log_abs_det": lambda op, a: sympy.log(abs(sympy.Determinant(a))),
+    "adjugate": lambda op, a: sympy.Determinant(a) * sympy.Inverse(a),
+}
 
 
 def export_formulas(exprs: Any, symbols: Mapping[Any, Any]) -> Any:
@@ -191,6 +210,10 @@ class Exporter:
             return self.forms[node.inputs[0]]
         if label in _REARRANGING and (explicit := self.rearranged(node)) is not None:
             return explicit
+        if label in _DEFINITIONS:
+            return self.through(_DEFINITIONS[label](op, *node.inputs))
+        if label in _OF_MATRICES:
+            return _OF_MATRICES[label](op, *map(self.matrix, node.inputs))
         if method := getattr(self, f"convert_{label}", None):
             return method(node, *_values_read(node))
         raise self.refusal(node)
@@ -310,9 +333,6 @@ class Exporter:
     def convert_iota(self, node: Node, length: Node) -> Any:
         return self.from_entries(node, lambda i, _: i)
 
-    def convert_matmul(self, node: Node, a: Node, b: Node) -> Any:
-        return self.matrix(a) * self.matrix(b)
-
     def convert_sum(self, node: Node, x: Node) -> Any:
         axes = vars(node.op)["axes"]
         series = sympy.Sum if node.op.label == "sum" else sympy.Product
@@ -341,57 +361,11 @@ class Exporter:
 
     convert_min = convert_max
 
-    def convert_logsumexp(self, node: Node, x: Node) -> Any:
-        return self.through(fn.log(self.total_weight(node, x)))
-
-    def convert_weighted_logsumexp(self, node: Node, a: Node, b: Node) -> Any:
-        terms = Term(b) * fn.exp(a)
-        return self.through(fn.log(Reduce("sum", vars(node.op)["axes"])(terms.node)))
-
-    def convert_weighted_exp(self, node: Node, a: Node, b: Node) -> Any:
-        return self.through(Term(b) * fn.exp(a))
-
-    def convert_softmax(self, node: Node, x: Node) -> Any:
-        total = views.restore_axes(self.total_weight(node, x), vars(node.op)["axes"], x.shape)
-        return self.through(fn.exp(x) / Term(total))
-
-    def convert_log_softmax(self, node: Node, x: Node) -> Any:
-        total = views.restore_axes(self.total_weight(node, x), vars(node.op)["axes"], x.shape)
-        return self.through(Term(x) - fn.log(total))
-
-    def convert_norm(self, node: Node, *operands: Node) -> Any:
-        assert isinstance(node.op, Norm | NormSlope | RootMeanSquare)
-        return self.through(node.op.definition(*operands))
-
-    convert_norm_slope = convert_root_mean_square = convert_norm
-
-    def total_weight(self, node: Node, x: Node) -> Node:
-        return Reduce("sum", vars(node.op)["axes"])(fn.exp(x).node)
-
     def through(self, definition: Term) -> Any:
         """The form of a composite by its textbook definition, which has no guards."""
         for step in toposort([definition.node], self.forms, _values_read):
             self.forms[step] = self.convert(step)
         return self.forms[definition.node]
-
-    def convert_inverse(self, node: Node, a: Node) -> Any:
-        return sympy.Inverse(self.matrix(a))
-
-    def convert_solve(self, node: Node, a: Node, b: Node) -> Any:
-        matrix = self.matrix(a).T if vars(node.op).get("transposed") else self.matrix(a)
-        return sympy.Inverse(matrix) * self.matrix(b)
-
-    def convert_det(self, node: Node, a: Node) -> Any:
-        return sympy.Determinant(self.matrix(a))
-
-    def convert_det_sign(self, node: Node, a: Node) -> Any:
-        return sympy.sign(self.convert_det(node, a))
-
-    def convert_log_abs_det(self, node: Node, a: Node) -> Any:
-        return sympy.log(abs(self.convert_det(node, a)))
-
-    def convert_adjugate(self, node: Node, a: Node) -> Any:
-        return self.convert_det(node, a) * self.convert_inverse(node, a)
 
 
 class _Conditions:
