@@ -22,7 +22,6 @@ __all__ = [
     "copy",
     "driver",
     "fail",
-    "grow",
     "is_null",
     "kernel",
     "launch",
@@ -145,28 +144,18 @@ def poll(typing: Any, index: Any, work: Any, *step: Any) -> Any:
     return types.void(types.int64, types.int64, types.StarArgTuple.from_types(step)), emit
 
 
-def _reserve(dtype: Any, keep: bool) -> Any:
+@intrinsic
+def scratch(typing: Any, call: Any, slot: Any, dtype: Any, count: Any) -> Any:
+    """Give uninitialized memory, or null. It lasts until the slot is asked for again."""
     pointer = Pointer(dtype.instance_type)
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
         call, slot, _, count = args
-        request = [call, slot, count, _item_size(context, pointer), WORD(int(keep))]
+        request = [call, slot, count, _item_size(context, pointer)]
         memory = call_native(builder, "symcomp_scratch", ADDRESS, request)
         return retyped(memory, context.get_value_type(pointer))
 
     return pointer(CALL, types.int64, dtype, types.int64), emit
-
-
-@intrinsic
-def scratch(typing: Any, call: Any, slot: Any, dtype: Any, count: Any) -> Any:
-    """Give uninitialized memory, or null. It lasts until the slot is asked for again."""
-    return _reserve(dtype, keep=False)
-
-
-@intrinsic
-def grow(typing: Any, call: Any, slot: Any, dtype: Any, count: Any) -> Any:
-    """Like `scratch`, but keep what the slot holds."""
-    return _reserve(dtype, keep=True)
 
 
 @intrinsic

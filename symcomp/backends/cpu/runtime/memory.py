@@ -5,8 +5,8 @@ most kernels that fill it. So freed blocks and idle sets of slots wait on shelve
 take from and put on with one atomic exchange.
 
 Measured against NumPy's own allocator, in turn, on one thread under glibc: a call that returns
-three arrays of 8 MB takes 1.5 times the CPU time with NumPy's, and one that returns 80 MB takes 1.4
-times. A single result of up to 8 MB gains nothing, since glibc keeps that much itself.
+three arrays of 8 MB takes 1.5 to 1.9 times the CPU time with NumPy's, and one that returns 80 MB
+takes 1.4 times. A single result of up to 8 MB gains little or nothing.
 """
 
 import ctypes
@@ -104,35 +104,32 @@ done:
 """
 
 _SCRATCH = """
-; An arena is one call's set of slots: the bytes that they hold, and a block of their blocks.
-%arena = type { i64, ptr }
+; An arena is one call's set of slots. It is a block of words: the bytes in all slots, and then the
+; block of each. A null arena has no slots yet.
 @arenas = internal global [8 x ptr] zeroinitializer
 
 define internal ptr @take_arena() {
 entry:
   br label %look
 look:
-  %i = phi i64 [0, %entry], [%next, %miss]
+  %i = phi i64 [0, %entry], [%next, %look]
   %shelf = getelementptr ptr, ptr @arenas, i64 %i
   %found = atomicrmw xchg ptr %shelf, ptr null acquire
   %empty = icmp eq ptr %found, null
-  br i1 %empty, label %miss, label %hit
-hit:
-  ret ptr %found
-miss:
   %next = add i64 %i, 1
   %more = icmp ult i64 %next, 8
-  br i1 %more, label %look, label %make
-make:
-  %new = call ptr @PyMem_RawCalloc(i64 1, i64 16)
-  ret ptr %new
+  %again = and i1 %empty, %more
+  br i1 %again, label %look, label %done
+done:
+  ret ptr %found
 }
 
 define void @symcomp_return_arena(ptr %arena) {
 entry:
+  %end = call i64 @size_of(ptr %arena)
   %held = load i64, ptr %arena
   %modest = icmp ule i64 %held, $retained_scratch
-  br i1 %modest, label %look, label %destroy
+  br i1 %modest, label %look, label %empty
 look:
   %i = phi i64 [0, %entry], [%next, %taken]
   %shelf = getelementptr ptr, ptr @arenas, i64 %i
@@ -142,83 +139,66 @@ look:
 taken:
   %next = add i64 %i, 1
   %more = icmp ult i64 %next, 8
-  br i1 %more, label %look, label %destroy
-destroy:
-  %slots.at = getelementptr %arena, ptr %arena, i32 0, i32 1
-  %slots = load ptr, ptr %slots.at
-  %end = call i64 @size_of(ptr %slots)
-  br label %each
-each:
-  %byte = phi i64 [0, %destroy], [%byte.next, %free]
-  %within = icmp ult i64 %byte, %end
-  br i1 %within, label %free, label %emptied
-free:
-  %slot = getelementptr i8, ptr %slots, i64 %byte
+  br i1 %more, label %look, label %empty
+empty:
+  %byte = phi i64 [8, %entry], [8, %taken], [%byte.next, %empty]
+  %slot = getelementptr i8, ptr %arena, i64 %byte
   %block = load ptr, ptr %slot
   call void @release(ptr %block)
   %byte.next = add i64 %byte, 8
-  br label %each
-emptied:
-  call void @release(ptr %slots)
-  call void @PyMem_RawFree(ptr %arena)
+  %within = icmp ult i64 %byte.next, %end
+  br i1 %within, label %empty, label %free
+free:
+  call void @release(ptr %arena)
   br label %done
 done:
   ret void
 }
 
-; Where the block of a slot is recorded, or null if there is no memory for the record.
-define internal ptr @find_slot(ptr %arena, i64 %index) {
+; The arena, which is the first field of a call, made to reach past an offset; null if it cannot.
+define internal ptr @arena_past(ptr %call, i64 %byte) {
 entry:
-  %slots.at = getelementptr %arena, ptr %arena, i32 0, i32 1
-  %old = load ptr, ptr %slots.at
+  %own = load ptr, ptr %call
+  %first = icmp eq ptr %own, null
+  br i1 %first, label %take, label %measure
+take:
+  %taken = call ptr @take_arena()
+  store ptr %taken, ptr %call
+  br label %measure
+measure:
+  %old = phi ptr [%own, %entry], [%taken, %take]
   %old.size = call i64 @size_of(ptr %old)
-  %position = add i64 %index, $routine_slots
-  %byte = shl i64 %position, 3
   %within = icmp ult i64 %byte, %old.size
-  br i1 %within, label %found, label %extend
+  br i1 %within, label %done, label %extend
 extend:
   %size = add i64 %byte, 512
   %new = call ptr @resize(ptr null, ptr %old, i64 %size)
   %refused = icmp eq ptr %new, null
-  br i1 %refused, label %none, label %clear
+  br i1 %refused, label %done, label %clear
 clear:
   %tail = getelementptr i8, ptr %new, i64 %old.size
   %added = sub i64 %size, %old.size
   call void @llvm.memset.p0.i64(ptr %tail, i8 0, i64 %added, i1 false)
-  store ptr %new, ptr %slots.at
-  br label %found
-found:
-  %slots = phi ptr [%old, %entry], [%new, %clear]
-  %slot = getelementptr i8, ptr %slots, i64 %byte
-  ret ptr %slot
-none:
-  ret ptr null
+  store ptr %new, ptr %call
+  br label %done
+done:
+  %arena = phi ptr [%old, %measure], [null, %extend], [%new, %clear]
+  ret ptr %arena
 }
 
-; The first field of a call is its arena, or null until it needs one.
-define ptr @symcomp_scratch(ptr %call, i64 %index, i64 %count, i64 %item, i64 %keep) {
-entry:
+define ptr @symcomp_scratch(ptr %call, i64 %index, i64 %count, i64 %item) {
   %product = call {i64, i1} @llvm.umul.with.overflow.i64(i64 %count, i64 %item)
   %overflow = extractvalue {i64, i1} %product, 1
   %asked = extractvalue {i64, i1} %product, 0
   %size = call i64 @llvm.umax.i64(i64 %asked, i64 64)
-  %own = load ptr, ptr %call
-  %first = icmp eq ptr %own, null
-  br i1 %first, label %take, label %check
-take:
-  %taken = call ptr @take_arena()
-  store ptr %taken, ptr %call
-  br label %check
-check:
-  %arena = phi ptr [%own, %entry], [%taken, %take]
+  %word = add i64 %index, $word_of_slot_0
+  %byte = shl i64 %word, 3
+  %arena = call ptr @arena_past(ptr %call, i64 %byte)
   %no.arena = icmp eq ptr %arena, null
   %hopeless = or i1 %no.arena, %overflow
-  br i1 %hopeless, label %none, label %find
-find:
-  %slot = call ptr @find_slot(ptr %arena, i64 %index)
-  %no.slot = icmp eq ptr %slot, null
-  br i1 %no.slot, label %none, label %measure
+  br i1 %hopeless, label %none, label %measure
 measure:
+  %slot = getelementptr i8, ptr %arena, i64 %byte
   %old = load ptr, ptr %slot
   %old.size = call i64 @size_of(ptr %old)
   %fits = icmp ule i64 %size, %old.size
@@ -226,23 +206,18 @@ measure:
 reuse:
   ret ptr %old
 replace:
-  ; Growing by half at least keeps a loop that appends linear in time.
+  ; Growing by half at least spares a loop whose arrays get longer an allocation at each step.
   %half = lshr i64 %old.size, 1
   %ample = add i64 %old.size, %half
   %new.size = call i64 @llvm.umax.i64(i64 %size, i64 %ample)
-  %keeping = icmp ne i64 %keep, 0
-  %kept = select i1 %keeping, ptr %old, ptr null
-  %dropped = select i1 %keeping, ptr null, ptr %old
-  %new = call ptr @resize(ptr null, ptr %kept, i64 %new.size)
+  %new = call ptr @allocate(i64 %new.size)
   %refused = icmp eq ptr %new, null
   br i1 %refused, label %none, label %record
 record:
-  call void @release(ptr %dropped)
+  call void @release(ptr %old)
   store ptr %new, ptr %slot
-  %held = load i64, ptr %arena
   %added = sub i64 %new.size, %old.size
-  %held.now = add i64 %held, %added
-  store i64 %held.now, ptr %arena
+  atomicrmw add ptr %arena, i64 %added monotonic
   ret ptr %new
 none:
   ret ptr null
@@ -342,7 +317,7 @@ def install() -> None:
     madvise_hugepage = "call i32 @madvise(ptr %page, i64 %size, i32 14)"
     text = Template(_BLOCKS + _SCRATCH + _RESULTS).substitute(
         ask_for_huge_pages=madvise_hugepage if sys.platform == "linux" else "",
-        routine_slots=ROUTINE_SLOTS,
+        word_of_slot_0=1 + ROUTINE_SLOTS,
         retained_scratch=RETAINED_SCRATCH,
         retained_results=RETAINED_RESULTS,
     )

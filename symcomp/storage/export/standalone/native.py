@@ -75,20 +75,17 @@ def _fail(call: Any, check: int, a: int, b: int, c: int, d: int) -> None:
     call[0], call[1], call[2], call[3], call[4] = check, a, b, c, d
 
 
-def _scratch(call: Any, slot: int, count: int, item_size: int, keep: int) -> int:
+def _scratch(call: Any, slot: int, count: int, item_size: int) -> int:
     if float(count) * item_size > _LARGEST or count < 0:
         return 0
     place, size = FIRST_HANDLE + 2 * (slot + ROUTINE_SLOTS) + 1, count * item_size
     old = call[place]
     if old == 0 or words_in(old, 0)[0] < size:
-        size *= 1 + keep  # what grows once will grow again
-        new = allocate(HEADER + size + 8)
+        new = allocate(HEADER + size)
         if new == 0:
             return 0
         words_in(new, 0)[0] = size
         if old != 0:
-            for k in range(keep * (words_in(old, 0)[0] + 7) // 8):
-                words_in(new, HEADER)[k] = words_in(old, HEADER)[k]
             release(old)
         call[place] = new
     return address(words_in(call[place], HEADER))
@@ -109,7 +106,7 @@ def _result(call: Any, index: int, number: int, item_size: int, rank: int, shape
 
 _SERVICES: dict[str, tuple[Callable, Any]] = {
     "symcomp_fail": (_fail, types.void(WORDS, *[types.int64] * 5)),
-    "symcomp_scratch": (_scratch, types.int64(WORDS, *[types.int64] * 4)),
+    "symcomp_scratch": (_scratch, types.int64(WORDS, *[types.int64] * 3)),
     "symcomp_result": (_result, types.int64(WORDS, *[types.int64] * 4, WORDS)),
 }
 # These concern signals and threads, which exported code leaves alone.

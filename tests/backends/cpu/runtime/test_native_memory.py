@@ -20,7 +20,7 @@ def address(typing, pointer):
 @driver
 def run(call, count):
     out = result(call, 0, int64, (3,))
-    first, far = scratch(call, 0, float64, count[0]), scratch(call, 300, boolean, 0)
+    first, far = scratch(call, -3, float64, count[0]), scratch(call, 300, boolean, 0)
     if is_null(first) or is_null(far):
         return OUT_OF_MEMORY
     out[0], out[1], out[2] = address(first), address(far), address(stack(float32, 3))
@@ -28,18 +28,14 @@ def run(call, count):
 """
 
 APPEND = """
-@routine
-def append(call, n, value):
-    items = grow(call, 1, int64, n + 1)
-    items[n] = value
-    return items
-
 @driver
 def run(call, count, first):
     unlock(call, count[0])
-    items = append(call, 0, first[0])
-    for n in range(1, count[0]):
-        items = append(call, n, items[n - 1] + 1)
+    scratch(call, 1, int64, 1)  # so that the slot has to grow
+    items = scratch(call, 1, int64, count[0])
+    scratch(call, 200, int64, 1)  # and so has the set of slots
+    for n in range(count[0]):
+        items[n] = first[0] + n
     copy(offset(items, 1), items, count[0] - 1)
     copy(result(call, 0, int64, (count[0],)), items, count[0])
     return 0
