@@ -15,6 +15,7 @@ from symcomp.graph.node import Identity, Node, Shape
 from symcomp.loops.elements import Buffer, is_approximate, whole
 from symcomp.loops.statements import If
 from symcomp.loops.values import Value, Values
+from symcomp.ops.formula import fn
 
 # The loops around a place, outermost first. Each has a number, since two can have one scope.
 Loops = tuple[tuple[Identity, int], ...]
@@ -54,13 +55,9 @@ class Recomputation:
     def begin(self, values: Values) -> None:
         """Starts the program, or a step of the innermost loop."""
         for instance in self.given.get(self.loops, ()):
-            self.flags[instance] = self.new_flag(values)
-
-    def new_flag(self, values: Values) -> Buffer:
-        flag = Buffer("bool", (), hint="is_known")
-        values.assign(flag, constant(False))
-        self.depths[flag] = len(self.loops)
-        return flag
+            self.flags[instance] = flag = Buffer("bool", (), hint="is_known")
+            self.depths[flag] = len(self.loops)
+            values.assign(flag, constant(False))
 
     @contextmanager
     def in_loop(self, values: Values, scope: Identity) -> Iterator[None]:
@@ -83,5 +80,5 @@ class Recomputation:
             lowering(values, node)
             values.assign(home, values[node].element)
             values.assign(flag, constant(True))
-        values.statements.append(If(whole(flag), [], computing, node))
+        values.statements.append(If(fn.invert(whole(flag)).node, computing, [], node))
         values.known[node] = Value(whole(home), 1, stored=True)

@@ -6,17 +6,17 @@ import copy
 import dataclasses
 import functools
 import operator
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 
 from symcomp.graph import sizes
 from symcomp.graph.checks import Require, is_size_check, is_true
 from symcomp.graph.leaves import Extent, constant
 from symcomp.graph.node import Identity, Node, Output, Shape, Type
 from symcomp.graph.origin import derived_from
-from symcomp.graph.traverse import Either
 from symcomp.loops.array_staging import lower_operation
 from symcomp.loops.contraction import contract, count_users
-from symcomp.loops.elements import Buffer, buffer_of, loads_in, own_indices, whole
+from symcomp.loops.elements import Buffer, buffer_of, load, loads_in, own_indices, whole
 from symcomp.loops.forms import Forms
 from symcomp.loops.fusion import Nest, fuse
 from symcomp.loops.outlining import as_call
@@ -38,7 +38,7 @@ from symcomp.loops.values import RECOMPUTED, Allowed, Value, Values, is_expansio
 from symcomp.loops.variants import Variant
 from symcomp.ops import call, control
 from symcomp.ops.control import Cond, LoopParts, branches
-from symcomp.ops.formula import Term
+from symcomp.ops.formula import Term, fn
 from symcomp.ops.schedule import needs, schedule, shared_by_branches
 from symcomp.rewrite.lifting import Program
 
@@ -115,13 +115,13 @@ def _result(values: Values, node: Node, position: int) -> Buffer:
 
 def _lower_block(values: Values, copies: Recomputation, roots: Sequence[Node]) -> None:
     order = schedule(roots, values.known, values.shared)
-    members, own = set(order), [node for node in order if node not in values.shared]
-    scopes = {scope for scope, _ in copies.loops}
-    waiting = shared_by_branches(own, Either(values.known, values.shared), scopes)
+    members, scopes = set(order), {scope for scope, _ in copies.loops}
+    waiting = shared_by_branches(order, values.known, values.shared, scopes)
+    room = _room_for_shared(values, copies, [x for nodes in waiting.values() for x in nodes])
     for node in order:
         op = node.op
         for x in waiting.get(node, ()):
-            _share(values, copies, x)
+            _share(values, copies, x, room)
         with derived_from(node.origin):
             if node in values.shared:
                 fetch, values.known[node] = values.shared[node]
@@ -148,25 +148,50 @@ def _lower_block(values: Values, copies: Recomputation, roots: Sequence[Node]) -
                     copies.lower(values, node, lower_operation)
 
 
-def _share(values: Values, copies: Recomputation, node: Node) -> None:
+def _room_for_shared(
+    values: Values, copies: Recomputation, nodes: list[Node]
+) -> Callable[[str], Node]:
+    """Gives out an element for each flag and scalar of shared values, with all flags cleared.
+
+    They lie in one array for each dtype, or each procedure of a chain would pass on all below it.
+    """
+    scalars = Counter(kind.dtype for node in nodes for kind in _kinds(node) if not kind.shape)
+    scalars.update(["bool"] * len(nodes))
+    arrays = {dtype: Buffer(dtype, (count,), hint="kept") for dtype, count in scalars.items()}
+    copies.depths |= dict.fromkeys(arrays.values(), len(copies.loops))
+    if nodes:
+        values.assign(arrays["bool"], constant(False))
+    places = {dtype: iter(range(count)) for dtype, count in scalars.items()}
+    return lambda dtype: load(arrays[dtype], [next(places[dtype])])
+
+
+def _kinds(node: Node) -> list[Type]:
+    return getattr(node, "results", [node.type])
+
+
+def _share(values: Values, copies: Recomputation, node: Node, room: Callable[[str], Node]) -> None:
     """Stages a value as a procedure, which each branch that needs it calls unless one has."""
-    kinds = getattr(node, "results", [node.type])
-    _lower_result_sizes(values, copies, kinds)
-    flag = copies.new_flag(values)
-    homes = [Buffer(kind.dtype, tuple(map(values.size, kind.shape)), node) for kind in kinds]
-    copies.depths |= dict.fromkeys(homes, len(copies.loops))
+    _lower_result_sizes(values, copies, _kinds(node))
+    is_known, *homes = (
+        whole(Buffer(dtype, tuple(map(values.size, shape)), node)) if shape else room(dtype)
+        for dtype, shape in [Type("bool", ()), *_kinds(node)]
+    )
+    copies.depths |= dict.fromkeys(map(buffer_of, homes), len(copies.loops))
     with values.block() as body, copies.in_loop(values, Identity()):
         _lower_block(values, copies, [node])
         found = values.known[node]
-        for home, value in zip(homes, [found] if isinstance(found, Value) else found):
-            values.assign(home, value.element)
-        values.assign(flag, constant(True))
+        for home, kind, value in zip(
+            homes, _kinds(node), [found] if isinstance(found, Value) else found
+        ):
+            target, position = buffer_of(home), sizes.as_shape(home.inputs)
+            values.stage(target, position, target.shape if kind.shape else (), value.element)
+        values.stage(buffer_of(is_known), sizes.as_shape(is_known.inputs), (), constant(True))
     outer = {buffer for buffer, depth in copies.depths.items() if depth <= len(copies.loops)}
     call = as_call(body, outer, "shared", Forms())
     # It may run late, so nothing that it reads is updated in place.
     values.owned |= dict.fromkeys(values.owned.keys() & call.arguments)
-    stored = _stored(homes)
-    fetch = If(whole(flag), [], [call], node)
+    stored = [Value(home, 1, stored=True) for home in homes]
+    fetch = If(fn.invert(is_known).node, [call], [], node)
     values.shared[node] = fetch, stored[0] if isinstance(found, Value) else stored
 
 

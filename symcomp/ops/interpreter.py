@@ -52,8 +52,7 @@ class _Block:
         """The blocks in `shared` each compute a value for the first branch that needs it."""
         self.observe, self.shared = observe, shared
         self.order = schedule(roots, done, shared)
-        own = [node for node in self.order if node not in shared]
-        self.waiting = shared_by_branches(own, Either(shared, done), scopes)
+        self.waiting = shared_by_branches(self.order, done, shared, scopes)
         self.inner: dict[Node, list[_Block]] = {}
         self.reads: set[Node] = set(roots)
         earlier: dict[Node, None] = {}

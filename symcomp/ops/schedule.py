@@ -118,21 +118,21 @@ def schedule(
 
 
 def shared_by_branches(
-    order: Sequence[Node], done: Container[Node], scopes: Set[Identity]
+    order: Sequence[Node], done: Container[Node], opaque: Container[Node], scopes: Set[Identity]
 ) -> dict[Node, list[Node]]:
     """The values that several branches of a block need, where copies would multiply the work.
 
     The block runs `order` inside `scopes`. Each value is listed, after those that it needs, under
-    the first branch or loop that may need it.
+    the first branch or loop that may need it. Those that blocks around it share are `opaque`.
     """
-    control = [node for node in order if isinstance(node.op, Cond | Loop)]
-    ready = Either(done, set(order))
+    control = [node for node in order if isinstance(node.op, Cond | Loop) and node not in opaque]
+    ready = Either(Either(done, opaque), set(order))
     lazy: dict[Node, Node] = {}
     for node in control:
         lazy |= dict.fromkeys(toposort(node.inputs, Either(lazy, ready), operands_and_sizes), node)
     levels: dict[Node, int] = {}
     for node in lazy:
-        below = max((levels.get(x, 0) for x in node.inputs), default=0)
+        below = max((levels.get(x, _FEWEST_LEVELS * (x in opaque)) for x in node.inputs), default=0)
         levels[node] = below + isinstance(node.op, Cond)
     users: dict[Node, Hashable] = {}  # the branch, loop or shared value that needs each
 

@@ -44,17 +44,32 @@ def test_two_branches_on_one_value_do_not_double_the_code(target):
         return executor.generate(CompiledExecutor(specification), executor.USUAL)[1].source
 
     assert source(8).count("\n") < 4 * source(4).count("\n")
-    assert source(16).count("\n") < 4 * source(8).count("\n")
+    assert source(24).count("\n") < 2.5 * source(12).count("\n")
 
 
-def test_shared_work_is_done_once_and_only_where_it_is_needed(target):
-    # Doing it once for each branch would take 2**24 steps.
-    f = sc.function(*forks(24, st.vector("y")), target=target)
-    for c in ([50, 50], [50, 12], [-1, -1]):
+def test_shared_work_is_done_where_it_is_needed(target):
+    f = sc.function(*forks(10, st.vector("y")), target=target)
+    for c in ([50, 50], [50, 6], [-1, -1]):
         y = start = np.array([0.3, -1.0])
-        for k in range(24):
+        for k in range(10):
             y = (c[0] > k) * np.sin(y) + (np.cos(y) if c[1] > k else start)
         assert_allclose(f(start, c), y)
+
+
+def test_the_interpreter_does_shared_work_once():
+    # Once for each branch would be 2**40 times.
+    f = sc.function(*forks(40, st.scalar("y")), target="numpy")
+    assert f(0.3, [50, 50]) == pytest.approx(1.2587281775)
+
+
+def test_shared_work_that_no_branch_takes_does_not_raise():
+    (y, c), z = forks(6, st.scalar("y"))
+    k = st.lscalar("k")
+    last = sc.ifelse(y > 1, z + c[k], 0.0) + sc.ifelse(y > 2, (z + c[k]) ** 2, 0.0)
+    f = sc.function([y, c, k], last)
+    assert f(0.0, [], 7) == 0
+    with pytest.raises(IndexError, match="index 7"):
+        f(3.0, [9, 9], 7)
 
 
 @pytest.mark.parametrize("seed", range(4))

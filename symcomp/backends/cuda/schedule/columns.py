@@ -6,16 +6,15 @@ A lane takes the same few columns of every row, so their totals stay in its regi
 from __future__ import annotations
 
 import dataclasses
-from collections import Counter
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 
-from symcomp.backends.cuda.schedule.passes import Pass, as_passes, crosses, end_at
 from symcomp.backends.cuda.schedule.rows import RowBuilder, Teams
 from symcomp.backends.cuda.schedule.runs import Runs
 from symcomp.backends.cuda.schedule.statements import COLUMNS_PER_LANE, LANE, GridKernel, Let
+from symcomp.backends.cuda.schedule.sweeps import Sweep, as_sweeps, crosses, end_at
 from symcomp.backends.cuda.schedule.threads import (
+    Placement,
     element,
-    identity,
     loops_of,
     reduction_step,
     with_indices,
@@ -32,19 +31,19 @@ SLOT, _TURNS = index("slot"), index("first_turn")
 _MOST_TOTALS = 4
 
 
-def is_carried(stage: Stage, rows: Sequence[int], each: Pass) -> bool:
-    """Whether it reduces all the rows, and keeps the elements of its pass apart."""
+def is_carried(stage: Stage, rows: Sequence[int], each: Sweep) -> bool:
+    """Whether it reduces all the rows, and keeps the elements of its sweep apart."""
     is_reduction = stage.combine is not None and stage.fresh and all(map(stage.reduces, rows))
     return is_reduction and not any(map(stage.reduces, each.axes))
 
 
-def passes_with_columns(members: list[Stage], depth: int) -> tuple[range, list[Pass]] | None:
-    """The axes of rows and the passes along them, if teams gain by reducing the columns too."""
+def sweeps_with_columns(members: list[Stage], depth: int) -> tuple[range, list[Sweep]] | None:
+    """The axes of rows and the sweeps along them, if teams gain by reducing the columns too."""
     while depth and end_at(members, depth):
         depth -= 1
-    rows, passes = range(depth), as_passes(members, depth) if depth else []
+    rows, sweeps = range(depth), as_sweeps(members, depth) if depth else []
     read = {buffer for stage in members for buffer in stage.reads}
-    for each in passes:
+    for each in sweeps:
         if not end_at(each.stages, depth + len(each.axes)):
             return None
         for stage in each.stages:
@@ -53,12 +52,12 @@ def passes_with_columns(members: list[Stage], depth: int) -> tuple[range, list[P
                 crosses(stage, rows, each.axes) and not is_carried(stage, rows, each)
             ):
                 return None
-    return (rows, passes) if _saves_a_pass(rows, passes) else None
+    return (rows, sweeps) if _saves_a_sweep(rows, sweeps) else None
 
 
-def _saves_a_pass(rows: Sequence[int], passes: Sequence[Pass]) -> bool:
+def _saves_a_sweep(rows: Sequence[int], sweeps: Sequence[Sweep]) -> bool:
     """Whether reductions of rows and of columns read a large array, and the totals are few."""
-    walking = [(stage, each) for each in passes if each.axes for stage in each.stages]
+    walking = [(stage, each) for each in sweeps if each.axes for stage in each.stages]
     written = {stage.target.storage for stage, _ in walking}
     totals = sum(
         sizes.static_count(n for a, n in _inner(stage, rows, each) if not stage.reduces(a)) or 0
@@ -77,21 +76,17 @@ def _saves_a_pass(rows: Sequence[int], passes: Sequence[Pass]) -> bool:
     )
 
 
-def _inner(stage: Stage, rows: Sequence[int], each: Pass) -> list[tuple[int, Size]]:
+def _inner(stage: Stage, rows: Sequence[int], each: Sweep) -> list[tuple[int, Size]]:
     return list(enumerate(stage.extents))[len(rows) + len(each.axes) :]
 
 
 def columns_kernel(
-    rows: Sequence[int],
-    passes: Sequence[Pass],
-    teams: Teams,
-    users: Counter[Buffer],
-    on_host: Container[Buffer],
+    rows: Sequence[int], sweeps: Sequence[Sweep], teams: Teams, placement: Placement
 ) -> GridKernel:
-    """Each team writes its share of the carried stages. No pass is longer than its lanes hold."""
-    builder = _ColumnBuilder(rows, passes, teams, on_host)
-    builder.shrink_temporaries(users)
-    kernel = builder.across_teams(loops_of(passes[0].stages[0], rows), teams)
+    """Each team writes its share of the carried stages. No sweep is longer than its lanes hold."""
+    builder = _ColumnBuilder(rows, sweeps, teams, placement)
+    builder.shrink_temporaries()
+    kernel = builder.across_teams(loops_of(sweeps[0].stages[0], rows), teams)
     *opening, turns = kernel.body
     assert isinstance(turns, For)
     body = [*opening, builder.row_runs.around(turns, _TURNS), *builder.closing]
@@ -100,15 +95,15 @@ def columns_kernel(
 
 class _ColumnBuilder(RowBuilder):
     def __init__(
-        self, rows: Sequence[int], passes: Sequence[Pass], teams: Teams, on_host: Container[Buffer]
+        self, rows: Sequence[int], sweeps: Sequence[Sweep], teams: Teams, placement: Placement
     ) -> None:
-        super().__init__(rows, passes, teams, None, on_host)
+        super().__init__(rows, sweeps, teams, None, placement)
         self.carried = {
-            s: each for each in passes for s in each.stages if is_carried(s, rows, each)
+            s: each for each in sweeps for s in each.stages if is_carried(s, rows, each)
         }
         self.shares = {stage.target.storage for stage in self.carried}
         self.row_runs = Runs(self)
-        self.handing_over: list[Statement] = []  # of the pass that is being built
+        self.handing_over: list[Statement] = []  # of the sweep that is being built
         self.closing: list[Statement] = []
 
     def is_private(self, storage: Buffer) -> bool:
@@ -121,9 +116,8 @@ class _ColumnBuilder(RowBuilder):
         kept = loops_of(stage, (axis for axis in axes if not stage.reduces(axis)))
         is_column = bool(self.carried[stage].axes)
         held = {SLOT: COLUMNS_PER_LANE} | kept if is_column else kept
-        total = self.own(stage.target, sizes.static_count(held.values()) or 0, "total")
-        at = Buffer(total.dtype, tuple(held.values())).address(list(held))
-        self.opening += self.nested(held, Store(total, at, identity(stage.combine, total.dtype)))
+        total, at, clearing = self.total(stage.target, held, stage.combine)
+        self.opening += clearing
         hand_over = self.nested(kept, Store(*self.place(stage), element(total, at)))
         if is_column:
             self.handing_over += hand_over

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 
 from symcomp.backends.cuda.schedule.statements import GridKernel
 from symcomp.backends.cuda.schedule.threads import (
     MOST_PRIVATE,
     Home,
+    Placement,
     ThreadBuilder,
     element,
     loops_of,
@@ -16,7 +16,6 @@ from symcomp.backends.cuda.schedule.threads import (
 from symcomp.graph import sizes
 from symcomp.graph.node import Node, Size
 from symcomp.graph.traverse import toposort
-from symcomp.loops.contraction import count_users
 from symcomp.loops.elements import SMALL, Buffer, Load, buffer_of, index, is_small
 from symcomp.loops.fusion import places
 from symcomp.loops.outlining import DEEPEST, depth_of
@@ -51,23 +50,16 @@ def suits_one_thread(statement: Statement) -> bool:
     return all(map(is_tiny, stages)) and _is_self_contained(statement)
 
 
-def _is_local(buffer: Buffer, inside: Counter[Buffer], users: Counter[Buffer]) -> bool:
-    return buffer.is_temporary and inside[buffer] >= users[buffer]
-
-
-def one_thread_kernel(
-    block: Sequence[Statement], users: Counter[Buffer], on_host: Container[Buffer]
-) -> GridKernel:
-    builder, inside = ThreadBuilder(block, on_host), count_users(block)
+def one_thread_kernel(block: Sequence[Statement], placement: Placement) -> GridKernel:
+    builder, own = ThreadBuilder(block, placement), placement.local_to(block)
     carried = {buffer: None for s in block if isinstance(s, Loop) for buffer in s.writes}
     closing: list[Statement] = []
     for buffer in dict.fromkeys(b for statement in block for b in statement.writes):
         count = sizes.static_count(buffer.shape)
-        local = _is_local(buffer, inside, users)
-        if count is None or count > MOST_PRIVATE or not (local or buffer in carried):
+        if count is None or count > MOST_PRIVATE or not (buffer in own or buffer in carried):
             continue
         builder.homes[buffer] = home = Home(builder.own(buffer, count))
-        if not local:
+        if buffer not in own:
             loops, at = ({}, 0) if count == 1 else ({index(0): count}, index(0))
             builder.opening += builder.nested(loops, Store(home.buffer, at, element(buffer, at)))
             closing += builder.nested(loops, Store(buffer, at, element(home.buffer, at)))
@@ -85,11 +77,9 @@ def _lane_axes(stages: Sequence[Stage], depth: int) -> dict[Buffer, list[int] | 
     return {b: [min(ks) for ks in along] if all(along) else None for b, along in found.items()}
 
 
-def lanes_kernel(
-    loop: Loop, users: Counter[Buffer], on_host: Container[Buffer]
-) -> GridKernel | None:
+def lanes_kernel(loop: Loop, placement: Placement) -> GridKernel | None:
     """The loop inside a kernel, if each element along its leading axes evolves on its own."""
-    statements, inside = list(walk([loop])), count_users([loop])
+    statements, own = list(walk([loop])), placement.local_to([loop])
     wide = [s for s in statements if isinstance(s, Stage) and not is_tiny(s)]
     if not wide or not _is_self_contained(loop) or any(isinstance(s, Check) for s in statements):
         return None
@@ -105,11 +95,11 @@ def lanes_kernel(
     if (
         any(axes[buffer] is None or buffer in repeated for buffer in by_lanes)
         or any(buffer_of(load).storage in by_lanes for s in common for load in s.loads)
-        or not all(_is_local(buffer, inside, users) for buffer in repeated)
+        or not own.issuperset(repeated)
         or any(count is None or count > MOST_PRIVATE for count in counts.values())
     ):
         return None
-    builder = ThreadBuilder([loop], on_host)
+    builder = ThreadBuilder([loop], placement)
     builder.homes = {b: Home(builder.own(b, count or 0)) for b, count in counts.items()}
 
     def body() -> list[Statement]:
@@ -118,7 +108,7 @@ def lanes_kernel(
         for buffer, along in axes.items():
             if along is not None and buffer not in repeated:
                 fetch, give_back = _keep_in_thread(builder, buffer, along)
-                if not _is_local(buffer, inside, users):
+                if buffer not in own:
                     fetches += fetch
                     returns += give_back if buffer in by_lanes else []
         return [*fetches, *builder.program([loop], dict.fromkeys(wide, depth)), *returns]

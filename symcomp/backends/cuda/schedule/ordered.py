@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container
+from collections.abc import Callable
 
 from symcomp.backends.cuda.schedule.statements import SPLIT, Atomic, GridKernel
-from symcomp.backends.cuda.schedule.threads import ThreadBuilder, element, identity, loops_of
+from symcomp.backends.cuda.schedule.threads import (
+    Placement,
+    ThreadBuilder,
+    element,
+    loops_of,
+)
 from symcomp.graph import sizes
 from symcomp.graph.dtypes import DTYPES
 from symcomp.graph.leaves import constant
@@ -22,25 +27,25 @@ def is_ordered(stage: Stage) -> bool:
     return any(map(stage.is_serial, range(len(stage.extents))))
 
 
-def ordered_kernels(stage: Stage, on_host: Container[Buffer]) -> list[GridKernel]:
+def ordered_kernels(stage: Stage, placement: Placement) -> list[GridKernel]:
     axes = range(len(stage.extents))
     apart = [axis for axis in axes if stage.separates(axis)]
     serial = [axis for axis in axes if axis not in apart]
     if not stage.running and not is_small(stage.extents[axis] for axis in serial):
         if stage.combine is None:
-            return _last_write_wins(stage, on_host)
+            return _last_write_wins(stage, placement)
         if stage.combine == "sum" and DTYPES[stage.target.dtype].bits >= _FEWEST_ATOMIC_BITS:
-            return [_each_step(stage, on_host, _add_atomically)]
+            return [_each_step(stage, placement, _add_atomically)]
         if stage.combine == "sum" and stage.target.dtype == "bool":
-            return [_each_step(stage, on_host, _set_if_true)]
-    builder = ThreadBuilder([stage], on_host)
+            return [_each_step(stage, placement, _set_if_true)]
+    builder = ThreadBuilder([stage], placement)
     return [builder.across_grid(loops_of(stage, apart), lambda: builder.serially(stage, serial))]
 
 
 def _each_step(
-    stage: Stage, on_host: Container[Buffer], step: Callable[[ThreadBuilder, Stage], Statement]
+    stage: Stage, placement: Placement, step: Callable[[ThreadBuilder, Stage], Statement]
 ) -> GridKernel:
-    builder = ThreadBuilder([stage], on_host)
+    builder = ThreadBuilder([stage], placement)
     loops = loops_of(stage, range(len(stage.extents)))
     return builder.across_grid(loops, lambda: [step(builder, stage)])
 
@@ -54,7 +59,7 @@ def _set_if_true(builder: ThreadBuilder, stage: Stage) -> Statement:
     return If(builder.flat(stage.value), [Store(*builder.place(stage), constant(True))], [])
 
 
-def _last_write_wins(stage: Stage, on_host: Container[Buffer]) -> list[GridKernel]:
+def _last_write_wins(stage: Stage, placement: Placement) -> list[GridKernel]:
     """Finds the last step that writes each element, and lets only that one write."""
     last = Buffer("int64", stage.target.shape, hint="last_writer")
     step = sizes.size_node(Buffer("int64", stage.extents).address(indices(len(stage.extents))))
@@ -70,7 +75,7 @@ def _last_write_wins(stage: Stage, on_host: Container[Buffer]) -> list[GridKerne
         won = fn.equal(element(last, address), builder.flat(step)).node
         return If(won, [Store(target, address, builder.flat(stage.value))], [])
 
-    return [_each_step(stage, on_host, action) for action in (clear, bid, write)]
+    return [_each_step(stage, placement, action) for action in (clear, bid, write)]
 
 
 def sums_of_pieces(scan: Stage, piece: Node) -> tuple[Stage, Stage]:
@@ -91,19 +96,17 @@ def _whole_pieces(scan: Stage, piece: Node) -> Size:
     return sizes.quotient(sizes.maximum(sizes.add(scan.extents[-1], -1), 0), piece)
 
 
-def scan_in_pieces(
-    scan: Stage, piece: Node, starts: Buffer, on_host: Container[Buffer]
-) -> GridKernel:
+def scan_in_pieces(scan: Stage, piece: Node, starts: Buffer, placement: Placement) -> GridKernel:
     """A thread for each piece, which carries on from the sum of the pieces before it."""
-    builder, last = ThreadBuilder([scan], on_host), len(scan.extents) - 1
+    builder, last = ThreadBuilder([scan], placement), len(scan.extents) - 1
 
     def body() -> list[Statement]:
-        total = builder.own(starts, 1, "running")
+        total, _, clearing = builder.total(starts, {}, "sum", "running")
         before = builder.flat(load(starts, [*indices(last), sizes.add(SPLIT, -1)]))
         first = sizes.multiply(SPLIT, piece)
         stop = sizes.minimum(sizes.add(first, piece), builder.size(scan.extents[-1]))
         return [
-            Store(total, 0, identity("sum", total.dtype)),
+            *clearing,
             If(fn.less(0, SPLIT).node, [Store(total, 0, before)], []),
             For(index(last), first, stop, builder.scan_step(scan, total)),
         ]

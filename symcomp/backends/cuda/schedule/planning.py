@@ -9,17 +9,18 @@ from contextlib import contextmanager
 from itertools import groupby
 
 from symcomp.backends.cuda.schedule import columns, lanes, ordered
-from symcomp.backends.cuda.schedule.passes import (
-    Pass,
-    as_passes,
+from symcomp.backends.cuda.schedule.rows import Teams, rows_kernel
+from symcomp.backends.cuda.schedule.statements import COLUMNS_PER_LANE, MISALIGNED, SPLIT, TEAM, Ask
+from symcomp.backends.cuda.schedule.sweeps import (
+    Sweep,
+    as_sweeps,
     crosses,
     end_at,
     lengths_of,
     longest,
     shared_depth,
 )
-from symcomp.backends.cuda.schedule.rows import Teams, rows_kernel
-from symcomp.backends.cuda.schedule.statements import COLUMNS_PER_LANE, MISALIGNED, SPLIT, TEAM, Ask
+from symcomp.backends.cuda.schedule.threads import Placement
 from symcomp.graph import sizes
 from symcomp.graph.node import Node, Size
 from symcomp.loops.contraction import count_users
@@ -62,6 +63,7 @@ class _Planner:
         # A callee looks for its arguments on the device.
         self.passed = {b for s in statements if isinstance(s, Call) for b in s.arguments}
         self.on_host = {MISALIGNED}
+        self.placement = Placement(self.users, self.on_host)
         self.short: set[Size] = set()  # the counts of partial results
         self.done: list[Statement] = []
         # Small statements wait for one another, until a kernel needs what they compute.
@@ -106,7 +108,7 @@ class _Planner:
         if lanes.suits_one_thread(statement):
             self.add_small(statement)
         elif isinstance(statement, Loop):
-            kernel = lanes.lanes_kernel(statement, self.users, self.on_host)
+            kernel = lanes.lanes_kernel(statement, self.placement)
             self.launch_small()
             self.add(kernel or with_blocks(statement, self.block))
         elif isinstance(statement, If):
@@ -135,7 +137,7 @@ class _Planner:
 
     def launch_small(self) -> None:
         if self.small:
-            self.done.append(lanes.one_thread_kernel(self.small, self.users, self.on_host))
+            self.done.append(lanes.one_thread_kernel(self.small, self.placement))
         self.small, self.small_reads, self.small_writes = [], set(), set()
 
     def ask(self, question: str, operands: list[Size], *hints: str) -> list[Node]:
@@ -159,37 +161,37 @@ class _Planner:
                 self.add_small(stage)
         elif not any(map(ordered.is_ordered, members)):
             depth = shared_depth(members, depth)
-            if not self.has_long_rows and (found := columns.passes_with_columns(members, depth)):
+            if not self.has_long_rows and (found := columns.sweeps_with_columns(members, depth)):
                 self.both_ways(members, depth, *found)
             elif end_at(members, depth):
                 self.one_domain(members, depth)
             else:
-                self.several_passes(members, depth)
+                self.several_sweeps(members, depth)
         elif len(members) == 1:
             self.in_order(members[0])
         else:
             for _, run in groupby(members, lambda stage: ordered.is_ordered(stage) and stage):
                 self.stages(list(run), depth)
 
-    def both_ways(self, members: list[Stage], depth: int, rows: range, passes: list[Pass]) -> None:
+    def both_ways(self, members: list[Stage], depth: int, rows: range, sweeps: list[Sweep]) -> None:
         """Reductions of rows and of columns share a kernel if, at the call, the rows are short."""
         self.launch_small()
-        operands = [sizes.product(members[0].extents[: len(rows)]), longest(passes)]
+        operands = [sizes.product(members[0].extents[: len(rows)]), longest(sweeps)]
         teams = Teams(*self.ask("column_teams", [*operands, COLUMNS_PER_LANE], "teams", "lanes"))
         self.short.add(teams.number)
         with self.new_block() as together:
-            passes = [
-                Pass(each.axes, [self.team_step(s, rows, each, teams) for s in each.stages])
-                for each in passes
+            sweeps = [
+                Sweep(each.axes, [self.team_step(s, rows, each, teams) for s in each.stages])
+                for each in sweeps
             ]
-            self.add(columns.columns_kernel(rows, passes, teams, self.users, self.on_host))
+            self.add(columns.columns_kernel(rows, sweeps, teams, self.placement))
         self.has_long_rows = True
         with self.new_block() as apart:
             self.stages(members, depth)
         self.has_long_rows = False
         self.add(If(fn.less(0, teams.lanes).node, together, apart))
 
-    def team_step(self, stage: Stage, rows: range, each: Pass, teams: Teams) -> Stage:
+    def team_step(self, stage: Stage, rows: range, each: Sweep, teams: Teams) -> Stage:
         if not columns.is_carried(stage, rows, each):
             return self.first_step(stage, rows, each, None)
         kept = [axis for axis in range(len(stage.extents)) if not stage.reduces(axis)]
@@ -203,11 +205,11 @@ class _Planner:
             [piece] = self.ask("piece_length", [rows, stage.extents[-1]], "piece")
             sums, starts = ordered.sums_of_pieces(stage, piece)
             self.hand_over(sums, starts)
-            self.rows(range(len(starts.extents)), [Pass((len(starts.extents),), [sums])], True)
-            kernels = ordered.ordered_kernels(starts, self.on_host)
-            kernels.append(ordered.scan_in_pieces(stage, piece, starts.target, self.on_host))
+            self.rows(range(len(starts.extents)), [Sweep((len(starts.extents),), [sums])], True)
+            kernels = ordered.ordered_kernels(starts, self.placement)
+            kernels.append(ordered.scan_in_pieces(stage, piece, starts.target, self.placement))
         else:
-            kernels = ordered.ordered_kernels(stage, self.on_host)
+            kernels = ordered.ordered_kernels(stage, self.placement)
         for kernel in kernels:
             self.add(kernel)
 
@@ -215,7 +217,7 @@ class _Planner:
         return length > _SHORT if isinstance(length, int) else length not in self.short
 
     def one_domain(self, members: list[Stage], depth: int) -> None:
-        """Stages over the same axes: those that most of them reduce make a pass, the rest rows."""
+        """Stages over the same axes: those that most of them reduce make a sweep, the rest rows."""
         while (
             depth > 1
             and end_at(members, depth - 1)
@@ -234,7 +236,7 @@ class _Planner:
                 self.stages([stage], depth)
             return
         first, second = self.divided(members, crosswise)
-        each = Pass(tuple(sorted(along)), first)
+        each = Sweep(tuple(sorted(along)), first)
         rows = [axis for axis in range(depth) if axis not in along]
         # Adjacent threads must walk the last axis, which is the one along memory.
         self.rows(rows, [each], depth - 1 in along, bool(along) and self.may_be_long(each.length))
@@ -246,20 +248,18 @@ class _Planner:
         """Two kernels' stages. Both compute the temporaries that they need, so none is stored."""
         if not later:
             return members, []
-        inside = count_users(members)
-        own = {b for b in inside if b.is_temporary and inside[b] >= self.users[b]}
-        own &= {buffer for stage in members for buffer in stage.reads}
+        own = self.placement.local_to(members) & {b for stage in members for b in stage.reads}
         earlier = [s for s in members if s not in later and s.target.storage not in own]
         first, second = (_with_producers(members, last, own) for last in (earlier, later))
         for buffer in own & {stage.target.storage for stage in members}:
             del self.users[buffer]  # each kernel has a copy that nothing outside it uses
         return first, second
 
-    def several_passes(self, members: list[Stage], depth: int) -> None:
+    def several_sweeps(self, members: list[Stage], depth: int) -> None:
         """Stages that share only rows: a team takes each row through all of them, if it can."""
-        passes = as_passes(members, depth)
-        crosswise = [s for p in passes for s in p.stages if crosses(s, range(depth), p.axes)]
-        walks = [each for each in passes if each.axes]
+        sweeps = as_sweeps(members, depth)
+        crosswise = [s for p in sweeps for s in p.stages if crosses(s, range(depth), p.axes)]
+        walks = [each for each in sweeps if each.axes]
         rows = sizes.static_count(members[0].extents[:depth])
         awaited = any(s.target.storage in reader.reads for s in crosswise for reader in members)
         later = self.with_own_terms(members, crosswise)
@@ -269,32 +269,31 @@ class _Planner:
                 self.stages(group)
         elif (
             crosswise
-            or not all(end_at(each.stages, depth + len(each.axes)) for each in passes)
+            or not all(end_at(each.stages, depth + len(each.axes)) for each in sweeps)
             or (len(walks) == 1 and self.may_be_long(walks[0].length))
             or (rows is not None and rows < _FEW_ROWS and self.short.isdisjoint(lengths_of(walks)))
         ):
-            for each in passes:
+            for each in sweeps:
                 self.stages(each.stages, depth + len(each.axes))
         else:
-            self.rows(range(depth), passes, teamed=True)
+            self.rows(range(depth), sweeps, teamed=True)
 
     def with_own_terms(self, members: list[Stage], reductions: list[Stage]) -> list[Stage]:
         """Reductions, and the stages that only they need, which would be stored if left behind."""
-        chosen, inside = set(reductions), count_users(members)
+        chosen, own = set(reductions), self.placement.local_to(members)
         for stage in reversed(members):
             buffer = stage.target.storage
             readers = [other for other in members if buffer in other.reads]
-            is_own = buffer.is_temporary and inside[buffer] >= self.users[buffer]
             alike = all(other in chosen and other.extents == stage.extents for other in readers)
-            if stage.combine is None and is_own and readers and alike:
+            if stage.combine is None and buffer in own and readers and alike:
                 chosen.add(stage)
         return [stage for stage in members if stage in chosen]
 
     def rows(
-        self, rows: Sequence[int], passes: list[Pass], teamed: bool, split: bool = False
+        self, rows: Sequence[int], sweeps: list[Sweep], teamed: bool, split: bool = False
     ) -> None:
-        count = sizes.product(passes[0].stages[0].extents[axis] for axis in rows)
-        length = longest(passes)
+        count = sizes.product(sweeps[0].stages[0].extents[axis] for axis in rows)
+        length = longest(sweeps)
         teams = splits = None
         if teamed and split:
             *both, splits = self.ask("split_teams", [count, length], "teams", "lanes", "splits")
@@ -305,14 +304,14 @@ class _Planner:
             [splits] = self.ask("splits", [count, length], "splits")
         if splits is not None:
             self.short.add(splits)
-        passes = [
-            Pass(each.axes, [self.first_step(stage, rows, each, splits) for stage in each.stages])
-            for each in passes
+        sweeps = [
+            Sweep(each.axes, [self.first_step(stage, rows, each, splits) for stage in each.stages])
+            for each in sweeps
         ]
-        self.add(rows_kernel(rows, passes, teams, splits, self.users, self.on_host))
+        self.add(rows_kernel(rows, sweeps, teams, splits, self.placement))
 
     def first_step(
-        self, stage: Stage, rows: Sequence[int], each: Pass, splits: Node | None
+        self, stage: Stage, rows: Sequence[int], each: Sweep, splits: Node | None
     ) -> Stage:
         """A reduction over more than one team's share leaves partial results, to be folded."""
         shares = {SPLIT: splits} if splits is not None and each.is_reduction(stage) else {}

@@ -1,13 +1,11 @@
-"""Builds a kernel that gives each row to one thread, or to a team that makes passes along it."""
+"""Builds a kernel that gives each row to one thread, or to a team that makes sweeps along it."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections import Counter
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from symcomp.backends.cuda.schedule.passes import Pass
 from symcomp.backends.cuda.schedule.runs import Runs
 from symcomp.backends.cuda.schedule.statements import (
     LANE,
@@ -18,13 +16,14 @@ from symcomp.backends.cuda.schedule.statements import (
     GridKernel,
     Let,
 )
+from symcomp.backends.cuda.schedule.sweeps import Sweep
 from symcomp.backends.cuda.schedule.threads import (
     MOST_PRIVATE,
     Home,
     Loops,
+    Placement,
     ThreadBuilder,
     element,
-    identity,
     loops_of,
     reduction_step,
     with_indices,
@@ -51,17 +50,16 @@ class Teams(NamedTuple):
 
 def rows_kernel(
     rows: Sequence[int],
-    passes: Sequence[Pass],
+    sweeps: Sequence[Sweep],
     teams: Teams | None,
     splits: Node | None,
-    users: Counter[Buffer],
-    on_host: Container[Buffer],
+    placement: Placement,
 ) -> GridKernel:
     """With `splits`, that many threads or teams take interleaved shares of each row."""
-    builder = RowBuilder(rows, passes, teams, splits, on_host)
-    builder.shrink_temporaries(users)
+    builder = RowBuilder(rows, sweeps, teams, splits, placement)
+    builder.shrink_temporaries()
     loops: Loops = {} if splits is None else {SPLIT: splits}
-    loops |= loops_of(passes[0].stages[0], rows)
+    loops |= loops_of(sweeps[0].stages[0], rows)
     if teams is None:
         return builder.across_threads(loops)
     return builder.across_teams(loops, teams)
@@ -71,13 +69,13 @@ class RowBuilder(ThreadBuilder):
     def __init__(
         self,
         rows: Sequence[int],
-        passes: Sequence[Pass],
+        sweeps: Sequence[Sweep],
         teams: Teams | None,
         splits: Node | None,
-        on_host: Container[Buffer],
+        placement: Placement,
     ) -> None:
-        super().__init__([stage for each in passes for stage in each.stages], on_host)
-        self.rows, self.passes, self.teams, self.splits = rows, passes, teams, splits
+        super().__init__([stage for each in sweeps for stage in each.stages], placement)
+        self.rows, self.sweeps, self.teams, self.splits = rows, sweeps, teams, splits
         self.body: list[Statement] = []
         self.has_row: Node | None = None  # on the last turn, some teams have none
         self.has_scratch = False
@@ -85,20 +83,20 @@ class RowBuilder(ThreadBuilder):
         self.reading: set[Buffer] = set()
         self.writing: set[Buffer] = set()
 
-    def shrink_temporaries(self, users: Counter[Buffer]) -> None:
+    def shrink_temporaries(self) -> None:
         """Keeps what no other kernel reads in each thread, or else in one row for each team."""
-        parts = [s for each in self.passes for s in _nests(each.axes, each.stages, each.stages[0])]
-        [root, *_] = _nests(self.rows, parts, self.passes[0].stages[0])
+        parts = [s for each in self.sweeps for s in _nests(each.axes, each.stages, each.stages[0])]
+        [root, *_] = _nests(self.rows, parts, self.sweeps[0].stages[0])
         assert isinstance(root, Nest)
-        for buffer, (kept, _) in contract(root, users).items():
-            writers = [(p, s) for p in self.passes for s in p.stages if buffer in s.writes]
+        for buffer, (kept, _) in contract(root, self.placement.users).items():
+            writers = [(p, s) for p in self.sweeps for s in p.stages if buffer in s.writes]
             spread = [p for p, stage in writers if p.axes and not p.is_reduction(stage)]
-            along_pass = len(buffer.shape) - len(kept) - len(self.rows)
+            along_sweep = len(buffer.shape) - len(kept) - len(self.rows)
             count = sizes.product(buffer.shape[axis] for axis in kept)
-            if all(along_pass == len(each.axes) for each in spread) and along_pass >= 0:
+            if all(along_sweep == len(each.axes) for each in spread) and along_sweep >= 0:
                 if isinstance(count, int) and count <= MOST_PRIVATE:
                     self.homes[buffer] = Home(self.own(buffer, count), kept)
-            elif along_pass == 0 and self.teams is not None and self.splits is None:
+            elif along_sweep == 0 and self.teams is not None and self.splits is None:
                 room = Buffer(buffer.dtype, (self.teams.number, count), buffer.source, buffer.hint)
                 self.homes[buffer] = Home(room, kept, sizes.multiply(TEAM, self.size(count)))
                 self.has_scratch = True
@@ -126,7 +124,7 @@ class RowBuilder(ThreadBuilder):
         return self.kernel(sizes.multiply(*teams), body, teams.lanes)
 
     def row(self) -> list[Statement]:
-        for each in self.passes:
+        for each in self.sweeps:
             if each.axes:
                 self.wait_for(each.stages)
                 self.along_row(each)
@@ -136,7 +134,7 @@ class RowBuilder(ThreadBuilder):
                 self.once(stage, self.serially(stage, self.inner_axes(each, stage)))
         return self.body
 
-    def inner_axes(self, each: Pass, stage: Stage) -> list[int]:
+    def inner_axes(self, each: Sweep, stage: Stage) -> list[int]:
         return [a for a in range(len(stage.extents)) if a not in (*self.rows, *each.axes)]
 
     def is_private(self, storage: Buffer) -> bool:
@@ -168,7 +166,7 @@ class RowBuilder(ThreadBuilder):
         else:
             self.guarded((Term(self.has_row) & fn.equal(LANE, 0)).node, statements)
 
-    def along_row(self, each: Pass) -> None:
+    def along_row(self, each: Sweep) -> None:
         joined, length, lets = self.join(loops_of(each.stages[0], each.axes))
         steps: list[Statement] = []
         exchanges: list[Statement] = []
@@ -181,12 +179,10 @@ class RowBuilder(ThreadBuilder):
                 continue
             assert stage.combine is not None
             kept = loops_of(stage, (axis for axis in inner if not stage.reduces(axis)))
-            count = sizes.static_count(kept.values()) or 0
-            total = self.own(stage.target, count, "total")
-            at = Buffer(total.dtype, tuple(kept.values())).address(list(kept))
+            total, at, clearing = self.total(stage.target, kept, stage.combine)
             term, into = runs.term_and_total(stage, total, kept)
             step = reduction_step(into, at, term, stage.combine)
-            self.body += self.nested(kept, Store(total, at, identity(stage.combine, total.dtype)))
+            self.body += clearing
             steps += self.nested(loops_of(stage, inner), step)
             exchanges += self.nested(kept, Exchange(total, at, element(total, at), stage.combine))
             finish = Store(*self.place(stage), element(total, at))
@@ -201,7 +197,7 @@ class RowBuilder(ThreadBuilder):
         self.joins.pop()
 
     def lane_loops(self, loop: For, lets: list[Let], runs: Runs) -> list[Statement]:
-        """The final form of a pass's loop, from whose index the `lets` define those of the axes."""
+        """The final form of a sweep's loop. The `lets` define the axes' indices from its own."""
         loops = widened(self, loop)[0] if self.teams else [loop]
         return [runs.around(s) if isinstance(s, For) else s for s in loops]
 

@@ -8,12 +8,12 @@ from __future__ import annotations
 import dataclasses
 
 from symcomp.backends.cuda.schedule.statements import WIDE_BYTES
-from symcomp.backends.cuda.schedule.threads import Loops, ThreadBuilder, combined, element, identity
+from symcomp.backends.cuda.schedule.threads import Loops, ThreadBuilder, combined, element
 from symcomp.backends.cuda.schedule.wide import FIRST
 from symcomp.graph import sizes
 from symcomp.graph.node import Node
 from symcomp.loops.elements import Buffer, index
-from symcomp.loops.statements import For, Stage, Statement, Store
+from symcomp.loops.statements import For, Stage, Statement
 from symcomp.ops.elementwise import Cast
 
 _RUN = index("run_start")
@@ -33,9 +33,8 @@ class Runs:
         builder = self.builder
         if not _is_float32_sum(stage):
             return builder.flat(stage.value), total
-        run = builder.own(Buffer("float32", ()), sizes.static_count(total.shape) or 0, "run_total")
-        at = Buffer(total.dtype, tuple(held.values())).address(list(held))
-        self.starts += builder.nested(held, Store(run, at, identity("sum", "float32")))
+        run, at, clearing = builder.total(Buffer("float32", ()), held, "sum", "run_total")
+        self.starts += clearing
         self.ends += builder.nested(
             held, combined(total, at, Cast("float64")(element(run, at)), "sum")
         )

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from symcomp.backends.cuda.schedule.statements import THREAD, THREADS, GridKernel, Let
@@ -11,6 +12,7 @@ from symcomp.graph import sizes
 from symcomp.graph.leaves import constant
 from symcomp.graph.node import Node, Size
 from symcomp.graph.traverse import rebuild, toposort
+from symcomp.loops.contraction import count_users
 from symcomp.loops.elements import Buffer, Load, MultiplyAdd, factors_of, index
 from symcomp.loops.statements import Check, For, If, Loop, Stage, Statement, Store, walk
 from symcomp.ops.elementwise import Cast, Elementwise
@@ -30,6 +32,24 @@ class Home(NamedTuple):
     buffer: Buffer
     kept: tuple[int, ...] | None = None
     offset: Size = 0
+
+
+class Total(NamedTuple):
+    buffer: Buffer
+    address: Size
+    clearing: list[Statement]
+
+
+class Placement(NamedTuple):
+    """What a kernel must know of the procedure around it."""
+
+    users: Counter[Buffer]  # how many statements touch each storage
+    on_host: set[Buffer]  # the scalars that the host holds, and passes by value
+
+    def local_to(self, block: Sequence[Statement]) -> set[Buffer]:
+        """The temporaries that nothing outside a block touches."""
+        inside = count_users(block)
+        return {b for b in inside if b.is_temporary and inside[b] >= self.users[b]}
 
 
 def element(buffer: Buffer, address: Size = 0) -> Node:
@@ -61,8 +81,8 @@ def reduction_step(total: Buffer, address: Size, term: Node, how: str) -> Store:
 class ThreadBuilder:
     """Gathers one kernel. The expressions of its statements go through `flat`."""
 
-    def __init__(self, block: Sequence[Statement], on_host: Container[Buffer]) -> None:
-        self.block, self.on_host = block, on_host
+    def __init__(self, block: Sequence[Statement], placement: Placement) -> None:
+        self.block, self.placement = block, placement
         self.homes: dict[Buffer, Home] = {}
         self.private: list[Buffer] = []
         self.joins: list[dict[Node, Size]] = []  # axes' indices, in terms of joined ones
@@ -80,6 +100,12 @@ class ThreadBuilder:
         shape = () if count == 1 else (max(count, 1),)
         self.private.append(Buffer(like.dtype, shape, like.source, hint or like.hint))
         return self.private[-1]
+
+    def total(self, like: Buffer, held: Loops, how: str, hint: str = "total") -> Total:
+        """Private room to combine values in, with an element for each step of some loops."""
+        room = self.own(like, sizes.static_count(held.values()) or 0, hint)
+        at = Buffer(room.dtype, tuple(held.values())).address(list(held))
+        return Total(room, at, self.nested(held, Store(room, at, identity(how, room.dtype))))
 
     def locate(self, buffer: Buffer, position: Sequence[Size]) -> tuple[Buffer, Size]:
         """The buffer and the address of an element, from a position that is already flat."""
@@ -109,7 +135,7 @@ class ThreadBuilder:
         """The expression with each load at its address in its home."""
 
         def visit(old: Node, new: Node) -> Node:
-            if not isinstance(new.op, Load) or new.op.buffer.storage in self.on_host:
+            if not isinstance(new.op, Load) or new.op.buffer.storage in self.placement.on_host:
                 return new
             self.fetch_once(new.op.buffer.storage)
             return element(*self.locate(new.op.buffer, sizes.as_shape(new.inputs)))
@@ -155,10 +181,10 @@ class ThreadBuilder:
         """A stage's loops over some axes, which include all that it reduces or scans."""
         target, address = self.place(stage)
         if stage.running:
-            total = self.own(Buffer(stage.running_dtype, ()), 1, "running")
-            start = Store(total, 0, identity(stage.combine or "sum", total.dtype))
+            like = Buffer(stage.running_dtype, ())
+            total, _, start = self.total(like, {}, stage.combine or "sum", "running")
             scan = self.nested(loops_of(stage, axes[-1:]), *self.scan_step(stage, total))
-            return self.nested(loops_of(stage, axes[:-1]), start, *scan)
+            return self.nested(loops_of(stage, axes[:-1]), *start, *scan)
         value = self.flat(stage.value)
         if stage.combine is None or not stage.fresh:
             store = combined(target, address, value, stage.combine)

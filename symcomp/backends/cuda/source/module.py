@@ -96,11 +96,6 @@ def _imports(wanted: set[str]) -> str:
     )
 
 
-def _tuple(entries: Iterable[str]) -> str:
-    listed = list(entries)
-    return f"({', '.join(listed)}{',' * (len(listed) == 1)})"
-
-
 class _DriverWriter(BlockWriter):
     """The driver's `call` allocates, launches and reads on the device."""
 
@@ -113,7 +108,6 @@ class _DriverWriter(BlockWriter):
         self.checks: list[Check] = []
         self.stored: dict[Node, str] = {}  # the values that earlier kernels have left in arrays
         self.memory = procedure.memory
-        self.slots = self.memory.spare_slot
 
     def function(self, procedure: Procedure, is_main: bool) -> str:
         body, leading = procedure.body, after_checks(procedure.body)
@@ -130,7 +124,7 @@ class _DriverWriter(BlockWriter):
         if is_main and any(
             isinstance(s, GridKernel) and s.checks for s in all_statements(procedure)
         ):
-            self.line(f"call.error_record({self.new_slot()})")
+            self.line(f"call.error_record({self.memory.spare_slot})")
         self.block(body[leading:])
         header = wrapped(f"def {name}({', '.join(given)}):", "")
         return "\n".join([*header, *(self.lines or ["    pass"])])
@@ -141,10 +135,6 @@ class _DriverWriter(BlockWriter):
             "call",
             *(self.names.buffer(x) if isinstance(x, Buffer) else self.text(x) for x in parts),
         ]
-
-    def new_slot(self) -> int:
-        self.slots += 1
-        return self.slots - 1
 
     def call(self, function: str, *arguments: Any) -> str:
         self.imports.add("host")
@@ -169,16 +159,14 @@ class _DriverWriter(BlockWriter):
         name = self.names.buffer(buffer)
         return name if buffer.storage in self.on_host else f"call.read({name}, {address})"
 
-    def shape(self, buffer: Buffer) -> str:
-        return _tuple(map(self.text, buffer.shape))
-
     def allocate(self, buffer: Buffer, slot: int) -> None:
         name, dtype = self.names.buffer(buffer), self.type(buffer.dtype)
         if buffer.result is None:
             lengths = (self.text(size) for size in buffer.shape if size != 1)
             self.ask("scratch", slot, dtype, *lengths, into=name)
         else:
-            self.ask("result", buffer.result, dtype, self.shape(buffer), into=name)
+            shape = ", ".join(map(self.text, buffer.shape)) + "," * (len(buffer.shape) == 1)
+            self.ask("result", buffer.result, dtype, f"({shape})", into=name)
 
     def statement(self, statement: Statement) -> None:
         if isinstance(statement, Allocate):

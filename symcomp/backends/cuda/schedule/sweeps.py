@@ -1,4 +1,4 @@
-"""Divides stages that share their rows into passes along a row."""
+"""Divides stages that share their rows into sweeps along a row."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from symcomp.loops.fusion import group_stages
 from symcomp.loops.statements import Stage
 
 
-class Pass(NamedTuple):
+class Sweep(NamedTuple):
     """Stages that walk along some axes of a row together. With no axes, they run once a row.
 
     Each reduces all of these axes or none. Its other loops are short, but for those of the rows,
@@ -31,12 +31,12 @@ class Pass(NamedTuple):
         return bool(self.axes) and stage.reduces(self.axes[0])
 
 
-def lengths_of(passes: Iterable[Pass]) -> list[Size]:
-    return [each.length for each in passes if each.axes]
+def lengths_of(sweeps: Iterable[Sweep]) -> list[Size]:
+    return [each.length for each in sweeps if each.axes]
 
 
-def longest(passes: Iterable[Pass]) -> Size:
-    return functools.reduce(sizes.maximum, lengths_of(passes) or [0])
+def longest(sweeps: Iterable[Sweep]) -> Size:
+    return functools.reduce(sizes.maximum, lengths_of(sweeps) or [0])
 
 
 def shared_depth(members: list[Stage], depth: int) -> int:
@@ -53,25 +53,25 @@ def end_at(members: Iterable[Stage], depth: int) -> bool:
     return all(is_small(stage.extents[depth:]) for stage in members)
 
 
-def as_passes(members: list[Stage], depth: int) -> list[Pass]:
+def as_sweeps(members: list[Stage], depth: int) -> list[Sweep]:
     runs: list[list[Stage]] = []
     for group in group_stages(members, depth, mix_depths=True):
         if runs and end_at([*runs[-1], *group], depth):
             runs[-1] += group
         else:
             runs.append(group)
-    return [_as_pass(run, depth) for run in runs]
+    return [_as_sweep(run, depth) for run in runs]
 
 
-def _as_pass(run: list[Stage], depth: int) -> Pass:
+def _as_sweep(run: list[Stage], depth: int) -> Sweep:
     if end_at(run, depth):
-        return Pass((), run)
+        return Sweep((), run)
     end = shared_depth(run, depth + 1)
     while end_at(run, end - 1):
         end -= 1
-    return Pass(tuple(range(depth, end)), run)
+    return Sweep(tuple(range(depth, end)), run)
 
 
 def crosses(stage: Stage, rows: Iterable[int], along: Sequence[int]) -> bool:
-    """Whether it combines elements that lie in different lanes, other than along the whole pass."""
+    """Whether it combines elements that lie in different lanes, other than along a whole sweep."""
     return not all(map(stage.reduces, along)) and any(map(stage.reduces, (*rows, *along)))
