@@ -1,16 +1,17 @@
-"""Rules that let a loop keep less of its history."""
+"""Rules that let a loop keep less of its history, and make its invariant checks only once."""
 
 from __future__ import annotations
 
 from symcomp.graph import sizes
 from symcomp.graph.leaves import value_of
-from symcomp.graph.node import BUNDLE, Node, Output
+from symcomp.graph.node import BUNDLE, Node, Output, outputs_of
 from symcomp.graph.traverse import toposort
 from symcomp.ops import views
-from symcomp.ops.control import Loop, LoopParts, new_carry, producer
+from symcomp.ops.control import Branch, Loop, LoopParts, cond, new_carry, producer
 from symcomp.ops.elementwise import zeros_like
 from symcomp.ops.formula import fn
 from symcomp.rewrite.engine import node_rule
+from symcomp.rewrite.lifting import can_raise
 
 
 @node_rule("exact", "slice")
@@ -60,3 +61,20 @@ def counted_row_is_a_carry(node: Node) -> Node | None:
 
 def _inputs_of(scalar: Node) -> set[Node]:
     return {node for node in toposort([scalar]) if not node.inputs and value_of(node) is None}
+
+
+@node_rule("exact", "loop")
+def guard_invariants(node: Node) -> Node | None:
+    """Invariant checks run once, ahead of the invariant work, and only if there is a step.
+
+    Other rules cannot see a loop through the branch that this puts around it, so it runs last.
+    """
+    parts = LoopParts.of(node)
+    early = [c for c in parts.checks if parts.scope not in c.free and can_raise(c)]
+    if not early:
+        return None
+    parts.checks = [check for check in parts.checks if parts.scope in check.free]
+    loop = parts.build()
+    running = Branch(outputs_of(loop.node), [*early, *filter(can_raise, [loop.node])])
+    idle = Branch([*parts.inits, *map(zeros_like, [*loop.traces, loop.count])], [])
+    return cond(fn.less(0, sizes.size_node(parts.length)).node, running, idle)

@@ -11,8 +11,7 @@ from symcomp.rewrite.engine import Firing, Rule, rewrite
 from symcomp.rewrite.exact_rules import SCALAR_RULES, SIGN_RULES, drop_stop_gradient
 from symcomp.rewrite.lifting import Program
 from symcomp.rewrite.linalg_rules import LINALG_RULES
-from symcomp.rewrite.loop_guard import guard_invariants
-from symcomp.rewrite.loop_rules import counted_row_is_a_carry, last_row_is_a_carry
+from symcomp.rewrite.loop_rules import counted_row_is_a_carry, guard_invariants, last_row_is_a_carry
 from symcomp.rewrite.stabilizing import STABILIZING_RULES, rewrite_stably
 from symcomp.rewrite.structure_rules import STRUCTURE_RULES, VIEW_RULES, expansion_rule
 from symcomp.rewrite.user_rules import UserRule, of_kinds
@@ -34,11 +33,10 @@ def algebra_phases(user_rules: UserRules = None) -> list[Phase]:
     # Imported here, because few programs ask for it.
     from symcomp.rewrite.algebra import rules as algebra
     from symcomp.rewrite.algebra.regions import sympy_rule
-    from symcomp.rewrite.algebra.tangents import rewrite_with_plain_products
 
     own = of_kinds(user_rules, "exact", "algebraic")
     return [
-        Phase("algebra", [*own, *VIEW_RULES, *SIGN_RULES], rewrite_with_plain_products),
+        Phase("algebra", [*own, *VIEW_RULES, *SIGN_RULES], algebra.rewrite_with_plain_products),
         Phase("algebra", algebra.RULES, algebra.rewrite_by_algebra),
         Phase(
             "sympy",
@@ -67,17 +65,13 @@ def expand_phase() -> Phase:
     return Phase("expand", [expansion_rule(), *_SIMPLIFYING])
 
 
-def guard_phase() -> Phase:
-    return Phase("guard", [guard_invariants])
-
-
 def phases(*, stabilize: bool, fastmath: bool, user_rules: UserRules = None) -> list[Phase]:
     return [
         *(algebra_phases(user_rules) if fastmath else []),
         *([stabilize_phase(user_rules)] if stabilize else []),
         simplify_phase(user_rules),
         expand_phase(),
-        guard_phase(),
+        Phase("guard", [guard_invariants]),
     ]
 
 

@@ -5,10 +5,12 @@ from __future__ import annotations
 import functools
 import math
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from symcomp.graph.node import Node
+from symcomp.graph.traverse import rebuild
+from symcomp.ops.chain import Chain
 from symcomp.ops.formula import Term, fn
 from symcomp.rewrite.algebra.cost import rewrite_if_cheaper
 from symcomp.rewrite.algebra.monomials import (
@@ -19,6 +21,7 @@ from symcomp.rewrite.algebra.monomials import (
     monomial,
     monomial_of,
 )
+from symcomp.rewrite.engine import rewrite
 from symcomp.rewrite.matching import label_of, operands_of
 from symcomp.rewrite.patterns import formula_rule, pattern_rule
 
@@ -140,6 +143,16 @@ def pythagoras(x: Term) -> Term | None:
                 others = (other for other in terms if other not in (m, partner))
                 return expression(_collected([*others, rest]), x)
     return None
+
+
+def rewrite_with_plain_products(roots: Sequence[Node], *arguments: Any) -> list[Node]:
+    """Opens gradients to algebra: a product with a mask becomes a selection, which it keeps."""
+
+    def visit(old: Node, node: Node) -> Node:
+        return node.op.expand(*node.inputs) if isinstance(node.op, Chain) else node
+
+    new = rebuild(roots, visit=visit)
+    return rewrite([new[root] for root in roots], *arguments)
 
 
 def rewrite_by_algebra(*arguments: Any, **options: Any) -> list[Node]:
