@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import itertools
+import re
 import threading
 import weakref
 from collections.abc import Sequence
@@ -56,7 +57,7 @@ class Op:
         own = inspect.get_annotations(cls)
         cls.fields += tuple(name for name, kind in own.items() if "ClassVar" not in str(kind))
         Op.classes[cls.__name__] = cls
-        cls._label = "".join(f"_{c.lower()}" if c.isupper() else c for c in cls.__name__)[1:]
+        cls._label = re.sub("(?<=[^A-Z_])(?=[A-Z])", "_", cls.__name__).lower()
 
     def __init__(self, *values: Any, **named: Any) -> None:
         state = vars(self)

@@ -151,10 +151,6 @@ class LU(LibraryOp):
     the same, with an exact zero on the diagonal. (getrf)
     """
 
-    @property
-    def label(self) -> str:
-        return "lu"
-
     def infer(self, a: Node) -> list[Type]:
         return [a.type, Type("int64", a.shape[:-1])]
 

@@ -66,10 +66,6 @@ class SVD(LibraryOp):
     vectors: bool
     complete: bool = False
 
-    @property
-    def label(self) -> str:
-        return "svd"
-
     def shapes(self, shape: tuple[Any, ...]) -> list[tuple[Any, ...]]:
         *stack, m, n = shape
         k = sizes.minimum(m, n)

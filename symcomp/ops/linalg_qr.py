@@ -28,10 +28,6 @@ class QR(LibraryOp):
 
     complete: bool
 
-    @property
-    def label(self) -> str:
-        return "qr"
-
     def infer(self, a: Node) -> list[Type]:
         *stack, m, n = a.shape
         k = m if self.complete else sizes.minimum(m, n)
