@@ -80,7 +80,7 @@ def _table(start: int, signature: Signature) -> bytes:
 def _exact_integers(row: DType) -> tuple[int, int]:
     """A range of int64 values that a dtype holds without loss."""
     limit = 2 ** min(row.digits, 63)
-    return -limit if row.kind in ("signed", "float") else 0, limit - 1
+    return -limit if row.kind in ("signed", "float") else 0, limit - (row.kind != "float")
 
 
 def _recover(slow: SlowPath, code: int, check: int, details: tuple[int, ...], args: list) -> Any:
