@@ -66,7 +66,8 @@ def current_origin() -> Origin | None:
         return origin
     frame: FrameType | None = sys._getframe(1)
     frames: list[FrameType] = []
-    callee, key = None, []
+    key: list[int] = []
+    callee = None
     while frame is not None and len(frames) < _DEEPEST:
         code = frame.f_code
         if not code.co_filename.startswith(_PACKAGE) and _NUMPY not in code.co_filename:

@@ -31,7 +31,8 @@ def explain(function: Function) -> Report:
         firings: list[Firing] = []
         leaves = [*specification.inputs, *specification.shared]
         rewrite_privately(specification.labelled(), leaves, specification.options, firings)
-        steps, arrays = [["The interpreter runs one NumPy call for each operation."]], []
+        steps: list[Row] = [["The interpreter runs one NumPy call for each operation."]]
+        arrays = []
     else:
         lowered, module = executor.generate(executor.USUAL)
         firings, layout = lowered.firings, _Layout(module)

@@ -27,7 +27,7 @@ f = sc.function([tokens], [cost, sc.grad(cost, weights[0])], target=target)
 """
 
 
-def run(code, file="named.py", **given):
+def run(code, file="private_folder/named.py", **given):
     scope = {"np": np, "sc": sc, "st": st, **given}
     exec(compile(code, file, "exec"), scope)
     return scope
@@ -45,6 +45,7 @@ def test_code_has_the_names_and_the_callers(target):
         assert all(place in view for place in places)
     with pytest.raises(ValueError, match=f"{places[0]}$"):
         f(np.eye(5))
+    assert b"private_folder" not in pickle.dumps(f)
     assert all(scope[name].name is None for name in ("tokens", "hidden", "cost"))
     assert "hidden" not in sc.pprint(f) + sc.pprint(scope["cost"])
     with pytest.raises(TypeError):
