@@ -191,7 +191,7 @@ def test_terms_that_only_column_sums_need_are_not_stored(device):
         return [weights, terms.sum(0), (terms * x[:, None]).sum(0)]
 
     f = check(device, build, "float64", "float64", shapes=FEW[1:3])
-    assert "tanh_1 = call.scratch" not in f.source and "tanh_1 = tanh(" in f.source, f.source
+    assert "terms = call.scratch" not in f.source and "terms = tanh(" in f.source, f.source
 
 
 def test_gathers_and_scatters(each_device):
