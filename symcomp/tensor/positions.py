@@ -28,6 +28,9 @@ Beneath = Callable[[Node], Node]
 
 def require_within(lowest: Size, highest: Size, x: Node, axis: int, kind: Kind = "sizes") -> Node:
     """A check that indices from `lowest` to `highest` all lie on an axis of `x`."""
+    match lowest, highest, x.shape[axis]:
+        case int(first), int(last), int(length) if -length <= first and last < length:
+            return constant(True)  # wording the error would take most of the time of `x[0]`
     low, high, n = term(lowest), term(highest), term(x.shape[axis])
     message = f"index {{0}} is out of bounds for {sized(x, axis, 1)}"
     offender = highest if lowest in (0, highest) else fn.where(high < n, low, high).node
