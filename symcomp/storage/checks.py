@@ -22,10 +22,10 @@ from symcomp.ops.formula import Term
 from symcomp.ops.indexing import Gather, Scatter
 from symcomp.ops.reduction import reduce_all
 from symcomp.rewrite.lifting import Program
+from symcomp.storage.operations import preconditions
 from symcomp.storage.preconditions import (
     index_limit,
     is_row_of_a_loop,
-    preconditions,
     same_shapes,
     sequences,
 )

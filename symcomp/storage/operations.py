@@ -1,4 +1,4 @@
-"""The name, the parameters and the operands that each operation has in the stored form.
+"""The name, the operands, the precondition and the parameters of each stored operation.
 
 Files must load for ever, so a row may be added, be pointed at other code, or gain a last parameter
 that `upgraded` supplies. Its name, the order of its parameters and its meaning never change.
@@ -39,6 +39,7 @@ from symcomp.ops import (
 )
 from symcomp.ops.scalar_table import SCALARS
 from symcomp.rewrite import barriers
+from symcomp.storage import preconditions as needs
 from symcomp.storage.container import MOST_DIMENSIONS, is_count
 from symcomp.tensor import draws, samplers
 from symcomp.transforms import custom
@@ -116,6 +117,7 @@ class StoredOp(NamedTuple):
 
     kind: type[Op]
     operands: re.Pattern[str]
+    precondition: needs.Precondition | None  # None if it is never run
     parameters: dict[str, Test]  # by field, in their stored order
 
 
@@ -143,9 +145,11 @@ def upgraded(name: str, values: list[Any], operands: Sequence[Node]) -> list[Any
     return [*values, "values" if on_values else "sizes"]
 
 
-def _row(kind: type[Op], operands: str, /, **parameters: Test) -> StoredOp:
+def _row(
+    kind: type[Op], operands: str, need: needs.Precondition | None, /, **parameters: Test
+) -> StoredOp:
     """In `operands`, A stands for any array."""
-    return StoredOp(kind, re.compile(operands.replace("A", "[^B]")), parameters)
+    return StoredOp(kind, re.compile(operands.replace("A", "[^B]")), need, parameters)
 
 
 _WINDOW: dict[str, Test] = {"axis": is_count, "stride": _positive, "dilation": _positive}
@@ -153,97 +157,110 @@ _CONVOLUTION: dict[str, Test] = {"stride": _positive_pair, "dilation": _positive
 
 # fmt: off
 OPERATIONS = {
-    "constant": _row(leaves.Constant, "", data=_instance(leaves.Data)),
-    "input": _row(leaves.Input, "", identity=_identity, dtype=_dtype,
+    "constant": _row(leaves.Constant, "", needs.nothing, data=_instance(leaves.Data)),
+    "input": _row(leaves.Input, "", needs.nothing, identity=_identity, dtype=_dtype,
                   declared=_tuple_of(_declared)),
-    "placeholder": _row(leaves.Placeholder, "n*", identity=_identity, dtype=_dtype),
-    "extent": _row(leaves.Extent, "", identity=_identity),
-    "checked": _row(node.Checked, "A.+"),
-    "mark": _row(marks.Mark, "A", identity=_identity),
-    "recipe": _row(marks.Recipe, "A*", transform=_one_of(*_TRANSFORMS),
+    "placeholder": _row(leaves.Placeholder, "n*", needs.nothing, identity=_identity, dtype=_dtype),
+    "extent": _row(leaves.Extent, "", needs.nothing, identity=_identity),
+    "checked": _row(node.Checked, "A.+", None),
+    "mark": _row(marks.Mark, "A", None, identity=_identity),
+    "recipe": _row(marks.Recipe, "A*", None, transform=_one_of(*_TRANSFORMS),
                    lengths=_tuple_of(is_count)),
-    "derived": _row(marks.Derived, "AB", index=is_count),
-    "require": _row(checks.Require, "cn{0,4}", error=_one_of(*checks.ERRORS), message=_message,
-                    attached=_flag, kind=_one_of("sizes", "values")),
-    "result": _row(node.Output, "B", index=is_count),
+    "derived": _row(marks.Derived, "AB", None, index=is_count),
+    "require": _row(checks.Require, "cn{0,4}", needs.nothing, error=_one_of(*checks.ERRORS),
+                    message=_message, attached=_flag, kind=_one_of("sizes", "values")),
+    "result": _row(node.Output, "B", needs.nothing, index=is_count),
 
-    "axis_size": _row(leaves.AxisSize, "A", axis=is_count),
-    "size_polynomial": _row(sizes.Polynomial, "n+", terms=_tuple_of(_term, 2**16)),
-    "size_maximum": _row(sizes.Larger, "nn"),
-    "size_minimum": _row(sizes.Smaller, "nn"),
-    "size_quotient": _row(sizes.Quotient, "nn"),
-    "size_broadcast": _row(sizes.Meet, "n+"),
-    "size_choice": _row(control.Choose, "cnn"),
+    "axis_size": _row(leaves.AxisSize, "A", needs.nothing, axis=is_count),
+    "size_polynomial": _row(sizes.Polynomial, "n+", needs.nothing, terms=_tuple_of(_term, 2**16)),
+    "size_maximum": _row(sizes.Larger, "nn", needs.nothing),
+    "size_minimum": _row(sizes.Smaller, "nn", needs.nothing),
+    "size_quotient": _row(sizes.Quotient, "nn", needs.nothing),
+    "size_broadcast": _row(sizes.Meet, "n+", needs.nothing),
+    "size_choice": _row(control.Choose, "cnn", needs.nothing),
 
-    "elementwise": _row(elementwise.Elementwise, "A+", name=SCALARS.__contains__),
-    "cast": _row(elementwise.Cast, "A", dtype=_dtype),
-    "stop_gradient": _row(elementwise.StopGradient, "A"),
-    "opaque": _row(barriers.Opaque, "A"),
-    "refined": _row(barriers.Refined, "AA"),
-    "chain": _row(chain.Chain, "ff[cx]{0,2}", masked=_factors),
-    "chain_matmul": _row(chain.ChainMatmul, "ffx{0,2}", masked=_factors),
-    "draw": _row(draws.Draw, "A+"),
-    "gamma_shape": _row(samplers.GammaShape, "f"),
-    "custom_derivative": _row(custom.Custom, "A+", derivative=_instance(custom.Derivative)),
+    "elementwise": _row(elementwise.Elementwise, "A+", needs.one_type, name=SCALARS.__contains__),
+    "cast": _row(elementwise.Cast, "A", needs.alike, dtype=_dtype),
+    "stop_gradient": _row(elementwise.StopGradient, "A", needs.alike),
+    "opaque": _row(barriers.Opaque, "A", needs.alike),
+    "refined": _row(barriers.Refined, "AA", needs.alike),
+    "chain": _row(chain.Chain, "ff[cx]{0,2}", needs.alike, masked=_factors),
+    "chain_matmul": _row(chain.ChainMatmul, "ffx{0,2}", needs.masked_product, masked=_factors),
+    "draw": _row(draws.Draw, "A+", needs.nothing),
+    "gamma_shape": _row(samplers.GammaShape, "f", needs.nothing),
+    "custom_derivative": _row(custom.Custom, "A+", needs.nothing,
+                              derivative=_instance(custom.Derivative)),
 
-    "broadcast": _row(views.Broadcast, "An*", axes=_axes),
-    "stretch": _row(views.Stretch, "An", axis=is_count),
-    "shrink": _row(reduction.Shrink, "An", axis=is_count),
-    "reshape": _row(views.Reshape, "An*"),
-    "transpose": _row(views.Transpose, "A", order=_permutation),
-    "slice": _row(views.Slice, "Ann", axis=is_count, step=_step),
-    "pad": _row(joining.Pad, "Ann", axis=is_count, step=_step),
-    "concatenate": _row(joining.Concatenate, "A+", axis=is_count),
-    "iota": _row(joining.Iota, "n"),
-    "unfold": _row(windows.Unfold, "Ann", **_WINDOW),
-    "fold": _row(windows.Fold, "An", **_WINDOW),
-    "gather": _row(indexing.Gather, "A(n+|i+)", in_range=_flag),
-    "scatter": _row(indexing.Scatter, "AA(n+|i+)", mode=_one_of("add", "set"), in_range=_flag),
-    "argsort": _row(ordering.Argsort, "A"),
+    "broadcast": _row(views.Broadcast, "An*", needs.broadcast, axes=_axes),
+    "stretch": _row(views.Stretch, "An", needs.stretch, axis=is_count),
+    "shrink": _row(reduction.Shrink, "An", needs.stretch, axis=is_count),
+    "reshape": _row(views.Reshape, "An*", needs.reshape),
+    "transpose": _row(views.Transpose, "A", needs.nothing, order=_permutation),
+    "slice": _row(views.Slice, "Ann", needs.cut, axis=is_count, step=_step),
+    "pad": _row(joining.Pad, "Ann", needs.pad, axis=is_count, step=_step),
+    "concatenate": _row(joining.Concatenate, "A+", needs.concatenate, axis=is_count),
+    "iota": _row(joining.Iota, "n", needs.lengths),
+    "unfold": _row(windows.Unfold, "Ann", needs.unfold, **_WINDOW),
+    "fold": _row(windows.Fold, "An", needs.fold, **_WINDOW),
+    "gather": _row(indexing.Gather, "A(n+|i+)", needs.gather, in_range=_flag),
+    "scatter": _row(indexing.Scatter, "AA(n+|i+)", needs.scatter, mode=_one_of("add", "set"),
+                    in_range=_flag),
+    "argsort": _row(ordering.Argsort, "A", needs.argsort),
 
-    "reduce": _row(reduction.Reduce, "A", kind=_one_of("sum", "prod", "max", "min"), axes=_axes),
-    "arg_reduce": _row(reduction.ArgReduce, "A", kind=_one_of("max", "min"), axis=is_count),
-    "cumulative": _row(reduction.Cumulative, "AA?", kind=_one_of("sum", "prod", "affine"),
-                       axis=is_count, reverse=_flag),
-    "logsumexp": _row(composite.Logsumexp, "f", axes=_axes),
-    "weighted_logsumexp": _row(weighted.WeightedLogsumexp, "ff", axes=_axes),
-    "weighted_exp": _row(weighted.WeightedExp, "ff"),
-    "softmax": _row(composite.Softmax, "f", axes=_axes),
-    "log_softmax": _row(composite.LogSoftmax, "f", axes=_axes),
-    "norm": _row(norms.Norm, "f", axes=_axes, order=_order),
-    "norm_slope": _row(norms.NormSlope, "f", axes=_axes, order=_order),
-    "root_mean_square": _row(norms.RootMeanSquare, "ff", axes=_axes),
+    "reduce": _row(reduction.Reduce, "A", needs.nothing, kind=_one_of("sum", "prod", "max", "min"),
+                   axes=_axes),
+    "arg_reduce": _row(reduction.ArgReduce, "A", needs.nothing, kind=_one_of("max", "min"),
+                       axis=is_count),
+    "cumulative": _row(reduction.Cumulative, "AA?", needs.cumulative,
+                       kind=_one_of("sum", "prod", "affine"), axis=is_count, reverse=_flag),
+    "logsumexp": _row(composite.Logsumexp, "f", needs.nothing, axes=_axes),
+    "weighted_logsumexp": _row(weighted.WeightedLogsumexp, "ff", needs.one_type, axes=_axes),
+    "weighted_exp": _row(weighted.WeightedExp, "ff", needs.alike),
+    "softmax": _row(composite.Softmax, "f", needs.nothing, axes=_axes),
+    "log_softmax": _row(composite.LogSoftmax, "f", needs.nothing, axes=_axes),
+    "norm": _row(norms.Norm, "f", needs.nothing, axes=_axes, order=_order),
+    "norm_slope": _row(norms.NormSlope, "f", needs.nothing, axes=_axes, order=_order),
+    "root_mean_square": _row(norms.RootMeanSquare, "ff", needs.counted, axes=_axes),
 
-    "matmul": _row(matmul.Matmul, "AA"),
-    "convolve": _row(convolution.Convolve, "ff", **_CONVOLUTION),
-    "convolve_to_input": _row(convolution.ConvolveToInput, "ffnn", **_CONVOLUTION),
-    "convolve_to_kernels": _row(convolution.ConvolveToKernels, "ffnn", **_CONVOLUTION),
-    "cholesky": _row(linalg.Cholesky, "f"),
-    "lu": _row(linalg.LU, "f"),
-    "triangular_solve": _row(linalg.TriangularSolve, "ff", lower=_flag, unit=_flag),
-    "eigh": _row(linalg_orthogonal.Eigh, "f", vectors=_flag),
-    "qr": _row(linalg_qr.QR, "f", complete=_flag),
-    "svd": _row(linalg_orthogonal.SVD, "f", vectors=_flag, complete=_flag),
-    "solve": _row(linalg_composites.Solve, "ff", transposed=_flag),
-    "inverse": _row(linalg_composites.Inverse, "f"),
-    "pseudo_inverse": _row(linalg_composites.PseudoInverse, "ff"),
-    "adjugate": _row(linalg_determinants.Adjugate, "f"),
-    "adjugate_derivative": _row(linalg_determinants.AdjugateDerivative, "ff+"),
-    "det": _row(linalg_determinants.Det, "f"),
-    "det_sign": _row(linalg_determinants.DetSign, "f"),
-    "log_abs_det": _row(linalg_determinants.LogAbsDet, "f"),
-    "positive_solve": _row(linalg_positive.PositiveSolve, "ff"),
-    "positive_inverse": _row(linalg_positive.PositiveInverse, "f"),
-    "half_log_det": _row(linalg_positive.HalfLogDet, "f"),
-    "squared_distance": _row(linalg_positive.SquaredDistance, "ff"),
+    "matmul": _row(matmul.Matmul, "AA", needs.product),
+    "convolve": _row(convolution.Convolve, "ff", needs.convolve, **_CONVOLUTION),
+    "convolve_to_input": _row(convolution.ConvolveToInput, "ffnn", needs.convolve, **_CONVOLUTION),
+    "convolve_to_kernels": _row(convolution.ConvolveToKernels, "ffnn", needs.convolve,
+                                **_CONVOLUTION),
+    "cholesky": _row(linalg.Cholesky, "f", needs.square),
+    "lu": _row(linalg.LU, "f", needs.square),
+    "triangular_solve": _row(linalg.TriangularSolve, "ff", needs.square, lower=_flag, unit=_flag),
+    "eigh": _row(linalg_orthogonal.Eigh, "f", needs.square, vectors=_flag),
+    "qr": _row(linalg_qr.QR, "f", needs.matrices, complete=_flag),
+    "svd": _row(linalg_orthogonal.SVD, "f", needs.matrices, vectors=_flag, complete=_flag),
+    "solve": _row(linalg_composites.Solve, "ff", needs.square, transposed=_flag),
+    "inverse": _row(linalg_composites.Inverse, "f", needs.square),
+    "pseudo_inverse": _row(linalg_composites.PseudoInverse, "ff", needs.pseudo_inverse),
+    "adjugate": _row(linalg_determinants.Adjugate, "f", needs.square),
+    "adjugate_derivative": _row(linalg_determinants.AdjugateDerivative, "ff+", needs.directions),
+    "det": _row(linalg_determinants.Det, "f", needs.square),
+    "det_sign": _row(linalg_determinants.DetSign, "f", needs.square),
+    "log_abs_det": _row(linalg_determinants.LogAbsDet, "f", needs.square),
+    "positive_solve": _row(linalg_positive.PositiveSolve, "ff", needs.square),
+    "positive_inverse": _row(linalg_positive.PositiveInverse, "f", needs.square),
+    "half_log_det": _row(linalg_positive.HalfLogDet, "f", needs.square),
+    "squared_distance": _row(linalg_positive.SquaredDistance, "ff", needs.square),
 
-    "step": _row(control.Step, "", scope=_identity),
-    "carry": _row(control.Carry, "n*", scope=_identity, identity=_identity, dtype=_dtype),
-    "loop": _row(control.Loop, "nc.*", scope=_identity, carries=is_count, traces=is_count,
-                 reverse=_flag),
-    "call": _row(call.Call, "A*", body=_instance(call.Body), scope=_identity),
-    "cond": _row(control.Cond, "c.*", values=is_count, then_checks=is_count),
+    "step": _row(control.Step, "", needs.nothing, scope=_identity),
+    "carry": _row(control.Carry, "n*", needs.lengths, scope=_identity, identity=_identity,
+                  dtype=_dtype),
+    "loop": _row(control.Loop, "nc.*", needs.loop, scope=_identity, carries=is_count,
+                 traces=is_count, reverse=_flag),
+    "call": _row(call.Call, "A*", needs.called, body=_instance(call.Body), scope=_identity),
+    "cond": _row(control.Cond, "c.*", needs.nothing, values=is_count, then_checks=is_count),
 }
 # fmt: on
 
 NAMES = {row.kind: name for name, row in OPERATIONS.items()}
+
+
+def preconditions(x: Node) -> list[Node]:
+    """The boolean scalars that must hold before `x` is computed."""
+    own = OPERATIONS[NAMES[type(x.op)]].precondition
+    assert own is not None, x.op.label
+    return [condition.node for condition in (*needs.unwrapped(x), *own(x.op, *x.inputs))]

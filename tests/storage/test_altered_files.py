@@ -19,7 +19,6 @@ import symcomp.tensor as st
 from symcomp.graph.checks import is_size_check
 from symcomp.storage import container as stored
 from symcomp.storage.operations import OPERATIONS
-from symcomp.storage.preconditions import precondition_of
 
 ALTERED = "its file was altered"
 x, y, m, w = st.vector("x"), st.vector("y"), st.matrix("m"), st.matrix("w")
@@ -199,8 +198,8 @@ def test_an_intact_file_compiles_to_as_many_kernels(reloaded):
 
 
 def test_every_stored_operation_has_preconditions():
-    lacking = {name for name, row in OPERATIONS.items() if not precondition_of(row.kind)}
-    assert lacking == {"checked", "placeholder", "mark", "derived", "recipe"}  # none is ever run
+    lacking = {name for name, row in OPERATIONS.items() if not row.precondition}
+    assert lacking == {"checked", "mark", "derived", "recipe"}  # none is ever run
 
 
 def at_random(rng):
