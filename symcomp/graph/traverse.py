@@ -110,15 +110,6 @@ def dependents(order: Iterable[Node], sources: Iterable[Node]) -> set[Node]:
     return found
 
 
-def consumers(order: Iterable[Node]) -> dict[Node, list[Node]]:
-    """For each operand in `order`, the distinct nodes that use it."""
-    users: dict[Node, list[Node]] = {}
-    for node in order:
-        for operand in dict.fromkeys(node.inputs):
-            users.setdefault(operand, []).append(node)
-    return users
-
-
 class Where:
     """The nodes that satisfy a predicate, as a container for `stop`."""
 
