@@ -90,15 +90,16 @@ def environment_key() -> str:
     """Digest all that compiled code depends on, apart from its graph, options and processor."""
     facts = [sys.version, sys.platform, getattr(sys, "abiflags", "")]
     facts += map(_release, ("numpy", "scipy", "numba", "llvmlite"))
-    digest = sha256(repr(facts).encode())
-    for path in _sources(PACKAGE):
-        with open(path, "rb", buffering=0) as file:
-            digest.update(file.read())
-    return digest.hexdigest()[:32]
+    # The key follows what the source says, which is read again only when a file has been touched.
+    files = {x.path: x.stat() for x in _sources(PACKAGE)}
+    stamps = [(path, x.st_size, x.st_mtime_ns, x.st_ctime_ns) for path, x in files.items()]
+    texts = (Path(path).read_bytes() for path in files)
+    source = fetch(str(stamps), lambda: sha256(b"".join(texts)).digest())
+    return sha256(repr(facts).encode() + source).hexdigest()[:32]
 
 
 def _sources(folder: str) -> Iterator[os.DirEntry[str]]:
-    """symcomp's files, in a fixed order. Every start reads them, and `Path.rglob` is slow."""
+    """symcomp's files, in a fixed order. Every start lists them, and `Path.rglob` is slow."""
     with os.scandir(folder) as listing:
         entries = sorted(listing, key=lambda entry: entry.name)
     for entry in entries:

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from symcomp.backends.specification import Options, Specification
+from symcomp.graph.collecting import without_collector
 from symcomp.graph.containers import is_flat_list, unflatten
 from symcomp.graph.forking import sheltered
 from symcomp.graph.settings import config
@@ -32,6 +33,7 @@ def _executor_class(target: str) -> Any:
     return sheltered(lambda: _import_executor(target))
 
 
+@without_collector
 def _import_executor(target: str) -> type:
     if target == "cpu":
         from symcomp.backends.cpu.executor import CpuExecutor

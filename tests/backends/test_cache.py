@@ -132,6 +132,16 @@ def test_a_dead_or_stuck_maker_is_not_awaited(monkeypatch, dies):
         maker.join()
 
 
+def test_the_environment_key_follows_the_text_and_not_its_date(monkeypatch, tmp_path):
+    monkeypatch.setattr(cache, "PACKAGE", str(tmp_path))
+    keys = []
+    for date, text in enumerate(["a = 1", "a = 1", "a = 2"]):
+        (tmp_path / "rule.py").write_text(text)
+        os.utime(tmp_path / "rule.py", (date, date))
+        keys.append(cache.environment_key.__wrapped__())
+    assert keys[0] == keys[1] != keys[2]
+
+
 @pytest.mark.parametrize("fact", ["_release", "source"])
 def test_the_environment_key_follows(monkeypatch, tmp_path, fact):
     key = cache.environment_key.__wrapped__

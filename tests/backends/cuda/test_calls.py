@@ -132,6 +132,7 @@ def test_threads_can_share_a_function(device):
 
 
 def test_kernels_are_cached_on_disk(device, used, monkeypatch, tmp_path):
+    cache.environment_key()  # which has an entry of its own
     monkeypatch.setenv("SYMCOMP_CACHE_DIR", str(tmp_path))
 
     def builds_in_a_fresh_start():
