@@ -83,6 +83,11 @@ def drop_axes(x: Node, axes: Sequence[int]) -> Node:
     return views.reshape(x, views.removed(x.shape, axes))
 
 
+def kept(reduced: Node, axes: Sequence[int], keepdims: bool) -> Variable:
+    """The result of a reduction, with axes of length 1 in the place of those gone if asked."""
+    return Variable(views.insert_axes(reduced, dict.fromkeys(axes, 1)) if keepdims else reduced)
+
+
 def result(value: Node, *witnesses: Node | None) -> Variable:
     """The variable for a node, which raises the errors of the witnesses too."""
     return Variable(checked(value, *witnesses))

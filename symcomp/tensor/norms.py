@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from numpy.lib.array_utils import normalize_axis_tuple
-
 from symcomp.graph.checks import require
 from symcomp.graph.dtypes import inexact
 from symcomp.graph.node import Node, checked, outputs_of
@@ -16,6 +14,7 @@ from symcomp.ops.formula import Term, fn
 from symcomp.ops.linalg_orthogonal import SVD
 from symcomp.ops.norms import Norm
 from symcomp.ops.reduction import Reduce
+from symcomp.tensor.axes import as_axes, kept
 from symcomp.tensor.broadcasting import named, term
 from symcomp.tensor.variable import Variable, as_tensor
 
@@ -23,20 +22,20 @@ from symcomp.tensor.variable import Variable, as_tensor
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Variable:
     """A vector norm over one axis or a matrix norm over two, as ``numpy.linalg.norm``."""
     node = _floats(x)
-    axes = _axes(axis, node)
+    axes = as_axes(axis, node)
     if ord is None and (axis is None or len(axes) in (1, 2)):
-        return _result(_of_vectors(node, 2, axes), axes, keepdims)
+        return kept(_of_vectors(node, 2, axes), axes, keepdims)
     if len(axes) not in (1, 2):
         raise ValueError(f"a norm of order {ord!r} is over one axis or two, not {len(axes)}")
     compute = _of_vectors if len(axes) == 1 else _of_matrices
-    return _result(compute(node, ord, axes), axes, keepdims)
+    return kept(compute(node, ord, axes), axes, keepdims)
 
 
 def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Variable:
     """The vector norm over any axes, as ``numpy.linalg.vector_norm``."""
     node = _floats(x)
-    axes = _axes(axis, node)
-    return _result(_of_vectors(node, ord, axes), axes, keepdims)
+    axes = as_axes(axis, node)
+    return kept(_of_vectors(node, ord, axes), axes, keepdims)
 
 
 def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Variable:
@@ -47,14 +46,6 @@ def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Varia
 def _floats(x: Any) -> Node:
     node = as_tensor(x)._node
     return Cast(inexact(node.dtype))(node)
-
-
-def _axes(axis: Any, x: Node) -> tuple[int, ...]:
-    return normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
-
-
-def _result(x: Node, axes: tuple[int, ...], keepdims: bool) -> Variable:
-    return Variable(views.insert_axes(x, dict.fromkeys(axes, 1)) if keepdims else x)
 
 
 def _of_vectors(x: Node, order: Any, axes: tuple[int, ...]) -> Node:

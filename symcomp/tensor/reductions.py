@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,7 @@ from symcomp.ops.norms import RootMeanSquare
 from symcomp.ops.reduction import ArgReduce, Cumulative, Reduce, identity_of
 from symcomp.ops.weighted import WeightedLogsumexp
 from symcomp.tensor import arithmetic, promotion
-from symcomp.tensor.axes import along, as_axes, as_axis, flat, result
+from symcomp.tensor.axes import along, as_axes, as_axis, flat, kept, result
 from symcomp.tensor.broadcasting import broadcast, broadcast_to, named, require_equal, term
 from symcomp.tensor.variable import Variable, as_tensor, node_of
 
@@ -33,10 +32,6 @@ def _sorted_axes(axis: Any, x: Node) -> tuple[int, ...]:
     return tuple(sorted(as_axes(axis, x)))
 
 
-def _kept(reduced: Node, axes: Sequence[int], keepdims: bool) -> Variable:
-    return Variable(views.insert_axes(reduced, dict.fromkeys(axes, 1)) if keepdims else reduced)
-
-
 def _mask(where: Any, x: Node) -> Node:
     return broadcast_to(Cast("bool")(node_of(where)), x.shape, f"the shape of {Variable(x)}")
 
@@ -48,7 +43,7 @@ def _reduce(
     kind = _ON_BOOL.get(kind, kind) if x.dtype == "bool" else kind
     if where is not True:
         x = fn.where(_mask(where, x), x, full(identity_of(kind, x.dtype), x.type)).node
-    reduced = _kept(Reduce(kind, axes)(x), axes, keepdims)
+    reduced = kept(Reduce(kind, axes)(x), axes, keepdims)
     if initial is None:
         return reduced
     return arithmetic.apply_scalar(_PAIRWISE[kind], reduced, as_tensor(initial, dtype=x.dtype))
@@ -147,9 +142,9 @@ def allclose(
 def _position(kind: str, a: Any, axis: Any, keepdims: bool) -> Variable:
     x = _nonempty(node_of(a), axis, "arg" + kind)
     if axis is None or not x.ndim:
-        return _kept(ArgReduce(kind, 0)(flat(x)), range(x.ndim), keepdims)
+        return kept(ArgReduce(kind, 0)(flat(x)), range(x.ndim), keepdims)
     axis = as_axis(axis, x)
-    return _kept(ArgReduce(kind, axis)(x), [axis], keepdims)
+    return kept(ArgReduce(kind, axis)(x), [axis], keepdims)
 
 
 def argmax(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Variable:
@@ -236,7 +231,7 @@ def std(
         deviation = fn.where(_mask(where, deviation), deviation, 0).node
     freedom = _freedom(x, axis, False, where, ddof, correction).astype(x.dtype)
     count = broadcast_to(freedom._node, views.removed(deviation.shape, axes))
-    return _kept(RootMeanSquare(axes)(deviation, count), axes, keepdims)
+    return kept(RootMeanSquare(axes)(deviation, count), axes, keepdims)
 
 
 def average(
@@ -307,14 +302,14 @@ def logsumexp(x: Any, axis: Any = None, b: Any = None, keepdims: bool = False) -
     if b is None:
         node = _as_float(x)
         axes = _sorted_axes(axis, node)
-        return _kept(Logsumexp(axes)(node), axes, keepdims)
+        return kept(Logsumexp(axes)(node), axes, keepdims)
     x, b = as_tensor(x), as_tensor(b)
     # As in SciPy, a weight of 0 drops its term even if that is inf or NaN.
     counted = arithmetic.where(arithmetic.equal(b, 0) & ~(x < np.inf), -np.inf, 1.0 * x)
     dtype = promotion.float_type(x * b)
     node, weights = broadcast([Cast(dtype)(v._node) for v in (counted, b)], "weight", "by")
     axes = _sorted_axes(axis, node)
-    return _kept(WeightedLogsumexp(axes)(node, weights), axes, keepdims)
+    return kept(WeightedLogsumexp(axes)(node, weights), axes, keepdims)
 
 
 def softmax(x: Any, axis: Any = None) -> Variable:
