@@ -29,7 +29,6 @@ class Rule:
 
 
 class Firing(NamedTuple):
-    phase: str
     rule: Rule
     before: Node
     after: Node
@@ -53,7 +52,7 @@ def by_root(rules: Iterable[Rule]) -> dict[str, list[Rule]]:
 
 
 def rewrite(
-    roots: Sequence[Node], rules: Iterable[Rule], phase: str, record: list[Firing] | None = None
+    roots: Sequence[Node], rules: Iterable[Rule], record: list[Firing] | None = None
 ) -> list[Node]:
     """The roots in normal form. Operands are rewritten first, and earlier rules are tried first."""
     by_label = by_root(rules)
@@ -74,7 +73,7 @@ def rewrite(
         else:
             new = with_inputs(node, [final[operand] for operand in node.inputs])
             if new is node and budget > 0 and (fitting := by_label.get(node.op.label)):
-                new = _fire(node, fitting, phase, record)
+                new = _fire(node, fitting, record)
                 budget -= new is not node
             successor[node] = new
             if new not in successor:
@@ -82,14 +81,14 @@ def rewrite(
     return [final[root] for root in roots]
 
 
-def _fire(node: Node, rules: Sequence[Rule], phase: str, record: list[Firing] | None) -> Node:
+def _fire(node: Node, rules: Sequence[Rule], record: list[Firing] | None) -> Node:
     with derived_from(node.origin):
         for rule in rules:
             new = rule.apply(node)
             if new is not None and new is not node:
                 check_type(rule, node, new)
                 if record is not None:
-                    record.append(Firing(phase, rule, node, new))
+                    record.append(Firing(rule, node, new))
                 return new
     return node
 

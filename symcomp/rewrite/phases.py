@@ -78,7 +78,7 @@ def phases(*, stabilize: bool, fastmath: bool, user_rules: UserRules = None) -> 
 def run_phase(
     phase: Phase, roots: Sequence[Node], record: list[Firing] | None = None
 ) -> list[Node]:
-    return phase.engine(roots, phase.rules, phase.name, record)
+    return phase.engine(roots, phase.rules, record)
 
 
 def run_phases(

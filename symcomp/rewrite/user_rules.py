@@ -84,7 +84,7 @@ def _spellings(pattern: Node, holes: Sequence[Node]) -> list[Node]:
     """The pattern, and what the built-in rules make of its operands before it is tried."""
     forms = [pattern]
     for rules in (STABILIZING_RULES, SCALAR_RULES):
-        forms += [with_inputs(form, rewrite(form.inputs, rules, "pattern")) for form in forms]
+        forms += [with_inputs(form, rewrite(form.inputs, rules)) for form in forms]
     return [form for form in dict.fromkeys(forms) if set(holes) <= set(toposort([form]))]
 
 

@@ -105,7 +105,7 @@ class Exporter:
     def __init__(self, outputs: Sequence[Variable], symbols: Mapping[Any, Any]) -> None:
         given = [x._node for x in (*outputs, *map(as_tensor, symbols))]
         nodes = lift_checks(inlined(given, every=True)).values
-        nodes = rewrite(nodes, [*VIEW_RULES, _plain_product], "sympy")
+        nodes = rewrite(nodes, [*VIEW_RULES, _plain_product])
         self.roots = nodes[: len(outputs)]
         self.forms = dict(zip(nodes[len(outputs) :], map(sympy.sympify, symbols.values())))
         self.order = toposort(self.roots, self.forms, _values_read)

@@ -23,15 +23,15 @@ def plain(y):
 
 
 def rewritten(value, *rules, record=None):
-    return rewrite([plain(value)], rules, "test", record)[0]
+    return rewrite([plain(value)], rules, record)[0]
 
 
 def test_results_are_rewritten_again_and_recorded():
     record = []
     assert rewritten(st.sin(x), sin_to_cos, cos_to_tan, record=record) is plain(st.tan(x))
     assert record == [
-        ("test", sin_to_cos, plain(st.sin(x)), plain(st.cos(x))),
-        ("test", cos_to_tan, plain(st.cos(x)), plain(st.tan(x))),
+        (sin_to_cos, plain(st.sin(x)), plain(st.cos(x))),
+        (cos_to_tan, plain(st.cos(x)), plain(st.tan(x))),
     ]
 
 

@@ -59,7 +59,7 @@ def test_values_gradients_and_checks_share_one_factorization():
 def test_small_factorizations_are_inlined(n, calls):
     a, matrix = st.matrix(shape=(n, n)), rng.normal(size=(n, n))
     [root] = rewritten(la.solve(a, la.cholesky(a @ a.T))).values
-    [root] = rewrite([root], [inline_small_factorizations], "inline")
+    [root] = rewrite([root], [inline_small_factorizations])
     found = census([root])
     assert (found["lu"] + found["cholesky"], found["triangular_solve"]) == (calls, calls)
     expected = np.linalg.solve(matrix, np.linalg.cholesky(matrix @ matrix.T))

@@ -66,7 +66,6 @@ class _Ledger:
 def rewrite_if_cheaper(
     roots: Sequence[Node],
     rules: Iterable[Rule],
-    phase: str,
     record: list[Firing] | None = None,
     *,
     whole_formulas: bool = False,
@@ -83,7 +82,7 @@ def rewrite_if_cheaper(
             if new is not None and new is not node and ledger.swap_if_cheaper(node, new, count):
                 check_type(rule, node, new)
                 if record is not None:
-                    record.append(Firing(phase, rule, node, new))
+                    record.append(Firing(rule, node, new))
                 return new
         return node
 

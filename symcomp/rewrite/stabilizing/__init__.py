@@ -35,10 +35,10 @@ _WEIGHT_RULES = by_root(log_weights.RULES)
 
 
 def rewrite_stably(
-    roots: Sequence[Node], rules: Iterable[Rule], phase: str, record: list[Firing] | None = None
+    roots: Sequence[Node], rules: Iterable[Rule], record: list[Firing] | None = None
 ) -> list[Node]:
     """Applies the rules. Weights are taken out last, since that hides a softmax from the others."""
-    roots = rewrite(roots, rules, phase, record)
+    roots = rewrite(roots, rules, record)
     if any(r.apply(node) for node in toposort(roots) for r in _WEIGHT_RULES.get(node.op.label, ())):
-        return rewrite(roots, log_weights.RULES, phase, record)
+        return rewrite(roots, log_weights.RULES, record)
     return roots
