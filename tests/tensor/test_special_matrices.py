@@ -179,13 +179,14 @@ def test_an_even_function_of_abs_is_smooth_at_zero():
     t = st.scalar("t")
     d = abs(t)
     huber = st.where(d < 1, 0.5 * d**2, d - 0.5)
-    rows = [[d * d, (3 * d / 2) ** 4, st.cos(d), st.cosh(-d), huber, d**3, d * t]]
+    rows = [[d * d, (3 * d / 2) ** 4, st.cos(d), st.cosh(-d), huber, d**3, d * t, st.i0(2 * d)]]
     for _ in range(4):
         rows.append([sc.grad(y, t, disconnected_inputs="ignore") for y in rows[-1]])
     f = sc.function([t], rows, target="numpy")
     assert_allclose(f(0)[2][:5], [2, 0, -1, 1, 1])
     assert_allclose(f(0)[4][:5], [0, 121.5, 1, 1, 0])
-    assert_allclose(f(-2)[0], [4, 81, np.cos(2), np.cosh(2), 1.5, 8, -4])
+    assert_allclose(f(-2)[0], [4, 81, np.cos(2), np.cosh(2), 1.5, 8, -4, np.i0(4)])
+    assert_allclose(f(0)[2][7], 2)
 
 
 TALL = {"general": SKEWED[:, :2], "aligned": np.eye(4, 2), "partly aligned": np.triu(W)[:, ::2]}
