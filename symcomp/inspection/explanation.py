@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from symcomp.backends.cpu.schedule.kernels import ChunkKernel
-from symcomp.backends.cpu.source.module import is_copy
+from symcomp.backends.cpu.source.kernels import is_copy
 from symcomp.backends.cuda.schedule.statements import GridKernel
 from symcomp.graph import sizes
 from symcomp.graph.leaves import Extent

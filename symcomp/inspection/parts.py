@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from symcomp.backends.cpu.schedule.kernels import ChunkKernel
-from symcomp.backends.cpu.source.module import purpose_of
+from symcomp.backends.cpu.source.kernels import purpose_of
 from symcomp.backends.cuda.schedule.statements import GridKernel
 from symcomp.graph.node import Node
 from symcomp.loops.elements import Buffer

@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import ClassVar, TypeAlias
 
 import numpy as np
 
@@ -24,6 +24,8 @@ from symcomp.ops.scalar_table import ELEMENTARY
 # An axis of a known length up to this is left for the compiler to unroll.
 SMALL = 8
 INDEX_NAMES = "ijklpqrs"
+
+Place: TypeAlias = "tuple[Size, ...] | Size"  # an index for each axis, or a flat address
 
 
 @dataclass(eq=False)
@@ -61,10 +63,20 @@ class Buffer:
     def is_variable(self) -> bool:
         return not self.shape and self.base is None and self.is_temporary and not self.addressed
 
+    @property
+    def is_static(self) -> bool:
+        return all(isinstance(size, int) for size in self.shape)
+
+    @property
+    def is_reshaped(self) -> bool:
+        return self.shape != self.storage.shape
+
     def alias(self, shape: Shape) -> Buffer:
         return Buffer(self.dtype, shape, self.source, self.hint, self.storage)
 
-    def address(self, index: Sequence[Size]) -> Size:
+    def address(self, index: Sequence[Size] | Size) -> Size:
+        if isinstance(index, int | Node):
+            return index
         address: Size = 0
         for size, position in zip(self.shape, index):
             address = sizes.add(sizes.multiply(address, size), position)
@@ -172,6 +184,10 @@ def load(buffer: Buffer, position: Iterable[Size] = ()) -> Node:
 
 def flat_load(buffer: Buffer, address: Size) -> Node:
     return load(buffer) if buffer.is_variable else Load(buffer, flat=True)(sizes.size_node(address))
+
+
+def load_at(buffer: Buffer, place: Place) -> Node:
+    return load(buffer, place) if isinstance(place, tuple) else flat_load(buffer, place)
 
 
 def whole(buffer: Buffer) -> Node:

@@ -112,7 +112,8 @@ class _Reading:
             self.add([self.forms.of_definition(statement), *statement.expressions()])
         elif isinstance(statement, Store):  # which needs no more of its target's shape than this
             target, how = self.number(statement.target.storage), statement.combine
-            self.add([target, how, statement.ordered, *statement.expressions()])
+            layout = _layout(statement.target) if isinstance(statement.address, tuple) else None
+            self.add([target, how, statement.ordered, layout, *statement.expressions()])
         else:
             self.add([getattr(statement, name) for name in fields_of(type(statement))])
 
@@ -122,7 +123,7 @@ class _Reading:
             head: Hashable = node.op
             if isinstance(head, Load):
                 head = "load", self.number(head.buffer.storage), head.flat
-                head += () if node.op.flat else _static_strides(node.op.buffer)
+                head += () if node.op.flat else _layout(node.op.buffer)
             elif isinstance(head, Extent | Step):
                 head = "number", self.number(node)
             self.tokens.append((head, *[nodes[x] for x in operands_and_strides(node)]))
@@ -132,5 +133,6 @@ class _Reading:
         self.tokens.append(("value", nodes[root]))
 
 
-def _static_strides(buffer: Buffer) -> tuple[int | None, ...]:
-    return tuple(size if isinstance(size, int) else None for size in buffer.shape[1:])
+def _layout(buffer: Buffer) -> tuple[int | None, ...]:
+    strides = (size if isinstance(size, int) else None for size in buffer.shape[1:])
+    return buffer.is_reshaped, *strides

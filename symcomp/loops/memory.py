@@ -81,7 +81,7 @@ class _Planner:
 
     def goes_on_stack(self, buffer: Buffer) -> bool:
         count, most = sizes.static_count(buffer.shape), min(self.largest_on_stack, self.stack_left)
-        if buffer.result is not None or count is None or count > most:
+        if buffer.result is not None or not buffer.is_static or count is None or count > most:
             return False
         if buffer not in self.plan.on_stack:
             self.plan.on_stack.append(buffer)

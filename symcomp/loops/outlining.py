@@ -135,10 +135,6 @@ def _sizing(buffers: Iterable[Buffer]) -> set[Buffer]:
     return {buffer_of(x).storage for x in loads_in(n for b in buffers for n in b.shape)}
 
 
-def _is_static(buffer: Buffer) -> bool:
-    return all(isinstance(size, int) for size in buffer.shape)
-
-
 class _Outliner:
     def __init__(self, procedure: Procedure, forms: Forms) -> None:
         self.procedure, self.forms = procedure, forms
@@ -259,7 +255,7 @@ class _Outliner:
         for statement in statements:
             arrays = [buffer for buffer in statement.writes if buffer.shape]
             is_early = written & _sizing(arrays) or (
-                has_checked and not all(map(_is_static, arrays))
+                has_checked and not all(array.is_static for array in arrays)
             )
             if self.weight(statement) > room or is_early:
                 runs.append([])

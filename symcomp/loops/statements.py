@@ -31,6 +31,7 @@ from symcomp.graph.node import Node, Shape, Size
 from symcomp.graph.traverse import toposort
 from symcomp.loops.elements import (
     Buffer,
+    Place,
     buffer_of,
     cost_of,
     index,
@@ -244,18 +245,20 @@ class Store(Statement):
     """Writes one element, or combines a value into it. `ordered` forbids reassociation."""
 
     target: Buffer
-    address: Size
+    address: Place
     value: Node
     combine: str | None = None
     ordered: bool = False
     source: Node | None = None
 
     def expressions(self) -> Iterable[Size | None]:
+        if isinstance(self.address, tuple):
+            return (self.value, *self.address, *self.target.shape[1:])
         return (self.value, self.address)
 
     @cached_property
     def loads(self) -> list[Node]:
-        return loads_in(self.expressions())  # an address needs no sizes
+        return loads_in(self.expressions())  # a flat address needs no sizes
 
     def outputs(self) -> Iterable[Buffer]:
         return (self.target,)

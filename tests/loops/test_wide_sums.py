@@ -55,7 +55,9 @@ def test_a_few_increments_need_no_totals_for_a_large_table(monkeypatch):
     table, i = st.fmatrix("table"), st.lvector("i")
     f = sc.function([table, i], table[i].inc(1), target="numpy")
     counts, allocate = [], plain_python._allocate
-    monkeypatch.setattr(plain_python, "_allocate", lambda t, n: counts.append(n) or allocate(t, n))
+    monkeypatch.setattr(
+        plain_python, "_allocate", lambda t, *n: counts.append(np.prod(n)) or allocate(t, *n)
+    )
     found, *_ = plain_python.PlainExecutor(f._specification)(np.zeros((50, 10), "float32"), [3, 3])
     assert found.sum() == 20 and sorted(counts)[-3:] == [20, 50, 500]
 

@@ -113,18 +113,16 @@ def test_the_entry_may_have_any_name(tmp_path, name, entry):
 
 
 def test_every_routine_and_scalar_function_can_be_embedded(tmp_path):
-    from symcomp.backends.cpu.source.module import HOMES
     from symcomp.storage.export.file import ExportedFile
 
-    for module, name in cpu_export._REPLACED:
+    for module, name in cpu_export.REPLACED:
         assert hasattr(importlib.import_module(module), name)
     x = st.scalar("x")
-    file = ExportedFile(sc.function([x], x)._executor, cpu_export._REPLACED)
-    for module, names in HOMES.items():
-        file.use(
-            module, *(name for name in names if hasattr(importlib.import_module(module), name))
-        )
-    (tmp_path / "all.py").write_text(file.text("", [], ""))
+    file = ExportedFile(sc.function([x], x)._executor, cpu_export.REPLACED)
+    for name, module in cpu_export.PORTABLE_HOMES.items():
+        if hasattr(importlib.import_module(module), name):  # operators are not
+            file.use(module, name)
+    (tmp_path / "all.py").write_text(file.text("", [], []))
     assert "sigmoid" in runpy.run_path(tmp_path / "all.py")
     for source in file.embedding.sources().values():
         imports = (x for x in ast.walk(ast.parse(source)) if isinstance(x, ast.ImportFrom))

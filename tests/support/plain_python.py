@@ -5,69 +5,96 @@ It shows faults that machine code would hide, and needs no compiling.
 
 import math
 import re
-from types import SimpleNamespace
+from functools import cached_property, partial
 
 import numpy as np
 
 from symcomp.backends.cpu.executor import CpuExecutor
+from symcomp.backends.cpu.source.vocabulary import MARKS
 from symcomp.backends.executor import CompiledExecutor
 from symcomp.graph.dtypes import NAMES
 from symcomp.ops.scalar_table import SCALARS
 
 
-class Pointer:
+class Array:
+    """No index wraps around, and an element must be written before it is read."""
+
     def __init__(self, values, ready, writable=True):
-        self.values, self.ready, self.writable = values, ready, writable
+        self.values, self.ready, self.writable, self.shape = values, ready, writable, values.shape
+
+    def check(self, at):
+        at = at if isinstance(at, tuple) else (at,)
+        assert all(0 <= k < n for k, n in zip(at, self.shape, strict=True)), "outside an array"
 
     def __getitem__(self, at):
-        assert 0 <= at < len(self.values), "read outside an array"
+        self.check(at)
         assert self.ready[at], "read before write"
         return self.values[at]
 
     def __setitem__(self, at, value):
-        assert self.writable and 0 <= at < len(self.values), "write outside an array"
-        assert np.asarray(value).dtype == self.values.dtype, "store of another dtype"
+        self.check(at)
+        assert self.writable and np.asarray(value).dtype == self.values.dtype, "a bad store"
         self.values[at], self.ready[at] = value, True
 
+    @cached_property
+    def flat(self):
+        return self.offset(0)
 
-def _allocate(dtype, count):
-    return Pointer(np.zeros(count, dtype(0).dtype), np.zeros(count, bool))
+    def offset(self, count):
+        return Array(self.values.reshape(-1)[count:], self.ready.reshape(-1)[count:], self.writable)
 
-
-def _scratch(call, slot, dtype, count):
-    if slot in call.slots:
-        call.slots[slot].ready[:] = False  # whatever the slot held is gone
-        call.slots[slot].writable = False
-    call.slots[slot] = _allocate(dtype, count)
-    return call.slots[slot]
-
-
-def _result(call, position, dtype, shape):
-    call.results[position] = _allocate(dtype, math.prod(shape)), shape
-    return call.results[position][0]
+    def reshaped(self, shape):
+        if shape and shape[0] == -1:
+            shape = self.values.size // max(math.prod(shape[1:]), 1), *shape[1:]
+        return Array(self.values.reshape(shape), self.ready.reshape(shape), self.writable)
 
 
-def _fail(call, check, *details):
-    call.failure = check, details
-    return 2
+def _allocate(dtype, *shape):
+    return Array(np.zeros(shape, dtype(0).dtype), np.zeros(shape, bool))
 
 
-def _launch(call, kernel, chunks, count, arguments):
-    for chunk in reversed(range(chunks)):  # any order must do
-        kernel(chunk, count * chunk // chunks, count * (chunk + 1) // chunks, *arguments)
+def _empty(slots, shape, dtype, slot=None, result=None):
+    if slot in slots:
+        slots[slot].ready[...] = False  # whatever the slot held is gone
+        slots[slot].writable = False
+    made = _allocate(dtype, *shape)
+    if slot is not None:
+        slots[slot] = made
+    return made
 
 
-def _matrix_product(call, a, b, c, m, n, k, transpose_a, lda, transpose_b, ldb, alpha, beta, base):
-    def matrix(pointer, rows, columns, stride, transposed):
+class Failure(Exception):
+    """Its arguments are the number of a check, and the details."""
+
+
+def _checking_annotations(function):
+    """Compiled code takes each size from the first array that has its letter."""
+
+    def checked(*arguments):
+        sizes = {}
+        for name, array in zip(function.__code__.co_varnames, arguments):
+            if declared := function.__annotations__.get(name):
+                dtype, *axes = re.findall(r"\w+", declared)
+                assert array.values.dtype == dtype.removesuffix("ean")
+                for axis, n in zip(axes, array.shape, strict=True):
+                    assert n == (int(axis) if axis.isdigit() else sizes.setdefault(axis, n))
+        return function(*arguments)
+
+    return checked
+
+
+def _matrix_product(a, b, c, m, n, k, transpose_a, lda, transpose_b, ldb, alpha, beta, base):
+    def matrix(array, rows, columns, stride, transposed):
         if transposed:
-            return matrix(pointer, columns, rows, stride, False).T
+            return matrix(array, columns, rows, stride, False).T
         assert stride >= columns or not rows
-        found = [pointer[i * stride + j] for i in range(rows) for j in range(columns)]
+        found = [array.flat[i * stride + j] for i in range(rows) for j in range(columns)]
         return np.array(found, c.values.dtype).reshape(rows, columns)
 
     product = alpha * (matrix(a, m, k, lda, transpose_a) @ matrix(b, k, n, ldb, transpose_b))
     for (i, j), value in np.ndenumerate(product):
-        c[i * n + j] = c.values.dtype.type(value + beta * base[i * n + j] if beta else value)
+        total = value + beta * base.flat[i * n + j] if beta else value
+        c.flat[i * n + j] = c.values.dtype.type(total)
 
 
 def _typed(compute, boolean=False):
@@ -91,25 +118,21 @@ NAMESPACE = {
     "accumulate_product": _typed(np.multiply),
     "accumulate_max": _typed(np.maximum),
     "accumulate_min": _typed(np.minimum),
-    "kernel": lambda f: f,
-    "driver": lambda f: f,
-    "routine": lambda f: f,
+    **dict.fromkeys(MARKS, _checking_annotations),
     "inf": math.inf,
     "nan": math.nan,
-    "stack": _allocate,
-    "scratch": _scratch,
-    "result": _result,
-    "fail": _fail,
-    "launch": _launch,
+    "Failure": Failure,
+    "OtherSizes": Failure,
+    "on_stack": lambda *arguments: _allocate(*arguments),
+    "prange": lambda chunks: reversed(range(chunks)),  # any order must do
+    "bounds": lambda chunk, chunks, n: (n * chunk // chunks, n * (chunk + 1) // chunks),
     "matrix_product": _matrix_product,
-    "is_null": lambda p: False,
-    "unoptimized": lambda function: function,
     "poll": lambda *_: None,
     "unlock": lambda *_: None,
-    "count_of": lambda a, b: a * b,
     "select": lambda condition, a, b: a if condition else b,
     "convert": lambda x, dtype: dtype(x),
-    "offset": lambda p, n: Pointer(p.values[n:], p.ready[n:], p.writable),
+    "offset": Array.offset,
+    "reshaped": Array.reshaped,
 }
 
 
@@ -123,31 +146,28 @@ class PlainExecutor(CompiledExecutor):
         module = self.generate(assumed)[1]
         self.source = module.source
         namespace = dict(NAMESPACE)
-        source = re.sub(r"(?m)^from \S+ import (\([^)]*\)|.*)", "", module.source)
         # Python's own floats would raise on division by zero.
-        exec(
-            re.sub(r"(?<![\w.])\d+(\.\d+(e[-+]\d+)?|e[-+]\d+)", r"float64(\g<0>)", source),
-            namespace,
-        )
-
+        floats = r"(?<![\w.])\d+(\.\d+(e[-+]\d+)?|e[-+]\d+)"
+        code = re.sub(floats, r"float64(\g<0>)", "\n".join(module.code))
+        exec(f"from __future__ import annotations\n{code}", namespace)
+        namespace |= {module.names.given.get(x): k for k, x in enumerate(module.checks)}
         if self.most_chunks:
             namespace["chunks_for"] = lambda work, length, *_: max(min(length, self.most_chunks), 1)
 
         def run(*arrays):
-            call = SimpleNamespace(slots={}, results={})
-            pointers = [Pointer(a.ravel(), np.ones(a.size, bool), writable=False) for a in arrays]
-            pairs = (p for leaf, a in zip(self.leaves, arrays) for p in zip(leaf.shape, a.shape))
-            with np.errstate(all="ignore"):
-                status = namespace["run"](
-                    call, *pointers, *(n for s, n in pairs if type(s) is not int)
-                )
-            if status:
-                if isinstance(note := self.note_for(module.checks[call.failure[0]]), str):
+            namespace["empty"] = partial(_empty, {})
+            given = [Array(a.copy(), np.ones(a.shape, bool), writable=False) for a in arrays]
+            try:
+                with np.errstate(all="ignore"):
+                    results = namespace[module.model](*given)
+            except Failure as failure:
+                check, *details = failure.args
+                if isinstance(note := self.note_for(module.checks[check]), str):
                     return self.next_variant(assumed, arrays, note)(*arrays)
-                raise self.error_for(note, call.failure[1])
-            results = [call.results[k] for k in range(len(call.results))]
-            assert all(pointer.ready.all() for pointer, _ in results), "a result is not filled"
-            return [pointer.values.reshape(shape) for pointer, shape in results]
+                raise self.error_for(note, details) from None
+            results = results if isinstance(results, tuple) else [results]
+            assert all(result.ready.all() for result in results), "a result is not filled"
+            return [result.values for result in results]
 
         return run
 

@@ -61,7 +61,7 @@ class CpuExecutor(CompiledExecutor):
                 passes=PASSES,
                 masked_loads=machine.has_masked_loads(),
             )
-            return lowered, write_module(lowered.procedure, **how)
+            return lowered, write_module(lowered.procedure, self, **how)
 
     def build(self, module: Any, key: str) -> bytes:
         return _compiler().build(module.source, self.signature, key).to_bytes()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from symcomp.backends.cpu.schedule.kernels import ChunkKernel, make_kernels
 from symcomp.backends.cpu.schedule.polling import add_polls, unlock_interpreter
 from symcomp.backends.cpu.schedule.product_updates import update_in_gemm
+from symcomp.graph.node import Node
 from symcomp.loops.memory import place_buffers
 from symcomp.loops.outlining import outline_procedures
 from symcomp.loops.pipeline import Pass
@@ -18,8 +19,14 @@ def outline(main: Procedure) -> None:
 
 
 def plan_memory(main: Procedure) -> None:
-    private = {b for s in all_statements(main) if isinstance(s, ChunkKernel) for b in s.private}
-    place_buffers(main, private, _LARGEST_ON_STACK, _STACK_TOTAL)
+    kernels = [s for s in all_statements(main) if isinstance(s, ChunkKernel)]
+    place_buffers(main, {b for k in kernels for b in k.private}, _LARGEST_ON_STACK, _STACK_TOTAL)
+    first = main.memory.spare_slot  # one kernel runs at a time, so all share the slots after these
+    for kernel in kernels:
+        large = (
+            x for x in kernel.by_chunk if isinstance(x.count, Node) or x.count > _LARGEST_ON_STACK
+        )
+        main.memory.slots.update({array: slot for slot, array in enumerate(large, first)})
 
 
 PASSES: list[Pass] = [

@@ -1,10 +1,10 @@
-"""What a driver returns to the native entry."""
+"""How a call ends. Each function passes a status other than `DONE` up to the native entry."""
 
 DONE = 0
-OUT_OF_MEMORY = 1
+BROKEN = 1  # Numba's code for an exception; or a result was left unmade
 CHECK_FAILED = 2
 TOO_LARGE_FOR_BLAS = 3
-BROKEN = 4  # the generated code raised an exception, or left a result unmade
+OUT_OF_MEMORY = 4
 INTERRUPTED = 5  # a signal's handler raised an exception, which is still set
 
 WORK_BETWEEN_POLLS = 1 << 18  # additions: a poll costs about as much as a hundred

@@ -1,4 +1,4 @@
-"""What a generated CPU module imports: its decorators, and intrinsics for memory and threads.
+"""What routines and translated code use: decorators, and intrinsics for memory and threads.
 
 The intrinsics call functions of the native runtime by name, so compiled code holds no address.
 """
@@ -13,7 +13,15 @@ from numba.core import cgutils
 from numba.core.errors import TypingError
 from numba.extending import intrinsic
 
-from symcomp.backends.cpu.compiler.short_calls import WORD, from_words, in_words, members, retyped
+from symcomp.backends.cpu.compiler.short_calls import (
+    CODE,
+    WORD,
+    from_words,
+    in_words,
+    leave_unless_zero,
+    members,
+    retyped,
+)
 from symcomp.backends.cpu.compiler.target import Function, Pointer, jit
 from symcomp.backends.cpu.status import CHECK_FAILED, OUT_OF_MEMORY, WORK_BETWEEN_POLLS
 
@@ -32,14 +40,12 @@ __all__ = [
     "scratch",
     "stack",
     "unlock",
-    "unoptimized",
 ]
 
 CALL = types.voidptr  # the state of one call, which only the native runtime looks into
 ADDRESS = ir.IntType(8).as_pointer()
 VOID = ir.VoidType()
 _ANY_POINTER = ir.PointerType()
-_CODE = ir.IntType(32)  # what a function of Numba's convention returns: 0, or its exception
 
 # Releasing and retaking the interpreter lock costs about as much as a hundred operations alone,
 # but milliseconds if another thread takes it meanwhile.
@@ -62,13 +68,8 @@ def routine(function: Callable) -> Function:
 
 
 def driver(function: Callable) -> Function:
-    """Mark a function that runs a call, or a part of one, and returns its status."""
+    """Mark a function that runs a whole call and returns its status."""
     return jit(function, noalias=False)
-
-
-def unoptimized(function: Callable) -> Function:
-    """Mark a long driver that only directs: optimizing it would take quadratic time."""
-    return driver(function)
 
 
 def call_native(builder: ir.IRBuilder, name: str, returns: ir.Type, args: Sequence) -> ir.Value:
@@ -116,12 +117,6 @@ def unlock(typing: Any, call: Any, work: Any) -> Any:
     return types.void(CALL, types.int64), emit
 
 
-def _leave_unless_zero(builder: ir.IRBuilder, status: ir.Value) -> None:
-    """End the whole call, as an exception does: Numba's callers pass such a code up."""
-    with builder.if_then(builder.icmp_signed("!=", status, _CODE(0)), likely=False):
-        builder.ret(status)
-
-
 @intrinsic
 def poll(typing: Any, index: Any, work: Any, *step: Any) -> Any:
     """Let Ctrl-C end the call, at the few steps of a loop where enough work has gone by.
@@ -135,11 +130,11 @@ def poll(typing: Any, index: Any, work: Any, *step: Any) -> Any:
         mask = builder.lshr(WORD(WORK_BETWEEN_POLLS - 1), builder.sub(WORD(63), zeros))
         phase = builder.and_(builder.add(args[0], stride), mask)
         with builder.if_then(builder.icmp_unsigned("<", phase, stride), likely=False):
-            status = call_native(builder, "symcomp_poll", _CODE, [])
+            status = call_native(builder, "symcomp_poll", CODE, [])
             if isinstance(status, ir.CallInstr):  # exported code has no such call
                 for attribute in ("cold", "inaccessiblememonly", "nounwind"):
                     status.callee.attributes.add(attribute)  # so values stay in registers
-                _leave_unless_zero(builder, status)
+                leave_unless_zero(builder, status)
 
     return types.void(types.int64, types.int64, types.StarArgTuple.from_types(step)), emit
 
@@ -232,8 +227,8 @@ def launch(typing: Any, call: Any, body: Any, chunks: Any, count: Any, arguments
         context.add_linking_libs([compiled.library])
         task = _task(context, builder.module, compiled)
         words = in_words(builder, members(builder, args[4]))
-        status = call_native(builder, "symcomp_launch", _CODE, [task, words, args[2], args[3]])
-        _leave_unless_zero(builder, status)
+        status = call_native(builder, "symcomp_launch", CODE, [task, words, args[2], args[3]])
+        leave_unless_zero(builder, status)
 
     return types.void(CALL, body, types.int64, types.int64, arguments), emit
 
@@ -243,7 +238,7 @@ def _task(context: Any, module: ir.Module, compiled: Any) -> ir.Function:
     name = f"task.{compiled.fndesc.mangled_name}"
     if name in module.globals:
         return module.globals[name]
-    task = ir.Function(module, ir.FunctionType(_CODE, [WORD.as_pointer(), *[WORD] * 3]), name)
+    task = ir.Function(module, ir.FunctionType(CODE, [WORD.as_pointer(), *[WORD] * 3]), name)
     task.linkage = "internal"
     builder = ir.IRBuilder(task.append_basic_block())
     signature = compiled.signature
@@ -256,5 +251,5 @@ def _task(context: Any, module: ir.Module, compiled: Any) -> ir.Function:
     outcome, _ = context.call_conv.call_function(
         builder, body, signature.return_type, signature.args, values
     )
-    builder.ret(builder.select(outcome.is_error, outcome.code, _CODE(0)))
+    builder.ret(builder.select(outcome.is_error, outcome.code, CODE(0)))
     return task

@@ -18,9 +18,10 @@ from symcomp.backends.cpu.compiler.short_calls import WORD
 from symcomp.backends.cpu.executor import CpuExecutor
 from symcomp.backends.cpu.runtime.load import load
 from symcomp.backends.cpu.schedule.kernels import ChunkKernel
-from symcomp.backends.cpu.source.module import DriverWriter
+from symcomp.backends.cpu.source.drivers import DriverWriter
 from symcomp.backends.cpu.support import call_native
 from symcomp.backends.executor import CompiledExecutor, Timer
+from symcomp.backends.source.names import Names
 from symcomp.loops.assumptions import Assumptions
 from symcomp.loops.elements import Buffer
 from symcomp.loops.statements import (
@@ -57,19 +58,20 @@ def lap(typing: Any, laps: Any, part: Any, runs: Any) -> Any:
 class _TimingWriter(DriverWriter):
     """A loop is charged only for what its timed parts leave. Part 0 is the driver itself."""
 
-    def function(self, procedure: Procedure) -> str:
-        if procedure in self.names.given:
-            return super().function(procedure)
-        self.rows = {statement: k for k, statement in enumerate(_timed(procedure), 1)}
+    def __init__(self, names: Names, main: Procedure) -> None:
+        super().__init__(names, main)
+        self.rows = {statement: k for k, statement in enumerate(_timed(main), 1)}
         self.current = 0
-        self.names.given[laps := Buffer("int64", (), addressed=True)] = "laps"
-        for each in procedures(procedure):
+        names.given[laps := Buffer("int64", (len(self.rows) + 2, 2))] = "laps"
+        for each in procedures(main):
             each.arguments, each.definition = [*each.arguments, laps], each  # with its own rows
-        for call in (s for s in all_statements(procedure) if isinstance(s, Call)):
+        for call in (s for s in all_statements(main) if isinstance(s, Call)):
             call.arguments = [*call.arguments, laps]
+
+    def steps(self, block: Sequence[Statement]) -> None:
         self.line("lap(laps, -1, 0)")
-        start, end = super().function(procedure).rsplit("return 0", 1)
-        return f"{start}lap(laps, 0, 1)\n    return 0{end}"
+        self.block(block)
+        self.line("lap(laps, 0, 1)")
 
     def statement(self, statement: Statement) -> None:
         if statement not in self.rows:

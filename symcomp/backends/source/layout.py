@@ -3,9 +3,20 @@
 from __future__ import annotations
 
 import textwrap
+from collections.abc import Sequence
 
 WIDTH = 100
 _NARROWEST = 40  # however deep the indentation
+
+
+def as_tuple(items: Sequence[str]) -> str:
+    return f"({', '.join(items)}{',' * (len(items) == 1)})"
+
+
+def as_list(items: Sequence[str]) -> str:
+    """With commas, and in parentheses if it may have to be broken."""
+    text = ", ".join(items)
+    return f"({text})" if len(items) > 1 and len(text) > WIDTH // 2 else text
 
 
 def wrapped(text: str, indent: str) -> list[str]:

@@ -61,6 +61,7 @@ class Writer:
 
     # These are calls for int64, which wrap around. Compilers assume that an operator never does.
     wrapping: tuple[str, ...] = ("add", "subtract", "multiply", "negative")
+    longest_load = 24  # that is written out at each use
 
     def __init__(self, names: Names, imports: set[str], block: Iterable[Statement]) -> None:
         self.names, self.imports = names, imports
@@ -122,7 +123,9 @@ class Writer:
         for node in toposort([root], self.named, _evaluated_first):
             operands = [texts.get(x) or self.named[x] for x in _evaluated_first(node)]
             code, own = self.operation(node, operands)
-            trivial = not node.inputs or (isinstance(node.op, Load) and len(code) < 24)
+            trivial = not node.inputs or (
+                isinstance(node.op, Load) and len(code) < self.longest_load
+            )
             trivial |= isinstance(node.op, sizes.Polynomial) and len(code) < 12
             long = len(code) > _LONGEST_PART and node is not root
             is_notable = node.name or isinstance(node.op, LoadIf)

@@ -7,6 +7,7 @@ import re
 from typing import Any
 
 from symcomp.backends.cuda.executor import CudaExecutor
+from symcomp.backends.source.interface import wording
 from symcomp.ops.scalar_table import SCALARS
 from symcomp.storage.export.embedding import imported_by, is_own
 from symcomp.storage.export.file import ExportedFile, listed, long_string
@@ -30,20 +31,19 @@ def module_text(executor: CudaExecutor) -> str:
         replaced["symcomp.ops.scalar_table", "SCALARS"] = on_host.__name__
     file = ExportedFile(executor, replaced)
     file.use("symcomp.storage.export.standalone.on_device", "DeviceInterface", "DeviceVariant")
-    code, variants = [file.python_entry()], []
+    code, variants = [], []
     for variant, module in modules.items():
         code.append(f"_{variant.upper()} = {long_string(_embedded_form(file, module.source))}")
         settings = {
             "source": f"_{variant.upper()}",
             "kernels": listed((f"{k!r}: {v}" for k, v in module.kernels.items()), "{}"),
-            "guards": [k for k, check in enumerate(module.checks) if check.source is None],
-            "errors": file.wordings(module.checks),
+            "errors": listed((repr(wording(executor, check)) for check in module.checks), "[]"),
             "constants": f"[{', '.join(file.constants)}]",
             "unknown_sizes": executor.unknown_sizes,
             "fastmath": executor.specification.options.fastmath,
         }
         variants.append("DeviceVariant" + listed((f"{k}={v}" for k, v in settings.items()), "()"))
-    return file.text(_DOCSTRING, code, file.data(variants, "DeviceInterface"))
+    return file.text(_DOCSTRING, code, [file.data(variants, "DeviceInterface")])
 
 
 def _embedded_form(file: ExportedFile, source: str) -> str:

@@ -165,7 +165,7 @@ def test_each_of_many_guards_holds_though_they_share_branches():
     vectors = [st.vector(f"v{k}") for k in range(43)]
     arrays = [np.full(3, float(k)) for k in range(43)]
     f = assert_as_interpreted(vectors, [sum(vectors)], *arrays)
-    assert 1 < f.source.count("Another variant") < 10
+    assert 1 < f.source.count("raise OtherSizes") < 10
     for k in range(43):
         with pytest.raises(ValueError, match=r"cannot add .* of length 4"):
             f(*arrays[:k], np.zeros(4), *arrays[k + 1 :])

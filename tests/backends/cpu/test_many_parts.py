@@ -56,5 +56,5 @@ def test_a_slice_that_is_the_last_of_many_parts_copies_none_of_them():
     (parts, arrays), last = vectors(20), st.vector("last")
     head = st.concatenate(parts)
     f = sc.function([last, *parts], st.concatenate([head, last])[head.shape[0] :].sum())
-    assert f.source.count("launch(") == 1
+    assert f.explain().count("parallel over") == 1
     assert f([1.0, 2.0], *arrays) == 3

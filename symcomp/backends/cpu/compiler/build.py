@@ -1,5 +1,6 @@
 """Compile a generated module to object code."""
 
+import ast
 import linecache
 import re
 import sys
@@ -14,13 +15,14 @@ from numba import from_dtype, types
 from numpy import dtype
 
 from symcomp.backends.cpu import status
-from symcomp.backends.cpu.compiler.plain_functions import load_module
+from symcomp.backends.cpu.compiler.plain_functions import load_model
 from symcomp.backends.cpu.compiler.short_calls import WORD, WORDS, word_at
-from symcomp.backends.cpu.compiler.target import Function, Pointer
+from symcomp.backends.cpu.compiler.target import Pointer
 from symcomp.backends.cpu.routines.shared import specialization
 from symcomp.backends.cpu.runtime import machine
 from symcomp.backends.cpu.runtime.artifact import Artifact
 from symcomp.backends.cpu.runtime.signature import Signature
+from symcomp.backends.cpu.source.vocabulary import PORTABLE
 from symcomp.backends.cpu.support import ADDRESS, CALL
 from symcomp.backends.cpu.vector_math.outlining import inlining_at_most
 from symcomp.graph import forking
@@ -31,7 +33,7 @@ _LINES_OF_LONG_MODULE = 16_000  # of IR
 
 
 def build(source: str, signature: Signature, digest: str) -> Artifact:
-    """Compile the driver called ``run`` in `source`, with all that it calls."""
+    """Compile the model in `source`, with all that it calls."""
     name = f"symcomp_start_{digest}"
     with forking.lock:
         target = machine.target_machine()
@@ -65,7 +67,7 @@ def _optimized(
     source: str, signature: Signature, name: str, target: llvm.TargetMachine
 ) -> llvm.ModuleRef:
     pointers = [Pointer(from_dtype(dtype(each))) for each, _ in signature.inputs]
-    with _imported(source) as driver, inlining_at_most(_MOST_INLINED):
+    with _imported(source, signature) as driver, inlining_at_most(_MOST_INLINED):
         compiled = driver.specialize((CALL, *pointers, *[types.int64] * signature.unknown_sizes))
     return _linked([str(_start(compiled, name)), *compiled.library.all_modules()], name, target)
 
@@ -89,14 +91,21 @@ def _linked(
 
 
 @contextmanager
-def _imported(source: str) -> Iterator[Function]:
-    """Run `source` as a module that Numba can find, and quote in its errors."""
+def _imported(source: str, signature: Signature) -> Iterator[Any]:
+    """The driver of a generated module, or the function ``run`` of one that is written by hand.
+
+    Numba reads the latter itself, and so must find the module, and quote it in its errors.
+    """
     module, filename = ModuleType("symcomp_generated"), "<symcomp generated>"
     sys.modules[module.__name__] = module
     linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
     try:
-        load_module(source, filename, vars(module))
-        yield module.run
+        tree = ast.parse(source, filename)
+        if any(isinstance(x, ast.ImportFrom) and x.module == PORTABLE for x in tree.body):
+            yield load_model(tree, signature, vars(module))
+        else:
+            exec(compile(tree, filename, "exec"), vars(module))
+            yield module.run
     finally:
         del sys.modules[module.__name__]
         vars(module).clear()  # frees the syntax tree, without a wait for the collector
@@ -123,10 +132,8 @@ def _start(compiled: Any, name: str) -> ir.Module:
         builder, driver, signature.return_type, signature.args, values
     )
     with builder.if_then(outcome.is_error, likely=False):
-        known = builder.icmp_signed(
-            "==", outcome.code, outcome.code.type(status.TOO_LARGE_FOR_BLAS)
-        )
-        builder.ret(builder.select(known, WORD(status.TOO_LARGE_FOR_BLAS), WORD(status.BROKEN)))
+        code = builder.sext(outcome.code, WORD)
+        builder.ret(builder.select(outcome.is_user_exc, code, WORD(status.BROKEN)))
     builder.ret(context.cast(builder, returned, signature.return_type, types.int64))
     return module
 

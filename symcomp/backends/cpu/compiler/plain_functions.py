@@ -1,6 +1,8 @@
 """Loads a generated module as functions that are translated for each set of argument types."""
 
 import ast
+from functools import cached_property
+from importlib import import_module
 from typing import Any
 
 from llvmlite import ir
@@ -9,35 +11,68 @@ from numba.core import callconv, target_extension
 from numba.core.compiler_lock import global_compiler_lock
 
 from symcomp.backends.cpu.compiler import target
-from symcomp.backends.cpu.compiler.short_calls import WORDS, begin_function
-from symcomp.backends.cpu.compiler.translation import (
+from symcomp.backends.cpu.compiler.array_translation import (
+    CALL,
+    ArrayTranslator,
     Compiled,
     Generated,
-    Translator,
-    Typed,
-    is_plain,
+    Shape,
 )
+from symcomp.backends.cpu.compiler.short_calls import WORDS, begin_function
+from symcomp.backends.cpu.compiler.translation import Typed
+from symcomp.backends.cpu.runtime.signature import Signature
+from symcomp.backends.cpu.source.vocabulary import HOMES, PORTABLE, PREPARE
+
+_MODEL = "run"
 
 
-def load_module(source: str, filename: str, namespace: dict[str, Any]) -> None:
-    """Runs a generated module. If any function in it is not plain, Numba reads them all itself."""
-    tree = ast.parse(source, filename)
-    functions = [node for node in tree.body if isinstance(node, ast.FunctionDef)]
-    if all(map(is_plain, functions)):
-        tree.body = [node for node in tree.body if not isinstance(node, ast.FunctionDef)]
-        namespace.update({node.name: PlainFunction(node, namespace) for node in functions})
-    exec(compile(tree, filename, "exec"), namespace)
+def load_model(tree: ast.Module, signature: Signature, namespace: dict[str, Any]) -> Generated:
+    """The first function of a module. It takes the call, its pointers, then their unknown sizes.
+
+    What the module has besides functions and imports serves only callers in Python.
+    """
+    for node in (x for x in tree.body if isinstance(x, ast.ImportFrom)):
+        for name in (alias.name for alias in node.names):
+            if home := HOMES.get(name) if node.module == PORTABLE else node.module:
+                namespace[name] = getattr(import_module(home), name)
+    functions = [_read(x, namespace) for x in tree.body if isinstance(x, ast.FunctionDef)]
+    namespace.update({function.name: function for function in functions})
+    model = functions[0]
+    model.name, model.body = _MODEL, model.body[:-1]  # the native entry has the results already
+    if PREPARE in namespace:  # in line, so that LLVM knows what the guards have proved
+        model.body[:1] = [s for s in namespace[PREPARE].body if not isinstance(s, ast.Return)]
+    for name, (_, shape) in zip(model.parameters[1:], signature.inputs, strict=True):
+        unknown = {axis: f"{name}.{axis}" for axis, size in enumerate(shape) if size is None}
+        model.shapes[name] = [
+            ast.Name(unknown[axis]) if axis in unknown else ast.Constant(size)
+            for axis, size in enumerate(shape)
+        ]
+        model.parameters += unknown.values()
+    return model
+
+
+def _read(definition: ast.FunctionDef, namespace: dict[str, Any]) -> Generated:
+    """Each size in an annotation such as ``float64[N, 3]`` becomes one more parameter."""
+    shapes: dict[str, Shape] = {}
+    for parameter in definition.args.args:
+        if isinstance(parameter.annotation, ast.Subscript):
+            axes = parameter.annotation.slice
+            shapes[parameter.arg] = [
+                ast.Name(f"{size.id}.") if isinstance(size, ast.Name) else size
+                for size in (axes.elts if isinstance(axes, ast.Tuple) else [axes])
+            ]
+    sizes = {x.id: None for shape in shapes.values() for x in shape if isinstance(x, ast.Name)}
+    parameters = [CALL, *(parameter.arg for parameter in definition.args.args), *sizes]
+    mark = ast.unparse(definition.decorator_list[0])
+    return PlainFunction(definition.name, mark, parameters, shapes, definition.body, namespace)
 
 
 class PlainFunction(Generated):
-    """A kernel, a driver or a routine.
+    """Unlike Numba's dispatchers, it leaves nothing in global registries."""
 
-    Unlike Numba's dispatchers, it leaves nothing in global registries.
-    """
-
-    def __init__(self, definition: ast.FunctionDef, namespace: dict[str, Any]) -> None:
-        self.definition, self.namespace = definition, namespace
-        self.compiled: dict[tuple, Compiled] = {}
+    @cached_property
+    def compiled(self) -> dict[tuple, Compiled]:
+        return {}
 
     @property
     def dispatcher(self) -> "PlainFunction":
@@ -51,34 +86,31 @@ class PlainFunction(Generated):
         return self.compiled[kinds]
 
     def translate(self, kinds: tuple[types.Type, ...]) -> Compiled:
-        shared, definition = target.Function.targetdescr.target_context, self.definition
+        shared = target.Function.targetdescr.target_context
         shared.refresh()
         context = shared.subtarget(error_model=callconv.create_error_model("numpy", shared))
-        spelled = "".join(c if c.isascii() else f".{ord(c)}." for c in definition.name)
+        spelled = "".join(c if c.isascii() else f".{ord(c)}." for c in self.name)
         name = f"generated.{spelled}.{len(self.compiled)}"
         library, module = context.codegen().create_library(name), context.create_module(name)
-        marks = [ast.unparse(decorator) for decorator in definition.decorator_list]
-        is_long, is_part = marks == ["unoptimized"], definition.name != "run"
+        is_long, is_part = self.mark == "unoptimized", self.name != _MODEL
         # LLVM takes quadratic time over passing thousands of arguments, so these come as words.
         taken = (kinds[0], WORDS) if is_long and not is_part else kinds
-        description, builder, values = begin_function(
-            context, module, name, taken, is_part and marks != ["routine"]
-        )
-        if is_long or (is_part and marks == ["driver"]):  # or LLVM would undo the outlining
+        description, builder, values = begin_function(context, module, name, taken, is_part)
+        if is_long or (is_part and self.mark == "driver"):  # or LLVM would undo the outlining
             builder.function.attributes.add("noinline")
         if is_long:
             builder.function.attributes.add("optnone")
-        translator = Translator(context, self.namespace, builder, in_memory=is_long)
-        for k, (parameter, kind) in enumerate(zip(definition.args.args, kinds, strict=True)):
+        translator, given = ArrayTranslator(context, self, builder), {}
+        for k, (parameter, kind) in enumerate(zip(self.parameters, kinds, strict=True)):
             if k and taken != kinds:
-                translator.words[parameter.arg] = values[1], k - 1, kind
+                translator.words[parameter] = values[1], k - 1, kind
             else:
-                translator.values[parameter.arg] = Typed(values[k], kind)
+                given[parameter] = Typed(values[k], kind)
         with context.push_code_library(library):
-            translator.function(definition.body)
+            translator.function(given, self.body)
         library.add_ir_module(module)
         _discard_instructions(module)
-        return Compiled(context, types.int64(*taken), description, library)
+        return Compiled(context, types.int64(*taken), description, library, translator.returned)
 
 
 def _discard_instructions(module: ir.Module) -> None:

@@ -10,6 +10,7 @@ from numba.core import cgutils
 
 WORDS = types.CPointer(types.int64)
 WORD = ir.IntType(64)
+CODE = ir.IntType(32)  # what a function of Numba's convention returns: 0, or why it gave up
 
 
 class Description(NamedTuple):
@@ -26,7 +27,7 @@ class Description(NamedTuple):
 def begin_function(
     context: Any, module: ir.Module, name: str, kinds: tuple[types.Type, ...], noalias: bool = False
 ) -> tuple[Description, ir.IRBuilder, list[ir.Value]]:
-    """Starts a function that returns a status. The values are its arguments."""
+    """Starts a function that returns words. The values are its arguments."""
     labels = [f"argument{k}" for k in range(len(kinds))]
     description = Description(name, labels, kinds, types.int64, noalias)
     function = context.declare_function(module, description)
@@ -76,20 +77,26 @@ def members(builder: ir.IRBuilder, packed: ir.Value | list[ir.Value]) -> list[ir
     return packed if isinstance(packed, list) else cgutils.unpack_tuple(builder, packed)
 
 
-def call_for_status(
-    context: Any,
-    builder: ir.IRBuilder,
-    callee: str | ir.Value,
-    kinds: Sequence[Any],
-    values: Sequence[Any],
-) -> ir.Value:
-    """Call a function of Numba's convention that returns an int64, and pass on its exception."""
-    if isinstance(callee, str):
-        prototype = context.call_conv.get_function_type(types.int64, kinds)
-        callee = cgutils.get_or_insert_function(builder.module, prototype, callee)
-    status, exception = _room_for(builder, 1), builder.function.args[1]
-    arguments = context.get_arg_packer(kinds).as_arguments(builder, values)
-    code = builder.call(callee, [status, exception, *arguments])
-    with builder.if_then(builder.icmp_signed("!=", code, code.type(0)), likely=False):
+def leave_unless_zero(builder: ir.IRBuilder, code: ir.Value) -> None:
+    """End the whole call, as an exception does: Numba's callers pass such a code up."""
+    with builder.if_then(builder.icmp_signed("!=", code, CODE(0)), likely=False):
         builder.ret(code)
-    return builder.load(status)
+
+
+def call_for_words(
+    context: Any, builder: ir.IRBuilder, name: str, kinds: Sequence, values: Sequence, count: int
+) -> ir.Value:
+    """Call a function of Numba's convention, and give the words that it has returned."""
+    prototype = context.call_conv.get_function_type(types.int64, kinds)
+    callee = cgutils.get_or_insert_function(builder.module, prototype, name)
+    returned, exception = builder.function.args[:2]
+    returned = _room_for(builder, count) if count else returned
+    arguments = context.get_arg_packer(kinds).as_arguments(builder, values)
+    leave_unless_zero(builder, builder.call(callee, [returned, exception, *arguments]))
+    return returned
+
+
+def call_for_status(
+    context: Any, builder: ir.IRBuilder, name: str, kinds: Sequence, values: Sequence
+) -> ir.Value:
+    return builder.load(call_for_words(context, builder, name, kinds, values, 1))

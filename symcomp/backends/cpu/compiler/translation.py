@@ -7,21 +7,17 @@ enough. Every operator and call is still typed and lowered by Numba, so the mean
 
 import ast
 import operator
-from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.core.errors import TypingError
 from numba.core.extending import _Intrinsic
 
 from symcomp.backends.cpu.compiler.loop_hints import hint_loop
-from symcomp.backends.cpu.compiler.short_calls import WORD, Description, call_for_status, word_at
-from symcomp.backends.cpu.status import OUT_OF_MEMORY
+from symcomp.backends.cpu.compiler.short_calls import CODE, WORD, word_at
 
 _OPERATORS = {
     ast.Add: operator.add,
@@ -44,44 +40,8 @@ _OPERATORS = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
 }
-_SYNTAX = {
-    *(ast.Assign, ast.AugAssign, ast.For, ast.If, ast.Return, ast.Break, ast.Pass, ast.Expr),
-    *(ast.BinOp, ast.UnaryOp, ast.Compare, ast.Call, ast.Subscript, ast.Tuple, ast.Name),
-    *(ast.Constant, ast.IfExp, *_OPERATORS),
-}
 # In statements. LLVM would copy a body of any length four times if it holds a sum.
 _LONGEST_INTERLEAVED = 48
-
-
-def is_plain(function: ast.FunctionDef) -> bool:
-    marks = [ast.unparse(x) for x in (*function.decorator_list, function.returns) if x]
-    if marks not in (["kernel"], ["driver"], ["unoptimized"], ["routine", "int64"]):
-        return False
-    for node in _nodes_in(function.body):
-        match node:
-            case ast.Name():
-                pass
-            case ast.Constant(value=str() | None) | ast.Assign(targets=[ast.Tuple()] | [_, _, *_]):
-                return False
-            case ast.Compare(ops=[_, _, *_]) | ast.Subscript(value=ast.Call() | ast.Tuple()):
-                return False
-            case _ if type(node) not in _SYNTAX:
-                return False
-    return True
-
-
-def _nodes_in(block: list[ast.stmt]) -> list[ast.AST]:
-    """All the syntax of a block. `ast.walk` takes several times as long."""
-    found: list[ast.AST] = list(block)
-    for node in found:
-        if not isinstance(node, ast.Name | ast.Constant):
-            for field in node._fields:
-                child = getattr(node, field, None)
-                if isinstance(child, list):
-                    found += (item for item in child if isinstance(item, ast.AST))
-                elif isinstance(child, ast.AST) and field != "ctx":
-                    found.append(child)
-    return found
 
 
 def _assigned(block: list[ast.stmt]) -> Iterator[str]:
@@ -89,25 +49,10 @@ def _assigned(block: list[ast.stmt]) -> Iterator[str]:
         match statement:
             case ast.Assign([ast.Name(name)]) | ast.AugAssign(ast.Name(name)):
                 yield name
+            case ast.Assign([ast.Tuple(targets)]):
+                yield from (target.id for target in targets if isinstance(target, ast.Name))
             case ast.For() | ast.If():
                 yield from _assigned([*statement.body, *statement.orelse])
-
-
-class Compiled(NamedTuple):
-    """The parts of a Numba compile result that callers use."""
-
-    target_context: Any
-    signature: Any
-    fndesc: Description
-    library: Any
-
-
-class Generated(ABC):
-    """A function of the same module, which translated code can call or launch."""
-
-    @abstractmethod
-    def specialize(self, kinds: tuple[types.Type, ...]) -> Compiled:
-        """Its code for arguments of these types."""
 
 
 class Typed(NamedTuple):
@@ -116,7 +61,10 @@ class Typed(NamedTuple):
 
 
 class Translator:
-    """`in_memory` keeps no variable in a register, since thousands are slow to allocate."""
+    """Translates scalars, loops and branches.
+
+    `in_memory` keeps no variable in a register, since thousands are slow to allocate.
+    """
 
     def __init__(
         self, context: Any, namespace: dict[str, Any], builder: ir.IRBuilder, in_memory: bool
@@ -130,27 +78,15 @@ class Translator:
         self.words: dict[str, tuple[ir.Value, int, types.Type]] = {}  # parameters in an array
         self.assignments: Counter[str] = Counter()
         self.loop_ends: list[ir.Block] = []
-        self.status = cgutils.alloca_once(builder, WORD)
-        self.end = builder.append_basic_block("end")
+        self.returned: list[types.Type] = []
 
-    def function(self, body: list[ast.stmt]) -> None:
-        self.assignments.update(_assigned(body))
-        self.builder.store(WORD(0), self.status)
-        self.block(body, self.end)
-        self.builder.position_at_end(self.end)
-        self.context.call_conv.return_value(self.builder, self.builder.load(self.status))
-
-    def leave(self, status: ir.Value) -> None:
-        self.builder.store(status, self.status)
-        self.builder.branch(self.end)
-
-    @cached_property
-    def out_of_memory(self) -> ir.Block:
-        """The exit that all failed allocations share."""
-        block = self.builder.append_basic_block()
-        with self.builder.goto_block(block):
-            self.leave(WORD(OUT_OF_MEMORY))
-        return block
+    def function(self, parameters: dict[str, Typed], body: list[ast.stmt]) -> None:
+        self.assignments.update([*parameters, *_assigned(body)])
+        for name, value in parameters.items():
+            self.bind(name, value)
+        self.block(body, end := self.builder.append_basic_block("end"))
+        self.builder.position_at_end(end)
+        self.builder.ret(CODE(0))
 
     def block(self, body: list[ast.stmt], then: ir.Block) -> None:
         for statement in body:
@@ -167,14 +103,12 @@ class Translator:
                 self.assign(target, self.expression(ast.BinOp(target, op, value)))
             case ast.Expr(value):
                 self.expression(value)
+            case ast.Return(ast.Tuple(values)):
+                self.give_back(values)
             case ast.Return(value) if value is not None:
-                self.leave(self.converted(self.expression(value), types.int64))
+                self.give_back([value])
             case ast.Break():
                 builder.branch(self.loop_ends[-1])
-            case ast.If(test, [ast.Return(ast.Name("OUT_OF_MEMORY"))], []):
-                failed = self.converted(self.expression(test), types.boolean)
-                builder.cbranch(failed, self.out_of_memory, rest := builder.append_basic_block())
-                builder.position_at_end(rest)
             case ast.If(test, then, otherwise):
                 sides = [then, otherwise] if otherwise else [then]
                 blocks = [builder.append_basic_block() for _ in range(len(sides) + 1)]
@@ -189,6 +123,13 @@ class Translator:
                 pass
             case _:
                 raise TypingError(f"cannot translate line {statement.lineno}")
+
+    def give_back(self, values: list[ast.expr]) -> None:
+        builder, typed = self.builder, [*map(self.expression, values)]
+        self.returned = [types.unliteral(x.kind) for x in typed]
+        for k, (value, _) in enumerate(typed):
+            builder.store(value, word_at(builder, builder.function.args[0], k, value.type))
+        builder.ret(CODE(0))
 
     def loop(self, name: str, bounds: list[ast.expr], body: list[ast.stmt]) -> None:
         """A step that is not written with a minus sign must be positive."""
@@ -216,12 +157,12 @@ class Translator:
         builder.position_at_end(after)
 
     def assign(self, target: ast.expr, new: Typed) -> None:
-        if isinstance(target, ast.Subscript):
-            self.apply(operator.setitem, *map(self.expression, (target.value, target.slice)), new)
-            return
         assert isinstance(target, ast.Name)
-        name, kind = target.id, types.unliteral(new.kind)
-        is_once = self.assignments[name] == 1 and name not in self.values
+        self.bind(target.id, new)
+
+    def bind(self, name: str, new: Typed) -> None:
+        kind = types.unliteral(new.kind)
+        is_once = self.assignments[name] <= 1
         if is_once and not (self.in_memory and isinstance(new.value, ir.Instruction)):
             self.values[name] = Typed(new.value, kind)
             return
@@ -229,8 +170,8 @@ class Translator:
             with self.builder.goto_entry_block():
                 self.cells[name] = Typed(self.builder.alloca(new.value.type), kind)
         cell = self.cells[name]
-        if cell.kind != kind or name in self.values:
-            raise TypingError(f"{name} changes from {cell.kind} to {kind}, or is a parameter")
+        if cell.kind != kind:
+            raise TypingError(f"{name} changes from {cell.kind} to {kind}")
         self.builder.store(new.value, cell.value)
 
     def expression(self, node: ast.expr) -> Typed:
@@ -253,23 +194,17 @@ class Translator:
                 return self.apply(_OPERATORS[type(op)], self.expression(operand))
             case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
                 return self.apply(_OPERATORS[type(op)], *map(self.expression, (left, right)))
-            case ast.Subscript(pointer, address):
-                return self.apply(operator.getitem, *map(self.expression, (pointer, address)))
             case ast.IfExp(test, then, otherwise):
                 return self.choice(test, then, otherwise)
-            case ast.Call(ast.Name("launch" | "result" as name), [*arguments, ast.Tuple(items)]):
-                given = [*map(self.expression, arguments), self.unpacked(items)]
-                return self.apply(self.namespace[name], *given)
             case ast.Call(ast.Name(name), arguments):
                 return self.apply(self.namespace[name], *map(self.expression, arguments))
             case ast.Tuple(items):
-                values, kind = self.unpacked(items)
+                values, kind = self.unpacked([*map(self.expression, items)])
                 return Typed(self.context.make_tuple(self.builder, kind, values), kind)
         raise TypingError(f"cannot translate line {node.lineno}")
 
-    def unpacked(self, items: list[ast.expr]) -> Typed:
+    def unpacked(self, typed: list[Typed]) -> Typed:
         """A tuple whose value is a list of its items."""
-        typed = [self.expression(item) for item in items]
         kind = types.BaseTuple.from_types([types.unliteral(x.kind) for x in typed])
         return Typed(list(map(self.converted, typed, kind)), kind)
 
@@ -290,8 +225,6 @@ class Translator:
     def constant(self, value: Any) -> Typed:
         if type(value) is float:
             return Typed(ir.DoubleType()(value), types.float64)
-        if isinstance(value, Generated):
-            return Typed(self.context.get_dummy_value(), value)
         typing, key = self.context.typing_context, (type(value), value)
         if (typed := self.constants.get(key)) is None:
             kind = (types.literal if isinstance(value, int) else typing.resolve_value_type)(value)
@@ -322,12 +255,6 @@ class Translator:
     def resolve(self, function: Any, kinds: tuple[types.Type, ...]) -> tuple[Any, Any]:
         """The signature of a call, and a function of the builder and the operands that emits it."""
         context, typing = self.context, self.context.typing_context
-        if isinstance(function, Generated):
-            compiled = function.specialize(kinds)
-            context.add_linking_libs([compiled.library])
-            return compiled.signature, lambda builder, values: call_for_status(
-                context, builder, compiled.fndesc.mangled_name, kinds, values
-            )
         if isinstance(function, _Intrinsic):
             # Resolving it through Numba would register each use for the life of the process.
             if (found := function._defn(typing, *kinds)) and found[0] is not None:

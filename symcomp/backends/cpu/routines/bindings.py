@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from symcomp.backends.cpu.routines.rules import CholeskyInverse, TransposedSolve
-from symcomp.backends.source.routines import Binding, Bindings, homes
+from symcomp.backends.source.routines import Binding, Bindings
 from symcomp.graph import sizes
 from symcomp.graph.node import Size
 from symcomp.loops.elements import Buffer, indices
@@ -96,4 +96,3 @@ BINDINGS: Bindings = {
     SVD: Binding(_LAPACK, "svd", _svd),
     Argsort: Binding(_SORTING, "argsort", _rows),
 }
-HOMES = homes(BINDINGS)

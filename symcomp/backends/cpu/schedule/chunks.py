@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from symcomp.graph import sizes
 from symcomp.graph.leaves import constant
-from symcomp.graph.node import Node, Size, intern
-from symcomp.graph.traverse import substitute
-from symcomp.loops.elements import Buffer, flat_load, index, is_small, load
+from symcomp.graph.node import Node, Shape, Size, intern
+from symcomp.loops.elements import Buffer, Place, index, is_small, load, load_at, own_indices
 from symcomp.loops.statements import For, Statement, Store
 from symcomp.ops.reduction import identity_of
 
@@ -27,6 +27,20 @@ class ChunksFor(sizes.SizeOp):
         return intern(self, inputs)
 
 
+class Room(NamedTuple):
+    """Holds a chunk's own array of a `shape`: in all of a buffer, or in the row `chunk` of one."""
+
+    buffer: Buffer
+    shape: Shape
+    chunk: Size | None = None
+
+    def place(self, position: Place) -> Place:
+        if self.chunk is None:
+            return position if self.buffer.shape else ()
+        address = Buffer("bool", self.shape).address(position)
+        return (self.chunk, address)[: len(self.buffer.shape)]
+
+
 class Chunks:
     """The chunks of one kernel. If it is not `parallel`, there is one."""
 
@@ -35,22 +49,21 @@ class Chunks:
         self.count: Size = load(self.variable) if parallel else 1
         self.own: Size = 0
         self.sums_rows = False
+        self.arrays: list[Buffer] = []
 
     def counting(self, work: Size, extent: Size) -> list[Statement]:
         """The statement that sets the count, once all the arrays have been asked for."""
         operands = sizes.size_nodes([work, extent, self.own, extent if self.sums_rows else 0])
         return [Store(self.variable, 0, ChunksFor()(*operands))] if self.count != 1 else []
 
-    def array(self, like: Buffer, count: Size, hint: str | None) -> tuple[Buffer, Size]:
-        """Room for each chunk to have `count` elements: a buffer, and the chunk's offset in it."""
-        if self.count == 1:
-            return Buffer(like.dtype, (1, count), like.source, hint), 0
-        if count != 1:
+    def array(self, like: Buffer, shape: Shape, hint: str | None) -> Room:
+        """Room for each chunk to have an array of this shape."""
+        row: Shape = () if (count := sizes.product(shape)) == 1 else (count,)
+        if row and self.count != 1:
             self.own = sizes.add(self.own, count)
-            count = sizes.add(count, _CACHE_LINE)  # so that two threads never share a line
-        return Buffer(like.dtype, (self.count, count), like.source, hint), sizes.multiply(
-            CHUNK, count
-        )
+            row = (sizes.add(count, _CACHE_LINE),)  # so that two threads never share a line
+        self.arrays.append(Buffer(like.dtype, (self.count, *row), like.source, hint))
+        return Room(self.arrays[-1], shape, 0 if self.count == 1 else CHUNK)
 
 
 class Partial:
@@ -62,39 +75,36 @@ class Partial:
 
     def __init__(self, chunks: Chunks, target: Buffer, how: str, short_axes_first: bool) -> None:
         self.chunks, self.target, self.how = chunks, target, how
-        self.buffer, self.offset = chunks.array(target, target.count, "partial")
         shape = target.shape
         self.split = len(shape)
         while short_axes_first and self.split > 1 and is_small(shape[self.split - 1 :]):
             self.split -= 1
-        self.rows, self.width = map(sizes.product, (shape[: self.split], shape[self.split :]))
-        self.identity = constant(identity_of(how, target.dtype), target.dtype)
+        self.room = chunks.array(target, self.rearranged(shape), "partial")
 
-    def address(self, position: tuple[Size, ...]) -> Size:
-        shape, k = self.target.shape, self.split
-        row = Buffer("bool", shape[:k]).address(position[:k])
-        return self.place(row, Buffer("bool", shape[k:]).address(position[k:]))
+    def rearranged(self, axes: Shape) -> Shape:
+        return (*axes[self.split :], *axes[: self.split])
 
-    def place(self, row: Size, column: Size) -> Size:
-        return sizes.add(self.offset, sizes.multiply(column, self.rows), row)
+    def place(self, position: Place, is_first: bool = False) -> Place:
+        """Where the current chunk's copy of an element is, or the first chunk's."""
+        room = self.room._replace(chunk=0) if is_first else self.room
+        return room.place(self.rearranged(position) if isinstance(position, tuple) else position)
 
     def clearing(self) -> Statement:
-        fill = Store(self.buffer, sizes.add(self.offset, index(0)), self.identity)
+        identity = constant(identity_of(self.how, self.target.dtype), self.target.dtype)
+        fill = Store(self.room.buffer, self.place(index(0)), identity)
         return For(index(0), 0, self.target.count, [fill])
 
     def passing(self, is_first: bool) -> Statement:
         """Combines the current chunk's copy into the target, or sets that to the first's."""
-        target = self.target
-        row, column = (0 if n == 1 else index(k) for k, n in enumerate([self.rows, self.width]))
-        address = sizes.add(sizes.multiply(row, self.width), column)
-        part = flat_load(self.buffer, self.place(row, column))
-        if is_first:
-            [part] = substitute([part], {CHUNK: sizes.size_node(0)})
-        how = None if is_first else self.how
-        statement: Statement = Store(target, address, part, how, ordered=True)
-        for position, extent in ((column, self.width), (row, self.rows)):
-            if isinstance(position, Node):
-                statement = For(position, 0, extent, [statement])
+        shape, position = self.target.shape, own_indices(self.target.shape)
+        loops = [(at, n) for at, n in zip(position, shape) if isinstance(at, Node)]
+        place: Place = position
+        if len(loops) > 1 and self.split == len(shape):  # one long loop is the faster
+            place, loops = index(0), [(index(0), self.target.count)]
+        part = load_at(self.room.buffer, self.place(place, is_first))
+        statement: Statement = Store(self.target, place, part, None if is_first else self.how, True)
+        for at, extent in reversed(loops):
+            statement = For(at, 0, extent, [statement])
         return statement
 
 
@@ -104,4 +114,5 @@ def joining(partials: Sequence[Partial], keep: bool) -> list[Statement]:
         return []
     starts = [] if keep else [partial.passing(is_first=True) for partial in partials]
     rest = [partial.passing(is_first=False) for partial in partials]
-    return [*starts, For(CHUNK, 0 if keep else 1, partials[0].chunks.count, rest)]
+    first, count = 0 if keep else 1, partials[0].chunks.count
+    return starts if count == first else [*starts, For(CHUNK, first, count, rest)]

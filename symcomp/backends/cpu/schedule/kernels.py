@@ -8,22 +8,24 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from symcomp.backends.cpu.schedule.chunks import CHUNK, Chunks, Partial, joining
+from symcomp.backends.cpu.schedule.chunks import CHUNK, Chunks, Partial, Room, joining
 from symcomp.graph import sizes
 from symcomp.graph.dtypes import sums_wider
 from symcomp.graph.leaves import constant
-from symcomp.graph.node import Node, Size
+from symcomp.graph.node import Node, Shape, Size
 from symcomp.graph.traverse import rebuild
 from symcomp.loops.contraction import TILE_START, contract, count_users
 from symcomp.loops.elements import (
     Buffer,
     Load,
     MultiplyAdd,
+    Place,
     factors_of,
     flat_load,
     index,
     is_small,
     load,
+    load_at,
     reindex,
     uses,
 )
@@ -56,16 +58,28 @@ _STRIP = 32
 
 @dataclass(eq=False)
 class ChunkKernel(Kernel):
-    """A body that runs once for each chunk of ``range(extent)``, given CHUNK, START and STOP."""
+    """Counts its chunks of ``range(extent)``, runs its body for each, and joins what they leave.
+
+    The body is given CHUNK, START and STOP.
+    """
 
     extent: Size
     chunks: Size
+    counting: list[Statement]
     body: list[Statement]
+    joining: list[Statement]
     private: list[Buffer]
+    by_chunk: list[Buffer]  # the private arrays that have a row for each chunk
     stages: list[Stage]
 
     def expressions(self) -> Iterable[Size | None]:
-        return (self.extent, self.chunks)
+        return (self.extent, *(n for array in self.by_chunk for n in array.shape[1:]))
+
+    def blocks(self) -> Sequence[list[Statement]]:
+        return (self.counting, self.body, self.joining)
+
+    def inside(self) -> Sequence[object]:
+        return (self.body, self.joining, self.counting, self.extent, self.private)
 
     def binds(self) -> Sequence[Node]:
         return (CHUNK, START, STOP)
@@ -94,9 +108,8 @@ def _converted(
         if isinstance(statement, Nest):
             done += _NestWriter(statement, users, sums, outermost).statements()
         elif isinstance(statement, Stage):
-            address = statement.target.address(statement.position)
             how = statement.combine, True, statement.source
-            done.append(Store(statement.target, address, statement.value, *how))
+            done.append(Store(statement.target, statement.position, statement.value, *how))
         else:
             inner = outermost and not isinstance(statement, Loop)
             convert = functools.partial(_converted, users=users, sums=sums, outermost=inner)
@@ -109,7 +122,7 @@ class _Write:
     """A stage on its way to being a store: its loops are written one by one, from the outside."""
 
     target: Buffer
-    address: Size
+    address: Place
     value: Node
     factor: Node | None
     extents: dict[int, Size]  # of the loops that remain
@@ -120,13 +133,12 @@ class _Write:
         """The loops inside the one over `axis` whose steps go to different elements."""
         return {a: n for a, n in self.extents.items() if a > axis and not self.stage.reduces(a)}
 
-    def divert(self, total: Buffer, offset: Size, kept: dict[int, Size]) -> Statement:
+    def divert(self, total: Room, kept: dict[int, Size]) -> Statement:
         """Sends the values to `total`. Gives the statement that passes them on from there."""
-        layout = Buffer(total.dtype, tuple(kept.values()))
-        address = sizes.add(offset, layout.address([index(axis) for axis in kept]))
+        place = total.place(tuple(map(index, kept)))
         how = None if self.fresh else self.stage.combine
-        passing = Store(self.target, self.address, flat_load(total, address), how)
-        self.target, self.address = total, address
+        passing = Store(self.target, self.address, load_at(total.buffer, place), how)
+        self.target, self.address = total.buffer, place
         return _loops(kept, passing)
 
 
@@ -134,6 +146,18 @@ def _loops(extents: dict[int, Size], statement: Statement) -> Statement:
     for axis, extent in reversed(extents.items()):
         statement = For(index(axis), 0, extent, [statement])
     return statement
+
+
+def _flattened(roots: Sequence[Node], *axes: int) -> list[Node]:
+    """The expressions with a flat address in each load that moves along one of these axes."""
+
+    def visit(old: Node, new: Node) -> Node:
+        if isinstance(new.op, Load) and not new.op.flat and any(uses(new, k) for k in axes):
+            return flat_load(new.op.buffer, new.op.buffer.address(sizes.as_shape(new.inputs)))
+        return new
+
+    new = rebuild(roots, visit=visit)
+    return [new[root] for root in roots]
 
 
 def _adds_into_table(stage: Stage) -> bool:
@@ -184,7 +208,7 @@ class _NestWriter:
             )
             for buffer, left in self.contracted.items()
         }
-        self.writes = self.flattened()
+        self.writes = self.relocated()
 
     def tile_length(self) -> Size:
         """As many rows as stay in the nearest caches between turns, in whole vectors."""
@@ -193,31 +217,26 @@ class _NestWriter:
         count = sizes.multiply(8, sizes.quotient(8 * LONGEST_TILE, longest))
         return sizes.maximum(sizes.minimum(count, LONGEST_TILE), 1)
 
-    def own_array(
-        self, like: Buffer, shape: Sequence[Size], bound: Sequence[Size]
-    ) -> tuple[Buffer, Size]:
-        """Room for each chunk to have an array of this shape: a buffer, and the offset in it."""
-        most = sizes.static_count(bound)
-        if most is not None and most <= MOST_ON_STACK:
-            buffer = Buffer(like.dtype, (most,) if most != 1 else (), like.source, like.hint)
-            self.private.append(buffer)
-            return buffer, 0
-        return self.chunks.array(like, sizes.product(shape), like.hint)
+    def own_array(self, like: Buffer, shape: Shape, bound: Shape) -> Room:
+        """Room for each chunk to have an array of this shape, which is at most `bound`."""
+        count = sizes.product(bound)
+        home = Buffer(like.dtype, bound if count != 1 else (), like.source, like.hint)
+        if not home.is_static or isinstance(count, Node) or count > MOST_ON_STACK:
+            return self.chunks.array(like, shape, like.hint)
+        self.private.append(home)
+        return Room(home, bound)
 
-    def locate(self, buffer: Buffer, position: Sequence[Size]) -> tuple[Buffer, Size]:
+    def locate(self, buffer: Buffer, position: Sequence[Size]) -> tuple[Buffer, Place]:
         left = self.contracted.get(buffer.storage)
         if left is None:
-            return buffer, buffer.address(position)
-        home, offset = self.homes[buffer.storage]
-        inside = Buffer(buffer.dtype, left.shape(buffer, self.tile)).address(
-            left.position(position)
-        )
-        return home, sizes.add(offset, inside)
+            return buffer, tuple(position)
+        home = self.homes[buffer.storage]
+        return home.buffer, home.place(tuple(left.position(position)))
 
-    def flattened(self) -> dict[Statement, _Write]:
+    def relocated(self) -> dict[Statement, _Write]:
         def visit(old: Node, new: Node) -> Node:
-            if isinstance(new.op, Load) and new.inputs:
-                return flat_load(*self.locate(new.op.buffer, sizes.as_shape(new.inputs)))
+            if isinstance(new.op, Load) and new.op.buffer.storage in self.contracted:
+                return load_at(*self.locate(new.op.buffer, sizes.as_shape(new.inputs)))
             return new
 
         roots = (
@@ -249,18 +268,17 @@ class _NestWriter:
                 # Loops that were collapsed rely on the target's own layout.
                 rearranged = reduces and len(write.extents) == len(stage.extents)
                 partial = Partial(self.chunks, write.target, stage.combine or "", rearranged)
-                moved = sizes.add(write.address, partial.offset)
-                write.address = partial.address(stage.position) if rearranged else moved
-                write.target = partial.buffer
+                write.address = partial.place(stage.position if rearranged else write.address)
+                write.target = partial.room.buffer
                 self.chunks.sums_rows |= reduces and stage.target.count != 1
                 partials.append(partial)
         clearing = [partial.clearing() for partial in partials if self.scatters]
         body = [*clearing, *self.loop(nest, START, STOP)]
-        kernel = ChunkKernel(nest.extent, self.chunks.count, body, self.private, self.stages)
+        chunks = self.chunks
+        blocks = chunks.counting(self.work, nest.extent), body, joining(partials, self.scatters)
+        private = [*self.private, *chunks.arrays, *[chunks.variable] * (not self.serial)]
         return [
-            *self.chunks.counting(self.work, nest.extent),
-            kernel,
-            *joining(partials, self.scatters),
+            ChunkKernel(nest.extent, chunks.count, *blocks, private, chunks.arrays, self.stages)
         ]
 
     def collapsed(self, nest: Nest, is_turn: bool = False) -> Nest:
@@ -275,13 +293,15 @@ class _NestWriter:
             if in_turn or stage.reduces(nest.axis) != stage.reduces(inner.axis):
                 return nest
         merged = sizes.subtract(index(inner.axis), sizes.multiply(index(nest.axis), inner.extent))
-        old = [x for w in writes for x in (w.value, sizes.size_node(w.address))]
-        new = reindex(old, {inner.axis: merged})
+        old = [x for w in writes for x in (w.value, sizes.size_node(w.target.address(w.address)))]
+        new = reindex(_flattened(old, nest.axis, inner.axis), {inner.axis: merged})
         if any(uses(x, nest.axis) for x in new):
             return nest
         extent = sizes.multiply(nest.extent, inner.extent)
         for write, value, address in zip(writes, new[::2], new[1::2]):
-            write.value, write.address = value, sizes.as_size(address)
+            write.value = value
+            if not write.stage.reduces(inner.axis):
+                write.address = sizes.as_size(address)
             del write.extents[nest.axis]
             write.extents[inner.axis] = extent
         return dataclasses.replace(inner, extent=extent)
@@ -291,9 +311,10 @@ class _NestWriter:
             identity_of(write.stage.combine or "", write.target.dtype), write.target.dtype
         )
 
-    def variable(self, dtype: str, count: int, hint: str) -> Buffer:
-        self.private.append(Buffer(dtype, () if count == 1 else (count,), hint=hint))
-        return self.private[-1]
+    def total(self, dtype: str, kept: dict[int, Size], hint: str) -> Room:
+        """Room for what accumulates at each step of the `kept` loops."""
+        shape = tuple(kept.values())
+        return self.own_array(Buffer(dtype, shape, hint=hint), shape, shape)
 
     def loop(self, nest: Nest, start: Size, stop: Size) -> list[Statement]:
         """One loop, between the statements that start and finish what accumulates along it."""
@@ -332,10 +353,9 @@ class _NestWriter:
         for write in (self.writes[s] for s in nest.stages if is_float64_sum(s, nest.axis)):
             kept = write.kept_inside(nest.axis)
             if not is_small(kept.values(), _MOST_IN_REGISTERS):  # `enter` sees to the others
-                like = Buffer("float64", tuple(kept.values()), hint="block_total")
-                total, offset = self.own_array(like, like.shape, like.shape)
-                after.append(write.divert(total, offset, kept))
-                before.append(_loops(kept, Store(total, write.address, self.identity(write))))
+                after.append(write.divert(self.total("float64", kept, "block_total"), kept))
+                start = Store(write.target, write.address, self.identity(write))
+                before.append(_loops(kept, start))
         body = self.loop(nest, first, sizes.minimum(sizes.add(first, length), nest.extent))
         return For(first, 0, nest.extent, [*before, *body, *after], length)
 
@@ -345,7 +365,7 @@ class _NestWriter:
         stage, inner = write.stage, {a: n for a, n in write.extents.items() if a > nest.axis}
         if stage.running:
             if not inner and write not in self.running:  # one total lasts through all the tiles
-                total = self.variable(stage.running_dtype, 1, "running")
+                total = self.total(stage.running_dtype, {}, "running").buffer
                 before.append(Store(total, 0, Cast(total.dtype)(self.identity(write))))
                 self.running[write] = total
             return
@@ -362,8 +382,7 @@ class _NestWriter:
             and not is_small([nest.extent])
         )
         if worth_own and not (write.fresh and in_registers):
-            count = sizes.static_count(kept.values()) or 0
-            after.append(write.divert(self.variable(write.target.dtype, count, "total"), 0, kept))
+            after.append(write.divert(self.total(write.target.dtype, kept, "total"), kept))
             write.fresh = True
         if write.fresh:
             before.append(_loops(kept, Store(write.target, write.address, self.identity(write))))
@@ -377,7 +396,7 @@ class _NestWriter:
             ordered, place = is_small(reduced), (write.target, write.address)
             # An increment is not fused, since it must round as ``+`` does.
             if stage.combine == "sum" and stage.fresh and (factors := factors_of(write.value)):
-                step = MultiplyAdd(not ordered)(*factors, flat_load(*place))
+                step = MultiplyAdd(not ordered)(*factors, load_at(*place))
                 return [Store(*place, step, source=stage.source)]
             return [Store(*place, write.value, stage.combine, ordered, stage.source)]
         total = self.running[write]

@@ -1,125 +1,134 @@
-"""Passes NumPy arrays into and out of an exported driver, from compiled code."""
+"""What generated code does with arrays, for Numba's own front end and NumPy's arrays."""
 
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core.errors import TypingError
-from numba.extending import intrinsic, overload
-from numba.np import arrayobj, numpy_support
+from numba.core import cgutils
+from numba.extending import intrinsic, register_jitable
+from numba.np import arrayobj
 
 from symcomp.backends.cpu.compiler.target import Pointer
-from symcomp.backends.cpu.support import routine
-from symcomp.storage.export.standalone.native import ADDRESS, FIRST_HANDLE, HEADER, WORD, release
-from symcomp.tensor.conversion import may_change
+from symcomp.backends.cpu.status import ROUTINE_SLOTS
+from symcomp.storage.export.standalone.native import ADDRESS, LARGEST, WORD, jit, release
 
 
-def as_input(value: Any, dtype: Any, rank: int) -> Any:
-    """In compiled code, give a number or an array as a C-ordered array of this type."""
+@register_jitable
+def empty(shape: Any, dtype: Any, slot: int = 0, result: int = 0) -> Any:
+    """Give a new array. Only symcomp's own runtime keeps memory in slots."""
+    size = 8.0
+    for length in (np.int64(1), *shape):
+        size *= length
+    if size > LARGEST:
+        raise MemoryError("could not allocate an array")
+    return np.empty(shape, dtype)
 
 
-@overload(as_input, prefer_literal=True, strict=False)
-def _as_input(value: Any, dtype: Any, rank: Any) -> Any:
-    if not isinstance(rank, types.IntegerLiteral):
+def _array(
+    context: Any, builder: ir.IRBuilder, kind: Any, data: Any, shape: Sequence, owner: Any
+) -> ir.Value:
+    strides = [WORD(context.get_abi_sizeof(context.get_data_type(kind.dtype)))]
+    for size in reversed(shape):
+        strides.insert(0, builder.mul(strides[0], size))
+    array = context.make_array(kind)(context, builder)
+    arrayobj.populate_array(array, data, shape, strides[1:], strides[-1], owner)
+    return array._getvalue()
+
+
+@intrinsic(prefer_literal=True)
+def on_stack(typing: Any, dtype: Any, *shape: Any) -> Any:
+    """Give an array of a constant shape in this function's frame."""
+    if not all(isinstance(size, types.IntegerLiteral) for size in shape):
         return None
-    wanted, is_array = numpy_support.as_dtype(dtype.instance_type), isinstance(value, types.Array)
-    given = numpy_support.as_dtype(value.dtype if is_array else types.unliteral(value))
-    fits = np.can_cast(given, wanted) or (not is_array and wanted.kind == "f" and given.kind != "c")
-    if getattr(value, "ndim", 0) != rank.literal_value or not fits:
-        raise TypingError(f"an input has {rank.literal_value} dimensions of {wanted}, not {value}")
-    if wanted.kind == "f" and given != wanted and may_change(given, wanted.name):
-        return _by_rounding if given.kind == "f" else _exactly
-    if not is_array:
-        return lambda value, dtype, rank: np.array(value, dtype)
-    if given == wanted and value.layout == "C" and value.aligned:
-        return lambda value, dtype, rank: value
-    return lambda value, dtype, rank: value.copy().astype(dtype)
+    kind, sizes = (
+        types.Array(dtype.instance_type, len(shape), "C"),
+        [n.literal_value for n in shape],
+    )
 
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        data = cgutils.alloca_once(
+            builder, context.get_data_type(kind.dtype), int(np.prod(sizes)) + 1
+        )
+        return _array(context, builder, kind, data, [*map(WORD, sizes)], None)
 
-def _exactly(value: Any, dtype: Any, rank: Any) -> Any:
-    integers = np.asarray(value).copy()
-    result = integers.astype(dtype)
-    for given, held in zip(integers.flat, result.astype(integers.dtype).flat):
-        if given != held:
-            raise TypeError("casting an integer to a float input would lose information")
-    return result
-
-
-def _by_rounding(value: Any, dtype: Any, rank: Any) -> Any:
-    result = np.array(value, dtype)
-    if np.isinf(result.item()) != np.isinf(value) or (result.item() == 0) != (value == 0):
-        raise TypeError("a number is out of the range of a float32 input")
-    return result
+    return kind(dtype, types.StarArgTuple.from_types(shape)), emit
 
 
 @intrinsic
-def data_of(typing: Any, array: Any) -> Any:
-    """Point to the elements of an array, which the caller keeps alive."""
+def reshaped(typing: Any, array: Any, shape: Any) -> Any:
+    """Like NumPy's, but it checks nothing, and a first size of -1 suits an empty array too."""
+    kind = array.copy(ndim=len(shape))
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
-        return context.make_array(array)(context, builder, args[0]).data
+        old = context.make_array(array)(context, builder, args[0])
+        if sizes := cgutils.unpack_tuple(builder, args[1]):
+            row = functools.reduce(builder.mul, sizes[1:], WORD(1))
+            rows = builder.sdiv(
+                old.nitems, builder.select(cgutils.is_null(builder, row), WORD(1), row)
+            )
+            sizes[0] = builder.select(cgutils.is_neg_int(builder, sizes[0]), rows, sizes[0])
+        context.nrt.incref(builder, array, args[0])
+        return _array(context, builder, kind, old.data, sizes, old.meminfo)
 
-    return Pointer(array.dtype)(array), emit
+    return kind(array, shape), emit
+
+
+@register_jitable
+def offset(array: Any, count: int) -> Any:
+    """Give the elements from `count` on, for a routine."""
+    return reshaped(array, (-1,))[count:]
+
+
+def _for_each_array(retype: Callable, change: Callable) -> Any:
+    """An intrinsic that changes the arrays of a tuple, which the caller keeps alive."""
+
+    def typed(typing: Any, items: Any) -> Any:
+        kinds = [retype(x) if isinstance(x, types.Array) else x for x in items]
+        changed = types.BaseTuple.from_types(kinds)
+
+        def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+            values = cgutils.unpack_tuple(builder, args[0])
+            for k, kind in enumerate(items):
+                if isinstance(kind, types.Array):
+                    values[k] = change(context.make_array(kind)(context, builder, values[k]))
+            return context.make_tuple(builder, changed, values)
+
+        return changed(items), emit
+
+    return intrinsic(typed)
+
+
+def _without_owner(array: Any) -> ir.Value:
+    array.meminfo = array.meminfo.type(None)
+    return array._getvalue()
+
+
+borrowed = _for_each_array(lambda kind: kind, _without_owner)
+_pointers = _for_each_array(lambda kind: Pointer(kind.dtype), lambda array: array.data)
 
 
 @intrinsic
-def as_call(typing: Any, state: Any) -> Any:
+def _as_call(typing: Any, state: Any) -> Any:
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
-        return builder.bitcast(args[0], ADDRESS)
+        return builder.bitcast(context.make_array(state)(context, builder, args[0]).data, ADDRESS)
 
     return types.voidptr(state), emit
 
 
-@intrinsic
-def present(typing: Any, results: Any) -> Any:
-    """Give results that are known not to be None."""
-    kind = results.type if isinstance(results, types.Optional) else results
+def on_arrays(routine: Any) -> Any:
+    """A routine as a model calls it: with arrays, and with an exception for a status."""
 
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
-        context.nrt.incref(builder, kind, args[0])
-        return args[0]
+    def call(*arguments: Any) -> None:
+        state = on_stack(np.int64, ROUTINE_SLOTS)
+        for k in range(ROUTINE_SLOTS):
+            state[k] = 0
+        status = routine(_as_call(state), *_pointers(arguments))
+        for k in range(ROUTINE_SLOTS):
+            release(state[k])
+        if status:
+            raise MemoryError("could not allocate an array")
 
-    return kind(kind), emit
-
-
-@routine
-def begin(state: Any, length: int) -> Any:
-    """Give the `call` that a driver takes."""
-    for k in range(length):
-        state[k] = 0
-    return as_call(state)
-
-
-@routine
-def finish(state: Any, length: int) -> None:
-    """Free the scratch memory, and any result that has not been taken."""
-    for k in range(FIRST_HANDLE, length):
-        release(state[k])
-
-
-@intrinsic(prefer_literal=True)
-def take(typing: Any, state: Any, index: Any, dtype: Any, rank: Any) -> Any:
-    """Give a result as an array, which from now on owns its block."""
-    if not isinstance(rank, types.IntegerLiteral):
-        return None
-    kind = types.Array(dtype.instance_type, rank.literal_value, "C")
-
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
-        place = builder.gep(
-            args[0], [builder.add(builder.mul(args[1], WORD(2)), WORD(FIRST_HANDLE))]
-        )
-        block = builder.inttoptr(builder.load(place), ADDRESS)
-        builder.store(WORD(0), place)
-        start = context.nrt.meminfo_data(builder, block)
-        sizes = builder.bitcast(start, WORD.as_pointer())
-        shape = [builder.load(builder.gep(sizes, [WORD(k)])) for k in range(kind.ndim)]
-        strides = [WORD(context.get_abi_sizeof(context.get_data_type(kind.dtype)))]
-        for size in reversed(shape):
-            strides.insert(0, builder.mul(strides[0], size))
-        array = context.make_array(kind)(context, builder)
-        data = builder.bitcast(builder.gep(start, [WORD(HEADER)]), array.data.type)
-        arrayobj.populate_array(array, data, shape, strides[1:], strides[-1], block)
-        return array._getvalue()
-
-    return kind(state, types.int64, dtype, rank), emit
+    return jit(call)

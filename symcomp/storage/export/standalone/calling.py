@@ -21,10 +21,27 @@ from symcomp.tensor.arguments import as_argument
 class Failure(Exception):
     """Compiled code cannot format a message, so it raises this, and gets the real error."""
 
-    def __new__(cls, wordings: Any, check: int, *details: int) -> Any:
-        kind, message = wordings[check]
+    def __new__(cls, wording: tuple[str, str] | None, *details: int) -> Any:
+        if wording is None:
+            return OtherSizes()
+        kind, message = wording
         error = np.linalg.LinAlgError if kind == "LinAlgError" else getattr(builtins, kind)
         return error(message.format(*details))
+
+
+class OtherSizes(ValueError):
+    """A guard has refused the sizes of the arguments. Compiled code raises it with its number."""
+
+    def __str__(self) -> str:
+        return (
+            "this code is for the usual sizes, and these differ where they meet or make a sum too "
+            "long; the function itself and its export broadcast, or say which sizes do not fit"
+        )
+
+
+def binder_for(name: str | None, inputs: Sequence[Any], downcast: bool = False) -> Binder:
+    options = SimpleNamespace(name=name, allow_input_downcast=downcast)
+    return Binder(SimpleNamespace(inputs=inputs, options=options))  # type: ignore[arg-type]
 
 
 def declared(name: str | None, dtype: str, shape: tuple[int | None, ...], line: str) -> Any:
@@ -50,7 +67,7 @@ def unseeded(state: dict[str, Any], name: str) -> None:
 
 
 class Interface:
-    """The first of the `variants` that gives results, and not None, answers a call.
+    """The first of the `variants` answers a call or, if it raises `OtherSizes`, the last.
 
     Each takes the inputs, then the shared values that are `read`. It gives the outputs, then the
     new values of those that are `written`. `titles` names these results if NaN is to be refused.
@@ -68,11 +85,17 @@ class Interface:
         titles: Sequence[str],
         variants: Sequence[Callable[..., Any]],
     ) -> None:
-        options = SimpleNamespace(name=name, allow_input_downcast=allow_input_downcast)
-        self.binder = Binder(SimpleNamespace(inputs=inputs, options=options))  # type: ignore[arg-type]
+        self.binder = binder_for(name, inputs, allow_input_downcast)
         self.read, self.written, self.layout = read, written, layout
         self.titles, self.variants = titles, variants
         self.lock = threading.Lock()
+
+    def function(self, state: dict[str, Any], name: str, docstring: str) -> Callable:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            return self(state, args, kwargs)
+
+        call.__name__, call.__qualname__, call.__doc__ = name, name, docstring
+        return call
 
     def __call__(
         self, state: dict[str, Any], args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -93,8 +116,13 @@ class Interface:
         return as_argument(value, node, label, downcast)
 
     def run(self, arrays: Sequence[Any]) -> list[Any]:
-        values = next(x for variant in self.variants if (x := variant(*arrays)) is not None)
+        try:
+            answer = self.variants[0](*arrays)
+        except OtherSizes:
+            answer = None
+        answer = self.variants[-1](*arrays) if answer is None else answer
+        values = list(answer) if isinstance(answer, tuple | list) else [answer]
         for title, value in zip(self.titles, values):
             if np.isnan(value.get() if hasattr(value, "get") else value).any():
                 raise FloatingPointError(f"{title} has a NaN")
-        return list(values)
+        return values

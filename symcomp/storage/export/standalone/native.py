@@ -1,7 +1,7 @@
-"""Memory, failures and library routines for exported code, on Numba's own runtime.
+"""Scratch memory and library calls for the routines of exported code, on Numba's own runtime.
 
-A call's state is a row of integers: the check that failed, its details, and then a handle for each
-result and each scratch slot in turn. A handle is a block of memory that Numba counts references to.
+A routine's state is a row with a handle for each of its slots. A handle is a block of memory that
+Numba counts references to.
 """
 
 import functools
@@ -17,12 +17,10 @@ from symcomp.backends.cpu.status import ROUTINE_SLOTS
 
 WORD, ADDRESS = ir.IntType(64), ir.IntType(8).as_pointer()
 WORDS = types.CPointer(types.int64)
-FIRST_HANDLE = 5
-# A block starts with the shape of a result, or with the number of bytes in a slot.
-HEADER = 512
+HEADER = 64  # a block starts with the number of bytes that it holds
 # Numba turns a status that it does not know into a SystemError.
 TOO_LARGE_FOR_BLAS = -9
-_LARGEST = 2.0**62
+LARGEST = 2.0**62  # bytes
 
 
 def jit(function: Callable, noalias: bool = False) -> Any:
@@ -71,14 +69,10 @@ def address(typing: Any, pointer: Any) -> Any:
     return types.int64(pointer), emit
 
 
-def _fail(call: Any, check: int, a: int, b: int, c: int, d: int) -> None:
-    call[0], call[1], call[2], call[3], call[4] = check, a, b, c, d
-
-
 def _scratch(call: Any, slot: int, count: int, item_size: int) -> int:
-    if float(count) * item_size > _LARGEST or count < 0:
+    if float(count) * item_size > LARGEST or count < 0:
         return 0
-    place, size = FIRST_HANDLE + 2 * (slot + ROUTINE_SLOTS) + 1, count * item_size
+    place, size = slot + ROUTINE_SLOTS, count * item_size
     old = call[place]
     if old == 0 or words_in(old, 0)[0] < size:
         new = allocate(HEADER + size)
@@ -91,37 +85,18 @@ def _scratch(call: Any, slot: int, count: int, item_size: int) -> int:
     return address(words_in(call[place], HEADER))
 
 
-def _result(call: Any, index: int, number: int, item_size: int, rank: int, shape: Any) -> int:
-    size, estimate = item_size, float(item_size)
-    for k in range(rank):
-        size, estimate = size * shape[k], estimate * shape[k]
-    handle = allocate(HEADER + size) if 0 <= estimate <= _LARGEST else 0
-    if handle == 0:
-        return 0
-    for k in range(rank):
-        words_in(handle, 0)[k] = shape[k]
-    call[FIRST_HANDLE + 2 * index] = handle
-    return address(words_in(handle, HEADER))
-
-
-_SERVICES: dict[str, tuple[Callable, Any]] = {
-    "symcomp_fail": (_fail, types.void(WORDS, *[types.int64] * 5)),
-    "symcomp_scratch": (_scratch, types.int64(WORDS, *[types.int64] * 3)),
-    "symcomp_result": (_result, types.int64(WORDS, *[types.int64] * 4, WORDS)),
-}
 # These concern signals and threads, which exported code leaves alone.
-_IGNORED = ("symcomp_poll", "symcomp_unlock", "symcomp_hold_blas", "symcomp_release_blas")
+_IGNORED = ("symcomp_poll", "symcomp_hold_blas", "symcomp_release_blas")
 
 
 @functools.cache
-def _service(name: str) -> Any:
-    function, signature = _SERVICES[name]
-    return cfunc(signature, error_model="numpy")(function)
+def _compiled_scratch() -> Any:
+    return cfunc(types.int64(WORDS, *[types.int64] * 3), error_model="numpy")(_scratch)
 
 
 def _address_of(name: str) -> int:
-    if name in _SERVICES:
-        return _service(name).address
+    if name == "symcomp_scratch":
+        return _compiled_scratch().address
     routine = name.removeprefix("symcomp_fortran_")
     try:
         return get_cython_function_address("scipy.linalg.cython_blas", routine)
@@ -130,7 +105,7 @@ def _address_of(name: str) -> int:
 
 
 def call_native(builder: ir.IRBuilder, name: str, returns: ir.Type, args: Sequence) -> ir.Value:
-    """Emit a call to one of the functions above, or to a routine of SciPy's."""
+    """Emit a call for scratch memory, or to a routine of SciPy's."""
     if name in _IGNORED:
         return WORD(0)
     # Under such a name, Numba knows not to cache code that holds the address.

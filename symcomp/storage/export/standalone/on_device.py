@@ -42,12 +42,11 @@ class DeviceInterface(Interface):
 
 @dataclass(eq=False)
 class DeviceVariant:
-    """A call gives the results, or None if one of the `guards` refuses the sizes."""
+    """A call gives the results, or raises the error that `errors` words for the failed check."""
 
     source: str
     kernels: dict[str, list[str]]
-    guards: list[int]
-    errors: Sequence[tuple[str, str]]
+    errors: Sequence[tuple[str, str] | None]
     constants: list[np.ndarray]
     unknown_sizes: list[tuple[int, int]]
     fastmath: bool
@@ -65,7 +64,7 @@ class DeviceVariant:
         )
         return module["run"], [device.upload(array) for array in self.constants]
 
-    def __call__(self, *arrays: Any) -> list[Any] | None:
+    def __call__(self, *arrays: Any) -> list[Any]:
         device = current_device()
         driver, constants = self.ready(device)
         arguments = [*constants, *arrays]
@@ -79,9 +78,7 @@ class DeviceVariant:
             finally:
                 call.check_record()  # a failure on the device comes before any on the host
         except Failure as failure:
-            if failure.check in self.guards:
-                return None
-            raise Worded(self.errors, failure.check, *map(int, failure.details)) from None
+            raise Worded(self.errors[failure.check], *map(int, failure.details)) from None
         return list(call.of_kind("result").values())
 
 

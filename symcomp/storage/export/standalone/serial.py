@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from numba.extending import register_jitable
+
 from symcomp.backends.cpu.routines.blas import gemm
 from symcomp.backends.cpu.routines.products import finish_product, multiply_by_blas
 from symcomp.backends.cpu.support import routine
@@ -9,14 +11,26 @@ from symcomp.backends.cpu.support import routine
 multiply_alone = multiply_by_blas
 
 
+@register_jitable
+def bounds(chunk: int, chunks: int, count: int) -> tuple[int, int]:
+    """Give where one of `chunks` parts of ``range(count)`` starts and stops."""
+    whole, rest = count // chunks, count % chunks
+    start = whole * chunk + rest * chunk // chunks
+    # LLVM drops Numba's test for a negative index only if it sees that there is none.
+    return max(start, 0), whole * (chunk + 1) + rest * (chunk + 1) // chunks
+
+
+@register_jitable
+def unlock(work: int) -> None:
+    """Numba has released the interpreter lock already."""
+
+
 @routine
 def launch(call: Any, body: Any, chunks: int, count: int, arguments: Any) -> None:
     """Run a kernel on each of `chunks` parts of ``range(count)``, in turn."""
-    whole, rest, start = count // chunks, count % chunks, 0
     for chunk in range(chunks):
-        stop = whole * (chunk + 1) + rest * (chunk + 1) // chunks
+        start, stop = bounds(chunk, chunks, count)
         body(chunk, start, stop, *arguments)
-        start = stop
 
 
 @routine
