@@ -62,7 +62,7 @@ def lower_operation(values: Values, node: Node) -> None:
 
 @lowers(Routine)
 def _routine(values: Values, node: Node, op: Routine) -> None:
-    operands = [values.store(operand) for operand in node.inputs]
+    operands = [values.materialize(operand) for operand in node.inputs]
     kinds = getattr(node, "results", [node.type])
     shapes = [tuple(map(values.size, kind.shape)) for kind in kinds]
     targets = [values.own(Buffer(k.dtype, shape or (1,), node)) for k, shape in zip(kinds, shapes)]
@@ -180,7 +180,7 @@ def _reshape(values: Values, node: Node, op: views.Reshape) -> None:
     if position is not None:
         _view(values, node, position)
     else:  # merged axes would need a division for each element, unless they are in memory
-        values.define(node, whole(values.store(x).alias(shape)), 1)
+        values.define(node, whole(values.materialize(x).alias(shape)), 1)
 
 
 def _split_position(old: Sequence[Size], new: Sequence[Size]) -> list[Size] | None:
@@ -372,7 +372,7 @@ def _matmul(values: Values, node: Node, op: Matmul) -> None:
 def _matrix(values: Values, x: Node) -> Matrix:
     found = _strided_matrix(values[x].element, x.ndim - 2)
     if found is None:
-        buffer = values.store(x)
+        buffer = values.materialize(x)
         offset = buffer.address([*own_indices(buffer.shape[:-2]), 0, 0])
         found = Matrix(buffer, offset, buffer.shape[-1], transposed=False)
     return found

@@ -9,7 +9,7 @@ from typing import Any
 
 from symcomp.graph.leaves import Constant
 from symcomp.graph.node import Node, Size
-from symcomp.graph.sizes import Polynomial
+from symcomp.graph.sizes import Polynomial, Quotient
 from symcomp.graph.traverse import toposort
 from symcomp.loops import pipeline
 from symcomp.loops.elements import INDEX_NAMES, Buffer, Index, Load, indices
@@ -32,6 +32,7 @@ from symcomp.ops.elementwise import Cast
 from symcomp.ops.notation import ATOM, INFIX, Text, polynomial, printable
 
 _COMBINATIONS = {None: "=", "sum": "+=", "prod": "*=", "max": "max=", "min": "min="}
+_WORDS = {"smaller": "min", "larger": "max"}
 
 
 def printed(main: Procedure) -> str:
@@ -110,13 +111,16 @@ class _Printer:
             ), ATOM
         if isinstance(op, Polynomial):
             return polynomial(op.terms, operands, "*")
-        if op.label in INFIX:
-            sign, own = INFIX[op.label]
+        if infix := INFIX.get("floor_divide" if isinstance(op, Quotient) else op.label):
+            sign, own = infix
             sides = (f"({x})" if binds < own + k else x for k, (x, binds) in enumerate(operands))
             return sign.join(sides), own
         if not operands:
             return self.name(node, node.name or op.label), ATOM
-        return f"{op.dtype if isinstance(op, Cast) else op.label}({listed})", ATOM
+        return (
+            f"{op.dtype if isinstance(op, Cast) else _WORDS.get(op.label, op.label)}({listed})",
+            ATOM,
+        )
 
     def procedure(self, procedure: Procedure) -> Iterator[str]:
         if getattr(procedure, "definition", procedure) is procedure:

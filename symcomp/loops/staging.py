@@ -225,7 +225,7 @@ def _lower_call(values: Values, copies: Recomputation, node: Node, body: call.Bo
         if isinstance(x.op, Extent):
             extents.append(values.size(operand))
         else:
-            arguments.append(values.store(operand) if x.shape else values.copy(operand))
+            arguments.append(values.materialize(operand) if x.shape else values.copy(operand))
     targets = _result_buffers(values, copies, node, len(node.results))
     results = [target for target, y in zip(targets, body.results) if not _is_passed(y)]
     for buffer in (*arguments, *results):
@@ -311,7 +311,7 @@ def _finish_step(
         if held is not None and held.storage is state:
             continue  # unchanged, or updated in place
         if any(buffer_of(load).storage in states for load in loads_in([values[value].element])):
-            values.store_anew(value)
+            values.materialize_anew(value)
         moves.append((state, values.cheap(value, 1).element, value))
     for trace, y in zip(traces, parts.traced):
         shape = trace.shape[1:]

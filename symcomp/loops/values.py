@@ -138,7 +138,7 @@ class Values:
             is_shared = cost > RECOMPUTED_TO_SAVE_MEMORY
         self.known[node] = Value(element, cost)
         if is_shared or cost > _COSTLIEST:
-            self.store(node)
+            self.materialize(node)
 
     def bind(self, node: Node, buffer: Buffer) -> None:
         self.known[node] = Value(whole(buffer), 1, stored=True)
@@ -152,7 +152,7 @@ class Values:
         element = self[size].element
         is_formula = not isinstance(size.op, sizes.SizeOp) and self[size].cost > 1
         if is_formula and (loads_in([element]) or any(map(is_approximate, toposort([element])))):
-            element = whole(self.store(size))
+            element = whole(self.materialize(size))
         return sizes.as_size(element)
 
     def offset(self, start: Size) -> Size:
@@ -205,11 +205,11 @@ class Values:
                 return buffer
         return None
 
-    def store(self, node: Node) -> Buffer:
+    def materialize(self, node: Node) -> Buffer:
         """A buffer that holds the value, made now if need be."""
-        return self.buffer_holding(node) or self.store_anew(node)
+        return self.buffer_holding(node) or self.materialize_anew(node)
 
-    def store_anew(self, node: Node) -> Buffer:
+    def materialize_anew(self, node: Node) -> Buffer:
         if any(user in self.known for user in self.consumers.get(node, ())):
             self.inlined.add(node)
         buffer = self.copy(node)
@@ -224,7 +224,7 @@ class Values:
     def cheap(self, node: Node, most: int) -> Value:
         """The value, stored first if it costs more than `most`, since it will be read often."""
         if self[node].cost > most:
-            self.store(node)
+            self.materialize(node)
         return self[node]
 
     def writable(self, node: Node, writer: Node) -> Buffer:
@@ -249,7 +249,7 @@ class Values:
         if any(x in self.lengths or _long_axes(x) >= max(_long_axes(node), 1) for x in waiting):
             return self.copy(node)
         for reader in waiting:
-            self.store_anew(reader)
+            self.materialize_anew(reader)
         return buffer.alias(buffer.shape)
 
     def _loads(self, node: Node, buffer: Buffer) -> bool:
