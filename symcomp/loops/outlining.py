@@ -199,10 +199,11 @@ class _Outliner:
                 again = following[again]
                 if not again or weights[again] - weights[start] > _HEAVIEST_WHOLE:
                     break
-                if keys[start:again] == keys[again : 2 * again - start]:
-                    # Plain arithmetic would take longer to call than to do.
-                    is_scalar = all(isinstance(s, Store) for s in block[start:again])
-                    return 0 if is_scalar or again == start + 1 else again - start
+                # Plain arithmetic would take longer to call than to do, and a call is one already.
+                is_plain = all(isinstance(s, Store | Call) for s in block[start:again])
+                is_same = keys[start:again] == keys[again : 2 * again - start]
+                if is_same and again > start + 1 and not is_plain:
+                    return again - start
             return 0
 
         while start < len(block):
