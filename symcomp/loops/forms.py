@@ -121,10 +121,9 @@ class _Reading:
         nodes = self.nodes
         for node in toposort([root], nodes, operands_and_strides):
             head: Hashable = node.op
-            if isinstance(head, Load):
-                head = "load", self.number(head.buffer.storage), head.flat
-                head += () if node.op.flat else _layout(node.op.buffer)
-            elif isinstance(head, Extent | Step):
+            if isinstance(op := node.op, Load):
+                head = "load", self.number(op.buffer.storage), op.flat or _layout(op.buffer)
+            elif isinstance(op, Extent | Step):
                 head = "number", self.number(node)
             self.tokens.append((head, *[nodes[x] for x in operands_and_strides(node)]))
             nodes[node] = len(nodes)

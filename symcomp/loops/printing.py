@@ -32,6 +32,7 @@ from symcomp.ops.elementwise import Cast
 from symcomp.ops.notation import ATOM, INFIX, Text, polynomial, printable
 
 _COMBINATIONS = {None: "=", "sum": "+=", "prod": "*=", "max": "max=", "min": "min="}
+_PHASES = ("first", "in each chunk", "then")  # of a kernel with several blocks
 _WORDS = {"smaller": "min", "larger": "max"}
 
 
@@ -141,7 +142,7 @@ class _Printer:
             yield f"  {head}{':' * bool(blocks)}"
             for k, inner in enumerate(blocks):
                 if k and inner:
-                    yield "  else:" if isinstance(statement, If) else "  then:"
+                    yield f"  {'else' if isinstance(statement, If) else _PHASES[k]}:"
                 yield from (f"  {line}" for line in self.block(inner))
 
     def head(self, s: Statement) -> str:
@@ -169,7 +170,8 @@ class _Printer:
                 bounds = [s.start, s.stop, *[s.step] * (s.step != 1)]
                 return f"for {text(s.index)} in range({text(bounds)})"
             case Store():
-                place = text(s.target) + ("" if s.target.is_variable else f"[{text(s.address)}]")
+                position = s.address if isinstance(s.address, tuple) else (s.address,)
+                place = text(s.target) + self.at(position) * (not s.target.is_variable)
                 kind = "" if type(s) is Store else f"{type(s).__name__.lower()} "
                 return f"{kind}{place} {_COMBINATIONS[s.combine]} {text(s.value)}"
             case Allocate():
@@ -181,7 +183,7 @@ class _Printer:
         if isinstance(s, Kernel):
             name = self.name(getattr(s, "definition", s), "kernel")
             parameters = f"({text(s.parameters)})" if hasattr(s, "parameters") else ""
-            return f"{name}{parameters} over {given}"
+            return f"{name}{parameters} over {text(next(iter(s.expressions())))}"
         made = text([*s.outputs(), *s.defines()])
         word = f"{type(s).__name__.lower()} {getattr(s, 'question', '')}".rstrip()
         return f"{made}{' = ' * bool(made)}{word}({given})"
