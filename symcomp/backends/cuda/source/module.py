@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from symcomp.backends.cuda.routines import bindings
+from symcomp.backends.cuda.routines.bindings import BINDINGS
 from symcomp.backends.cuda.schedule.statements import Ask, GridKernel, host_variables
 from symcomp.backends.cuda.source.kernel_writer import (
     BlockWriter,
@@ -16,7 +16,7 @@ from symcomp.backends.cuda.source.kernel_writer import (
 )
 from symcomp.backends.source.layout import wrapped
 from symcomp.backends.source.names import Names, kernel_name
-from symcomp.backends.source.routines import bound
+from symcomp.backends.source.routines import bound, homes
 from symcomp.backends.source.writer import INDEX_NAMES, Text, comment, type_name
 from symcomp.graph.dtypes import NAMES as DTYPE_NAMES
 from symcomp.graph.node import Node, Size
@@ -52,7 +52,7 @@ _HOMES = {
         *("load_wide", "merge_runs", "report", "store_wide"),
         *("team_max", "team_min", "team_prod", "team_sum", "thread_count", "thread_number"),
     ),
-    **bindings.HOMES,
+    **homes(BINDINGS),
 }
 _MOST_COMMENTS = 6
 _RESERVED = ("call", "errors", "shared_float32", "shared_float64", "shared_int64", *INDEX_NAMES)
@@ -188,7 +188,7 @@ class _DriverWriter(BlockWriter):
             if text := comment(statement.source, self.stored):
                 self.line(text)
             if isinstance(statement, External):
-                with bound(self, statement, bindings.BINDINGS) as (function, arguments):
+                with bound(self, statement, BINDINGS) as (function, arguments):
                     self.ask("routine", function, *arguments)
             else:
                 super().statement(statement)
