@@ -54,7 +54,7 @@ class Outline:
         self.names: dict[Node, str] = {}
         self.taken: Counter[str] = Counter()
         self.reserved = {node.name for node in self.order}
-        # Inputs have the first claim on their names, and are numbered as in generated code.
+        # Inputs have the first claim on their names, and are numbered as in an export.
         self.wishes = dict(zip(leaves, argument_names(leaves)))
         self.reserved.update(self.wishes.values())
         for node in self.order:

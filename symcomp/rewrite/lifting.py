@@ -28,8 +28,11 @@ class Program(NamedTuple):
 
     def with_roots(self, roots: Sequence[Node]) -> Program:
         """The same program on rewritten roots, less the checks that can no longer fail."""
-        checks = dict.fromkeys(filter(can_raise, roots[: len(self.checks)]))
-        return Program(list(roots[len(self.checks) :]), list(checks))
+        checks: dict[object, Node] = {}
+        for x in filter(can_raise, roots[: len(self.checks)]):
+            # Of the lines that require one thing, only the first can report it.
+            checks.setdefault((x.op.kind, x.inputs[0]) if isinstance(x.op, Require) else x, x)
+        return Program(list(roots[len(self.checks) :]), list(checks.values()))
 
 
 def can_raise(node: Node) -> bool:

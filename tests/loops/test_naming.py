@@ -80,6 +80,13 @@ def test_a_carry_is_named_as_the_step_calls_it():
     assert {"level", "start"} <= set(python_names([last._node]).values())
 
 
+def test_what_several_lines_require_is_checked_once_for_the_first():
+    scope = run("x = st.vector()\na = x[3] * 2\nb = x[3] + a\nf = sc.function([x], [a, b])")
+    assert scope["f"].source.count("# IndexError") == 1
+    with pytest.raises(IndexError, match=r"named\.py:2"):
+        scope["f"]([1.0])
+
+
 def test_an_update_is_named_after_its_variable():
     rate = sc.shared(1.0)
     assert "new_rate" in sc.function([], updates={rate: rate * 0.5}).source

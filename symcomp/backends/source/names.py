@@ -10,6 +10,7 @@ import unicodedata
 from collections.abc import Hashable, Iterable, Sequence
 
 from symcomp.graph.dtypes import NAMES as DTYPE_NAMES
+from symcomp.graph.dtypes import is_float
 from symcomp.graph.node import BUNDLE, Node
 from symcomp.loops.elements import Buffer
 from symcomp.ops.scalar_table import SCALARS
@@ -118,7 +119,8 @@ def kernel_name(sources: Sequence[Node], *, copies: bool = False) -> str:
     if copies:
         return f"copy_{_part_name(sources[-1] if sources else None)}"
     by_topic: dict[str, list[Node]] = {}
-    for node in reversed(sources):
+    # Beside real work, indices and masks are only there to serve it.
+    for node in reversed([x for x in sources if is_float(x.dtype)] or sources):
         by_topic.setdefault(_topic(node), []).append(node)
     topic, own = max(by_topic.items(), key=lambda item: len(item[1]))
     last = next((node for node in own if node.name), own[0])
