@@ -130,8 +130,9 @@ class _TypingContext(typing.Context):
         return self._operators[key]
 
     def resolve_value_type(self, value: Any) -> Any:
-        # Numba would import its containers, to ask whether `range` is one of them.
-        return self._lookup_global(value) if value is range else super().resolve_value_type(value)
+        if value is range or value is bool:  # which each `for` and `if` calls
+            return self._lookup_global(value)  # Numba would first import its containers to compare
+        return super().resolve_value_type(value)
 
     def load_additional_registries(self) -> None:
         for name in ("mathdecl", "npydecl"):
