@@ -185,7 +185,12 @@ class ArrayTranslator(Translator):
         shape, builder = self.declare(name, shape), self.builder
         given = self.values[CALL], self.expression(where.value), dtype
         if where.arg == "slot":
-            pointer = self.apply(support.scratch, *given, self.count(shape))
+            names = tuple(getattr(size, "id", None) for size in shape)
+            count = functools.partial(self.count, shape)
+            is_fixed = all(name in self.words for name in names)
+            pointer = self.apply(
+                support.scratch, *given, self.kept(names, count) if is_fixed else count()
+            )
         else:
             sizes = self.unpacked([*map(self.expression, shape)])
             pointer = self.apply(support.result, *given, sizes)
@@ -250,6 +255,7 @@ class ArrayTranslator(Translator):
         task = dataclasses.replace(
             self.generated,
             name=f"{self.builder.function.name}.chunk",
+            mark="kernel",
             parameters=["chunk", "start", "stop", *taken],
             shapes=shapes,
             body=body,

@@ -8,7 +8,7 @@ enough. Every operator and call is still typed and lowered by Numba, so the mean
 import ast
 import operator
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
 from llvmlite import ir
@@ -42,6 +42,7 @@ _OPERATORS = {
 }
 # In statements. LLVM would copy a body of any length four times if it holds a sum.
 _LONGEST_INTERLEAVED = 48
+_OFTEN = 32
 
 
 def _assigned(block: list[ast.stmt]) -> Iterator[str]:
@@ -76,6 +77,8 @@ class Translator:
         self.values: dict[str, Typed] = {}  # of the names that are assigned once
         self.cells: dict[str, Typed] = {}  # pointers to the others
         self.words: dict[str, tuple[ir.Value, int, types.Type]] = {}  # parameters in an array
+        self.needs: Counter[Hashable] = Counter()
+        self.on_entry: dict[Hashable, Typed] = {}
         self.assignments: Counter[str] = Counter()
         self.loop_ends: list[ir.Block] = []
         self.returned: list[types.Type] = []
@@ -123,6 +126,18 @@ class Translator:
                 pass
             case _:
                 raise TypingError(f"cannot translate line {statement.lineno}")
+
+    def word(self, words: ir.Value, position: int, kind: types.Type) -> Typed:
+        word = word_at(self.builder, words, position, self.context.get_value_type(kind))
+        return Typed(self.builder.load(word), kind)
+
+    def kept(self, key: Hashable, compute: Callable[[], Typed]) -> Typed:
+        """A value of the parameters, which is computed on entry once it has been needed often."""
+        self.needs[key] += 1
+        if self.needs[key] == _OFTEN:
+            with self.builder.goto_entry_block():
+                self.on_entry[key] = compute()
+        return self.on_entry.get(key) or compute()
 
     def give_back(self, values: list[ast.expr]) -> None:
         builder, typed = self.builder, [*map(self.expression, values)]
@@ -181,9 +196,7 @@ class Translator:
             case ast.Name(name) if name in self.values:
                 return self.values[name]
             case ast.Name(name) if name in self.words:
-                words, position, kind = self.words[name]
-                word = word_at(self.builder, words, position, self.context.get_value_type(kind))
-                return Typed(self.builder.load(word), kind)
+                return self.kept(name, lambda: self.word(*self.words[name]))
             case ast.Name(name):
                 return self.constant(self.namespace[name])
             case ast.Constant(value):

@@ -13,6 +13,8 @@ from symcomp.loops.elements import Buffer, Load, buffer_of
 from symcomp.loops.statements import Stage, Store, walk
 from symcomp.ops.notation import ATOM
 
+# LLVM takes quadratic time over a function that passes on more arrays than this.
+_MOST_OPTIMIZED = 64
 # A chunk is some ten microseconds of vector code. Starting and joining a chunk's own arrays must
 # stay a small part of that, and all of those must fit in cache unless the chunks are few.
 CHUNKS_FOR = """\
@@ -74,7 +76,10 @@ class KernelWriter(StatementWriter):
         if returns:
             self.line(f"return {as_list(self.annotated(parameters[k] for k in returns))}")
         header = self.annotated(parameters[k] for k in takes)
-        return Callee(name, takes, returns), self.definition("kernel", name, header)
+        # Its chunks are optimized in any case, as a function of their own.
+        is_wide = kernel.chunks != 1 and len(parameters) + len(kernel.by_chunk) > _MOST_OPTIMIZED
+        mark = "unoptimized" if is_wide and all(x.is_variable for x in joined) else "kernel"
+        return Callee(name, takes, returns), self.definition(mark, name, header)
 
     def chunk(self) -> None:
         kernel = self.kernel
