@@ -14,6 +14,7 @@ from symcomp.ops.reduction import identity_of
 
 CHUNK = index("chunk")
 _CACHE_LINE = 16
+_MOST_SEPARATE = 8  # further scalars are columns of one array, which is quicker to compile
 
 
 class ChunksFor(sizes.SizeOp):
@@ -33,11 +34,12 @@ class Room(NamedTuple):
     buffer: Buffer
     shape: Shape
     chunk: Size | None = None
+    column: Size = 0
 
     def place(self, position: Place) -> Place:
         if self.chunk is None:
             return position if self.buffer.shape else ()
-        address = Buffer("bool", self.shape).address(position)
+        address = sizes.add(Buffer("bool", self.shape).address(position), self.column)
         return (self.chunk, address)[: len(self.buffer.shape)]
 
 
@@ -50,6 +52,7 @@ class Chunks:
         self.own: Size = 0
         self.sums_rows = False
         self.arrays: list[Buffer] = []
+        self.tables: dict[str, Buffer] = {}  # of scalars, by their dtype
 
     def counting(self, work: Size, extent: Size) -> list[Statement]:
         """The statement that sets the count, once all the arrays have been asked for."""
@@ -59,11 +62,19 @@ class Chunks:
     def array(self, like: Buffer, shape: Shape, hint: str | None) -> Room:
         """Room for each chunk to have an array of this shape."""
         row: Shape = () if (count := sizes.product(shape)) == 1 else (count,)
+        chunk = 0 if self.count == 1 else CHUNK
+        if not row and len(self.arrays) >= _MOST_SEPARATE:
+            if (table := self.tables.get(like.dtype)) is None:
+                table = self.tables[like.dtype] = Buffer(like.dtype, (self.count, 0), hint="parts")
+                self.arrays.append(table)
+            column = table.shape[1]
+            table.shape = self.count, sizes.add(column, 1)
+            return Room(table, shape, chunk, column)
         if row and self.count != 1:
             self.own = sizes.add(self.own, count)
             row = (sizes.add(count, _CACHE_LINE),)  # so that two threads never share a line
         self.arrays.append(Buffer(like.dtype, (self.count, *row), like.source, hint))
-        return Room(self.arrays[-1], shape, 0 if self.count == 1 else CHUNK)
+        return Room(self.arrays[-1], shape, chunk)
 
 
 class Partial:
