@@ -125,7 +125,7 @@ def test_an_expansion_is_kept_as_written_whatever_it_holds():
 
 
 def test_nothing_is_stored_once_the_source_of_symcomp_has_been_edited(monkeypatch, tmp_path):
-    monkeypatch.setattr(sc.config, "cache_dir", tmp_path)
+    monkeypatch.setattr(sc.config, "_cache_dir", tmp_path)
     cache.fetch("before the edit", lambda: b"code")
     monkeypatch.setattr(cache, "IMPORTED", 0.0)
     assert cache.fetch("after the edit", lambda: b"code") == b"code"

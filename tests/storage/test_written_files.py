@@ -24,7 +24,7 @@ def write(request):
 
 
 def test_no_folder_is_written_anywhere(tmp_path, monkeypatch):
-    monkeypatch.setattr(sc.config, "cache_dir", tmp_path)
+    monkeypatch.setattr(sc.config, "_cache_dir", tmp_path)
     y = st.exp(x[3] * 0.1234)
     f = sc.function([x], y)
     f.save(tmp_path / "f")

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 from numba.core.errors import TypingError
 
-from symcomp.backends.cpu import scalars
+from symcomp.backends.cpu import scalars, special
+from symcomp.ops.scalar_table import SCALARS
 
 FLOATS = ["float32", "float64"]
 INTEGERS = ["int8", "uint8", "int32", "uint32", "int64", "uint64"]
@@ -17,7 +18,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
 def define(source):
-    namespace = {**vars(scalars), "numba": numba}
+    shared = {name: getattr(special, name) for name in special._SPECIAL if name in SCALARS}
+    namespace = {**shared, **vars(scalars), "numba": numba}
     exec(source, namespace)
     return namespace["kernel"]
 
