@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -25,6 +26,7 @@ from symcomp.ops.views import Slice
 _TOO_LARGE = "an array is too large: a size, or its number of elements, would pass 2**61"
 _WRAPS = "a size is too large: the arithmetic that gives it would overflow 64 bits"
 _FROM_ARGUMENTS = LARGEST_ARGUMENT << 12  # a longer axis is no sum of a few arguments' axes
+_doubts: weakref.WeakKeyDictionary[Node, bool] = weakref.WeakKeyDictionary()
 
 
 def size_checks(node: Node) -> Iterator[Node]:
@@ -56,14 +58,24 @@ def _unwrapped(size: Size, checked: set[Node], is_length: bool) -> Iterator[Node
 
     Any other wraps as the user's int64 does, and is clamped afterwards.
     """
-    if isinstance(size, int):
+    if isinstance(size, int) or not _is_in_doubt(size):
         return
     is_unbounded = is_length and range_of(size).high > _FROM_ARGUMENTS
     parts: list[Node] = toposort([size], checked, size_operands)
     for part in parts:
-        may_wrap = isinstance(part.op, sizes.Polynomial) and not exact_range(part).within(INT64)
-        if may_wrap and (is_unbounded or sizes.is_nonnegative(part)):
+        if _may_wrap(part) and (is_unbounded or sizes.is_nonnegative(part)):
             yield _exact_sum(part)
+
+
+def _may_wrap(size: Node) -> bool:
+    return isinstance(size.op, sizes.Polynomial) and not exact_range(size).within(INT64)
+
+
+def _is_in_doubt(size: Node) -> bool:
+    """Whether any part of it may wrap. A deep model's sizes are made of all those before them."""
+    for part in toposort([size], _doubts, size_operands):
+        _doubts[part] = _may_wrap(part) or any(_doubts[x] for x in size_operands(part))
+    return _doubts[size]
 
 
 def _exact_sum(polynomial: Node) -> Node:
