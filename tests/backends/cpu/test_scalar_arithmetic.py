@@ -18,7 +18,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
 def define(source):
-    shared = {name: getattr(special, name) for name in special._SPECIAL if name in SCALARS}
+    shared = {name: getattr(special, name) for name in SCALARS if hasattr(special, name)}
     namespace = {**shared, **vars(scalars), "numba": numba}
     exec(source, namespace)
     return namespace["kernel"]
