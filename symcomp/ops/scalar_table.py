@@ -15,10 +15,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symcomp.graph.node import Node, Tangents
-from symcomp.ops import special_slopes
+from symcomp.ops import special_derivatives
 from symcomp.ops.elementwise import Code, Elementwise, Scalar, add_all
 from symcomp.ops.formula import Term, fn
-from symcomp.ops.special_slopes import TWO_OVER_ROOT_PI
+from symcomp.ops.special_derivatives import TWO_OVER_ROOT_PI
 
 # Rough costs of one element, in additions.
 CHEAP, DIVISION, ELEMENTARY, SPECIAL = 1, 6, 16, 60
@@ -204,13 +204,13 @@ row("digamma", SPECIAL, lambda z, x: fn.polygamma(1, x), code=SHARED,
     sympy=lambda sp, x: sp.polygamma(0, x))
 row("polygamma", SPECIAL, None, lambda z, n, x: fn.polygamma(n + 1, x), code=SHARED,
     sympy="polygamma")
-row("betaln", SPECIAL, lambda z, a, b: special_slopes.betaln(a, b),
-    lambda z, a, b: special_slopes.betaln(b, a), commutative=True, code=SHARED,
+row("betaln", SPECIAL, lambda z, a, b: special_derivatives.betaln(a, b),
+    lambda z, a, b: special_derivatives.betaln(b, a), commutative=True, code=SHARED,
     sympy=lambda sp, a, b: sp.log(abs(sp.beta(a, b))))
 row("erf", ELEMENTARY, lambda z, x: TWO_OVER_ROOT_PI * fn.exp(-x * x), sympy="erf")
 row("erfc", SPECIAL, lambda z, x: -TWO_OVER_ROOT_PI * fn.exp(-x * x), code=SHARED_ON_CPU,
     sympy="erfc")
-row("erfcx", SPECIAL, special_slopes.erfcx, code=SHARED_ON_CPU,
+row("erfcx", SPECIAL, special_derivatives.erfcx, code=SHARED_ON_CPU,
     sympy=lambda sp, x: sp.exp(x**2) * sp.erfc(x))
 row("erfinv", SPECIAL, lambda z, x: fn.exp(z * z) * (1 / TWO_OVER_ROOT_PI), code=SHARED_ON_CPU,
     sympy="erfinv")
@@ -218,14 +218,14 @@ row("ndtr", SPECIAL, lambda z, x: fn.exp(-0.5 * x * x) * (1 / math.sqrt(2 * math
     code=SHARED_ON_CPU, sympy=_normal_cdf)
 row("ndtri", SPECIAL, lambda z, x: fn.exp(0.5 * z * z) * math.sqrt(2 * math.pi),
     code=SHARED_ON_CPU, sympy=lambda sp, x: -sp.sqrt(2) * sp.erfcinv(2 * x))
-row("log_ndtr", SPECIAL, special_slopes.log_ndtr, code=SHARED,
+row("log_ndtr", SPECIAL, special_derivatives.log_ndtr, code=SHARED,
     sympy=lambda sp, x: sp.log(_normal_cdf(sp, x)))
 row("i0", SPECIAL, lambda z, x: fn.i1(x), compute=_from_scipy("i0"), code=SHARED,
     sympy=lambda sp, x: sp.besseli(0, x))
-row("i1", SPECIAL, special_slopes.i1, code=SHARED, sympy=lambda sp, x: sp.besseli(1, x))
-row("i0e", SPECIAL, special_slopes.i0e, code=SHARED,
+row("i1", SPECIAL, special_derivatives.i1, code=SHARED, sympy=lambda sp, x: sp.besseli(1, x))
+row("i0e", SPECIAL, special_derivatives.i0e, code=SHARED,
     sympy=lambda sp, x: sp.besseli(0, x) * sp.exp(-abs(x)))
-row("i1e", SPECIAL, special_slopes.i1e, code=SHARED,
+row("i1e", SPECIAL, special_derivatives.i1e, code=SHARED,
     sympy=lambda sp, x: sp.besseli(1, x) * sp.exp(-abs(x)))
 
 row("sign", CHEAP, None, sympy="sign")

@@ -27,7 +27,7 @@ from symcomp.ops.indexing import Gather
 from symcomp.rewrite.hoisted_checks import check_sizes_before_loops
 from symcomp.rewrite.phases import run_phase, stabilize_phase
 from symcomp.transforms.exposing import expose, with_recipe
-from symcomp.transforms.forward import Forward
+from symcomp.transforms.jvp import Jvp
 from symcomp.transforms.masking import with_masks
 from symcomp.transforms.pinned import Pins
 from symcomp.transforms.taps import Tapped
@@ -73,7 +73,7 @@ def _pullback(
 ) -> list[Node | None]:
     linear = _Linearized(outputs, wrt, cotangents, constants, kept)
     given = {placeholder(x.type): x for x in linear.directions}
-    found = transpose(linear.tangents, list(given), linear.seeds, linear.forward.tangent_carries)
+    found = transpose(linear.tangents, list(given), linear.seeds, linear.jvp.tangent_carries)
     found = linear.finish(found, wrt, given, reverse=True)
     return found if all(found) else linear.with_zeros(found, wrt, depends_on(outputs, wrt))
 
@@ -102,10 +102,10 @@ class _Linearized:
         if config.stabilize:
             values = run_phase(stabilize_phase(), values)
         seeds = {x: placeholder(point.type) for x, point in zip(wrt, plain[len(roots) :])}
-        self.seeds, self.forward = [seeds[x] for x in wrt], Forward()
+        self.seeds, self.jvp = [seeds[x] for x in wrt], Jvp()
         given = {probes[x]: seed for x, seed in seeds.items() if x in probes}
         self.pins = Pins(given)
-        self.tangents = self.forward.push(values, given)
+        self.tangents = self.jvp.push(values, given)
 
     def finish(
         self,

@@ -38,7 +38,7 @@ from symcomp.transforms.custom import Custom
 Known = MutableMapping[Node, Any]
 
 
-class Forward:
+class Jvp:
     """Pushes tangents through a graph without attached checks."""
 
     def __init__(self) -> None:
@@ -174,10 +174,10 @@ def _linear(
     """
     values, whole = body.once(_stabilized, rules)
     seeds = {x: placeholder(x.type) for x in itertools.compress(body.inputs, given)}
-    forward, known = Forward(), dict(seeds)
-    tangents = forward.push(values, known)
+    jvp, known = Jvp(), dict(seeds)
+    tangents = jvp.push(values, known)
     residuals = {x: placeholder(x.type, x.name) for x in whole.results[len(body.results) :]}
     results = [views.conform(t, y.shape) for t, y in zip(tangents, body.results) if t]
     results = substitute(results, {x: held for x, held in residuals.items() if known.get(x)})
     linear = Body([*body.inputs, *residuals.values(), *seeds.values()], results)
-    return linear, list(map(bool, tangents)), forward.tangent_carries
+    return linear, list(map(bool, tangents)), jvp.tangent_carries
