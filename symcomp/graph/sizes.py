@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -287,6 +287,23 @@ def meet(*sizes: Size) -> Size:
     if len(unknown) <= 1:
         return unknown.pop() if unknown else 1
     return intern(Meet(), tuple(sorted(unknown, key=_serial)))
+
+
+def in_terms_of(size: Node, parts: Collection[Node]) -> Node:
+    """An equal size whose operands are those of the parts that its canonical form took apart."""
+    alike = [part for part in parts if type(part.op) is type(size.op) and size not in parts]
+    if isinstance(size.op, Meet):
+        met = [part for part in alike if set(part.inputs) < set(size.inputs)]
+        rest = (x for x in size.inputs if not any(x in part.inputs for part in met))
+        return intern(size.op, (*rest, *met))
+    for part in alike:
+        if isinstance(size.op, Larger) and size.inputs[1] is part.inputs[1] is size_node(0):
+            shift = subtract(*as_shape([size.inputs[0], part.inputs[0]]))
+            if isinstance(shift, int) and shift < 0:
+                return intern(size.op, (size_node(add(part, shift)), size_node(0)))
+        elif isinstance(size.op, Polynomial) and isinstance(shift := subtract(size, part), int):
+            return size_node(_from_terms({(part,): 1, (): shift}))
+    return size
 
 
 def common_shape(shapes: Iterable[Shape]) -> Shape:

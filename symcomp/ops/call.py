@@ -21,15 +21,17 @@ class Body(Identity):
 
     The results carry their checks, until the body is made ready to run and lists them as `checks`.
     `work` is about the number of its operations, with those of the calls that it makes.
+    `residuals` has the input that holds a value of the body, where a call is handed that value.
     """
 
-    __slots__ = ("_made", "checks", "inputs", "results", "work")
+    __slots__ = ("_made", "checks", "inputs", "residuals", "results", "work")
 
     def __init__(
         self, inputs: Iterable[Node], results: Iterable[Node], checks: Iterable[Node] = ()
     ) -> None:
         self.inputs, self.results, self.checks = [*inputs], [*results], [*checks]
         self.work: int = sum(map(_work, toposort(self.results, _CHECKS)))
+        self.residuals: dict[Node, Node] = {}
         self._made: dict[Hashable, Any] = {}
 
     @property

@@ -6,9 +6,12 @@ from collections.abc import Sequence
 
 from symcomp.graph.checks import is_size_check
 from symcomp.graph.leaves import constant
-from symcomp.graph.node import Node, checked
-from symcomp.graph.traverse import UNGUARDED, Either, rebuild, toposort, with_inputs
+from symcomp.graph.node import Node, Output, checked
+from symcomp.graph.traverse import UNGUARDED, Either, Where, rebuild, toposort, with_inputs
+from symcomp.ops.call import Body, Call, remade
 from symcomp.ops.control import Cond, Loop, LoopParts
+
+_WITHOUT_CHECKS = Where(lambda node: not (node.guarded or isinstance(node.op, Output | Call)))
 
 
 def check_sizes_before_loops(roots: Sequence[Node]) -> list[Node]:
@@ -30,6 +33,8 @@ def check_sizes_before_loops(roots: Sequence[Node]) -> list[Node]:
         return list(map(witness.get, nodes))
 
     def hoist(old: Node, node: Node) -> Node:
+        if isinstance(node.op, Call):
+            return remade(node, node.op.body.once(checking_early), node.inputs)
         if not isinstance(node.op, Loop):
             return node
         parts = LoopParts.of(node)
@@ -39,8 +44,13 @@ def check_sizes_before_loops(roots: Sequence[Node]) -> list[Node]:
         checks = size_checks([n for n in body if parts.scope not in n.free])
         return with_inputs(node, [checked(node.inputs[0], *checks), *node.inputs[1:]])
 
-    new = rebuild(roots, visit=hoist, stop=UNGUARDED)
+    new = rebuild(roots, visit=hoist, stop=_WITHOUT_CHECKS)
     return [new.get(root, root) for root in roots]
+
+
+def checking_early(body: Body) -> Body:
+    results = check_sizes_before_loops(body.results)
+    return body if results == body.results else Body(body.inputs, results)
 
 
 def always_run(node: Node) -> Sequence[Node]:

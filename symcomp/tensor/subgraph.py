@@ -15,7 +15,7 @@ from symcomp.graph.traverse import Where, substitute, toposort
 from symcomp.ops.call import Body, has_plain_sizes
 from symcomp.ops.elementwise import or_zeros, zeros_like
 from symcomp.ops.notation import describe
-from symcomp.rewrite.hoisted_checks import always_run, check_sizes_before_loops
+from symcomp.rewrite.hoisted_checks import always_run
 from symcomp.rewrite.user_composites import is_users
 from symcomp.tensor.draws import drawing, untied
 from symcomp.tensor.stream_state import StreamState, branched
@@ -117,10 +117,10 @@ class OpFromGraph:
         if self._inline:
             return None
         parameters, values = closed(self._outputs, [*self._inputs, *self._streams])
-        always = set(toposort(self._outputs, parameters, always_run))
-        reached = {*self._outputs, *(x for node in always for x in always_run(node))}
-        # An operand raises its errors at once, and a capture in a branch must not.
-        is_lazy = any(x.guarded and x not in reached for x in parameters)
+        # An operand raises its errors for every result, and a capture only where it is read.
+        fallible = {x for x in parameters if x.guarded}
+        reached = (toposort([y], edges=always_run) for y in self._outputs)
+        is_lazy = fallible and not all(map(fallible.issubset, reached))
         body = None if is_lazy else _body(list(parameters.values()), values)
         return None if body is None else (body, list(parameters))
 
@@ -161,7 +161,7 @@ def _at(nodes: Sequence[Node], new: Mapping[Node, Node]) -> list[Node]:
 
 def _body(inputs: Sequence[Node], values: Sequence[Node]) -> Body | None:
     """The body for calls of a closed graph, unless it is small or cannot be compiled alone."""
-    body = raising(inputs, check_sizes_before_loops(inlined(values)))
+    body = raising(inputs, inlined(values))
     is_known = not any(is_users(node.op) for node in toposort(values))
     return body if body.work > _SMALL and is_known and has_plain_sizes([*inputs, *values]) else None
 

@@ -13,7 +13,7 @@ from symcomp.graph.leaves import AxisSize, Input, constant, new_input
 from symcomp.graph.marks import mark
 from symcomp.graph.node import Node, checked
 from symcomp.graph.state import state_of
-from symcomp.graph.traverse import UNGUARDED, operands, substitute, toposort
+from symcomp.graph.traverse import UNGUARDED, all_operands, operands, substitute, toposort
 from symcomp.ops import views
 from symcomp.ops.elementwise import Cast
 from symcomp.ops.notation import describe
@@ -99,6 +99,10 @@ def replace(roots: Sequence[Node], replacements: Mapping[Node, Node]) -> list[No
         # A gradient repeats some checks outside of their expression, and they go with it.
         if isinstance(check.op, Require) and not below.issuperset(_inputs_of(check)):
             direct[check] = constant(True)
+    own = {size for old in inner for size in old.shape if isinstance(size, Node)}
+    later = [x for x in toposort(roots, direct, all_operands) if isinstance(x.op, sizes.SizeOp)]
+    nested = {x: form for x in later if (form := sizes.in_terms_of(x, own)) is not x}
+    below |= set(toposort(roots, {*direct, *own}, lambda x: operands(nested.get(x, x))))
     for old, new in inner.items():
         checks = []
         for axis, (a, b) in enumerate(zip(old.shape, new.shape)):
@@ -111,6 +115,8 @@ def replace(roots: Sequence[Node], replacements: Mapping[Node, Node]) -> list[No
                 )
                 checks.append(require_equal(sizes.as_size(size), b, message))
         direct[old] = direct[copies[old]] = mark(checked(new, *checks)) if checks else new
+    for size, form in nested.items():
+        direct.setdefault(size, *substitute([form], direct))
     return substitute_apart(roots, direct)
 
 

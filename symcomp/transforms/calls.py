@@ -7,16 +7,24 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from symcomp.graph.checks import Require, require
-from symcomp.graph.leaves import constant
+from symcomp.graph.dtypes import is_differentiable, is_float
+from symcomp.graph.leaves import Extent, constant
 from symcomp.graph.marks import unwrapped
 from symcomp.graph.node import Identity, Node, Op, Output, checked, unchecked
 from symcomp.graph.traverse import Where, operands, operands_and_sizes, pass_name, rebuild, toposort
 from symcomp.ops.call import Body, Call, applied, remade
+from symcomp.ops.chain import Chain
+from symcomp.ops.composite import Composite
 from symcomp.ops.control import Cond, producer
-from symcomp.ops.elementwise import Pointwise
+from symcomp.ops.elementwise import Cast, Elementwise, Pointwise
 from symcomp.ops.indexing import Gather
-from symcomp.ops.reduction import Reduce
+from symcomp.ops.linalg_composites import OfMatrices, Solve
+from symcomp.ops.linalg_positive import PositiveSolve
+from symcomp.ops.reduction import Cumulative, Reduce
+from symcomp.ops.routine import Routine
+from symcomp.ops.scalar_table import DIVISION
 from symcomp.ops.views import View
+from symcomp.rewrite.hoisted_checks import checking_early
 from symcomp.rewrite.lifting import Program, lift_checks
 from symcomp.transforms.bodies import substitute_apart
 from symcomp.transforms.custom import Custom
@@ -59,7 +67,7 @@ def inlined(roots: Sequence[Node], every: bool = False, to_run: bool = False) ->
     while any(isinstance(node.op, Call | Custom) for node in order):
         whole = _with_residuals([node.op for node in order if isinstance(node.op, Call)])
         uses = Counter(op.body for op in set(whole.values()))
-        chosen = _divided(roots, order).union(*map(_unstable, order))
+        chosen = _divided(roots, order).union(_repeating(order, whole), *map(_unstable, order))
         for node in order:
             if (op := whole.get(node.op)) is not None:
                 most = _MOST_COPIED * (_IN_A_LOOP if node.free else 1)
@@ -72,10 +80,13 @@ def inlined(roots: Sequence[Node], every: bool = False, to_run: bool = False) ->
 
 def _with_residuals(ops: Sequence[Call]) -> dict[Op, Call]:
     """For each call, its twin that also gives the values that a derivative reads, or itself."""
-    longest = {op.scope: op for op in sorted(ops, key=lambda op: len(op.body.results))}
+    early = {op.body: op.body.once(checking_early) for op in ops}
+    ranked = sorted(ops, key=lambda op: (len(op.body.results), early[op.body] is op.body))
+    longest = {op.scope: op for op in ranked}
 
     def begins(body: Body, other: Body) -> bool:
-        return body.inputs == other.inputs and body.results == other.results[: len(body.results)]
+        first = other.results[: len(body.results)]
+        return body.inputs == other.inputs and first in (body.results, early[body].results)
 
     return {op: longest[op.scope] if begins(op.body, longest[op.scope].body) else op for op in ops}
 
@@ -90,12 +101,58 @@ def _divided(roots: Sequence[Node], order: Sequence[Node]) -> set[Identity]:
     return {node.op.parameters[1] for node, ys in passed.items() if len(ys) > 1 and not ys <= eager}
 
 
+def _repeating(order: Sequence[Node], whole: Mapping[Op, Call]) -> set[Identity]:
+    """The calls that would each do costly work that copies share, or move out of their loop."""
+    found: set[Identity] = set()
+    first: dict[tuple, Identity] = {}
+    for node in order:
+        if (op := whole.get(node.op)) is not None:
+            for places in op.body.once(_costly_sources):
+                given = [unwrapped(node.inputs[k]) for k in sorted(places)]
+                other = first.setdefault((op.body, places, *given), op.scope)
+                if other is not op.scope or node.free.difference(*(x.free for x in given)):
+                    found |= {op.scope, other}
+    return found
+
+
+def _costly_sources(body: Body) -> set[frozenset[int]]:
+    """For each piece of costly work on arrays, the positions of the inputs that it follows from.
+
+    A factorization within a composite is listed with none, since a derivative shares it too.
+    """
+    empty: frozenset[int] = frozenset()
+    sources = {x: empty | {k} for k, x in enumerate(body.inputs) if not isinstance(x.op, Extent)}
+    found = set()
+    for x in toposort(lift_checks(body.results).values, set(body.inputs)):
+        read = [sources.get(y, empty) for y in x.inputs]
+        sources[x] = empty.union(*read)
+        if isinstance(x.op, Call):
+            inner = x.op.body.once(_costly_sources)
+            found |= {empty.union(*(read[k] for k in places)) for places in inner}
+        elif isinstance(x.op, Solve | PositiveSolve | OfMatrices):
+            found.add(empty)
+        elif is_costly(x) and not x.free:
+            stored = (y for y in x.inputs if isinstance(x.op, Routine) and isinstance(y.op, _CHEAP))
+            parts = (sources[y] for y in (x, *stored))
+            found |= {places for places in parts if any(body.inputs[k].shape for k in places)}
+    return found
+
+
+def is_costly(x: Node) -> bool:
+    if isinstance(x.op, Elementwise):
+        return x.op.row.cost > DIVISION
+    if isinstance(x.op, Cast):
+        return is_float(x.dtype) and isinstance(x.inputs[0].op, Cast)  # as are the bits of a draw
+    is_large = isinstance(x.op, Routine | Reduce | Cumulative | Composite | Output)
+    return is_large and is_differentiable(x.dtype) and not isinstance(x.op, Chain)
+
+
 def _unstable(node: Node) -> set[Identity]:
     """The calls whose edges part a formula such as log(sigmoid(x)), where `node` has the log."""
     near, steep = _near(_undone(node)), set()
     for y in near:
         if isinstance(y.op, Output) and isinstance(op := y.inputs[0].op, Call):
-            steep |= {op.scope} if _is_steep(_near([op.body.results[y.op.index]])) else set()
+            steep |= {op.scope} if y.op.index in op.body.once(_steep_values) else set()
     is_parted = isinstance(node.op, Call) and (steep or _is_steep(near))
     return steep | {node.op.parameters[1]} if is_parted else steep
 
@@ -110,6 +167,12 @@ def _undone(node: Node) -> Sequence[Node]:
 def _undone_inputs(body: Body) -> list[bool]:
     undone = _near(x for node in toposort(body.results) for x in _undone(node))
     return [x in undone for x in body.inputs]
+
+
+def _steep_values(body: Body) -> set[int]:
+    """Residuals, which follow the results that only make checks, are of a stabilized graph."""
+    values = itertools.takewhile(lambda y: unchecked(y) is not constant(True), body.results)
+    return {k for k, y in enumerate(values) if _is_steep(_near([y]))}
 
 
 def _is_steep(nodes: Iterable[Node]) -> bool:
@@ -139,7 +202,8 @@ def _with_copies(
         op = node.op
         if isinstance(op, Call) and op.scope in chosen:
             # A gradient copies this call too, and the loops of the two copies must be twins.
-            scopes, given = op.body.once(_new_scopes, op.scope), zip(op.body.inputs, node.inputs)
+            scopes = op.body.once(checking_early).once(_new_scopes, op.scope)
+            given = zip(op.body.inputs, node.inputs)
             copies[node] = substitute_apart(op.body.results, dict(given), renamed=scopes)
         elif isinstance(op, Call):
             return remade(node, whole[op].body, node.inputs)

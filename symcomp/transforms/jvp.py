@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 from collections import ChainMap
-from collections.abc import MutableMapping, Sequence
+from collections.abc import Iterator, MutableMapping, Sequence
 from typing import Any
 
 from symcomp.graph import sizes
@@ -19,23 +19,33 @@ from symcomp.graph.traverse import substitute, toposort
 from symcomp.ops import masks, views
 from symcomp.ops.call import Body, Call, applied, has_plain_sizes, remade
 from symcomp.ops.chain import Chain
-from symcomp.ops.control import Branch, Cond, Loop, LoopParts, branches, cond, new_carry
-from symcomp.ops.convolution import Convolution
+from symcomp.ops.control import (
+    Branch,
+    Cond,
+    Loop,
+    LoopParts,
+    LoopResults,
+    branches,
+    cond,
+    new_carry,
+)
 from symcomp.ops.elementwise import or_zeros
 from symcomp.ops.indexing import row
 from symcomp.ops.joining import Pad
-from symcomp.ops.matmul import Matmul
+from symcomp.ops.routine import Routine
 from symcomp.ops.schedule import needs
 from symcomp.rewrite.hoisted_checks import always_run
 from symcomp.rewrite.lifting import lift_checks
 from symcomp.rewrite.phases import UserRules, run_phase, stabilize_phase
 from symcomp.rewrite.user_rules import rules_in_force
 from symcomp.transforms import bodies
-from symcomp.transforms.calls import inlined
+from symcomp.transforms.calls import inlined, is_costly
 from symcomp.transforms.custom import Custom
 
 # A tangent, None for zero, or a list of those for a bundle.
 Known = MutableMapping[Node, Any]
+# A body keeps the residuals of a call with up to this many, or they could double at each level.
+_MOST_NESTED = 64
 
 
 class Jvp:
@@ -130,7 +140,7 @@ class Jvp:
         nexts = or_zeros(self.push(nexts, inner), nexts)
         traced = {k: t for k, t in enumerate(self.push(primal.traced, inner)) if t is not None}
 
-        recorded = dataclasses.replace(primal, traced=primal.traced + primal.carries).build()
+        recorded = _recorded(primal)
         length = primal.length if primal.until is None else sizes.as_size(recorded.count)
         linear = LoopParts(scope, length, reverse=primal.reverse)
         history = zip(primal.carries, recorded.traces[len(primal.traced) :])
@@ -153,17 +163,39 @@ class Jvp:
         ]
 
 
-def _stabilized(body: Body, rules: UserRules) -> tuple[list[Node], Body]:
-    """A body's plain values, stabilized unless `rules` is None, and the body with its residuals.
+def _recorded(loop: LoopParts) -> LoopResults:
+    return dataclasses.replace(loop, traced=loop.traced + loop.carries).build()
 
-    Those are its products, which a derivative is handed. It computes all else again.
+
+def _stabilized(body: Body, rules: UserRules) -> tuple[list[Node], Body, list[Node]]:
+    """A body's plain values, stabilized unless `rules` is None; the body that also gives the
+    residuals, which a derivative need not compute again; and those as parts of the values.
     """
-    values = lift_checks(inlined(body.results)).values
+    formulas = {held: x for x, held in body.residuals.items()}
+    values = lift_checks(inlined(substitute(body.results, formulas))).values
     if rules is not None:
         values = run_phase(stabilize_phase(rules), values)
-    order = toposort(values, set(body.results), always_run)
-    costly = [x for x in order if isinstance(x.op, Matmul | Convolution) and has_plain_sizes([x])]
-    return values, Body(body.inputs, [*body.results, *costly]) if costly else body
+    kept = [x for x in dict.fromkeys(_residuals(values, rules)) if has_plain_sizes([x])]
+    whole = Body(body.inputs, [*body.results, *substitute(kept, body.residuals)])
+    whole.residuals = body.residuals
+    return values, whole if kept else body, kept
+
+
+def _residuals(values: Sequence[Node], rules: UserRules) -> Iterator[Node]:
+    """What is better kept than computed twice. An array of all pairs is not, for its memory."""
+    spread: set[Node] = set()
+    for x in toposort(values, edges=always_run):
+        repeats = x.ndim > 1 and {y in spread for y in x.inputs if y.shape} == {True}
+        if isinstance(x.op, Loop):
+            yield from _recorded(LoopParts.of(x)).traces
+        elif isinstance(x.op, Call):
+            whole = x.op.body.once(_stabilized, rules)[1]
+            if len(whole.results) <= _MOST_NESTED:
+                yield from outputs_of(remade(x, whole, x.inputs))
+        elif isinstance(x.op, views.Broadcast) or (repeats and not isinstance(x.op, Routine)):
+            spread.add(x)
+        elif is_costly(x):
+            yield x
 
 
 def _linear(
@@ -172,12 +204,12 @@ def _linear(
     """The body of the tangents that follow from those `given`, which results have one, and the
     carries that hold tangents. It takes the inputs, then the residuals, and then the tangents.
     """
-    values, whole = body.once(_stabilized, rules)
+    values, _, kept = body.once(_stabilized, rules)
     seeds = {x: placeholder(x.type) for x in itertools.compress(body.inputs, given)}
-    jvp, known = Jvp(), dict(seeds)
-    tangents = jvp.push(values, known)
-    residuals = {x: placeholder(x.type, x.name) for x in whole.results[len(body.results) :]}
+    jvp = Jvp()
+    tangents = jvp.push(values, dict(seeds))
+    residuals = {x: placeholder(x.type, x.name) for x in kept}
     results = [views.conform(t, y.shape) for t, y in zip(tangents, body.results) if t]
-    results = substitute(results, {x: held for x, held in residuals.items() if known.get(x)})
     linear = Body([*body.inputs, *residuals.values(), *seeds.values()], results)
+    linear.residuals = residuals | body.residuals
     return linear, list(map(bool, tangents)), jvp.tangent_carries

@@ -15,7 +15,7 @@ from symcomp.graph.dtypes import is_differentiable
 from symcomp.graph.leaves import placeholder
 from symcomp.graph.node import Node, Output, Shape, Type, outputs_of
 from symcomp.graph.origin import derived_from
-from symcomp.graph.traverse import toposort, with_inputs
+from symcomp.graph.traverse import substitute, toposort, with_inputs
 from symcomp.ops import masks, views
 from symcomp.ops.call import Body, Call
 from symcomp.ops.chain import Chain, ChainMatmul, MaskedProduct
@@ -32,7 +32,7 @@ from symcomp.ops.windows import Fold
 from symcomp.transforms import bodies
 from symcomp.transforms.calls import call, raising
 from symcomp.transforms.custom import CustomTangent
-from symcomp.transforms.pinned import STEEP, ZERO, Pins, is_finite, measured
+from symcomp.transforms.pinned import GROWING, INFINITY, STEEP, ZERO, Pins, is_finite, measured
 
 _SUMS = {"add", "subtract", "negative", "cast"}
 _MOVES = {*_SUMS, "where", "sum", "gather", "scatter", "pad", "concatenate"}
@@ -189,7 +189,8 @@ class _Masker:
 
     def call(self, node: Node, body: Body, known: Known) -> Linear:
         """The call with further operands and results, for the masks of its terms and factors."""
-        terms = [known[x] or _factor(x, self.pins) for x in node.inputs]
+        held, pairs = set(body.residuals.values()), zip(body.inputs, node.inputs)
+        terms = [known[x] or (Linear(x) if p in held else _factor(x, self.pins)) for p, x in pairs]
         linear = tuple(known[x] is not None for x in node.inputs)
         varying = tuple(not known[x] and self.pins.varies(x) for x in node.inputs)
         forms, cores = _packed(terms)
@@ -304,11 +305,17 @@ def _masked(
     terms = _unpacked(body.inputs, forms, new_core)
     known: Known = {x.value: x for x in itertools.compress(terms, linear)}
     pins.found |= {(STEEP, x.value): x.wide for x in terms}
-    pins.found |= {(ZERO, x.value): x.tight for x in itertools.compress(terms, varying)}
+    for x in itertools.compress(terms, varying):
+        pins.found |= {(ZERO, x.value): x.tight, (INFINITY, x.value): x.wide}
+    # The caller may level off what overflows here.
+    pins.may_overflow.update(x for x in toposort(body.results) if x.op.label in GROWING)
     _Masker(pins, tame=False).walk(body.results, known)
     results = [_term(y, known) for y in body.results]
     result_forms, cores = _packed(results)
-    return raising(inputs, [*(y.value for y in results), *cores]), result_forms
+    # Only now, since masks follow from the formulas that the residuals hide.
+    masked = raising(inputs, substitute([*(y.value for y in results), *cores], body.residuals))
+    masked.residuals = body.residuals
+    return masked, result_forms
 
 
 def _packed(terms: Sequence[Linear]) -> tuple[Forms, list[Node]]:

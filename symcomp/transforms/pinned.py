@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symcomp.graph.dtypes import is_differentiable, is_float
-from symcomp.graph.leaves import value_of
-from symcomp.graph.node import BUNDLE, Node
+from symcomp.graph.leaves import placeholder, value_of
+from symcomp.graph.node import BUNDLE, Node, Type
 from symcomp.graph.traverse import toposort
 from symcomp.ops import masks, views
 from symcomp.ops.call import Body, Call, applied
@@ -35,7 +35,7 @@ _LEVEL = {"stop_gradient", "floor", "ceil", "trunc", "rint", "floor_divide"}
 _SAME = {"negative", "absolute", "cast", "opaque", "refined", "checked"}
 _KEEP_ZERO = {"sqrt", "cbrt", "sin", "tan", "sinh", "tanh", "arcsin", "arctan", "expm1", "log1p"}
 _LEVEL_OFF = {"exp", "exp2", "sigmoid", "softplus", "erfc", "ndtr", "softmax"}
-_GROWING = {"exp", "exp2", "expm1", "sinh", "cosh"}
+GROWING = {"exp", "exp2", "expm1", "sinh", "cosh"}
 _NO_POLE = {
     *("tap", "output", "add", "subtract", "sum", "matmul", "sign", "sin", "cos", "sinh", "cosh"),
     *("input", "placeholder", "tanh", *_LEVEL_OFF),
@@ -108,12 +108,19 @@ class Pins:
         if label == "concatenate":
             return Answer(_each(kind, x.inputs), lambda *m: masks.through(x, m) if any(m) else None)
         if (call := producer(x, Call)) is not None:
-            varying = tuple(map(self.varies, call.inputs))
-            body = call.op.parameters[0].once(_mask_body, kind, *x.op.parameters, varying)
-            return Answer((), lambda: body and applied(body, call.inputs, None)[0])
+            return self.of_call(kind, call, *x.op.parameters)
         if kind == UNDERFLOW:
             return self.of_underflow(x)
         return self.of_zero(x) if kind == ZERO else self.of_infinity(kind, x)
+
+    def of_call(self, kind: str, call: Node, index: int) -> Answer:
+        varying = tuple(map(self.varies, call.inputs))
+
+        def found(*given: Mask) -> Mask:
+            body = call.op.parameters[0].once(_mask_body, kind, index, varying, *map(bool, given))
+            return body and applied(body, [*call.inputs, *filter(None, given)], None)[0]
+
+        return Answer(_handed(call.inputs, varying), found)
 
     def of_zero(self, x: Node) -> Answer:
         label, first = x.op.label, _each(ZERO, x.inputs[:1])
@@ -168,7 +175,7 @@ class Pins:
         label = x.op.label
         if label in ("add", "subtract", "log_softmax"):
             return Answer(_each(kind, x.inputs))
-        if label in _GROWING:
+        if label in GROWING:
             return self.out_of_range(x, masks.pointwise("isfinite", x))
         if label == "power":
             return self.of_infinite_power(x)
@@ -186,11 +193,22 @@ class Pins:
         return Answer()
 
 
-def _mask_body(body: Body, kind: str, index: int, varying: Sequence[bool]) -> Body | None:
+def _handed(operands: Sequence[Node], varying: Sequence[bool]) -> list[Question]:
+    """The questions whose answers a call hands to a body."""
+    return [(kind, x) for x in itertools.compress(operands, varying) for kind in (ZERO, STEEP)]
+
+
+def _mask_body(
+    body: Body, kind: str, index: int, varying: Sequence[bool], *has: bool
+) -> Body | None:
     """The body that answers a question about one result of another, if that has any pins."""
     [result] = lift_checks([body.results[index]]).values
-    mask = Pins(itertools.compress(body.inputs, varying)).support(result, kind)
-    return None if mask is None else Body(body.inputs, [views.conform(mask, result.shape)])
+    asked = itertools.compress(_handed(body.inputs, varying), has)
+    given = {(k, x): placeholder(Type("bool", x.shape)) for k, x in asked}
+    pins = Pins(itertools.compress(body.inputs, varying))
+    pins.found |= given | {(INFINITY, x): mask for (k, x), mask in given.items() if k == STEEP}
+    mask = pins.support(result, kind)
+    return mask and Body([*body.inputs, *given.values()], [views.conform(mask, result.shape)])
 
 
 def _each(kind: str, nodes: Sequence[Node]) -> list[Question]:

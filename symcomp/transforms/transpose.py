@@ -177,7 +177,9 @@ def _transposed(
     found = zip(seeds, transpose(body.results, cotangents, list(seeds.values()), carries))
     reached = {k: views.conform(total, seeds[k].shape) for k, total in found if total}
     fixed = [x for k, x in enumerate(body.inputs) if k not in seeds]
-    return Body([*fixed, *filter(None, cotangents)], reached.values()), list(reached)
+    backward = Body([*fixed, *filter(None, cotangents)], reached.values())
+    backward.residuals = body.residuals
+    return backward, list(reached)
 
 
 def _plus(total: Node, term: Node | None) -> Node:

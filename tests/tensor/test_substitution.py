@@ -64,3 +64,17 @@ def test_refusals():
         (x + y).eval({x: [1.0]})
     with pytest.raises(TypeError, match="by variable or by name"):
         x.eval({0: [1.0]})
+
+
+@pytest.mark.parametrize(
+    "made", [lambda a, b: st.exp(a + b), lambda a, b: a[1:], lambda a, b: st.concatenate([a, b])]
+)
+def test_later_sizes_follow_the_new_value_of_an_inner_variable(made):
+    a, b, v = st.vectors("a", "b", "v")
+    inner = made(a, b)
+    outputs = [v * inner, inner[1:].mean()]
+    scaled, mean = sc.function([v, inner], outputs, target="numpy")([2.0], [1.0, 2.0, 4.0])
+    assert (scaled.tolist(), mean) == ([2, 4, 8], 3)
+    f = sc.function([a, b, inner], inner.sum() / a.size / b.size, target="numpy")
+    with pytest.raises(ValueError, match="but its new value has 2"):
+        f(np.ones(5), np.ones(5), np.ones(2))

@@ -11,7 +11,7 @@ import symcomp as sc
 import symcomp.tensor as st
 from symcomp.gradient import Rop
 from symcomp.graph.traverse import toposort, with_held
-from symcomp.ops.call import Body, applied
+from symcomp.ops.call import Body, Call, applied
 from symcomp.rewrite.lifting import lift_checks
 from symcomp.tensor import subgraph
 from symcomp.tensor.random import RandomStream
@@ -146,6 +146,25 @@ def test_a_capture_in_a_branch_raises_only_there(never_copied):
     assert_allclose(values(op(op(u))), U)
 
 
+def test_a_capture_raises_only_for_the_results_that_read_it(never_copied):
+    op = sc.OpFromGraph([x], [st.sin(x), x * v[7]])
+    assert_allclose(values(op(op(u)[0])[0]), np.sin(np.sin(U)))
+
+
+@pytest.mark.parametrize("inline", [False, True])
+def test_only_a_derivative_checks_the_sizes_in_a_loop_without_steps(inline, never_copied):
+    op = sc.OpFromGraph([x, y], [sc.loop(lambda h, _: (h + (x @ y), None), x, m)[0]], inline)
+    out, at = op(op(u, v), v), (U, V[:2], M[:0], 0)
+    assert_allclose(values(out, at=at), U)
+    with pytest.raises(ValueError, match="length 3"):
+        values(sc.grad(out.sum(), u), at=at)
+
+
+def test_a_caller_can_level_off_what_overflows_in_a_body(never_copied):
+    op = sc.OpFromGraph([x], [st.exp(x) @ m])
+    assert not values(sc.grad(st.tanh(op(u)).sum(), u), at=(U * 2000, V, M + 1, 0)).any()
+
+
 def test_captures_can_be_replaced_and_differentiated_by(never_copied):
     def outputs(inline):
         c = st.exp(u + v)
@@ -160,7 +179,8 @@ def test_captures_can_be_replaced_and_differentiated_by(never_copied):
 def test_a_factor_that_stays_zero_beats_a_pole_across_the_edge_of_a_call(never_copied):
     scaled, positive = sc.OpFromGraph([x, y], [y * st.sqrt(x)]), sc.OpFromGraph([x], [x * (x > 0)])
     costs = [scaled(u + 1, st.maximum(u, 0)), positive(u) * st.sqrt(u + 1), scaled(u + 1, u)[0]]
-    assert [slope[1] for slope in values([sc.grad(cost.sum(), u) for cost in costs])] == [0, 0, 0]
+    costs.append(st.sqrt(scaled(u + 5, st.maximum(u, 0))))
+    assert [slope[1] for slope in values([sc.grad(cost.sum(), u) for cost in costs])] == [0] * 4
 
 
 def layer(depth):
@@ -187,7 +207,43 @@ def test_many_calls_cost_one_body_and_survive_pickling():
     a, *again = pickle.loads(pickle.dumps([u, *small[:1], v]))
     assert again[0].eval({a: U, again[1]: V}).tolist() == small[0].eval({u: U, v: V}).tolist()
     source = sc.function([u, v], small[0], target="cpu").source
-    assert source.count("tanh(x") == 1 and len(re.findall(r"def layer\w*\(call", source)) == 1
+    assert len(re.findall(r"\btanh\(", re.sub("#.*", "", source))) == 10 and "def layer" in source
+
+
+def bodies_run(outputs):
+    program = calls.runnable(calls.inlined([y._node for y in outputs], to_run=True))
+    return {n.op.body for n in toposort(program.roots, edges=with_held) if isinstance(n.op, Call)}
+
+
+def test_a_gradient_computes_nothing_costly_again(never_copied):
+    inner = sc.OpFromGraph([x], [st.logsumexp(x) * st.erf(x)])
+    noise = RandomStream(1).uniform(size=x.shape)
+    op = sc.OpFromGraph([x], [inner(inner(st.arctan(x) * noise)) * x])
+    bodies = bodies_run([sc.grad(op(op(u)).sum(), u)])
+    backward = [body for body in bodies if "chain" in labels(body)]
+    assert len(backward) > 1
+    assert not set().union(*map(labels, backward)) & {"logsumexp", "erf", "arctan", "multiply_high"}
+
+
+def labels(body):
+    return {node.op.label for node in toposort(body.results)}
+
+
+def test_a_gradient_keeps_the_carries_of_a_loop_and_no_array_of_pairs(never_copied):
+    pairs = st.exp(-((x[:, None] - x) ** 2)).sum(1)
+    op = sc.OpFromGraph([x], [sc.loop(lambda h, _: (st.sin(h), None), pairs * x, length=k)[0]])
+    cost = op(op(u)).sum()
+    f = sc.function([u, k], [cost, sc.grad(cost, u)], target="cpu")
+    assert f.source.count("for step") == 2
+    kept = toposort(f._specification.program.roots)
+    assert not any(y.ndim == 2 and y.shape[0] == y.shape[1] for y in kept)
+
+
+def test_calls_do_not_repeat_the_work_on_an_argument_that_they_share(never_copied):
+    w = st.matrix("w")
+    op = sc.OpFromGraph([x, w], [st.tanh(x @ st.linalg.cholesky(w))])
+    assert bodies_run([op(op(u, m), m * 2)]) and not bodies_run([op(op(u, m), m)])
+    assert not bodies_run([sc.loop(lambda h, _: (op(h, m), None), u, length=k)[0]])
 
 
 def test_nested_calls_cost_one_body_for_each_level():
