@@ -207,8 +207,9 @@ def _mask_body(
     given = {(k, x): placeholder(Type("bool", x.shape)) for k, x in asked}
     pins = Pins(itertools.compress(body.inputs, varying))
     pins.found |= given | {(INFINITY, x): mask for (k, x), mask in given.items() if k == STEEP}
-    mask = pins.support(result, kind)
-    return mask and Body([*body.inputs, *given.values()], [views.conform(mask, result.shape)])
+    if (mask := pins.support(result, kind)) is None:
+        return None
+    return Body([*body.inputs, *given.values()], [views.conform(mask, result.shape)])
 
 
 def _each(kind: str, nodes: Sequence[Node]) -> list[Question]:
