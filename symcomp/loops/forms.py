@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import itertools
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 from symcomp.graph.leaves import Extent
@@ -14,9 +13,6 @@ from symcomp.graph.traverse import toposort
 from symcomp.loops.elements import Buffer, Load, operands_and_strides
 from symcomp.loops.statements import Check, Kernel, Procedure, Statement, Store
 from symcomp.ops.control import Step
-
-# Fields of statements that only say what they are for.
-_LABELS = ("source", "sources", "stages")
 
 
 class Form(NamedTuple):
@@ -66,18 +62,12 @@ class Forms:
         return self.known["inside", kernel]
 
 
-@functools.cache
-def fields_of(kind: type) -> Sequence[str]:
-    """The fields that decide what a statement of this class does."""
-    return [field.name for field in dataclasses.fields(kind) if field.name not in _LABELS]
-
-
 class _Reading:
     """Lists what code is made of, with a number in the place of each operand."""
 
     def __init__(self, forms: Forms) -> None:
         self.forms = forms
-        self.tokens: list[Hashable] = []
+        self.tokens: list[Any] = []
         self.operands: dict[Any, int] = {}
         self.nodes: dict[Node, int] = {}
         self.sizes: list[Node] = []
@@ -115,7 +105,8 @@ class _Reading:
             layout = _layout(statement.target) if isinstance(statement.address, tuple) else None
             self.add([target, how, statement.ordered, layout, *statement.expressions()])
         else:
-            self.add([getattr(statement, name) for name in fields_of(type(statement))])
+            fields = dataclasses.fields(statement)  # type: ignore[arg-type]
+            self.add([getattr(statement, x.name) for x in fields if x.name != "source"])
 
     def expression(self, root: Node) -> None:
         nodes = self.nodes

@@ -93,8 +93,8 @@ def _share_definitions(main: Procedure, forms: Forms, by_value: Container[Buffer
             places = {x: k for k, x in enumerate(given)}
             body = [forms.of_statement(statement) for statement in procedure.body]
             form = forms.of(body, _arrays(procedure.body, places))
-            order = map(places.get, form.operands)
-            procedure.definition = first_like(procedure, form, len(given), *order)
+            form = form._replace(operands=[*form.operands, *given])  # with those that it ignores
+            procedure.definition = first_like(procedure, form, *map(places.get, form.operands))
 
 
 def depth_of(block: Sequence[Statement]) -> int:

@@ -256,6 +256,10 @@ class Store(Statement):
             return (self.value, *self.address, *self.target.shape[1:])
         return (self.value, self.address)
 
+    @property
+    def offset(self) -> Size:
+        return self.target.address(self.address)
+
     @cached_property
     def loads(self) -> list[Node]:
         return loads_in(self.expressions())  # a flat address needs no sizes

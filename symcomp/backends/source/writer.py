@@ -17,15 +17,14 @@ from symcomp.graph.dtypes import DTYPES, is_float
 from symcomp.graph.leaves import Constant
 from symcomp.graph.node import Node, Size
 from symcomp.graph.traverse import dependents, toposort
-from symcomp.loops.elements import Buffer, Index, Load, LoadIf, MultiplyAdd
-from symcomp.loops.statements import Statement, walk
+from symcomp.loops.elements import INDEX_NAMES, Buffer, Index, Load, LoadIf, MultiplyAdd
+from symcomp.loops.statements import For, If, Loop, Statement, walk
 from symcomp.ops.control import Choose
 from symcomp.ops.elementwise import Cast, Elementwise, literal
 from symcomp.ops.notation import ATOM, INFIX, UNARY, describe, polynomial, printable
 
 Text = tuple[str, int]  # source code, and how tightly it binds
 
-INDEX_NAMES = "ijklpqrs"
 ROLES = ("chunk", "start", "stop", "tile", "block")
 _OPERATORS = {
     name: (f" {INFIX[name][0].strip()} ", INFIX[name][1])
@@ -91,6 +90,33 @@ class Writer:
         for node in self.named_in_block:
             self.named.pop(node, None)
         self.named_in_block = outer
+
+    def block(self, block: Iterable[Statement]) -> None:
+        for statement in block:
+            self.statement(statement)
+            self.forget(statement.writes)
+
+    def statement(self, statement: Statement) -> None:
+        """Writes a loop or a branch, which every target spells alike."""
+        if isinstance(statement, If):
+            with self.indented(f"if {self.text(statement.condition)}:"):
+                self.block(statement.then)
+            if statement.otherwise:
+                with self.indented("else:"):
+                    self.block(statement.otherwise)
+            return
+        if isinstance(statement, Loop):
+            length = statement.length
+            bounds = [sizes.add(length, -1), -1, -1] if statement.reverse else [length]
+        else:
+            assert isinstance(statement, For)
+            bounds = [statement.start, statement.stop, statement.step]
+            bounds = bounds if statement.step != 1 else bounds[statement.start == 0 : 2]
+        [index], span = statement.binds(), ", ".join(map(self.text, bounds))
+        with self.indented(f"for {self.leaf(index)} in range({span}):", statement.writes):
+            self.block(statement.body)
+            if isinstance(statement, Loop) and statement.stop is not None:
+                self.line(f"if {self.text(statement.stop)}: break")
 
     def remember(self, node: Node, name: str) -> Text:
         """Lets an expression go by a name until the end of the current block."""

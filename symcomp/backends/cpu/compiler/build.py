@@ -24,7 +24,7 @@ from symcomp.backends.cpu.runtime.artifact import Artifact
 from symcomp.backends.cpu.runtime.signature import Signature
 from symcomp.backends.cpu.source.vocabulary import PORTABLE
 from symcomp.backends.cpu.support import ADDRESS, CALL
-from symcomp.backends.cpu.vector_math.outlining import inlining_at_most
+from symcomp.backends.cpu.vector_math.shared_copies import inlining_at_most
 from symcomp.graph import forking
 
 # Calls of long scalar functions, such as `exp`, beyond this many share one copy of each.

@@ -26,7 +26,6 @@ from symcomp.loops.statements import (
     Check,
     External,
     For,
-    If,
     Loop,
     Procedure,
     Statement,
@@ -151,13 +150,8 @@ class DriverWriter(StatementWriter):
             self.kernel(statement)
         elif isinstance(statement, Check):
             self.check(statement)
-        elif isinstance(statement, Loop):
-            self.repeat(statement)
-        elif isinstance(statement, If):
-            with self.indented(f"if {self.text(statement.condition)}:"):
-                self.block(statement.then)
-            with self.indented("else:"):
-                self.block(statement.otherwise)
+        elif isinstance(statement, Loop) and (poll := _poll_of_strips(statement)):
+            self.in_strips(statement, poll)
         elif isinstance(statement, External):
             with bound(self, statement, BINDINGS) as (function, arguments):
                 self.line(self.call(function, *arguments))
@@ -194,19 +188,10 @@ class DriverWriter(StatementWriter):
                 self.line(f"raise {self.call('Failure', wording, *map(self.text, check.details))}")
         self.checks.append(check)
 
-    def repeat(self, loop: Loop) -> None:
-        first, end = (sizes.add(loop.length, -1), -1) if loop.reverse else (0, loop.length)
-        if loop.body and isinstance(poll := loop.body[0], Poll) and poll.step != 1:
-            self.in_strips(loop, poll, self.text(first), self.text(end))
-            return
-        steps = f"{self.text(first)}, -1, -1" if loop.reverse else self.text(end)
-        with self.indented(f"for {self.leaf(loop.step)} in range({steps}):", loop.writes):
-            self.block(loop.body)
-            if loop.stop is not None:
-                self.line(f"if {self.text(loop.stop)}: break")
-
-    def in_strips(self, loop: Loop, poll: Poll, first: str, end: str) -> None:
+    def in_strips(self, loop: Loop, poll: Poll) -> None:
         """Writes a tight loop with its poll outside, so that LLVM can still unroll it."""
+        bounds = (sizes.add(loop.length, -1), -1) if loop.reverse else (0, loop.length)
+        first, end = map(self.text, bounds)
         strip, sign = self.names.fresh("strip"), "-" if loop.reverse else ""
         with self.indented(f"for {strip} in range({first}, {end}, {sign}{poll.step}):"):
             self.line(self.call("poll", strip, poll.work, poll.step))
@@ -217,6 +202,10 @@ class DriverWriter(StatementWriter):
             header = f"for {self.leaf(loop.step)} in range({strip}, {steps}):"
             with self.indented(header, loop.writes):
                 self.block(loop.body[1:])
+
+
+def _poll_of_strips(loop: Loop) -> Poll | None:
+    return next((s for s in loop.body[:1] if isinstance(s, Poll) and s.step != 1), None)
 
 
 def _mark(procedure: Procedure) -> str:

@@ -12,8 +12,9 @@ from symcomp.backends.executor import CompiledExecutor
 from symcomp.backends.source.interface import public_name, wording
 from symcomp.backends.source.layout import as_list, wrapped
 from symcomp.backends.source.names import Names
-from symcomp.backends.source.writer import INDEX_NAMES, ROLES
+from symcomp.backends.source.writer import ROLES
 from symcomp.graph.node import Node
+from symcomp.loops.elements import INDEX_NAMES
 from symcomp.loops.statements import Check, MemoryPlan, Procedure, Statement
 
 _RESERVED = (*INDEX_NAMES, *ROLES, *HOMES, *SYNTAX, *FOREIGN["numba"], PREPARE, "chunks_for")

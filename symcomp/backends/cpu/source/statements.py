@@ -14,7 +14,7 @@ from symcomp.backends.source.writer import Text, Writer
 from symcomp.graph.dtypes import is_float
 from symcomp.graph.node import Node, Shape, Size
 from symcomp.loops.elements import Buffer, Load
-from symcomp.loops.statements import For, Statement, Store
+from symcomp.loops.statements import Statement, Store
 from symcomp.ops.notation import ATOM
 
 Parameter = Buffer | Node
@@ -114,24 +114,13 @@ class StatementWriter(Writer):
                 room = self.call("on_stack", dtype, *array.shape)
             self.line(f"{self.names.buffer(array)} = {room}")
 
-    def block(self, block: Iterable[Statement]) -> None:
-        for statement in block:
-            self.statement(statement)
-
     def statement(self, statement: Statement) -> None:
-        if isinstance(statement, For):
-            bounds = [statement.start, statement.stop, statement.step]
-            bounds = bounds if statement.step != 1 else bounds[statement.start == 0 : 2]
-            span = ", ".join(map(self.text, bounds))
-            with self.indented(
-                f"for {self.leaf(statement.index)} in range({span}):", statement.writes
-            ):
-                self.block(statement.body)
-        elif isinstance(statement, Poll):
+        if isinstance(statement, Poll):
             self.line(self.call("poll", *map(self.text, statement.expressions())))
-        else:
-            assert isinstance(statement, Store)
+        elif isinstance(statement, Store):
             self.store(statement)
+        else:
+            super().statement(statement)
 
     def store(self, store: Store) -> None:
         target, value = store.target, self.text(store.value)

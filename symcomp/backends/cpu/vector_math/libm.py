@@ -8,7 +8,7 @@ compute the usual case inline and leave the rare one to the library, at the cost
 from llvmlite import ir
 from numba.core import cgutils
 
-from symcomp.backends.cpu.vector_math.outlining import define_pure, offer_variants
+from symcomp.backends.cpu.vector_math.shared_copies import define_pure, offer_variants
 from symcomp.backends.cpu.vector_math.tracing import BOOLEAN, Value, declare
 
 _LANE_COUNTS = (2, 4, 8, 16)

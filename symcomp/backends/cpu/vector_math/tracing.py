@@ -14,7 +14,7 @@ from numba import types
 from numba.core.errors import TypingError
 from numba.extending import intrinsic
 
-from symcomp.backends.cpu.vector_math.outlining import callee_for
+from symcomp.backends.cpu.vector_math.shared_copies import callee_for
 
 BOOLEAN = ir.IntType(1)
 SINGLE = ir.FloatType()

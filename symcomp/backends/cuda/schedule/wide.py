@@ -90,7 +90,7 @@ def accesses_of(builder: ThreadBuilder, loop: For, varying: Container[Buffer]) -
         or (isinstance(loop.stop, int) and loop.stop < _SHORTEST)
     ):
         return []
-    written = [(s.target.storage, s.address) for s in stores if s.target not in builder.private]
+    written = [(s.target.storage, s.offset) for s in stores if s.target not in builder.private]
     read = [_access_of(load) for statement in loop.body for load in statement.loads]
     touched = [a for a in dict.fromkeys([*written, *read]) if a[0] not in builder.private]
     fit = [
@@ -153,9 +153,9 @@ def step(
         held = {load: element(parts[access], PART) for load, access in loads.items()}
         body.append(statement)
         if isinstance(statement, Store):
-            value, address = substitute([statement.value, sizes.size_node(statement.address)], held)
+            value, address = substitute([statement.value, sizes.size_node(statement.offset)], held)
             body[-1] = Store(statement.target, sizes.as_size(address), value)
-            if (access := (statement.target.storage, statement.address)) in parts:
+            if (access := (statement.target.storage, statement.offset)) in parts:
                 body[-1], stored[access] = Store(parts[access], PART, value), None
 
     def move(access: Access) -> tuple[Buffer, Size, Buffer]:

@@ -65,7 +65,7 @@ def _addressed_by(column: Node, loop: For, lets: Sequence[Let]) -> list[Statemen
     index = {loop.index: sizes.size_node(sizes.add(sizes.subtract(loop.index, place), column))}
 
     def rewritten(store: Store) -> Store:
-        address, value = substitute([sizes.size_node(store.address), store.value], index)
+        address, value = substitute([sizes.size_node(store.offset), store.value], index)
         return Store(store.target, sizes.as_size(address), value)
 
     return _with_runs([s for s in loop.body if s not in lets], lambda run: [*map(rewritten, run)])
@@ -102,6 +102,6 @@ def _in_arrays(store: Store, arrays: dict[Buffer, Buffer], width: int) -> Store:
             return element(*place(new.op.buffer, new.inputs[0]))
         return new
 
-    address = sizes.size_node(store.address)
+    address = sizes.size_node(store.offset)
     new = rebuild([address, store.value], visit=visit)
     return Store(*place(store.target, new[address]), new[store.value])

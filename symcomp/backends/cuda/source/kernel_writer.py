@@ -22,14 +22,13 @@ from symcomp.backends.cuda.schedule.statements import (
 from symcomp.backends.source.layout import wrapped
 from symcomp.backends.source.names import Names
 from symcomp.backends.source.writer import Text, Writer
-from symcomp.graph import sizes
 from symcomp.graph.checks import MOST_DETAILS
 from symcomp.graph.dtypes import DTYPES, is_float, is_integer
 from symcomp.graph.leaves import Constant
 from symcomp.graph.node import Node
 from symcomp.graph.traverse import toposort
 from symcomp.loops.elements import Buffer, Index, index
-from symcomp.loops.statements import Check, For, If, Loop, Statement, Store, walk
+from symcomp.loops.statements import Check, Statement, Store, walk
 from symcomp.ops.notation import ATOM
 
 
@@ -57,39 +56,12 @@ def passed_as(dtype: str) -> str:
     return dtype if is_float(dtype) or dtype == "uint64" else "int64"
 
 
-class BlockWriter(Writer):
-    """Writes the loops and branches that kernels and the driver have in common."""
-
-    def block(self, block: Iterable[Statement]) -> None:
-        for statement in block:
-            self.statement(statement)
-            self.forget(statement.writes)
-
-    def statement(self, statement: Statement) -> None:
-        if isinstance(statement, Loop):
-            last = sizes.add(statement.length, -1)
-            span = [last, -1, -1] if statement.reverse else [statement.length]
-            header = f"for {self.leaf(statement.step)} in range({', '.join(map(self.text, span))}):"
-            with self.indented(header, statement.writes):
-                self.block(statement.body)
-                if statement.stop is not None:
-                    with self.indented(f"if {self.text(statement.stop)}:"):
-                        self.line("break")
-        else:
-            assert isinstance(statement, If)
-            with self.indented(f"if {self.text(statement.condition)}:"):
-                self.block(statement.then)
-            if statement.otherwise:
-                with self.indented("else:"):
-                    self.block(statement.otherwise)
-
-
 def _nodes_of(kernel: GridKernel) -> list[Node]:
     roots = [kernel.lanes, *(x for s in walk(kernel.body) for x in s.expressions())]
     return toposort(x for x in roots if isinstance(x, Node))
 
 
-class KernelWriter(BlockWriter):
+class KernelWriter(Writer):
     """Appends the checks that it meets to `checks`; a failure reports its position there."""
 
     def __init__(
@@ -177,14 +149,7 @@ class KernelWriter(BlockWriter):
         return super().number(float(value) if is_float(dtype) else value, dtype)  # type: ignore[arg-type]
 
     def statement(self, statement: Statement) -> None:
-        if isinstance(statement, For):
-            bounds = [statement.start, statement.stop, statement.step]
-            bounds = bounds if statement.step != 1 else bounds[statement.start == 0 : 2]
-            span = ", ".join(map(self.text, bounds))
-            header = f"for {self.leaf(statement.index)} in range({span}):"
-            with self.indented(header, statement.writes):
-                self.block(statement.body)
-        elif isinstance(statement, Store):
+        if isinstance(statement, Store):
             self.store(statement)
         elif isinstance(statement, Let):
             del self.use_counts[statement.dividend]  # the index is name enough
@@ -205,7 +170,7 @@ class KernelWriter(BlockWriter):
             super().statement(statement)
 
     def store(self, store: Store) -> None:
-        target, value, address = store.target, self.text(store.value), self.text(store.address)
+        target, value, address = store.target, self.text(store.value), self.text(store.offset)
         if isinstance(store, Atomic):
             self.line(
                 self.call(f"atomic_{store.combine}", self.names.buffer(target), address, value)

@@ -2,25 +2,19 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from symcomp.backends.cuda.routines.bindings import BINDINGS
 from symcomp.backends.cuda.schedule.statements import Ask, GridKernel, host_variables
-from symcomp.backends.cuda.source.kernel_writer import (
-    BlockWriter,
-    Definition,
-    KernelWriter,
-    stored_as,
-)
-from symcomp.backends.source.layout import wrapped
+from symcomp.backends.cuda.source.kernel_writer import Definition, KernelWriter, stored_as
+from symcomp.backends.source.layout import as_list, as_tuple, wrapped
 from symcomp.backends.source.names import Names, kernel_name
 from symcomp.backends.source.routines import bound, homes
-from symcomp.backends.source.writer import INDEX_NAMES, Text, comment, type_name
+from symcomp.backends.source.writer import Text, Writer, comment, type_name
 from symcomp.graph.dtypes import NAMES as DTYPE_NAMES
 from symcomp.graph.node import Node, Size
-from symcomp.loops.elements import Buffer, Load
+from symcomp.loops.elements import INDEX_NAMES, Buffer, Load
 from symcomp.loops.statements import (
     Allocate,
     Call,
@@ -87,16 +81,12 @@ def write_module(procedure: Procedure) -> Module:
 
 
 def _imports(wanted: set[str]) -> str:
-    return "\n".join(
-        textwrap.fill(f"from {home} import ({', '.join(used)})", 100, subsequent_indent="    ")
-        if len(", ".join(used)) + len(home) > 86
-        else f"from {home} import {', '.join(used)}"
-        for home, offered in _HOMES.items()
-        if (used := sorted(wanted.intersection(offered)))
-    )
+    used = {home: sorted(wanted.intersection(offered)) for home, offered in _HOMES.items()}
+    lines = (f"from {home} import {as_list(names)}" for home, names in used.items() if names)
+    return "\n".join(part for line in lines for part in wrapped(line, ""))
 
 
-class _DriverWriter(BlockWriter):
+class _DriverWriter(Writer):
     """The driver's `call` allocates, launches and reads on the device."""
 
     wrapping = ()  # the driver is not compiled
@@ -111,18 +101,16 @@ class _DriverWriter(BlockWriter):
 
     def function(self, procedure: Procedure, is_main: bool) -> str:
         body, leading = procedure.body, after_checks(procedure.body)
-        super().__init__(
-            self.names, self.imports, [s for s in body if not isinstance(s, GridKernel)]
-        )
+        on_host = [statement for statement in body if not isinstance(statement, GridKernel)]
+        super().__init__(self.names, self.imports, on_host)
         for extent in procedure.extents:
             self.names.of(extent, extent.name or "n")
         name = "run" if is_main else self.names.of(procedure, procedure.name)
-        given = self.given(
-            procedure.arguments, procedure.extents, [] if is_main else procedure.results
-        )
+        results = [] if is_main else procedure.results
+        given = ["call", *self.given(procedure.arguments, procedure.extents, results)]
         self.block(body[:leading])
         if is_main and any(
-            isinstance(s, GridKernel) and s.checks for s in all_statements(procedure)
+            s.checks for s in all_statements(procedure) if isinstance(s, GridKernel)
         ):
             self.line(f"call.error_record({self.memory.spare_slot})")
         self.block(body[leading:])
@@ -131,10 +119,7 @@ class _DriverWriter(BlockWriter):
 
     def given(self, *lists: Iterable[Buffer | Size]) -> list[str]:
         parts = (x for each in lists for x in each)
-        return [
-            "call",
-            *(self.names.buffer(x) if isinstance(x, Buffer) else self.text(x) for x in parts),
-        ]
+        return [self.names.buffer(x) if isinstance(x, Buffer) else self.text(x) for x in parts]
 
     def call(self, function: str, *arguments: Any) -> str:
         self.imports.add("host")
@@ -165,8 +150,8 @@ class _DriverWriter(BlockWriter):
             lengths = (self.text(size) for size in buffer.shape if size != 1)
             self.ask("scratch", slot, dtype, *lengths, into=name)
         else:
-            shape = ", ".join(map(self.text, buffer.shape)) + "," * (len(buffer.shape) == 1)
-            self.ask("result", buffer.result, dtype, f"({shape})", into=name)
+            shape = as_tuple([*map(self.text, buffer.shape)])
+            self.ask("result", buffer.result, dtype, shape, into=name)
 
     def statement(self, statement: Statement) -> None:
         if isinstance(statement, Allocate):
@@ -176,7 +161,8 @@ class _DriverWriter(BlockWriter):
             self.launch(statement)
         elif isinstance(statement, Call):
             given = self.given(statement.arguments, statement.extents, statement.results)
-            self.line(f"{self.names.given[statement.procedure.definition]}({', '.join(given)})")
+            name = self.names.given[statement.procedure.definition]
+            self.line(f"{name}({', '.join(['call', *given])})")
         elif isinstance(statement, Ask):
             answers = ", ".join(map(self.names.buffer, statement.answers))
             self.ask(statement.question, *map(self.text, statement.operands), into=answers)
@@ -195,7 +181,7 @@ class _DriverWriter(BlockWriter):
         self.stored |= self.names.values_in(statement.writes)
 
     def launch(self, kernel: GridKernel) -> None:
-        given = [*["call.record"] * bool(kernel.checks), *self.given(kernel.parameters)[1:]]
+        given = [*["call.record"] * bool(kernel.checks), *self.given(kernel.parameters)]
         if kernel.definition not in self.names.given:
             sources = kernel.sources
             name = self.names.of(kernel.definition, kernel_name(sources) if sources else "check")
@@ -207,10 +193,9 @@ class _DriverWriter(BlockWriter):
         if any(check.on_sizes for check in kernel.checks):
             self.ask("raise_recorded")
 
-    def define(self, definition: Definition) -> Definition:
+    def define(self, definition: Definition) -> None:
         self.kernel_imports.add("kernel")
         self.kernels.append(definition)
-        return definition
 
     def check(self, check: Check) -> None:
         with self.indented(f"if not {self.text(check.condition, 1)}:"):
