@@ -23,24 +23,7 @@ from symcomp.backends.cpu.compiler.short_calls import (
     retyped,
 )
 from symcomp.backends.cpu.compiler.target import Function, Pointer, jit
-from symcomp.backends.cpu.status import CHECK_FAILED, OUT_OF_MEMORY, WORK_BETWEEN_POLLS
-
-__all__ = [
-    "OUT_OF_MEMORY",
-    "copy",
-    "driver",
-    "fail",
-    "is_null",
-    "kernel",
-    "launch",
-    "offset",
-    "poll",
-    "result",
-    "routine",
-    "scratch",
-    "stack",
-    "unlock",
-]
+from symcomp.backends.cpu.status import CHECK_FAILED, WORK_BETWEEN_POLLS
 
 CALL = types.voidptr  # the state of one call, which only the native runtime looks into
 ADDRESS = ir.IntType(8).as_pointer()
@@ -64,11 +47,6 @@ def kernel(function: Callable) -> Function:
 
 def routine(function: Callable) -> Function:
     """Mark a helper whose pointers may overlap."""
-    return jit(function, noalias=False)
-
-
-def driver(function: Callable) -> Function:
-    """Mark a function that runs a whole call and returns its status."""
     return jit(function, noalias=False)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 WIDTH = 100
 _NARROWEST = 40  # however deep the indentation
@@ -17,6 +17,16 @@ def as_list(items: Sequence[str]) -> str:
     """With commas, and in parentheses if it may have to be broken."""
     text = ", ".join(items)
     return f"({text})" if len(items) > 1 and len(text) > WIDTH // 2 else text
+
+
+def import_lines(homes: Mapping[str, Iterable[str]], used: set[str]) -> list[str]:
+    """Imports each name that is used from the module that offers it."""
+    return [
+        line
+        for home, offered in homes.items()
+        if (names := sorted(used.intersection(offered)))
+        for line in wrapped(f"from {home} import {as_list(names)}", "")
+    ]
 
 
 def wrapped(text: str, indent: str) -> list[str]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
+from symcomp.backends.source.layout import as_tuple
 from symcomp.backends.source.writer import Writer
 from symcomp.graph.node import Node, Shape
 from symcomp.loops.elements import Buffer, index
@@ -56,5 +57,5 @@ def _text(writer: Writer, argument: Any) -> str:
     if isinstance(argument, Node):
         return writer.text(argument)
     if isinstance(argument, tuple):
-        return f"({', '.join(_text(writer, x) for x in argument)}{',' * (len(argument) == 1)})"
+        return as_tuple([_text(writer, x) for x in argument])
     return argument(writer) if callable(argument) else str(argument)

@@ -37,7 +37,7 @@ _SIZE_FUNCTIONS: dict[type, str] = {
     Choose: "select",
 }
 _LARGEST = 2**63 - 1
-_LONGEST_PART = 56
+_LONGEST_PART, _MOST_COMMENTS = 56, 6
 _MOST_TERMS = 16  # in one expression for a size, since compilers take expressions by recursion
 
 
@@ -53,6 +53,15 @@ def comment(source: Node | None, stored: Mapping[Node, str] = {}) -> str:
     if source.name and source.inputs and source.op.label not in ("placeholder", "carry"):
         formula = f"{printable(source.name)} = {formula}"
     return f"# {printable(str(source.origin))}  {formula}" if source.origin else f"# {formula}"
+
+
+def last_comments(sources: Sequence[Node], stored: Mapping[Node, str]) -> list[str]:
+    """What to say of a kernel, which may compute hundreds of values."""
+    found: dict[str, None] = {}
+    for source in reversed(sources):
+        if len(found) < _MOST_COMMENTS and (text := comment(source, stored)):
+            found[text] = None
+    return list(reversed(found))
 
 
 class Writer:

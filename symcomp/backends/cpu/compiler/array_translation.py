@@ -234,7 +234,7 @@ class ArrayTranslator(Translator):
 
     def bound(self, function: Generated, arguments: list[ast.expr]) -> list[Typed]:
         """The value of each parameter. A size comes from the first array that has it."""
-        given, sizes = [self.values[CALL]], {}
+        given, sizes = [self.values[CALL]], dict[str, ast.expr]()
         for parameter, argument in zip(function.parameters[1:], arguments):
             if parameter not in function.shapes:
                 given.append(self.expression(argument))

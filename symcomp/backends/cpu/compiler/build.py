@@ -1,12 +1,9 @@
 """Compile a generated module to object code."""
 
 import ast
-import linecache
 import re
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import ModuleType
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -92,23 +89,16 @@ def _linked(
 
 @contextmanager
 def _imported(source: str, signature: Signature) -> Iterator[Any]:
-    """The driver of a generated module, or the function ``run`` of one that is written by hand.
-
-    Numba reads the latter itself, and so must find the module, and quote it in its errors.
-    """
-    module, filename = ModuleType("symcomp_generated"), "<symcomp generated>"
-    sys.modules[module.__name__] = module
-    linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
+    """The model of a generated module, or the function ``run`` of one that is written by hand."""
+    tree, namespace = ast.parse(source), dict[str, Any]()
     try:
-        tree = ast.parse(source, filename)
         if any(isinstance(x, ast.ImportFrom) and x.module == PORTABLE for x in tree.body):
-            yield load_model(tree, signature, vars(module))
+            yield load_model(tree, signature, namespace)
         else:
-            exec(compile(tree, filename, "exec"), vars(module))
-            yield module.run
+            exec(source, namespace)
+            yield namespace["run"]
     finally:
-        del sys.modules[module.__name__]
-        vars(module).clear()  # frees the syntax tree, without a wait for the collector
+        namespace.clear()  # frees the syntax tree, without a wait for the collector
 
 
 def _start(compiled: Any, name: str) -> ir.Module:

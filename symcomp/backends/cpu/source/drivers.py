@@ -15,7 +15,7 @@ from symcomp.backends.cpu.source.vocabulary import PREPARE
 from symcomp.backends.source.layout import as_list, as_tuple
 from symcomp.backends.source.names import Names, kernel_name
 from symcomp.backends.source.routines import bound
-from symcomp.backends.source.writer import comment
+from symcomp.backends.source.writer import comment, last_comments
 from symcomp.graph import sizes
 from symcomp.graph.checks import Require
 from symcomp.graph.node import Node, Size
@@ -33,8 +33,6 @@ from symcomp.loops.statements import (
     walk,
 )
 from symcomp.ops.notation import ATOM, printable
-
-_MOST_COMMENTS = 6
 
 
 def _opening_length(body: Sequence[Statement]) -> int:
@@ -113,7 +111,9 @@ class DriverWriter(StatementWriter):
             name = self.names.of(first, kernel_name(purpose_of(kernel), copies=not computed))
             writer = KernelWriter(self.names, self.imports, kernel)
             slots = self.main.memory.slots
-            self.callees[first], text = writer.function(name, self.last_comments(computed), slots)
+            self.callees[first], text = writer.function(
+                name, last_comments(computed, self.stored), slots
+            )
             self.definitions.append(text)
         self.invoke(self.callees[first], kernel.parameters)
 
@@ -169,13 +169,6 @@ class DriverWriter(StatementWriter):
             self.paragraph()
             self.line(text)
             self.last_comment = text
-
-    def last_comments(self, sources: Sequence[Node]) -> list[str]:
-        found: dict[str, None] = {}
-        for source in reversed(sources):
-            if len(found) < _MOST_COMMENTS and (text := comment(source, self.stored)):
-                found[text] = None
-        return list(reversed(found))
 
     def check(self, check: Check) -> None:
         with self.indented(f"if not {self.text(check.condition, ATOM)}:"):

@@ -10,7 +10,7 @@ from symcomp.backends.cpu.source.kernels import CHUNKS_FOR
 from symcomp.backends.cpu.source.vocabulary import FOREIGN, HOMES, PORTABLE, PREPARE, SYNTAX
 from symcomp.backends.executor import CompiledExecutor
 from symcomp.backends.source.interface import public_name, wording
-from symcomp.backends.source.layout import as_list, wrapped
+from symcomp.backends.source.layout import import_lines, wrapped
 from symcomp.backends.source.names import Names
 from symcomp.backends.source.writer import ROLES
 from symcomp.graph.node import Node
@@ -53,7 +53,10 @@ def write_module(
         code.append("\n".join(errors))
     types = ", ".join(repr((leaf.dtype, *shape)) for leaf, shape in zip(leaves, shapes))
     way_in = "\n".join(wrapped(f"{public} = entry({model}, [{types}])", ""))
-    top = "\n\n".join([_docstring(executor, public), "\n".join(_imports(writer.imports))])
+    imports = import_lines({**FOREIGN, PORTABLE: (*HOMES, *SYNTAX)}, {*writer.imports, "entry"})
+    top = "\n".join(
+        [_docstring(executor, public), "", "from __future__ import annotations", *imports]
+    )
     source = "\n\n\n".join([top, *code, way_in]) + "\n"
     found = writer.checks, procedure.body, names, procedure.memory
     return Module(source, *found, model, code, writer.imports)
@@ -65,11 +68,3 @@ def _docstring(executor: CompiledExecutor, name: str) -> str:
     takes += ", then its shared values" * bool(specification.shared)
     returns = "its outputs" + ", then its updates" * bool(specification.updates)
     return f'"""`{name}` takes {takes}, and returns {returns}."""'
-
-
-def _imports(used: set[str]) -> list[str]:
-    lines = ["from __future__ import annotations"]
-    for home, offered in {**FOREIGN, PORTABLE: (*HOMES, *SYNTAX)}.items():
-        if names := sorted({*used, "entry"}.intersection(offered)):
-            lines += wrapped(f"from {home} import {as_list(names)}", "")
-    return lines

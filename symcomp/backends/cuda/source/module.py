@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from symcomp.backends.cuda.routines.bindings import BINDINGS
 from symcomp.backends.cuda.schedule.statements import Ask, GridKernel, host_variables
 from symcomp.backends.cuda.source.kernel_writer import Definition, KernelWriter, stored_as
-from symcomp.backends.source.layout import as_list, as_tuple, wrapped
+from symcomp.backends.source.layout import as_tuple, import_lines, wrapped
 from symcomp.backends.source.names import Names, kernel_name
 from symcomp.backends.source.routines import bound, homes
-from symcomp.backends.source.writer import Text, Writer, comment, type_name
+from symcomp.backends.source.writer import Text, Writer, comment, last_comments, type_name
 from symcomp.graph.dtypes import NAMES as DTYPE_NAMES
 from symcomp.graph.node import Node, Size
 from symcomp.loops.elements import INDEX_NAMES, Buffer, Load
@@ -48,7 +48,6 @@ _HOMES = {
     ),
     **homes(BINDINGS),
 }
-_MOST_COMMENTS = 6
 _RESERVED = ("call", "errors", "shared_float32", "shared_float64", "shared_int64", *INDEX_NAMES)
 
 
@@ -68,22 +67,16 @@ def write_module(procedure: Procedure) -> Module:
     written = (each for each in procedures(procedure) if each.definition is each)
     driver = "\n\n\n".join(writer.function(each, each is procedure) for each in written)
     sources = [definition.source for definition in writer.kernels]
-    imports = _imports(writer.imports | writer.kernel_imports)
+    imports = "\n".join(import_lines(_HOMES, writer.imports | writer.kernel_imports))
     return Module(
         "\n\n\n".join([imports, *sources, driver]).lstrip() + "\n",
-        f"{_imports(writer.imports)}\n{driver}\n",
+        "\n".join([*import_lines(_HOMES, writer.imports), driver, ""]),
         {kernel.name: list(kernel.parameters.values()) for kernel in writer.kernels},
         writer.checks,
         procedure.body,
         names,
         writer.memory,
     )
-
-
-def _imports(wanted: set[str]) -> str:
-    used = {home: sorted(wanted.intersection(offered)) for home, offered in _HOMES.items()}
-    lines = (f"from {home} import {as_list(names)}" for home, names in used.items() if names)
-    return "\n".join(part for line in lines for part in wrapped(line, ""))
 
 
 class _DriverWriter(Writer):
@@ -187,8 +180,7 @@ class _DriverWriter(Writer):
             name = self.names.of(kernel.definition, kernel_name(sources) if sources else "check")
             inner = self.names.inside(kernel.parameters)
             writer = KernelWriter(kernel, inner, self.kernel_imports, self.on_host, self.checks)
-            comments = dict.fromkeys(filter(None, (comment(x, self.stored) for x in sources)))
-            self.define(writer.definition(name, list(comments)[-_MOST_COMMENTS:]))
+            self.define(writer.definition(name, last_comments(sources, self.stored)))
         self.ask("launch", self.names.given[kernel.definition], self.text(kernel.threads), *given)
         if any(check.on_sizes for check in kernel.checks):
             self.ask("raise_recorded")

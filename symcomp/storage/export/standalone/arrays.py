@@ -1,6 +1,7 @@
 """What generated code does with arrays, for Numba's own front end and NumPy's arrays."""
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,12 +9,46 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, register_jitable
+from numba.extending import intrinsic, lower_builtin, models, register_jitable, register_model
 from numba.np import arrayobj
 
 from symcomp.backends.cpu.compiler.target import Pointer
 from symcomp.backends.cpu.status import ROUTINE_SLOTS
-from symcomp.storage.export.standalone.native import ADDRESS, LARGEST, WORD, jit, release
+from symcomp.storage.export.standalone.native import ADDRESS, WORD, free, jit
+
+
+class Direct(types.Array):
+    """An array whose indices are never negative, since a test for that keeps loops scalar."""
+
+    def __init__(self, like: types.Array) -> None:
+        super().__init__(like.dtype, like.ndim, "C", not like.mutable, f"direct {like.name}")
+
+
+register_model(Direct)(models.ArrayModel)
+
+
+def _address(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+    kind, index = signature.args[:2]
+    is_tuple = isinstance(index, types.BaseTuple)
+    given = zip(cgutils.unpack_tuple(builder, args[1]), index) if is_tuple else [(args[1], index)]
+    indices = [context.cast(builder, *each, types.int64) for each in given]
+    array = context.make_array(kind)(context, builder, args[0])
+    return cgutils.get_item_pointer(context, builder, kind, array, indices)
+
+
+@lower_builtin(operator.getitem, Direct, types.Integer)
+@lower_builtin(operator.getitem, Direct, types.BaseTuple)
+def _read(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+    address = _address(context, builder, signature, args)
+    return arrayobj.load_item(context, builder, signature.args[0], address)
+
+
+@lower_builtin(operator.setitem, Direct, types.Integer, types.Any)
+@lower_builtin(operator.setitem, Direct, types.BaseTuple, types.Any)
+def _write(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
+    kind, address = signature.args[0], _address(context, builder, signature, args)
+    value = context.cast(builder, args[2], signature.args[2], kind.dtype)
+    arrayobj.store_item(context, builder, kind, value, address)
 
 
 @register_jitable
@@ -22,9 +57,9 @@ def empty(shape: Any, dtype: Any, slot: int = 0, result: int = 0) -> Any:
     size = 8.0
     for length in (np.int64(1), *shape):
         size *= length
-    if size > LARGEST:
+    if size > 2.0**62:
         raise MemoryError("could not allocate an array")
-    return np.empty(shape, dtype)
+    return _direct(np.empty(shape, dtype))
 
 
 def _array(
@@ -44,7 +79,7 @@ def on_stack(typing: Any, dtype: Any, *shape: Any) -> Any:
     if not all(isinstance(size, types.IntegerLiteral) for size in shape):
         return None
     kind, sizes = (
-        types.Array(dtype.instance_type, len(shape), "C"),
+        Direct(types.Array(dtype.instance_type, len(shape), "C")),
         [n.literal_value for n in shape],
     )
 
@@ -60,7 +95,7 @@ def on_stack(typing: Any, dtype: Any, *shape: Any) -> Any:
 @intrinsic
 def reshaped(typing: Any, array: Any, shape: Any) -> Any:
     """Like NumPy's, but it checks nothing, and a first size of -1 suits an empty array too."""
-    kind = array.copy(ndim=len(shape))
+    kind = Direct(array.copy(ndim=len(shape)))
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
         old = context.make_array(array)(context, builder, args[0])
@@ -82,21 +117,25 @@ def offset(array: Any, count: int) -> Any:
     return reshaped(array, (-1,))[count:]
 
 
-def _for_each_array(retype: Callable, change: Callable) -> Any:
-    """An intrinsic that changes the arrays of a tuple, which the caller keeps alive."""
+def _for_each_array(retype: Callable, change: Callable = lambda array: array._getvalue()) -> Any:
+    """An intrinsic that changes an array, or the arrays of a tuple."""
 
-    def typed(typing: Any, items: Any) -> Any:
+    def typed(typing: Any, given: Any) -> Any:
+        is_tuple = isinstance(given, types.BaseTuple)
+        items = given if is_tuple else [given]
         kinds = [retype(x) if isinstance(x, types.Array) else x for x in items]
-        changed = types.BaseTuple.from_types(kinds)
+        changed = types.BaseTuple.from_types(kinds) if is_tuple else kinds[0]
 
         def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
-            values = cgutils.unpack_tuple(builder, args[0])
+            values = cgutils.unpack_tuple(builder, args[0]) if is_tuple else list(args)
             for k, kind in enumerate(items):
                 if isinstance(kind, types.Array):
                     values[k] = change(context.make_array(kind)(context, builder, values[k]))
-            return context.make_tuple(builder, changed, values)
+            value = context.make_tuple(builder, changed, values) if is_tuple else values[0]
+            context.nrt.incref(builder, changed, value)
+            return value
 
-        return changed(items), emit
+        return changed(given), emit
 
     return intrinsic(typed)
 
@@ -106,28 +145,28 @@ def _without_owner(array: Any) -> ir.Value:
     return array._getvalue()
 
 
-borrowed = _for_each_array(lambda kind: kind, _without_owner)
+_direct = _for_each_array(Direct)
+ordinary = _for_each_array(lambda kind: kind.copy())
+# The caller keeps these alive.
+borrowed = _for_each_array(Direct, _without_owner)
 _pointers = _for_each_array(lambda kind: Pointer(kind.dtype), lambda array: array.data)
 
 
 @intrinsic
-def _as_call(typing: Any, state: Any) -> Any:
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
-        return builder.bitcast(context.make_array(state)(context, builder, args[0]).data, ADDRESS)
-
-    return types.voidptr(state), emit
+def _as_call(typing: Any, address: Any) -> Any:
+    return types.voidptr(address), lambda _, builder, __, args: builder.inttoptr(args[0], ADDRESS)
 
 
 def on_arrays(routine: Any) -> Any:
     """A routine as a model calls it: with arrays, and with an exception for a status."""
 
     def call(*arguments: Any) -> None:
-        state = on_stack(np.int64, ROUTINE_SLOTS)
+        state = on_stack(np.uint64, ROUTINE_SLOTS)
         for k in range(ROUTINE_SLOTS):
             state[k] = 0
-        status = routine(_as_call(state), *_pointers(arguments))
+        status = routine(_as_call(state.ctypes.data), *_pointers(arguments))
         for k in range(ROUTINE_SLOTS):
-            release(state[k])
+            free(state[k])
         if status:
             raise MemoryError("could not allocate an array")
 

@@ -12,7 +12,7 @@ from numba.core.errors import TypingError
 from numba.extending import is_jitted, overload
 from numba.np import numpy_support
 
-from symcomp.storage.export.standalone.arrays import borrowed
+from symcomp.storage.export.standalone.arrays import borrowed, ordinary
 from symcomp.storage.export.standalone.calling import binder_for, declared
 from symcomp.storage.export.standalone.native import jit
 from symcomp.tensor.conversion import may_change
@@ -34,7 +34,7 @@ def detached(function: Any) -> Any:
 def variant(model: Any) -> Any:
     """A model that holds no reference to its arguments, since Numba would leak it at an error."""
     model = detached(model)
-    return jit(lambda *arrays: model(*borrowed(arrays)))
+    return jit(lambda *arrays: ordinary(model(*borrowed(arrays))))
 
 
 def entry(model: Any, kinds: Sequence[tuple]) -> Callable:

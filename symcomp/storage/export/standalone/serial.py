@@ -16,8 +16,7 @@ def bounds(chunk: int, chunks: int, count: int) -> tuple[int, int]:
     """Give where one of `chunks` parts of ``range(count)`` starts and stops."""
     whole, rest = count // chunks, count % chunks
     start = whole * chunk + rest * chunk // chunks
-    # LLVM drops Numba's test for a negative index only if it sees that there is none.
-    return max(start, 0), whole * (chunk + 1) + rest * (chunk + 1) // chunks
+    return start, whole * (chunk + 1) + rest * (chunk + 1) // chunks
 
 
 @register_jitable

@@ -12,7 +12,9 @@ HEADER = """
 from numba import boolean, float32, float64, int32, int64
 from symcomp.backends.cpu.routines.blas import fortran, gemm
 from symcomp.backends.cpu.routines.shared import threads_for
+from symcomp.backends.cpu.status import OUT_OF_MEMORY
 from symcomp.backends.cpu.support import *
+driver = routine
 """
 
 
