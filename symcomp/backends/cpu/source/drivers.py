@@ -10,7 +10,7 @@ from symcomp.backends.cpu.routines.bindings import BINDINGS
 from symcomp.backends.cpu.schedule.kernels import ChunkKernel
 from symcomp.backends.cpu.schedule.polling import Poll, Unlock
 from symcomp.backends.cpu.source.kernels import KernelWriter, is_copy, purpose_of
-from symcomp.backends.cpu.source.statements import Callee, StatementWriter
+from symcomp.backends.cpu.source.statements import Callee, Parameter, StatementWriter
 from symcomp.backends.cpu.source.vocabulary import PREPARE
 from symcomp.backends.source.layout import as_list, as_tuple
 from symcomp.backends.source.names import Names, kernel_name
@@ -26,6 +26,7 @@ from symcomp.loops.statements import (
     Check,
     External,
     For,
+    Kernel,
     Loop,
     Procedure,
     Statement,
@@ -55,7 +56,7 @@ class DriverWriter(StatementWriter):
         super().__init__(names, set(), ())
         self.main = main
         self.definitions: list[str] = []
-        self.callees: dict[ChunkKernel | Procedure, Callee] = {}
+        self.callees: dict[Kernel | Procedure, Callee] = {}
         self.checks: list[Check] = []
         self.stored: dict[Node, str] = {}  # the values that earlier steps have left in arrays
         self.last_comment = ""
@@ -94,7 +95,7 @@ class DriverWriter(StatementWriter):
     def procedure(self, call: Call) -> None:
         if (callee := call.procedure.definition) not in self.callees:
             name, position = self.names.of(callee, callee.name), len(self.definitions)
-            parameters = [*callee.arguments, *callee.extents, *callee.results]
+            parameters: list[Parameter] = [*callee.arguments, *callee.extents, *callee.results]
             writer = self.for_block(callee.body)
             writer.read_sizes_from(parameters)
             writer.declare(callee.memory.on_stack, {})
