@@ -135,12 +135,12 @@ def test_profile_adds_up_lines_and_kinds_and_reports_are_tables(target):
     def layer(h):
         return st.tanh(h @ A)
 
-    h = A = st.matrix("$A$ & </td>")
+    h = A = st.tensor("$A$ & </td>", shape=(40, 40))
     line = sys._getframe().f_lineno + 2
     for _ in range(3):
         h = layer(h)
     f = sc.function([A], layer(h), target=target)
-    report = f.profile(np.eye(12))
+    report = f.profile(np.eye(40))
     tables = cells_of(report)
     runs = {title: {row[3]: int(row[2]) for row in rows[1:]} for title, rows in tables.items()}
     assert runs["By kind"]["matmul" if target == "numpy" else "matrix product"] == 4
@@ -148,7 +148,7 @@ def test_profile_adds_up_lines_and_kinds_and_reports_are_tables(target):
         runs["By line"][f"test_reports.py:{line - 5} in layer, from test_reports.py:{k}"]
         for k in (line, line + 1)
     )
-    assert looped // last == 3
+    assert looped == 3 * last
     for rows in tables.values():
         assert sum(int(row[1][:-1]) for row in rows[1:]) == pytest.approx(100, abs=len(rows))
         assert all(cell in report for row in rows for cell in row)
