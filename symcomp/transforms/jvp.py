@@ -29,7 +29,7 @@ from symcomp.ops.control import (
     cond,
     new_carry,
 )
-from symcomp.ops.elementwise import or_zeros
+from symcomp.ops.elementwise import Pointwise, or_zeros
 from symcomp.ops.indexing import row
 from symcomp.ops.joining import Pad
 from symcomp.ops.routine import Routine
@@ -46,6 +46,8 @@ from symcomp.transforms.custom import Custom
 Known = MutableMapping[Node, Any]
 # A body keeps the residuals of a call with up to this many, or they could double at each level.
 _MOST_NESTED = 64
+# More are a long formula, which runs fused. An array for each part would be slow to compile.
+_MOST_POINTWISE = 16
 
 
 class Jvp:
@@ -176,6 +178,8 @@ def _stabilized(body: Body, rules: UserRules) -> tuple[list[Node], Body, list[No
     if rules is not None:
         values = run_phase(stabilize_phase(rules), values)
     kept = [x for x in dict.fromkeys(_residuals(values, rules)) if has_plain_sizes([x])]
+    if sum(isinstance(x.op, Pointwise) for x in kept) > _MOST_POINTWISE:
+        kept = [x for x in kept if not isinstance(x.op, Pointwise)]
     whole = Body(body.inputs, [*body.results, *substitute(kept, body.residuals)])
     whole.residuals = body.residuals
     return values, whole if kept else body, kept

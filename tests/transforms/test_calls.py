@@ -204,6 +204,7 @@ def test_many_calls_cost_one_body_and_survive_pickling():
 
     small, large = (model(layer(depth)) for depth in (10, 20))
     assert size(large) - size(small) < 200 * 10
+    assert max(len(body.results) for body in bodies_run(large)) < 10
     a, *again = pickle.loads(pickle.dumps([u, *small[:1], v]))
     assert again[0].eval({a: U, again[1]: V}).tolist() == small[0].eval({u: U, v: V}).tolist()
     source = sc.function([u, v], small[0], target="cpu").source
