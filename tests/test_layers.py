@@ -14,6 +14,8 @@ MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
     for path in (ROOT / "symcomp").rglob("*.py")
 }
+# Generated source imports this when a user runs it. Our own compiler resolves its names without.
+WRITTEN_ONLY = {"symcomp.backends.cpu.source.vocabulary": {"symcomp.portable"}}
 
 
 def named_upward(module, source):
@@ -34,7 +36,8 @@ def test_no_string_names_a_module_of_a_higher_layer():
     assert [*named_upward("symcomp.runtime.function", upward)] == ["symcomp", "symcomp.inspection."]
     for module, path in MODULES.items():
         if module != "symcomp":
-            assert not [*named_upward(module, path.read_text(encoding="utf-8"))], module
+            named = {*named_upward(module, path.read_text(encoding="utf-8"))}
+            assert named == WRITTEN_ONLY.get(module, set()), module
 
 
 START = """

@@ -152,3 +152,14 @@ def test_data_keeps_its_meaning_in_an_exported_module(tmp_path):
     """
     answers = elsewhere(sc.function([x, s], x * s, name="scaled"), tmp_path, script, calls)
     assert [answer[0] for answer in answers] == [2**52, TypeError, TypeError] * 2 + [TypeError]
+
+
+def test_an_export_follows_a_new_state_dict_and_pickles_by_name(tmp_path):
+    w = sc.shared(1.0, "w")
+    f = sc.function([], w, updates={w: w + 1}, name="step")
+    script = """
+        import pickle
+        model.state = {"w": 5.0}
+        answer = pickle.loads(pickle.dumps(model.step))(), model.state["w"]
+    """
+    assert elsewhere(f, tmp_path, script) == (5, 6)

@@ -88,7 +88,9 @@ class ExportedFile:
                 + listed((f"{k}={v}" for k, v in settings.items()), "()"),
                 *[f"{self.entry}_njit = detached(_compiled)"] * njit,
                 f"{self.state} = _state",
-                f"{self.entry} = _interface.function(_state, {self.entry!r}, {docstring!r})",
+                f"\n\ndef {self.entry}(*args, **kwargs):",
+                f"    {docstring!r}",
+                f"    return _interface({self.state}, args, kwargs)",
             ]
         )
 

@@ -90,13 +90,6 @@ class Interface:
         self.titles, self.variants = titles, variants
         self.lock = threading.Lock()
 
-    def function(self, state: dict[str, Any], name: str, docstring: str) -> Callable:
-        def call(*args: Any, **kwargs: Any) -> Any:
-            return self(state, args, kwargs)
-
-        call.__name__, call.__qualname__, call.__doc__ = name, name, docstring
-        return call
-
     def __call__(
         self, state: dict[str, Any], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
