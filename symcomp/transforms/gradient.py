@@ -29,7 +29,7 @@ from symcomp.rewrite.phases import run_phase, stabilize_phase
 from symcomp.transforms.exposing import expose, with_recipe
 from symcomp.transforms.jvp import Jvp
 from symcomp.transforms.masking import with_masks
-from symcomp.transforms.pinned import Pins
+from symcomp.transforms.pinned import Pins, released
 from symcomp.transforms.taps import Tapped
 from symcomp.transforms.transpose import transpose
 
@@ -105,7 +105,7 @@ class _Linearized:
         self.seeds, self.jvp = [seeds[x] for x in wrt], Jvp()
         given = {probes[x]: seed for x, seed in seeds.items() if x in probes}
         self.pins = Pins(given)
-        self.tangents = self.jvp.push(values, given)
+        self.tangents = self.jvp.push(released(values, given), given)
 
     def finish(
         self,

@@ -16,13 +16,14 @@ import numpy as np
 from symcomp.graph.dtypes import is_differentiable, is_float
 from symcomp.graph.leaves import placeholder, value_of
 from symcomp.graph.node import BUNDLE, Node, Type
-from symcomp.graph.traverse import toposort
+from symcomp.graph.traverse import substitute, toposort
 from symcomp.ops import masks, views
 from symcomp.ops.call import Body, Call, applied
 from symcomp.ops.control import Carry, producer
-from symcomp.ops.elementwise import literal, zeros_like
+from symcomp.ops.elementwise import StopGradient, full, literal, zeros_like
 from symcomp.ops.formula import Term
 from symcomp.ops.masks import Mask
+from symcomp.rewrite.barriers import Opaque, frozen, opaque
 from symcomp.rewrite.lifting import lift_checks
 from symcomp.transforms import bodies
 
@@ -259,10 +260,29 @@ def measured(kind: str, x: Node) -> Mask:
         x = x.inputs[0]
     if _never_is(kind, x):
         return None
-    mask = masks.nonzero(x) if kind == ZERO else masks.pointwise("isfinite", x)
+    mask = masks.nonzero(_held(x)) if kind == ZERO else masks.pointwise("isfinite", x)
     for view in reversed(seen):
         mask = masks.rearranged(view, mask)
     return mask
+
+
+def _held(x: Node) -> Node:
+    """`x` in a form by which the next derivative knows that this one held it fixed."""
+    return x if value_of(x) is not None else frozen(opaque(Term(x))).node
+
+
+def released(roots: Sequence[Node], variables: Iterable[Node]) -> list[Node]:
+    """The roots without the pins that a zero gave to an earlier derivative, if it varies now.
+
+    Such a pin may have put 0 in the place of ``0 * inf``, which mattered only once it could move.
+    """
+    pins, loose = Pins(variables), {}
+    for node in toposort(roots):
+        if node.op.label == "not_equal" and isinstance((held := node.inputs[0]).op, StopGradient):
+            [x] = held.inputs
+            if isinstance(x.op, Opaque) and pins.varies(x):
+                loose[node] = full(True, node.type)
+    return substitute(roots, loose)
 
 
 def _never_is(kind: str, x: Node) -> bool:

@@ -280,3 +280,13 @@ def test_float32_gradients_of_a_loops_parameters_do_not_drift():
     for slope, count in zip(found, [3, [3, 2], [0, 1], np.ones((2, 2))]):
         assert slope.dtype == "float32"
         assert_allclose(slope, np.multiply(count, 1e5), rtol=1e-5)
+
+
+def test_a_zero_that_one_derivative_holds_fixed_pins_nothing_for_the_next():
+    a, b = st.scalars("a", "b")
+    for y, want in [(st.cbrt(a * b) ** 3, 1), (st.cos(st.sqrt(a * b)), -0.5)]:
+        first = sc.grad(y, a)
+        assert first.eval({a: 0, b: 0}) == 0
+        for mixed in (sc.grad(first, b), sc.Rop(first, b, 1.0)):
+            got = mixed.eval({a: 0, b: 0})
+            assert got == want or not np.isfinite(got)
