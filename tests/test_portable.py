@@ -78,3 +78,12 @@ def test_the_model_comes_first_and_its_arrays_have_axes():
     assert model.startswith("def attend(x, w):") and "matrix_product(x, w, scores" in model
     assert not re.search("chunk|raise|_parts", model)
     assert "scores[i, j]" in others[0] and "range(scores.shape[1])" in others[0]
+
+
+def test_a_row_of_scratch_is_written_and_read_by_the_same_index():
+    # Under two spellings, LLVM does not vectorize the loop.
+    x = st.tensor3("x")
+    f, data = sc.function([x], st.softmax(x, axis=2)), np.arange(24.0).reshape(2, 3, 4)
+    assert ".flat[" in f.source
+    assert len(set(re.findall(r"exponential\w*((?:\.flat)?\[.*?\])", f.source))) == 1
+    np.testing.assert_allclose(f(data), np.exp(data) / np.exp(data).sum(2, keepdims=True))

@@ -300,7 +300,10 @@ class _NestWriter:
         extent = sizes.multiply(nest.extent, inner.extent)
         for write, value, address in zip(writes, new[::2], new[1::2]):
             write.value = value
-            if not write.stage.reduces(inner.axis):
+            # A place that stays keeps its axes, as its loads do, or LLVM cannot see they are one.
+            place = write.address if isinstance(write.address, tuple) else (write.address,)
+            moves = any(uses(x, axis) for x in place for axis in (nest.axis, inner.axis))
+            if moves and not write.stage.reduces(inner.axis):
                 write.address = sizes.as_size(address)
             del write.extents[nest.axis]
             write.extents[inner.axis] = extent
