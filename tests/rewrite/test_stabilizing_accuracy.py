@@ -264,6 +264,8 @@ def exactly(outputs, given):
             result = np.frompyfunc(mp.mpf, 1, 1)(known) if known.dtype.kind == "f" else known
         elif op.label in ("sum", "prod"):
             result = getattr(operands[0], op.label)(op.axes)
+        elif op.label == "opaque":
+            [result] = operands
         elif op.label == "cumprod":
             flipped = (op.axis,) if op.reverse else ()
             result = np.flip(np.flip(operands[0], flipped).cumprod(op.axis), flipped)
