@@ -108,7 +108,8 @@ class _Lifter(CheckBits):
             always = self.mask([condition]) | (masks[0] & masks[1])
             own = [self.listed(mask & ~always) for mask in masks]
             sides = (
-                Branch(side.values, side.checks + checks)
+                # A branch that was lifted before, as a derivative's is, must stay the same node.
+                Branch(side.values, list(dict.fromkeys(side.checks + checks)))
                 for side, checks in zip(op.parts(inputs)[1:], own)
             )
             plain = cond(inputs[0], *sides)

@@ -183,3 +183,11 @@ def test_a_step_may_give_an_input_as_it_is():
     v = st.vector("v")
     rows = sc.loop(lambda carry, _: (carry, v), 0.0, length=2)[1]
     assert rows.eval({v: [1, 2]}).tolist() == [[1, 2], [1, 2]]
+
+
+def test_a_gradient_shares_its_costs_branches_even_if_they_hold_checks():
+    v, s, i = st.vector("v"), st.scalar("s"), st.lscalar("i")
+    h = s
+    for k in range(3):
+        h = sc.ifelse(h > 0.25, st.sin(h) - v[i + k], st.cos(h))
+    assert sc.function([s, i, v], [h, sc.grad(h, s)]).source.count("0.25 < ") == 3
