@@ -45,7 +45,8 @@ def sheltered(work: Callable[[], T]) -> T:
     is_exposed = threading.current_thread() is threading.main_thread()
     if not (is_exposed and not _holds_a_compiler() and _started(run)):
         run()
-    finished.acquire()
+    while not finished.acquire(timeout=0.1):  # a signal just before a wait would not end it
+        pass
     if outcome[1] is not None:
         raise outcome.pop()
     return outcome[0]

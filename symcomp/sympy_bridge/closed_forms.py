@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 import sys
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 import sympy
@@ -17,12 +19,18 @@ class _GivenUp(BaseException):
     """Not an Exception, which SymPy would catch."""
 
 
+def _lets_errors_out(frame: FrameType) -> bool:
+    """A closing generator or the collector's callback would swallow the error and end the count."""
+    is_sympys = frame.f_globals.get("__name__", "").startswith("sympy.")
+    return is_sympys and not frame.f_code.co_flags & inspect.CO_GENERATOR
+
+
 def attempt(search: Callable[[], Any]) -> Any:
     """What a search of SymPy's finds, or None if it fails, goes on too long or leaves work."""
     calls, previous = itertools.count(), sys.gettrace()
 
-    def count(*_: Any) -> None:
-        if next(calls) > _MOST_CALLS:
+    def count(frame: FrameType, *_: Any) -> None:
+        if next(calls) > _MOST_CALLS and _lets_errors_out(frame):
             raise _GivenUp
 
     sys.settrace(count)
