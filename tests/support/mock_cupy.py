@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import numpy as np
 import ptx_machine
 
-from symcomp.backends.cuda.runtime.device import Strided
+from symcomp.backends.cuda.libraries.interface import Strided
 from symcomp.backends.cuda.runtime.simulator import Simulator
 
 log = []
@@ -182,8 +182,8 @@ def cublas():
         assert (alpha[0], beta[0]) == (1, 0)
         given = (a, flip_a, lda, a_gap), (b, flip_b, ldb, b_gap), (c, 0, ldc, c_gap)
         stacks = [Strided(_memory_at(at).view("float32"), *layout) for at, *layout in given]
-        lengths = count, m, n, k
-        handles[handle].run("gemm", lambda: Simulator().gemm("float32", False, lengths, *stacks))
+        lengths, multiply = (count, m, n, k), Simulator().libraries.gemm
+        handles[handle].run("gemm", lambda: multiply("float32", False, lengths, *stacks))
 
     def in_c(function, *parameters):
         return ctypes.CFUNCTYPE(ctypes.c_int, *parameters)(lambda *given: function(*given) or 0)

@@ -184,7 +184,7 @@ def test_a_missing_library_names_the_command(device, monkeypatch):
     def missing(matrix):
         raise ImportError("libcusolver.so")
 
-    monkeypatch.setattr(device, "lu_factor", missing)
+    monkeypatch.setattr(device.libraries, "lu_factor", missing)
     x = st.matrix("x")
     with pytest.raises(RuntimeError, match=r"lu needs cuBLAS and cuSOLVER\. Run: pip install"):
         sc.function([x], st.linalg.det(x), target="cuda")(np.eye(2))

@@ -35,7 +35,7 @@ def mocked(monkeypatch):
     monkeypatch.setattr(device, "_gpu", functools.cache(device._gpu.__wrapped__))
     monkeypatch.setattr(compiler, "to_ptx", lambda text, names, cc: ptx_of(text, tuple(names), cc))
     monkeypatch.setattr(compiler, "to_cubin", assemble)
-    gpu = importlib.import_module("symcomp.backends.cuda.runtime.gpu")
+    gpu = importlib.import_module("symcomp.backends.cuda.libraries.nvidia")
     monkeypatch.setattr(gpu, "_cublas_library", functools.cache(mock_cupy.cublas))
 
 

@@ -34,7 +34,7 @@ def _factor(device: Device, compute: Callable[[Any], Arrays], a: Any, targets: A
     """Factors a whole stack. If that fails, only the matrices that fail alone are left as NaN."""
 
     def attempt(matrices: Any, where: Any) -> bool:
-        with suppress(np.linalg.LinAlgError), device.strict_linalg():
+        with suppress(np.linalg.LinAlgError), device.libraries.strict_linalg():
             for target, value in zip(targets, compute(matrices)):
                 target[where] = value
             return True
@@ -51,7 +51,7 @@ def _factor_finite(
     device: Device, compute: Callable[[Any], Arrays], a: Any, targets: Arrays
 ) -> None:
     """Keeps NaN and infinities from an iterative method, and marks their first results NaN."""
-    xp = device.xp
+    xp = device.libraries.xp
     finite = xp.isfinite(a).all(axis=(-2, -1))[..., None]
     _factor(device, compute, xp.where(finite[..., None], a, a.dtype.type(0)), targets)
     targets[0][...] = xp.where(finite, targets[0], a.dtype.type(np.nan))
@@ -59,44 +59,44 @@ def _factor_finite(
 
 def _identities(device: Device, targets: Arrays) -> None:
     for basis in targets:
-        basis[...] = device.xp.eye(*basis.shape[-2:], dtype=basis.dtype)
+        basis[...] = device.libraries.xp.eye(*basis.shape[-2:], dtype=basis.dtype)
 
 
 @_on_arrays
 def cholesky(device: Device, a: Any, factor: Any) -> None:
-    _factor(device, lambda a: [device.xp.linalg.cholesky(a)], a, [factor])
+    _factor(device, lambda a: [device.libraries.xp.linalg.cholesky(a)], a, [factor])
 
 
 @_on_arrays
 def solve_triangular(device: Device, a: Any, b: Any, x: Any, lower: bool, unit: bool) -> None:
     if x.size:
-        x[...] = device.solve_triangular(a, b, lower, unit)
+        x[...] = device.libraries.solve_triangular(a, b, lower, unit)
 
 
 @_on_arrays
 def lu(device: Device, a: Any, packed: Any, orders: Any) -> None:
     for position in np.ndindex(a.shape[:-2]) if a.size else ():
-        packed[position], swaps = device.lu_factor(a[position])
+        packed[position], swaps = device.libraries.lu_factor(a[position])
         order = list(range(len(swaps)))
         # NaN can confuse the search for a pivot.
         for row, other in enumerate(device.download(swaps).clip(order, order[-1]).tolist()):
             order[row], order[other] = order[other], order[row]
-        orders[position] = device.xp.asarray(order)
+        orders[position] = device.libraries.xp.asarray(order)
 
 
 @_on_arrays
 def eigh(device: Device, a: Any, *targets: Any, vectors: bool) -> None:
-    linalg = device.xp.linalg
+    linalg = device.libraries.xp.linalg
     compute = linalg.eigh if vectors else lambda a: [linalg.eigvalsh(a)]
     if a.size:
-        _factor_finite(device, compute, device.xp.tril(a), targets)
+        _factor_finite(device, compute, device.libraries.xp.tril(a), targets)
 
 
 @_on_arrays
 def qr(device: Device, a: Any, q: Any, r: Any, complete: bool) -> None:
     mode = "complete" if complete else "reduced"
     if a.size:
-        _factor(device, lambda a: device.xp.linalg.qr(a, mode), a, [q, r])
+        _factor(device, lambda a: device.libraries.xp.linalg.qr(a, mode), a, [q, r])
     else:
         _identities(device, [q])
 
@@ -104,7 +104,7 @@ def qr(device: Device, a: Any, q: Any, r: Any, complete: bool) -> None:
 @_on_arrays
 def svd(device: Device, a: Any, *targets: Any, vectors: bool, complete: bool) -> None:
     def compute(a: Any) -> Arrays:
-        found = device.xp.linalg.svd(a, complete, vectors)
+        found = device.libraries.xp.linalg.svd(a, complete, vectors)
         return [found[1], found[0], found[2]] if vectors else [found]
 
     if a.size:

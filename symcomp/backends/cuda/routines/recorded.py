@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from symcomp.backends.cuda.libraries.interface import Strided
 from symcomp.backends.cuda.runtime.call import Call, LoadedKernel, Pointer
-from symcomp.backends.cuda.runtime.device import Strided
 
 
 def matrix_product(call: Call, a: tuple, b: tuple, c: tuple, *lengths: int) -> None:
@@ -18,10 +18,11 @@ def matrix_product(call: Call, a: tuple, b: tuple, c: tuple, *lengths: int) -> N
     dtype = output.pointer.dtype
     size = count * rows * columns * np.dtype(dtype).itemsize
     if size and not inner:
-        call.do("zero", output.pointer, size)
+        call.do(call.device.zero, output.pointer, size)
     elif size:
         # Read by columns, each matrix is its transpose, and c.T is b.T @ a.T.
-        call.do("gemm", dtype, call.fastmath, (count, columns, rows, inner), right, left, output)
+        shape = count, columns, rows, inner
+        call.do(call.device.libraries.gemm, dtype, call.fastmath, shape, right, left, output)
 
 
 def argsort(

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from symcomp.backends.cuda.runtime.device import Device, Strided
+from symcomp.backends.cuda.libraries.interface import Strided
+from symcomp.backends.cuda.runtime.device import Device
 from symcomp.graph.checks import MOST_DETAILS
 
 # An array of a call, as ("argument", 0), ("result", 0) or ("scratch", 0).
@@ -58,7 +59,7 @@ def allocate(device: Device, shape: tuple[int, ...], dtype: str) -> Any:
 
 
 def issue(device: Device, step: tuple, locate: Callable[[Region], tuple[Any, int]]) -> None:
-    """Runs a device's method, given by name, with each pointer among its arguments resolved."""
+    """Runs a step, which is a function and its arguments, with each pointer resolved."""
 
     # Neither calls itself: that cycle would keep the call's memory until a garbage collection.
     def place(pointer: Pointer) -> Any:
@@ -71,7 +72,7 @@ def issue(device: Device, step: tuple, locate: Callable[[Region], tuple[Any, int
             return value._replace(pointer=place(value.pointer))
         return place(value) if type(value) is Pointer else value
 
-    getattr(device, step[0])(*map(resolved, step[1:]))
+    step[0](*map(resolved, step[1:]))
 
 
 def any_misaligned(device: Device, arrays: Sequence[Any]) -> bool:
@@ -126,7 +127,7 @@ class Call:
     def error_record(self, slot: int) -> None:
         """Makes the `record`, where kernels note the first check that fails."""
         self.record = self.scratch(slot, "int64", RECORD_LENGTH)
-        self.do("zero", self.record, 8 * RECORD_LENGTH)
+        self.do(self.device.zero, self.record, 8 * RECORD_LENGTH)
 
     def check_record(self) -> None:
         if self.record is not None:
@@ -149,7 +150,7 @@ class Call:
                 value if kind.endswith("*") else np.dtype(kind).type(value)
                 for kind, value in zip(kernel.parameters, arguments)
             )
-            self.do("launch", kernel.loaded, blocks, block, *values)
+            self.do(self.device.launch, kernel.loaded, blocks, block, *values)
 
     def misaligned(self) -> int:
         return int(any_misaligned(self.device, list(self.of_kind("argument").values())))

@@ -8,26 +8,18 @@ import importlib.util
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from symcomp.backends.cuda import is_simulated
+from symcomp.backends.cuda.libraries.interface import Libraries
 
 INSTALL = 'pip install "symcomp[cuda]"'
 
 
 class Unavailable(RuntimeError):
     """The cuda target cannot run here. The message says what to do about it."""
-
-
-class Strided(NamedTuple):
-    """A stack of column-major matrices, as cuBLAS takes them. Distances are in elements."""
-
-    pointer: Any
-    transposed: bool
-    stride: int
-    gap: int
 
 
 class Device(abc.ABC):
@@ -40,7 +32,7 @@ class Device(abc.ABC):
     key: str  # covers all that `build` depends on, other than the source
     block_size: int  # threads, a power of two
     resident_blocks: int  # how many run at once
-    xp: Any  # the NumPy-like module of the arrays that `view` returns
+    libraries: Libraries
     is_simulated = False
 
     def __init__(self) -> None:
@@ -101,29 +93,8 @@ class Device(abc.ABC):
         """Clears `size` bytes."""
 
     @abc.abstractmethod
-    def gemm(
-        self, dtype: str, fast: bool, lengths: tuple[int, ...], a: Strided, b: Strided, c: Strided
-    ) -> None:
-        """``c = a @ b``. The `lengths` are the stack's, then m, n and k; none is 0.
-
-        If `fast`, float32 operands may be rounded for tensor cores.
-        """
-
-    @abc.abstractmethod
     def capture(self, issue: Callable[[], None]) -> Callable[[], None]:
         """Holds back the launches, clearings and products of `issue`, and returns their replay."""
-
-    @abc.abstractmethod
-    def strict_linalg(self) -> AbstractContextManager[Any]:
-        """Within this, a factorization of `xp.linalg` that fails raises LinAlgError."""
-
-    @abc.abstractmethod
-    def solve_triangular(self, a: Any, b: Any, lower: bool, unit: bool) -> Any:
-        """For stacks of matrices. It does not raise for a singular one."""
-
-    @abc.abstractmethod
-    def lu_factor(self, matrix: Any) -> tuple[Any, Any]:
-        """As SciPy's."""
 
 
 def current_device() -> Device:

@@ -1,26 +1,20 @@
-"""A real device, through CuPy and cuBLAS. This is all of the code that only hardware can run."""
+"""A real device, through CuPy."""
 
 from __future__ import annotations
 
 import base64
-import ctypes
-import functools
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import cupy
-import cupyx
 import numpy as np
 
+from symcomp.backends.cuda.libraries.nvidia import NvidiaLibraries
 from symcomp.backends.cuda.runtime import compiler
-from symcomp.backends.cuda.runtime.device import INSTALL, Device, Strided, Unavailable
-from symcomp.graph.dtypes import DTYPES
+from symcomp.backends.cuda.runtime.device import Device
 
 _DLPACK_GPU_MEMORY = (2, 13)  # kDLCUDA and kDLCUDAManaged
-_CUBLAS_NO_MEMORY, _CUBLAS_DEFAULT_MATH, _CUBLAS_TF32_MATH = 3, 0, 3
-_CUBLAS_WORKSPACE = 32 << 20
 
 
 def _is_dlpack_on_gpu(value: Any) -> bool:
@@ -50,7 +44,6 @@ class Gpu(Device):
     """All work goes to the default stream, so pooled memory is always reused in order."""
 
     block_size = 256
-    xp = cupy
 
     def __init__(self, number: int, name: str) -> None:
         super().__init__()
@@ -61,7 +54,7 @@ class Gpu(Device):
         resident = properties["maxThreadsPerMultiProcessor"] * properties["multiProcessorCount"]
         self.resident_blocks = resident // self.block_size
         self.capturing = cupy.cuda.Stream(non_blocking=True)
-        self.libraries: dict[int, _Cublas] = {}  # by stream
+        self.libraries: NvidiaLibraries = NvidiaLibraries()
 
     @contextmanager
     def session(self, arguments: Sequence[Any]) -> Iterator[None]:
@@ -143,19 +136,8 @@ class Gpu(Device):
     def zero(self, pointer: Any, size: int) -> None:
         cupy.cuda.runtime.memsetAsync(int(pointer), 0, size, cupy.cuda.get_current_stream().ptr)
 
-    def gemm(
-        self, dtype: str, fast: bool, lengths: tuple[int, ...], a: Strided, b: Strided, c: Strided
-    ) -> None:
-        self.cublas(cupy.cuda.get_current_stream().ptr).gemm(dtype, fast, lengths, a, b, c)
-
-    def cublas(self, stream: int) -> _Cublas:
-        if stream not in self.libraries:
-            self.libraries[stream] = _Cublas(stream)
-        return self.libraries[stream]
-
     def capture(self, issue: Callable[[], None]) -> Callable[[], None]:
-        if self.libraries:  # a handle cannot be made during a capture
-            self.cublas(self.capturing.ptr)
+        self.libraries.prepare_capture(self.capturing.ptr)
         with _made_current(self.capturing):
             self.capturing.begin_capture()
             try:
@@ -163,59 +145,3 @@ class Gpu(Device):
             finally:
                 graph = self.capturing.end_capture()
         return graph.launch
-
-    def strict_linalg(self) -> Any:
-        return cupyx.errstate(linalg="raise")
-
-    def solve_triangular(self, a: Any, b: Any, lower: bool, unit: bool) -> Any:
-        from cupyx.scipy.linalg import solve_triangular
-
-        return solve_triangular(a, b, lower=lower, unit_diagonal=unit)
-
-    def lu_factor(self, matrix: Any) -> tuple[Any, Any]:
-        from cupyx.scipy.linalg import lu_factor
-
-        with warnings.catch_warnings(action="ignore"):
-            return lu_factor(matrix, check_finite=False)
-
-
-@functools.cache
-def _cublas_library() -> ctypes.CDLL:
-    from cuda import pathfinder
-
-    try:
-        return ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib("cublas").abs_path)
-    except pathfinder.DynamicLibNotFoundError as error:
-        raise Unavailable(f"matrix products need cuBLAS. Run: {INSTALL}") from error
-
-
-class _Cublas:
-    """A handle on one stream. It is called directly, since CuPy refuses to during a capture."""
-
-    def __init__(self, stream: int) -> None:
-        self.handle, self.workspace = ctypes.c_void_p(), cupy.empty(_CUBLAS_WORKSPACE, "uint8")
-        self.call("Create_v2", ctypes.byref(self.handle))
-        self.call("SetStream_v2", self.handle, ctypes.c_void_p(stream))
-        room = ctypes.c_void_p(self.workspace.data.ptr), ctypes.c_size_t(_CUBLAS_WORKSPACE)
-        self.call("SetWorkspace_v2", self.handle, *room)
-
-    def call(self, name: str, *arguments: Any) -> None:
-        if status := getattr(_cublas_library(), f"cublas{name}")(*arguments):
-            kind = MemoryError if status == _CUBLAS_NO_MEMORY else RuntimeError
-            raise kind(f"cublas{name} failed with status {status}")
-
-    def gemm(
-        self, dtype: str, fast: bool, lengths: tuple[int, ...], a: Strided, b: Strided, c: Strided
-    ) -> None:
-        letter, real = DTYPES[dtype].blas.upper(), np.ctypeslib.as_ctypes_type(dtype)
-        count, m, n, k = map(ctypes.c_int64, lengths)
-        left, right, output = (
-            (ctypes.c_void_p(int(x.pointer)), ctypes.c_int64(x.stride), ctypes.c_int64(x.gap))
-            for x in (a, b, c)
-        )
-        self.call("SetMathMode", self.handle, _CUBLAS_TF32_MATH if fast else _CUBLAS_DEFAULT_MATH)
-        self.call(
-            f"{letter}gemmStridedBatched_64",
-            *(self.handle, int(a.transposed), int(b.transposed), m, n, k),
-            *(ctypes.byref(real(1)), *left, *right, ctypes.byref(real(0)), *output, count),
-        )

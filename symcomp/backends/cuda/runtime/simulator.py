@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import math
-import warnings
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -12,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from symcomp.backends.cuda.libraries.simulated import SimulatedLibraries
 from symcomp.backends.cuda.runtime import compiler
-from symcomp.backends.cuda.runtime.device import Device, Strided
+from symcomp.backends.cuda.runtime.device import Device
 
 # Fresh memory reads as NaN and as -1, so that a kernel which relies on it gives wrong answers.
 _GARBAGE = 0xFF
@@ -35,11 +35,11 @@ class Simulator(Device):
     name = key = "simulator"
     # Each simulated thread is a real one. Two blocks of two warps take every path of a kernel.
     block_size, resident_blocks = 4, 2
-    xp = np
     is_simulated = True
 
     def __init__(self) -> None:
         super().__init__()
+        self.libraries = SimulatedLibraries(self.enqueue)
         self.pool: dict[int, list[np.ndarray]] = defaultdict(list)
         self.held_back: list[Callable[[], None]] | None = None
 
@@ -112,21 +112,6 @@ class Simulator(Device):
     def zero(self, pointer: Any, size: int) -> None:
         self.enqueue(lambda: pointer.view("uint8")[:size].fill(0))
 
-    def gemm(
-        self, dtype: str, fast: bool, lengths: tuple[int, ...], a: Strided, b: Strided, c: Strided
-    ) -> None:
-        count, m, n, k = lengths
-
-        def places(x: Strided, rows: int, columns: int) -> np.ndarray:
-            assert x.stride >= (columns if x.transposed else rows), "cuBLAS refuses this stride"
-            steps = (x.stride, 1) if x.transposed else (1, x.stride)
-            return np.tensordot((x.gap, *steps), np.indices((count, rows, columns)), 1)
-
-        def multiply() -> None:
-            c.pointer[places(c, m, n)] = a.pointer[places(a, m, k)] @ b.pointer[places(b, k, n)]
-
-        self.enqueue(multiply)
-
     def capture(self, issue: Callable[[], None]) -> Callable[[], None]:
         held: list[Callable[[], None]] = []
         try:
@@ -140,21 +125,3 @@ class Simulator(Device):
                 work()
 
         return replay
-
-    def strict_linalg(self) -> Any:
-        return contextlib.nullcontext()
-
-    def solve_triangular(self, a: Any, b: Any, lower: bool, unit: bool) -> Any:
-        x, n = np.array(b), a.shape[-1]
-        for i in range(n) if lower else reversed(range(n)):
-            known = slice(0, i) if lower else slice(i + 1, n)
-            x[..., i, :] -= (a[..., i, known, None] * x[..., known, :]).sum(-2)
-            if not unit:
-                x[..., i, :] /= a[..., i, i, None]
-        return x
-
-    def lu_factor(self, matrix: Any) -> tuple[Any, Any]:
-        import scipy.linalg
-
-        with warnings.catch_warnings(action="ignore"):
-            return scipy.linalg.lu_factor(matrix, check_finite=False)

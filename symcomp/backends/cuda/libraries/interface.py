@@ -1,0 +1,43 @@
+"""What routines can ask of a device's libraries."""
+
+from __future__ import annotations
+
+import abc
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
+
+
+class Strided(NamedTuple):
+    """A stack of column-major matrices, as cuBLAS takes them. Distances are in elements."""
+
+    pointer: Any
+    transposed: bool
+    stride: int
+    gap: int
+
+
+class Libraries(abc.ABC):
+    """Their work takes its turn with the device's launches."""
+
+    xp: Any  # the NumPy-like module of the device's views
+
+    @abc.abstractmethod
+    def gemm(
+        self, dtype: str, fast: bool, lengths: tuple[int, ...], a: Strided, b: Strided, c: Strided
+    ) -> None:
+        """``c = a @ b``. The `lengths` are the stack's, then m, n and k; none is 0.
+
+        If `fast`, float32 operands may be rounded for tensor cores.
+        """
+
+    @abc.abstractmethod
+    def strict_linalg(self) -> AbstractContextManager[Any]:
+        """Within this, a factorization of `xp.linalg` that fails raises LinAlgError."""
+
+    @abc.abstractmethod
+    def solve_triangular(self, a: Any, b: Any, lower: bool, unit: bool) -> Any:
+        """For stacks of matrices. It does not raise for a singular one."""
+
+    @abc.abstractmethod
+    def lu_factor(self, matrix: Any) -> tuple[Any, Any]:
+        """As SciPy's."""
