@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from symcomp.backends.source.routines import Binding, Bindings
+from symcomp.backends.source.routines import Binding, Bindings, homes
 from symcomp.graph import sizes
 from symcomp.graph.node import Shape, Size
 from symcomp.loops.elements import Buffer, index, indices, reindex, uses
@@ -83,3 +83,5 @@ BINDINGS: Bindings = {
     Eigh: Binding(_SOLVER, "eigh", _arrays),
     SVD: Binding(_SOLVER, "svd", _arrays),
 }
+# Where generated code finds the routines, and what their kernels call.
+HOMES = homes(BINDINGS)
