@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 import tempfile
 
 import pytest
@@ -39,6 +40,18 @@ def pytest_configure(config):
 
         os.environ["NUMBA_ENABLE_CUDASIM"], config.option.target = "1", "cuda"
         device._simulator = functools.cache(PtxDevice)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_logfinish(nodeid):
+    """After an illegal address, all of a process's GPU work fails, so xdist must replace it."""
+    if "PYTEST_XDIST_WORKER" in os.environ and not _is_simulated() and sys.modules.get("cupy"):
+        runtime = sys.modules["cupy"].cuda.runtime
+        try:
+            runtime.deviceSynchronize()
+        except runtime.CUDARuntimeError as error:
+            print(f"\n{nodeid} left the GPU unusable: {error}", file=sys.stderr, flush=True)
+            os._exit(1)
 
 
 def _is_simulated():

@@ -35,8 +35,9 @@ def theano_style(package, model, arrays, conv2d, **options):
     return lambda: compiled(*arrays)
 
 
-def symcomp(model, arrays):
-    return theano_style("symcomp", model, arrays, importlib.import_module("symcomp.nn").conv2d)
+def symcomp(model, arrays, **options):
+    conv2d = importlib.import_module("symcomp.nn").conv2d
+    return theano_style("symcomp", model, arrays, conv2d, **options)
 
 
 def pytensor(model, arrays):
@@ -51,22 +52,48 @@ def pytensor(model, arrays):
     return theano_style("pytensor", model, arrays, conv2d, mode="NUMBA", trust_input=True)
 
 
-def jax(model, arrays):
+def jitted(model, unroll=1):
     import jax
 
+    def fold(step, first, rows):
+        return jax.lax.scan(lambda *a: (step(*a), None), first, rows, unroll=unroll)[0]
+
     jax.config.update("jax_enable_x64", model.dtype == "float64")
-    jax.config.update("jax_cpu_enable_async_dispatch", False)
     m = language(
         jax.numpy,
-        fold=lambda step, first, rows: jax.lax.scan(lambda *a: (step(*a), None), first, rows)[0],
+        fold=fold,
         conv2d=lambda images, kernels: jax.lax.conv(images, kernels, (1, 1), "VALID"),
         logsumexp=jax.scipy.special.logsumexp,
         cholesky=jax.numpy.linalg.cholesky,
         solve_lower=lambda a, b: jax.scipy.linalg.solve_triangular(a, b, lower=True),
     )
-    compiled = jax.jit(_with_gradients(model, m, jax.value_and_grad))
+    return jax.jit(_with_gradients(model, m, jax.value_and_grad))
+
+
+def jax(model, arrays):
+    import jax
+
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+    compiled = jitted(model)
     placed = [jax.numpy.asarray(array) for array in arrays]
     return lambda: jax.block_until_ready(compiled(*placed))
+
+
+def torch_compiled(model, cholesky, **options):
+    import torch
+
+    m = language(
+        torch,
+        conv2d=torch.conv2d,
+        logsumexp=lambda x, axis: x.logsumexp(axis),
+        cholesky=cholesky,
+        solve_lower=lambda a, b: torch.linalg.solve_triangular(a, b[:, None], upper=False),
+    )
+
+    def value_and_grad(f, positions):
+        return lambda *args: torch.func.grad_and_value(f, positions)(*args)[::-1]
+
+    return torch.compile(_with_gradients(model, m, value_and_grad), **options)
 
 
 def torch(model, arrays):
@@ -74,18 +101,7 @@ def torch(model, arrays):
 
     if model.has_loop:
         return None  # torch.compile would unroll thousands of steps
-    m = language(
-        torch,
-        conv2d=torch.conv2d,
-        logsumexp=lambda x, axis: x.logsumexp(axis),
-        cholesky=torch.linalg.cholesky,
-        solve_lower=lambda a, b: torch.linalg.solve_triangular(a, b[:, None], upper=False),
-    )
-
-    def value_and_grad(f, positions):
-        return lambda *args: torch.func.grad_and_value(f, positions)(*args)[::-1]
-
-    compiled = torch.compile(_with_gradients(model, m, value_and_grad))
+    compiled = torch_compiled(model, torch.linalg.cholesky)
     tensors = [torch.from_numpy(array) for array in arrays]
     return lambda: compiled(*tensors)
 

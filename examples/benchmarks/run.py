@@ -29,8 +29,7 @@ def measure(name, system, cache, rounds):
         JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0",
     )
     model = MODELS[name]
-    arrays = model.arguments(np.random.default_rng(1))
-    arrays = [a if a.dtype.kind == "i" else a.astype(model.dtype) for a in arrays]
+    arrays = model.arrays()
     began = time.perf_counter()
     if (call := SYSTEMS[system](model, arrays)) is None:
         return None
