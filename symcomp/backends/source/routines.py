@@ -19,12 +19,14 @@ class Binding(NamedTuple):
 
     An argument is a buffer, a size, a number, a tuple of these, or a function from the writer to
     source code. The driver repeats the call over the leading axes whose lengths `looped` gives.
+    The `helpers`, by module, are the other functions that the arguments' source code may use.
     """
 
     home: str
     name: str
     arguments: Callable[[External], Sequence[Any]]
     looped: Callable[[External], Shape] = lambda call: ()
+    helpers: Mapping[str, tuple[str, ...]] = {}
 
 
 Bindings = Mapping[type[Routine], Binding]
@@ -33,8 +35,9 @@ Bindings = Mapping[type[Routine], Binding]
 def homes(bindings: Bindings) -> dict[str, tuple[str, ...]]:
     """The names of the functions in each module."""
     found: dict[str, tuple[str, ...]] = {}
-    for home, name, *_ in bindings.values():
-        found[home] = (*found.get(home, ()), name)
+    for binding in bindings.values():
+        for home, names in [(binding.home, (binding.name,)), *binding.helpers.items()]:
+            found[home] = (*found.get(home, ()), *names)
     return found
 
 

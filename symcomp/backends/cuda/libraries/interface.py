@@ -16,6 +16,23 @@ class Strided(NamedTuple):
     gap: int
 
 
+class Layer(NamedTuple):
+    """A convolution of images `x` with kernels `k` to `y`, or a transpose of it, as in `ops`.
+
+    The channels fall into `groups`, each with kernels of its own. No length is 0.
+    """
+
+    dtype: str
+    fast: bool  # whether float32 operands may be rounded for tensor cores
+    result: str  # "x", "k" or "y"
+    stride: tuple[int, ...]
+    dilation: tuple[int, ...]
+    groups: int
+    x: tuple[int, ...]
+    k: tuple[int, ...]
+    y: tuple[int, ...]
+
+
 class Libraries(abc.ABC):
     """Their work takes its turn with the device's launches."""
 
@@ -29,6 +46,14 @@ class Libraries(abc.ABC):
 
         If `fast`, float32 operands may be rounded for tensor cores.
         """
+
+    @abc.abstractmethod
+    def convolution_workspace(self, layer: Layer) -> int:
+        """The bytes that `convolve` needs."""
+
+    @abc.abstractmethod
+    def convolve(self, layer: Layer, x: Any, k: Any, y: Any, workspace: Any) -> None:
+        """Computes one of these C-ordered arrays from the other two."""
 
     @abc.abstractmethod
     def strict_linalg(self) -> AbstractContextManager[Any]:

@@ -1,4 +1,4 @@
-"""cuBLAS, called directly, and cuSOLVER through CuPy."""
+"""cuBLAS and cuDNN, called directly, and cuSOLVER through CuPy."""
 
 from __future__ import annotations
 
@@ -11,8 +11,9 @@ import cupy
 import cupyx
 import numpy as np
 
-from symcomp.backends.cuda.libraries.interface import Libraries, Strided
-from symcomp.backends.cuda.runtime.device import INSTALL, Unavailable
+from symcomp.backends.cuda.libraries.cudnn import Cudnn
+from symcomp.backends.cuda.libraries.interface import Layer, Libraries, Strided
+from symcomp.backends.cuda.libraries.loading import load
 from symcomp.graph.dtypes import DTYPES
 
 _CUBLAS_NO_MEMORY, _CUBLAS_DEFAULT_MATH, _CUBLAS_TF32_MATH = 3, 0, 3
@@ -40,6 +41,16 @@ class NvidiaLibraries(Libraries):
             self.handles[stream] = _Cublas(stream)
         return self.handles[stream]
 
+    @functools.cached_property
+    def cudnn(self) -> Cudnn:
+        return Cudnn()
+
+    def convolution_workspace(self, layer: Layer) -> int:
+        return self.cudnn.choice(layer)[1]
+
+    def convolve(self, layer: Layer, x: Any, k: Any, y: Any, workspace: Any) -> None:
+        self.cudnn.convolve(cupy.cuda.get_current_stream().ptr, layer, x, k, y, workspace)
+
     def strict_linalg(self) -> Any:
         return cupyx.errstate(linalg="raise")
 
@@ -57,12 +68,7 @@ class NvidiaLibraries(Libraries):
 
 @functools.cache
 def _cublas_library() -> ctypes.CDLL:
-    from cuda import pathfinder
-
-    try:
-        return ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib("cublas").abs_path)
-    except pathfinder.DynamicLibNotFoundError as error:
-        raise Unavailable(f"matrix products need cuBLAS. Run: {INSTALL}") from error
+    return load("cublas", "matrix products need cuBLAS")
 
 
 class _Cublas:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from symcomp.backends.cuda.libraries.interface import Libraries, Strided
+from symcomp.backends.cuda.libraries.interface import Layer, Libraries, Strided
+from symcomp.ops.convolution import Convolve, ConvolveToInput, ConvolveToKernels
 
 
 class SimulatedLibraries(Libraries):
@@ -32,6 +34,25 @@ class SimulatedLibraries(Libraries):
             c.pointer[places(c, m, n)] = a.pointer[places(a, m, k)] @ b.pointer[places(b, k, n)]
 
         self.enqueue(multiply)
+
+    def convolution_workspace(self, layer: Layer) -> int:
+        return 0
+
+    def convolve(self, layer: Layer, x: Any, k: Any, y: Any, workspace: Any) -> None:
+        def in_groups(pointer: Any, shape: tuple[int, ...], axis: int) -> list[np.ndarray]:
+            return np.split(pointer[: math.prod(shape)].reshape(shape), layer.groups, axis)
+
+        def compute(x: np.ndarray, k: np.ndarray, y: np.ndarray) -> None:
+            steps = layer.stride, layer.dilation
+            if layer.result == "x":
+                x[...] = ConvolveToInput(*steps).evaluate(y, k, *x.shape[2:])
+            elif layer.result == "k":
+                k[...] = ConvolveToKernels(*steps).evaluate(x, y, *k.shape[2:])
+            else:
+                y[...] = Convolve(*steps).evaluate(x, k)
+
+        groups = in_groups(x, layer.x, 1), in_groups(k, layer.k, 0), in_groups(y, layer.y, 1)
+        self.enqueue(lambda: [*map(compute, *groups)])
 
     def strict_linalg(self) -> Any:
         return contextlib.nullcontext()

@@ -1,1 +1,1 @@
-"""Products, factorizations and sorting, as a driver calls them on the host."""
+"""Products, convolutions, factorizations and sorting, as a driver calls them on the host."""

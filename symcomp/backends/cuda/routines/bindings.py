@@ -6,14 +6,16 @@ own it has the scratch slots below zero.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
-from symcomp.backends.source.routines import Binding, Bindings, homes
+from symcomp.backends.source.routines import Binding, Bindings
 from symcomp.graph import sizes
+from symcomp.graph.dtypes import sums_wider
 from symcomp.graph.node import Shape, Size
 from symcomp.loops.elements import Buffer, index, indices, reindex, uses
-from symcomp.loops.late_rules import convolution_as_product
 from symcomp.loops.statements import Matrix
+from symcomp.ops.convolution import Convolve, ConvolveToInput, ConvolveToKernels
 from symcomp.ops.linalg import LU, Cholesky, TriangularSolve
 from symcomp.ops.linalg_orthogonal import SVD, Eigh
 from symcomp.ops.linalg_qr import QR
@@ -21,7 +23,7 @@ from symcomp.ops.matmul import Matmul
 from symcomp.ops.ordering import Argsort
 
 # Expansions of the routines that have no binding.
-TARGET_RULES = [convolution_as_product]
+TARGET_RULES: list[Any] = []
 
 
 def _arrays(call: Any) -> tuple:
@@ -30,14 +32,35 @@ def _arrays(call: Any) -> tuple:
     return *((array, array.shape) for array in (*call.operands, *call.targets)), *options
 
 
+def _kernel(function: str, arrays: dict[str, str], integers: str) -> Callable[[Any], str]:
+    """An argument that is a kernel, with the dtypes of its arrays and the names of its integers."""
+    return lambda writer: writer.supporting(function, arrays, *integers.split())
+
+
 def _sort(call: Any) -> tuple:
     [keys], [order] = call.operands, call.targets
-
-    def merge(writer: Any) -> str:
-        arrays = {"keys": keys.dtype, "order": "int64", "merged": "int64"}
-        return writer.supporting("merge_runs", arrays, "count", "length", "width")
-
+    arrays = {"keys": keys.dtype, "order": "int64", "merged": "int64"}
+    merge = _kernel("merge_runs", arrays, "count length width")
     return keys, order, keys.count, keys.shape[-1], merge
+
+
+_COPY_TILES = _kernel(
+    "copy_tiles",
+    {"planes": "float32", "tiles": "float32"},
+    "count across depth height width down_step across_step plane_step row_step",
+)
+_ADD_PARTS = _kernel(
+    "add_parts", {"parts": "float32", "totals": "float64", "rounded": "float32"}, "size count done"
+)
+
+
+def _convolution(call: Any) -> tuple:
+    op, names = call.op, {"nc": "x", "oc": "k", "no": "y"}
+    given = dict(zip(op.letters, (*call.operands[:2], *call.targets)))  # the others are sizes
+    arrays = tuple((given[letters], given[letters].shape) for letters in names)
+    result = names[op.letters[2]]
+    kernels = (_COPY_TILES, _ADD_PARTS) if result == "k" and sums_wider(given["oc"].dtype) else ()
+    return f'"{result}"', arrays, op.stride, op.dilation, *kernels
 
 
 def _product(call: Any) -> tuple:
@@ -73,7 +96,12 @@ def _spacing(offset: Size, stack: list[Size], start: int) -> tuple[Size, Size] |
 
 
 _RECORDED, _SOLVER = f"{__package__}.recorded", f"{__package__}.factorizations"
+_KERNELS = {f"{__package__}.kernels": ("add_parts", "copy_tiles")}
 BINDINGS: Bindings = {
+    **dict.fromkeys(
+        (Convolve, ConvolveToInput, ConvolveToKernels),
+        Binding(f"{__package__}.convolutions", "convolution", _convolution, helpers=_KERNELS),
+    ),
     Matmul: Binding(_RECORDED, "matrix_product", _product, lambda call: _batches(call)[0]),
     Argsort: Binding(_RECORDED, "argsort", _sort),
     Cholesky: Binding(_SOLVER, "cholesky", _arrays),
@@ -83,5 +111,3 @@ BINDINGS: Bindings = {
     Eigh: Binding(_SOLVER, "eigh", _arrays),
     SVD: Binding(_SOLVER, "svd", _arrays),
 }
-# Where generated code finds the routines, and what their kernels call.
-HOMES = homes(BINDINGS)
