@@ -65,8 +65,8 @@ class Cudnn:
         self.call("SetConvolution2dDescriptor", convolution, *geometry, _CROSS_CORRELATION, kind)
         self.call("SetConvolutionGroupCount", convolution, layer.groups)
         self.call("SetConvolutionMathType", convolution, _DEFAULT_MATH if layer.fast else _FMA_MATH)
-        first, second = DIRECTIONS[layer.result].operands
-        return [arrays[first], arrays[second], convolution, arrays[layer.result]]
+        operands = DIRECTIONS[layer.result].operands
+        return [*(arrays[letter] for letter in operands), convolution, arrays[layer.result]]
 
     def choose(self, layer: Layer) -> tuple[int, int]:
         """The first algorithm that takes this layer, and the bytes of its workspace."""

@@ -16,6 +16,19 @@ class Strided(NamedTuple):
     gap: int
 
 
+class Squares(NamedTuple):
+    """A stack of `depth` square matrices with `n` rows, end to end. Neither number is 0."""
+
+    dtype: str
+    depth: int
+    n: int
+
+    @property
+    def is_batched(self) -> bool:
+        """Whether to take them at once. A few large ones each fill the device better alone."""
+        return self.n <= 32 * self.depth
+
+
 class Layer(NamedTuple):
     """A convolution of images `x` with kernels `k` to `y`, or a transpose of it, as in `ops`.
 
@@ -60,9 +73,18 @@ class Libraries(abc.ABC):
         """Within this, a factorization of `xp.linalg` that fails raises LinAlgError."""
 
     @abc.abstractmethod
-    def solve_triangular(self, a: Any, b: Any, lower: bool, unit: bool) -> Any:
-        """For stacks of matrices. It does not raise for a singular one."""
+    def cholesky(self, a: Any) -> Any:
+        """The lower factors of an array of `xp`, with NaN for a matrix that has none."""
 
     @abc.abstractmethod
-    def lu_factor(self, matrix: Any) -> tuple[Any, Any]:
-        """As SciPy's."""
+    def solve_triangular(
+        self, stack: Squares, width: int, lower: bool, unit: bool, a: Any, b: Any, x: Any, room: Any
+    ) -> None:
+        """Solves ``a @ x == b``, all row-major. `room` takes two addresses for each matrix."""
+
+    @abc.abstractmethod
+    def lu_factor(self, stack: Squares, a: Any, swaps: Any, room: Any) -> None:
+        """LAPACK's getrf, in place on column-major matrices, with `room` as above.
+
+        The `swaps` are int32, and count from 1. Only a batched stack can be captured.
+        """

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import math
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from symcomp.backends.cuda.libraries.interface import Layer, Libraries, Strided
+from symcomp.backends.cuda.libraries.interface import Layer, Libraries, Squares, Strided
 from symcomp.ops.convolution import Convolve, ConvolveToInput, ConvolveToKernels
+from symcomp.ops.linalg import Cholesky, TriangularSolve
+
+
+def _array(pointer: Any, *shape: int) -> np.ndarray:
+    return pointer[: math.prod(shape)].reshape(shape)
 
 
 class SimulatedLibraries(Libraries):
@@ -40,10 +44,10 @@ class SimulatedLibraries(Libraries):
 
     def convolve(self, layer: Layer, x: Any, k: Any, y: Any, workspace: Any) -> None:
         def in_groups(pointer: Any, shape: tuple[int, ...], axis: int) -> list[np.ndarray]:
-            return np.split(pointer[: math.prod(shape)].reshape(shape), layer.groups, axis)
+            return np.split(_array(pointer, *shape), layer.groups, axis)
 
         def compute(x: np.ndarray, k: np.ndarray, y: np.ndarray) -> None:
-            steps = layer.stride, layer.dilation
+            steps: Any = layer.stride, layer.dilation
             if layer.result == "x":
                 x[...] = ConvolveToInput(*steps).evaluate(y, k, *x.shape[2:])
             elif layer.result == "k":
@@ -57,17 +61,24 @@ class SimulatedLibraries(Libraries):
     def strict_linalg(self) -> Any:
         return contextlib.nullcontext()
 
-    def solve_triangular(self, a: Any, b: Any, lower: bool, unit: bool) -> Any:
-        x, n = np.array(b), a.shape[-1]
-        for i in range(n) if lower else reversed(range(n)):
-            known = slice(0, i) if lower else slice(i + 1, n)
-            x[..., i, :] -= (a[..., i, known, None] * x[..., known, :]).sum(-2)
-            if not unit:
-                x[..., i, :] /= a[..., i, i, None]
-        return x
+    def cholesky(self, a: Any) -> Any:
+        return Cholesky().evaluate(a)
 
-    def lu_factor(self, matrix: Any) -> tuple[Any, Any]:
-        import scipy.linalg
+    def solve_triangular(
+        self, stack: Squares, width: int, lower: bool, unit: bool, a: Any, b: Any, x: Any, room: Any
+    ) -> None:
+        (_, depth, n), solve = stack, TriangularSolve(lower, unit).evaluate
+        a, b, x = _array(a, depth, n, n), _array(b, depth, n, width), _array(x, depth, n, width)
+        self.enqueue(lambda: np.copyto(x, solve(a, b)))
 
-        with warnings.catch_warnings(action="ignore"):
-            return scipy.linalg.lu_factor(matrix, check_finite=False)
+    def lu_factor(self, stack: Squares, a: Any, swaps: Any, room: Any) -> None:
+        from scipy.linalg import get_lapack_funcs
+
+        (_, depth, n), getrf = stack, get_lapack_funcs("getrf", dtype=stack.dtype)
+
+        def factor() -> None:
+            for matrix, own in zip(_array(a, depth, n, n), _array(swaps, depth, n)):
+                packed, rows, _ = getrf(matrix.T)
+                matrix[...], own[...] = packed.T, rows + 1
+
+        self.enqueue(factor)

@@ -63,6 +63,21 @@ def _convolution(call: Any) -> tuple:
     return f'"{result}"', arrays, op.stride, op.dilation, *kernels
 
 
+def _solve(call: Any) -> tuple:
+    [x] = call.targets
+    lengths = sizes.product(x.shape[:-2]), *x.shape[-2:]
+    return *call.operands, x, lengths, call.op.lower, call.op.unit
+
+
+def _lu(call: Any) -> tuple:
+    [a] = call.operands
+    kernels = (
+        _kernel("transpose_squares", {"matrices": a.dtype, "transposed": a.dtype}, "count n"),
+        _kernel("orders_from_swaps", {"swaps": "int32", "orders": "int64"}, "count n"),
+    )
+    return a, *call.targets, (sizes.product(a.shape[:-2]), a.shape[-1]), *kernels
+
+
 def _product(call: Any) -> tuple:
     shape, (looped, matrices) = call.targets[0].shape, _batches(call)
     return *matrices, sizes.product(shape[len(looped) : -2]), *shape[-2:], *call.scalars
@@ -96,7 +111,9 @@ def _spacing(offset: Size, stack: list[Size], start: int) -> tuple[Size, Size] |
 
 
 _RECORDED, _SOLVER = f"{__package__}.recorded", f"{__package__}.factorizations"
-_KERNELS = {f"{__package__}.kernels": ("add_parts", "copy_tiles")}
+_KERNELS = {
+    f"{__package__}.kernels": ("add_parts", "copy_tiles", "orders_from_swaps", "transpose_squares")
+}
 BINDINGS: Bindings = {
     **dict.fromkeys(
         (Convolve, ConvolveToInput, ConvolveToKernels),
@@ -105,8 +122,8 @@ BINDINGS: Bindings = {
     Matmul: Binding(_RECORDED, "matrix_product", _product, lambda call: _batches(call)[0]),
     Argsort: Binding(_RECORDED, "argsort", _sort),
     Cholesky: Binding(_SOLVER, "cholesky", _arrays),
-    TriangularSolve: Binding(_SOLVER, "solve_triangular", _arrays),
-    LU: Binding(_SOLVER, "lu", _arrays),
+    TriangularSolve: Binding(_RECORDED, "solve_triangular", _solve),
+    LU: Binding(_RECORDED, "lu", _lu, helpers=_KERNELS),
     QR: Binding(_SOLVER, "qr", _arrays),
     Eigh: Binding(_SOLVER, "eigh", _arrays),
     SVD: Binding(_SOLVER, "svd", _arrays),

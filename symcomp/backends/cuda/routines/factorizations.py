@@ -1,4 +1,4 @@
-"""The factorizations and solves of `ops`, on a device's arrays. On a GPU they reach cuSOLVER."""
+"""The factorizations that work on a device's arrays. On a GPU they reach cuSOLVER."""
 
 from __future__ import annotations
 
@@ -64,24 +64,8 @@ def _identities(device: Device, targets: Arrays) -> None:
 
 @_on_arrays
 def cholesky(device: Device, a: Any, factor: Any) -> None:
-    _factor(device, lambda a: [device.libraries.xp.linalg.cholesky(a)], a, [factor])
-
-
-@_on_arrays
-def solve_triangular(device: Device, a: Any, b: Any, x: Any, lower: bool, unit: bool) -> None:
-    if x.size:
-        x[...] = device.libraries.solve_triangular(a, b, lower, unit)
-
-
-@_on_arrays
-def lu(device: Device, a: Any, packed: Any, orders: Any) -> None:
-    for position in np.ndindex(a.shape[:-2]) if a.size else ():
-        packed[position], swaps = device.libraries.lu_factor(a[position])
-        order = list(range(len(swaps)))
-        # NaN can confuse the search for a pivot.
-        for row, other in enumerate(device.download(swaps).clip(order, order[-1]).tolist()):
-            order[row], order[other] = order[other], order[row]
-        orders[position] = device.libraries.xp.asarray(order)
+    if a.size:
+        factor[...] = device.libraries.cholesky(a)
 
 
 @_on_arrays

@@ -3,7 +3,7 @@
 from typing import Any
 
 from symcomp.backends.cuda.dialect import device
-from symcomp.backends.cuda.scalars import float32, float64
+from symcomp.backends.cuda.scalars import float32, float64, int64, maximum, minimum
 from symcomp.backends.cuda.support import thread_count, thread_number
 
 
@@ -34,4 +34,32 @@ def add_parts(parts: Any, totals: Any, rounded: Any, size: Any, count: Any, done
             total += float64(parts[part * size + element])
         totals[element] = total
         rounded[element] = float32(total)
+        element += thread_count()
+
+
+@device
+def transpose_squares(matrices: Any, transposed: Any, count: Any, n: Any) -> None:
+    element = thread_number()
+    while element < count:
+        row = element // n
+        transposed[element] = matrices[element + (element - row * n - row % n) * (n - 1)]
+        element += thread_count()
+
+
+@device
+def orders_from_swaps(swaps: Any, orders: Any, count: Any, n: Any) -> None:
+    """Follows each row of LU factors back through LAPACK's swaps, to the row that it was."""
+    element = thread_number()
+    while element < count:
+        row = element % n
+        first, step = element - row, row
+        while step >= 0:
+            # NaN can confuse the search for a pivot.
+            other = minimum(maximum(int64(swaps[first + step]) - 1, step), n - 1)
+            if row == step:
+                row = other
+            elif row == other:
+                row = step
+            step -= 1
+        orders[element] = row
         element += thread_count()
