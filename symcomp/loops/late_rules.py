@@ -7,7 +7,6 @@ from symcomp.graph.dtypes import extreme, is_float
 from symcomp.graph.node import Node
 from symcomp.loops.elements import SMALL
 from symcomp.ops import views
-from symcomp.ops.convolution import Convolution
 from symcomp.ops.elementwise import Elementwise
 from symcomp.ops.formula import Term, fn
 from symcomp.ops.joining import Iota, positions
@@ -99,13 +98,6 @@ def position_by_two_reductions(node: Node) -> Node:
     none = extreme("int64", highest=True)
     first = Term(Reduce("min", (op.axis,))(fn.where(found, positions(x.shape, op.axis), none).node))
     return fn.where(fn.equal(first, none), 0, first).node
-
-
-@node_rule("exact", *(kind._label for kind in Convolution.__subclasses__()))
-def convolution_as_product(node: Node) -> Node:
-    """A convolution is a product with the matrix of its windows."""
-    assert isinstance(node.op, Convolution)
-    return node.op.unfolded(*node.inputs)
 
 
 STACK_RULES = [rows_in_order, one_product_for_a_stack, one_product_for_a_sum]

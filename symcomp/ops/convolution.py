@@ -19,9 +19,8 @@ from symcomp.graph import sizes
 from symcomp.graph.node import Node, Shape, Size, Tangents, Type
 from symcomp.ops import views
 from symcomp.ops.elementwise import add_all
-from symcomp.ops.matmul import matmul
 from symcomp.ops.routine import Routine
-from symcomp.ops.windows import Fold, unfold_images, window_count
+from symcomp.ops.windows import window_count
 
 
 class Convolution(Routine):
@@ -32,10 +31,6 @@ class Convolution(Routine):
 
     # The first two axes of each array operand, and of the result.
     letters: ClassVar[tuple[str, str, str]]
-
-    def unfolded(self, *inputs: Any) -> Node:
-        """The same result from windows and one matrix product."""
-        raise NotImplementedError
 
     def forward(self, node: Node, tangents: Tangents) -> Node | None:
         (a, b, *rest), (da, db, *_) = node.inputs, tangents
@@ -56,11 +51,6 @@ class Convolution(Routine):
 
     def counts(self, image: Shape, window: Shape) -> tuple[Any, ...]:
         return tuple(map(window_count, image, window, self.stride, self.dilation))
-
-    def patches(self, x: Node, counts: Shape, window: Shape) -> Node:
-        """The windows of `x` as a matrix with rows (c, p, q) and columns (n, i, j)."""
-        windows = unfold_images(x, counts, window, self.stride, self.dilation)
-        return _as_matrix(views.permute(windows, [1, 3, 5, 0, 2, 4]), 3)
 
     def tap(self, p: int, q: int, counts: Sequence[int]) -> tuple[Any, ...]:
         """The NumPy index of the elements of `x` that meet ``k[:, :, p, q]``."""
@@ -90,11 +80,6 @@ class Convolve(Convolution):
             return [ConvolveToInput(*self.parameters)(cotangent, k, *_plane(x))]
         return [None, ConvolveToKernels(*self.parameters)(x, cotangent, *_plane(k))]
 
-    def unfolded(self, x: Node, k: Node) -> Node:
-        n, o, *counts = self.infer(x, k).shape
-        y = matmul(_as_matrix(k, 1), self.patches(x, tuple(counts), k.shape[2:]))
-        return _swap_leading(views.reshape(y, (o, n, *counts)))
-
 
 class ConvolveToInput(Convolution):
     """`x`, of the given height and width, from `y` and `k`."""
@@ -115,14 +100,6 @@ class ConvolveToInput(Convolution):
         if linear[0]:
             return [Convolve(*self.parameters)(cotangent, k)]
         return [None, ConvolveToKernels(*self.parameters)(cotangent, y, *_plane(k))]
-
-    def unfolded(self, y: Node, k: Node, *plane: Node) -> Node:
-        patches = matmul(views.swap_last(_as_matrix(k, 1)), _as_matrix(_swap_leading(y), 1))
-        split = views.reshape(patches, (*k.shape[1:], y.shape[0], *y.shape[2:]))
-        x = views.permute(split, [3, 0, 4, 1, 5, 2])
-        for axis, size in enumerate(plane):
-            x = Fold(2 + axis, self.stride[axis], self.dilation[axis])(x, size)
-        return x
 
 
 class ConvolveToKernels(Convolution):
@@ -145,19 +122,6 @@ class ConvolveToKernels(Convolution):
             return [ConvolveToInput(*self.parameters)(y, cotangent, *_plane(x))]
         return [None, Convolve(*self.parameters)(x, cotangent)]
 
-    def unfolded(self, x: Node, y: Node, *plane: Node) -> Node:
-        patches = self.patches(x, y.shape[2:], sizes.as_shape(plane))
-        k = matmul(_as_matrix(_swap_leading(y), 1), views.swap_last(patches))
-        return views.reshape(k, self.infer(x, y, *plane).shape)
-
 
 def _plane(x: Node) -> list[Node]:
     return sizes.size_nodes(x.shape[2:])
-
-
-def _swap_leading(x: Node) -> Node:
-    return views.move_axis(x, 0, 1)
-
-
-def _as_matrix(x: Node, row_axes: int) -> Node:
-    return views.reshape(x, map(sizes.product, (x.shape[:row_axes], x.shape[row_axes:])))

@@ -52,22 +52,17 @@ def test_lu_has_derivatives(check_derivatives):
 
 
 @pytest.mark.parametrize("kind", [Convolve, ConvolveToInput, ConvolveToKernels])
-def test_convolutions_unfold_and_batch(kind):
+def test_convolutions_batch(kind):
     op, x, k, y = kind((2, 1), (1, 2)), (2, 3, 8, 7), (4, 3, 3, 2), (2, 4, 3, 5)
     *shapes, result = {Convolve: (x, k, y), ConvolveToInput: (y, k, x)}.get(kind, (x, y, k))
     plane = [] if kind is Convolve else size_nodes(result[2:])
     inputs = [st.tensor(shape=shape) for shape in shapes]
     nodes = [x._node for x in inputs]
     lanes = [rng.normal(size=(3, *shape)) for shape in shapes]
-    f = sc.function(
-        inputs, [Variable(g(*nodes, *plane)) for g in (op, op.unfolded)], target="numpy"
-    )
-    assert_allclose(*f(lanes[0][0], lanes[1][0]), atol=1e-12, strict=True)
+    convolved = op(*nodes, *plane)
+    f = sc.function(inputs, Variable(convolved), target="numpy")
     for varying in ([0], [1], [0, 1]):
-        expected = [f(*(lanes[j][i * (j in varying)] for j in (0, 1)))[0] for i in range(3)]
-        for form in (op, op.unfolded):
-            [found] = vectorize(
-                [form(*nodes, *plane)], {nodes[j]: node(lanes[j]) for j in varying}, 3
-            )
-            given = {x: lane[0] for x, lane in zip(inputs, lanes)}
-            assert_allclose(Variable(found).eval(given), expected, atol=1e-12)
+        expected = [f(*(lanes[j][i * (j in varying)] for j in (0, 1))) for i in range(3)]
+        [found] = vectorize([convolved], {nodes[j]: node(lanes[j]) for j in varying}, 3)
+        given = {x: lane[0] for x, lane in zip(inputs, lanes)}
+        assert_allclose(Variable(found).eval(given), expected, atol=1e-12)
