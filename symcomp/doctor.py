@@ -47,6 +47,8 @@ def report() -> int:
     for topic, run, remedy in _examinations():
         try:
             text, is_problem = run()
+        except compiler.LinkError as error:  # which names its own remedy
+            text, is_problem = str(error), True
         except Exception as error:  # a broken library can raise anything
             text, is_problem = f"{type(error).__name__}: {error}\nRun: {remedy}", True
         problems += is_problem

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import itertools
 import operator
-import sys
 import threading
 import weakref
 from _thread import RLock
@@ -18,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from symcomp.graph.forking import after_fork
+from symcomp.graph.gpu_arrays import on_host
 from symcomp.graph.leaves import Input
 from symcomp.graph.node import Identity, Node
 
@@ -49,14 +49,6 @@ class State(Identity):
     def assign(self, value: Any) -> None:
         """Replaces the value, between two calls."""
         updating(lambda: [value], [], [self], len)()
-
-
-def on_host(value: Any) -> Any:
-    cupy = sys.modules.get("cupy")
-    if cupy is not None and isinstance(value, cupy.ndarray):
-        with value.device:  # calls write on the default stream, which the caller's may not wait for
-            return value.get(stream=cupy.cuda.Stream.null)
-    return value.get() if hasattr(value, "get") else value
 
 
 def state_of(node: Node) -> State | None:

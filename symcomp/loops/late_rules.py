@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from symcomp.graph import sizes
 from symcomp.graph.dtypes import extreme, is_float
+from symcomp.graph.leaves import value_of
 from symcomp.graph.node import Node
 from symcomp.loops.elements import SMALL
 from symcomp.ops import views
-from symcomp.ops.elementwise import Elementwise
+from symcomp.ops.elementwise import Cast, Elementwise
 from symcomp.ops.formula import Term, fn
 from symcomp.ops.joining import Iota, positions
 from symcomp.ops.matmul import matmul
@@ -79,6 +80,18 @@ def one_product_for_a_sum(node: Node) -> Node | None:
     return matmul(views.swap_last(_rows(views.swap_last(a), -1)), _rows(b, -1))
 
 
+@node_rule("exact", "sum")
+def total_of_one_number(node: Node) -> Node | None:
+    """The gradient by a scalar that is added to many terms is their count."""
+    [x], op = node.inputs, node.op
+    assert isinstance(op, Reduce)
+    term = x.inputs[0] if isinstance(x.op, views.Broadcast) else x
+    if term.ndim or node.ndim or not is_float(node.dtype) or value_of(term) not in (1, -1):
+        return None
+    count = Cast(node.dtype)(sizes.size_node(sizes.product(x.shape)))
+    return (Term(count) if value_of(term) == 1 else 0 - Term(count)).node
+
+
 @node_rule("exact", "gather")
 def rows_in_order(node: Node) -> Node | None:
     """Taking rows 0, 1, 2 and so on is a slice."""
@@ -101,4 +114,4 @@ def position_by_two_reductions(node: Node) -> Node:
 
 
 STACK_RULES = [rows_in_order, one_product_for_a_stack, one_product_for_a_sum]
-LOOP_FORM_RULES = [product_as_loops, position_by_two_reductions]
+LOOP_FORM_RULES = [product_as_loops, total_of_one_number, position_by_two_reductions]

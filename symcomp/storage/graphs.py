@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from symcomp.graph.gpu_arrays import on_host
 from symcomp.graph.leaves import Data, Extent, Input, Placeholder, new_input
 from symcomp.graph.node import BUNDLE, Identity, Node, Op
 from symcomp.graph.origin import Origin, derived_from
-from symcomp.graph.state import State, on_host, state_of, values_of
+from symcomp.graph.state import State, state_of, values_of
 from symcomp.graph.traverse import toposort
 from symcomp.ops.call import Body, Call, has_plain_sizes
 from symcomp.ops.control import Carry, Cond, Loop, LoopParts, branches

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from symcomp.graph.dtypes import NAMES, as_dtype
+from symcomp.graph.gpu_arrays import as_cupy, finished_copy, is_on_gpu
 from symcomp.graph.leaves import new_input
 from symcomp.graph.settings import config
 from symcomp.graph.state import State, state_of
-from symcomp.tensor.arguments import as_argument
+from symcomp.tensor.arguments import as_argument, check_on_device
 from symcomp.tensor.conversion import as_operand, in_order
 from symcomp.tensor.variable import TensorType, Variable
 
@@ -109,8 +110,16 @@ class SharedVariable(Variable):
         return np.array(self._state.on_host())
 
     def set_value(self, value: Any, borrow: bool = False) -> None:
-        """Stores a copy of `value`, of this dtype and rank. Undeclared sizes may change."""
-        array = np.array(as_argument(value, self._node, f"the shared variable {self}"))
+        """Stores a copy of `value`, of this dtype and rank. Undeclared sizes may change.
+
+        An array on a GPU is copied there.
+        """
+        label = f"the shared variable {self}"
+        if is_on_gpu(value):
+            check_on_device(value := as_cupy(value), self._node, label)
+            array = finished_copy(value, self.dtype)
+        else:
+            array = np.array(as_argument(value, self._node, label))
         self._state.assign(array)
 
 
@@ -135,7 +144,7 @@ def shared(
     """
     if isinstance(value, Variable):
         raise TypeError(f"a shared variable needs a value, but {value} is symbolic")
-    array = as_operand(value)
+    array = as_cupy(value) if is_on_gpu(value) else as_operand(value)
     kind = TensorType(as_dtype(array.dtype), (None,) * array.ndim if shape is None else shape)
     variable = SharedVariable._of(new_input(kind.dtype, kind.shape, name, State(None)))
     variable.set_value(array)

@@ -27,6 +27,8 @@ def _memory_at(address):
 
 
 class _Pointer:
+    device_id = 0
+
     def __init__(self, size):
         if not _free.setdefault(size, []):
             memory = np.zeros(size + 1, "u1")[:size]
@@ -34,6 +36,9 @@ class _Pointer:
             _free[size].append(memory.ctypes.data)
         self.ptr = _free[size].pop()
         weakref.finalize(self, _free[size].append, self.ptr)
+
+    def __add__(self, offset):
+        return SimpleNamespace(ptr=self.ptr + offset, device_id=0, owner=self)
 
 
 class _Device(contextlib.nullcontext):
@@ -43,10 +48,11 @@ class _Device(contextlib.nullcontext):
 
 
 class ndarray:
-    device = _Device(0)
+    device, flags = _Device(0), SimpleNamespace(c_contiguous=True)
 
     def __init__(self, shape, dtype, memptr=None):
         self.shape = shape if isinstance(shape, tuple) else (shape,)
+        self.ndim = len(self.shape)
         self.dtype, self.size = np.dtype(dtype), int(np.prod(shape))
         self.data = memptr or _Pointer(self.size * self.dtype.itemsize)
         self._values = np.ndarray(shape, dtype, _memory_at(self.data.ptr))
@@ -60,8 +66,14 @@ class ndarray:
         _current[0].run("set", lambda: np.copyto(self._values, array))
 
     def astype(self, dtype, order, copy):
-        assert self.dtype == dtype and not copy
-        return self
+        if self.dtype == dtype and not copy:
+            return self
+        other = ndarray(self.shape, dtype)
+        _current[0].run("cast", lambda: np.copyto(other._values, self._values, "unsafe"))
+        return other
+
+    def __dlpack_device__(self):
+        return 2, 0
 
 
 empty = ndarray
@@ -137,11 +149,17 @@ class _Module:
             given = [_memory_at(int(x)) if x.dtype == "uint64" else x for x in arguments]
             _current[0].run("kernel", lambda: self.code.launch(*grid, *block, given))
 
+        launch.ptr = id(launch)
         return launch
 
 
 def _memset(address, value, size, stream):
     _by_pointer[stream].run("memset", lambda: _memory_at(address)[:size].fill(value))
+
+
+def _memcpy(target, source, size, kind, stream):
+    places = _memory_at(target)[:size], _memory_at(source)[:size]
+    _by_pointer[stream].run("memcpy", lambda: np.copyto(*places))
 
 
 class _RuntimeError(RuntimeError):
@@ -155,11 +173,13 @@ cuda = SimpleNamespace(
     Module=_Module,
     Stream=Stream,
     get_current_stream=lambda: _current[0],
+    driver=SimpleNamespace(occupancyMaxActiveBlocksPerMultiprocessor=lambda *given: 1),
     runtime=SimpleNamespace(
         CUDARuntimeError=_RuntimeError,
         getDevice=lambda: 0,
         getDeviceCount=lambda: 1,
         getDeviceProperties=lambda number: properties,
+        memcpyAsync=_memcpy,
         memsetAsync=_memset,
     ),
 )
@@ -185,6 +205,10 @@ def cublas():
         lengths, multiply = (count, m, n, k), Simulator().libraries.gemm
         handles[handle].run("gemm", lambda: multiply("float32", False, lengths, *stacks))
 
+    def plain_gemm(*given):
+        *options, a, lda, b, ldb, beta, c, ldc = given
+        gemm(*options, a, lda, 0, b, ldb, 0, beta, c, ldc, 0, 1)
+
     def in_c(function, *parameters):
         return ctypes.CFUNCTYPE(ctypes.c_int, *parameters)(lambda *given: function(*given) or 0)
 
@@ -194,6 +218,10 @@ def cublas():
         cublasSetStream_v2=in_c(set_stream, pointer, pointer),
         cublasSetWorkspace_v2=in_c(lambda *given: 0, pointer, pointer, ctypes.c_size_t),
         cublasSetMathMode=in_c(lambda _, mode: log.append(("mode", mode)), pointer, ctypes.c_int),
+        cublasSgemm_v2_64=in_c(
+            *(plain_gemm, pointer, ctypes.c_int, ctypes.c_int, long, long, long),
+            *(scalar, pointer, long, pointer, long, scalar, pointer, long),
+        ),
         cublasSgemmStridedBatched_64=in_c(
             *(gemm, pointer, ctypes.c_int, ctypes.c_int, long, long, long),
             *(scalar, *matrix, *matrix, scalar, *matrix, long),

@@ -16,11 +16,10 @@ from symcomp.backends.progress import compiling
 def _compile(source, kernels, capability):
     os.environ["NUMBA_ENABLE_CUDASIM"] = "0"
     with compiling("kernels"):
-        compiled = compiler.to_ptx(source, kernels, capability)
+        codes = compiler.intermediate_codes(source, kernels, capability)
         gc.freeze()  # the compiler keeps what it has made, so collections would only rescan it
-    for ptx in compiled.values():
-        assert compiler.to_cubin(ptx, capability).startswith(b"\x7fELF")
-    return compiled
+    forms = compiler.as_ptx, compiler.as_cubin
+    return {name: [form(code, capability) for form in forms] for name, code in codes.items()}
 
 
 @functools.cache
@@ -30,18 +29,20 @@ def _compiling_process():
 
 
 @functools.cache
-def ptx_of(source, kernels, capability):
-    """The PTX of each kernel, which has also been assembled to machine code."""
+def compiled(source, kernels, capability):
+    """The PTX and the machine code of each kernel."""
     return _compiling_process().submit(_compile, source, kernels, capability).result()
 
 
 class PtxDevice(Simulator):
     name = key = "PTX machine"
-    block_size, resident_blocks = 256, 3
+    block_size, largest_block, resident_blocks = 256, 512, 3
     capability = 9, 0
 
     def ptx(self, source, kernels):
-        return ptx_of(source, tuple(kernels), self.capability)
+        found = compiled(source, tuple(kernels), self.capability)
+        assert all(compiler.entry_name(cubin) in ptx for ptx, cubin in found.values())
+        return {name: ptx for name, (ptx, _) in found.items()}
 
     build = ptx
 

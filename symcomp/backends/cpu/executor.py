@@ -16,7 +16,7 @@ from symcomp.backends.executor import CompiledExecutor, Timer
 from symcomp.backends.specification import Specification
 from symcomp.graph import forking
 from symcomp.graph.containers import is_flat_list
-from symcomp.graph.state import on_host
+from symcomp.graph.gpu_arrays import on_host
 from symcomp.loops.assumptions import Assumptions
 from symcomp.tensor.arguments import check_shape
 from symcomp.tensor.variable import Variable

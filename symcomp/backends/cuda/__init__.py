@@ -2,6 +2,9 @@
 
 import os
 
+# The elements of a row that one thread can hold in its registers.
+SLOTS = 8
+
 
 def is_simulated() -> bool:
     """Whether kernels run on Numba's simulator, which this variable also switches on."""

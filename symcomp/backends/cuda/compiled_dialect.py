@@ -120,6 +120,7 @@ def _plain(kind: Any) -> Any:
 def _with_arity(f: Callable[..., Any], arity: int) -> Callable[..., Any]:
     """The compilers read signatures, and want each parameter spelled out."""
     forms: Any = lambda x: f(x), lambda x, y: f(x, y), lambda x, y, z: f(x, y, z)
+    forms += (lambda w, x, y, z: f(w, x, y, z),)
     return forms[arity - 1]
 
 
@@ -127,59 +128,77 @@ def library(name: str, dtype: str) -> Any:
     return getattr(libdevice, name + "f" * (dtype == "float32"))
 
 
-def _vector_load(dtype: str) -> Any:
+def _vector_load(dtype: str, count: int) -> Any:
     """numba-cuda-mlir has vectors, whose lengths must be literals."""
+    alignment = count * DTYPES[dtype].bits // 8
 
-    def four(pointer: Any, address: Any, part: Any) -> None:
-        vector = cuda.vector.load(pointer, address, 4, 16)
-        part[0], part[1], part[2], part[3] = vector.x, vector.y, vector.z, vector.w
+    def four(pointer: Any, address: Any, part: Any, slot: Any) -> None:
+        v = cuda.vector.load(pointer, address, 4, alignment)
+        part[slot], part[slot + 1], part[slot + 2], part[slot + 3] = v.x, v.y, v.z, v.w
 
-    def two(pointer: Any, address: Any, part: Any) -> None:
-        vector = cuda.vector.load(pointer, address, 2, 16)
-        part[0], part[1] = vector.x, vector.y
+    def two(pointer: Any, address: Any, part: Any, slot: Any) -> None:
+        v = cuda.vector.load(pointer, address, 2, alignment)
+        part[slot], part[slot + 1] = v.x, v.y
 
-    return device(four if DTYPES[dtype].bits == 32 else two)
-
-
-def _vector_store(dtype: str) -> Any:
-    vector = getattr(cuda, f"{dtype}x{128 // DTYPES[dtype].bits}")
-
-    def four(pointer: Any, address: Any, part: Any) -> None:
-        cuda.vector.store(pointer, address, vector(part[0], part[1], part[2], part[3]), 16)
-
-    def two(pointer: Any, address: Any, part: Any) -> None:
-        cuda.vector.store(pointer, address, vector(part[0], part[1]), 16)
-
-    return device(four if DTYPES[dtype].bits == 32 else two)
+    return device(four if count == 4 else two)
 
 
-def _wide_by_intrinsic(is_load: bool) -> Any:
-    """numba-cuda has no such vectors, but takes LLVM's."""
-    from llvmlite import ir
+def _vector_store(dtype: str, count: int) -> Any:
+    vector, alignment = getattr(cuda, f"{dtype}x{count}"), count * DTYPES[dtype].bits // 8
+
+    def four(pointer: Any, address: Any, part: Any, slot: Any) -> None:
+        v = vector(part[slot], part[slot + 1], part[slot + 2], part[slot + 3])
+        cuda.vector.store(pointer, address, v, alignment)
+
+    def two(pointer: Any, address: Any, part: Any, slot: Any) -> None:
+        cuda.vector.store(pointer, address, vector(part[slot], part[slot + 1]), alignment)
+
+    return device(four if count == 4 else two)
+
+
+def _mover(is_load: bool, count_for: Callable[[int], int]) -> Any:
+    """Moves elements between memory and a part's slots, as many as `count_for` their bits."""
+    if USES_MLIR:
+        make = _vector_load if is_load else _vector_store
+        return specialized(lambda dtype: make(dtype, count_for(DTYPES[dtype].bits)), 4)
+
+    from llvmlite import ir  # numba-cuda has no such vectors, but takes LLVM's
 
     def emit(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
-        pointer, address, part = operands
-        kind = ir.VectorType(pointer.type.pointee, 128 // signature.args[0].dtype.bitwidth)
+        pointer, address, part, slot = operands
+        bits = signature.args[0].dtype.bitwidth
+        kind = ir.VectorType(pointer.type.pointee, count_for(bits))
         vector = builder.bitcast(builder.gep(pointer, [address]), kind.as_pointer())
-        own = context.make_array(signature.args[2])(context, builder, part).data
-        value = builder.load(vector, align=16) if is_load else kind(None)
+        own = builder.gep(
+            context.make_array(signature.args[2])(context, builder, part).data, [slot]
+        )
+        alignment = kind.count * bits // 8
+        value = builder.load(vector, align=alignment) if is_load else kind(None)
         for k in map(ir.IntType(32), range(kind.count)):
             if is_load:
                 builder.store(builder.extract_element(value, k), builder.gep(own, [k]))
             else:
                 value = builder.insert_element(value, builder.load(builder.gep(own, [k])), k)
         if not is_load:
-            builder.store(value, vector, align=16)
+            builder.store(value, vector, align=alignment)
         return context.get_dummy_value()
 
     @extending.intrinsic
-    def move(context: Any, pointer: Any, address: Any, part: Any) -> Any:
-        return types.none(pointer, types.int64, part), emit
+    def move(context: Any, pointer: Any, address: Any, part: Any, slot: Any) -> Any:
+        return types.none(pointer, types.int64, part, types.int64), emit
 
     return move
 
 
-if USES_MLIR:
-    load_wide, store_wide = specialized(_vector_load, 3), specialized(_vector_store, 3)
-else:
-    load_wide, store_wide = _wide_by_intrinsic(is_load=True), _wide_by_intrinsic(is_load=False)
+load_pair, store_pair = (_mover(is_load, lambda bits: 2) for is_load in (True, False))
+_load_16, _store_16 = (_mover(is_load, lambda bits: 128 // bits) for is_load in (True, False))
+
+
+@device
+def load_wide(pointer: Any, address: Any, part: Any) -> None:
+    _load_16(pointer, address, part, 0)
+
+
+@device
+def store_wide(pointer: Any, address: Any, part: Any) -> None:
+    _store_16(pointer, address, part, 0)

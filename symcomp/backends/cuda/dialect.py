@@ -26,3 +26,5 @@ as_array = _chosen.as_array
 load_wide = _chosen.load_wide
 # store_wide(pointer, address, part) writes one back.
 store_wide = _chosen.store_wide
+# load_pair(pointer, address, part, slot) and store_pair do so for two elements, from a slot on.
+load_pair, store_pair = _chosen.load_pair, _chosen.store_pair

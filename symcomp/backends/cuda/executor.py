@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import importlib
 import json
+import operator
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from symcomp.backends.cuda.runtime.call import Call, Failure, LoadedKernel, Pointer, any_misaligned
+from symcomp.backends.cuda.runtime.call import Call, Failure, Pointer, any_misaligned
 from symcomp.backends.cuda.runtime.compiler import execute
 from symcomp.backends.cuda.runtime.device import current_device
+from symcomp.backends.cuda.runtime.kernels import build_kernels, load_kernels
 from symcomp.backends.cuda.runtime.replay import Recent, Recording
 from symcomp.backends.executor import CompiledExecutor, Timer
 from symcomp.backends.specification import Specification
@@ -23,8 +25,9 @@ from symcomp.loops.assumptions import Assumptions
 from symcomp.tensor.arguments import as_argument, check_on_device
 
 _MOST_RECORDINGS = 16
-# What decides the work of a call: the unknown sizes, and whether an argument is misaligned.
-_Layout = tuple[tuple[int, ...], bool]
+# What decides the work of a call: the shapes, and whether an argument is misaligned.
+_Layout = tuple[tuple[tuple[int, ...], ...], bool]
+_shape_of = operator.attrgetter("shape")
 
 
 class _Variant(NamedTuple):
@@ -49,13 +52,15 @@ class CudaExecutor(CompiledExecutor):
             if isinstance(size, Node)
         ]
         self.recordings = Recent[tuple[_Variant, Recording]](_MOST_RECORDINGS)
+        self.dtypes = [np.dtype(node.dtype) for node in specification.inputs]
+        self.checked: list[Any] = [None] * len(self.dtypes)  # the last shape that each one took
         self.uploaded: list[Any] | None = None
         self.variant(self.USUAL)
 
     def run(self, /, *args: Any, **kwargs: Any) -> list[Any]:
         """The outputs, then the new values of the shared variables."""
         given = self.binder.ordered(args, kwargs)
-        with self.shelter, self.device.lock, self.device.session(given), np.errstate(all="ignore"):
+        with self.shelter, self.device.lock, self.device.session(given):
             try:
                 return self.run_on_device(given)
             except MemoryError as error:
@@ -64,12 +69,19 @@ class CudaExecutor(CompiledExecutor):
         raise MemoryError(message)
 
     def run_on_device(self, given: Sequence[Any]) -> list[Any]:
-        inputs = [self.argument(value, position) for position, value in enumerate(given)]
         if self.uploaded is None:
             self.uploaded = [self.upload(array) for array in self.constants]
-        shared = map(self.resident, self.states)
-        values = self.compute([*self.uploaded, *(array for array, _ in inputs), *shared])
-        if not any(was_on_device for _, was_on_device in inputs):
+        arguments, any_on_device = [*self.uploaded], False
+        for position, (value, dtype, shape) in enumerate(zip(given, self.dtypes, self.checked)):
+            if self.device.is_ready(value, dtype) and value.shape == shape:
+                array, was_on_device = value, True
+            else:
+                array, was_on_device = self.argument(value, position)
+                self.checked[position] = array.shape
+            arguments.append(array)
+            any_on_device |= was_on_device
+        values = self.compute([*arguments, *map(self.resident, self.states)])
+        if not any_on_device:
             count = len(self.specification.outputs)
             values[:count] = [value.get() for value in values[:count]]
         return values
@@ -77,6 +89,7 @@ class CudaExecutor(CompiledExecutor):
     def upload(self, array: np.ndarray) -> Any:
         return self.device.upload(np.require(array, requirements=("C", "A")))
 
+    @np.errstate(all="ignore")
     def argument(self, value: Any, position: int) -> tuple[Any, bool]:
         """An input as an array on the device, and whether it came from there."""
         binder = self.binder
@@ -97,13 +110,13 @@ class CudaExecutor(CompiledExecutor):
         return state.value
 
     def compute(self, arguments: list[Any]) -> list[Any]:
-        lengths = tuple(arguments[position].shape[axis] for position, axis in self.unknown_sizes)
-        layout = lengths, any_misaligned(self.device, arguments)
+        addresses = [*map(self.device.address, arguments)]
+        layout = tuple(map(_shape_of, arguments)), any_misaligned(addresses)
         variant, recording = self.recordings.get(layout) or (self.variant(self.USUAL), None)
         while True:
             try:
                 if recording is not None:
-                    return recording.replay(arguments)
+                    return recording.replay(arguments, addresses)
                 return self.drive(variant, arguments, layout)
             except Failure as failure:
                 note, details = variant.notes[failure.check], failure.details
@@ -111,18 +124,25 @@ class CudaExecutor(CompiledExecutor):
                 raise self.error_for(note, details)
             variant, recording = self.next_variant(variant.assumed, arguments, note), None
 
+    @np.errstate(all="ignore")
     def drive(self, variant: _Variant, arguments: list[Any], layout: _Layout) -> list[Any]:
         call = Call(self.device, arguments, self.specification.options.fastmath)
-        pointers = [Pointer(("argument", k), leaf.dtype) for k, leaf in enumerate(self.leaves)]
         try:
-            variant.driver(call, *pointers, *layout[0])
+            variant.driver(call, *self.for_driver(arguments))
         except (Failure, MemoryError):
             call.check_record()  # an earlier failure on the device may be the cause of this one
             raise
         call.check_record()
         if call.steps is not None:
-            self.recordings.put(layout, (variant, Recording(call)))
+            inputs = range(len(self.constants), len(self.constants) + len(self.dtypes))
+            recording = Recording(call, inputs, len(self.specification.outputs))
+            self.recordings.put(layout, (variant, recording))
         return list(call.of_kind("result").values())
+
+    def for_driver(self, arguments: Sequence[Any]) -> list[Any]:
+        """A pointer to each argument, and then the sizes that were not declared."""
+        pointers = [Pointer(("argument", k), leaf.dtype) for k, leaf in enumerate(self.leaves)]
+        return pointers + [arguments[k].shape[axis] for k, axis in self.unknown_sizes]
 
     def generate(self, assumed: Assumptions) -> tuple[Any, Any]:
         with forking.lock:
@@ -134,14 +154,13 @@ class CudaExecutor(CompiledExecutor):
             return lowered, write_module(lowered.procedure)
 
     def build(self, module: Any, key: str) -> bytes:
-        built = self.device.build(module.source, [*module.kernels])
-        return json.dumps([built, module.kernels, module.driver]).encode()
+        built = build_kernels(self.device, module.source, module.kernels, module.spare)
+        return json.dumps([built, module.driver]).encode()
 
     def load(self, assumed: Assumptions, notes: list[Any], code: bytes) -> _Variant:
-        built, parameters, driver = json.loads(code)
+        built, driver = json.loads(code)
         with self.shelter, self.device.lock, self.device.session([]):
-            loaded = self.device.load(built)
-        kernels = {name: LoadedKernel(loaded[name], types) for name, types in parameters.items()}
+            kernels = load_kernels(self.device, built)
         return _Variant(assumed, execute(driver, kernels)["run"], notes)
 
     def timer(self, arrays: Sequence[np.ndarray]) -> Timer:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import itertools
 
+from symcomp.backends.cuda.schedule.merging import merge_kernels
+from symcomp.backends.cuda.schedule.narrowing import narrow_totals
 from symcomp.backends.cuda.schedule.planning import make_kernels
 from symcomp.backends.cuda.schedule.statements import GridKernel, host_variables
 from symcomp.loops.memory import place_buffers
@@ -37,7 +39,9 @@ def plan_memory(main: Procedure) -> None:
 
 
 PASSES: list[Pass] = [
+    narrow_totals,
     make_kernels,
+    merge_kernels,
     outline,
     plan_memory,
 ]

@@ -121,16 +121,24 @@ def as_array(pointer: Any, length: int) -> Any:
     return pointer
 
 
-def _wide(pointer: Any, address: int) -> Any:
-    elements = pointer[address : address + 16 // pointer.itemsize]
-    if elements.nbytes != 16 or elements.ctypes.data % 16:
+def _wide(pointer: Any, address: int, count: int) -> Any:
+    elements = pointer[address : address + count]
+    if len(elements) != count or elements.ctypes.data % elements.nbytes:
         raise RuntimeError("a GPU would refuse this wide access")
     return elements
 
 
 def load_wide(pointer: Any, address: int, part: Any) -> None:
-    part[:] = _wide(pointer, address)
+    part[:] = _wide(pointer, address, 16 // pointer.itemsize)
 
 
 def store_wide(pointer: Any, address: int, part: Any) -> None:
-    _wide(pointer, address)[:] = part
+    _wide(pointer, address, 16 // pointer.itemsize)[:] = part
+
+
+def load_pair(pointer: Any, address: int, part: Any, slot: int) -> None:
+    part[slot : slot + 2] = _wide(pointer, address, 2)
+
+
+def store_pair(pointer: Any, address: int, part: Any, slot: int) -> None:
+    _wide(pointer, address, 2)[:] = part[slot : slot + 2]

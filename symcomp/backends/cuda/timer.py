@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from symcomp.backends.cuda.executor import CudaExecutor
-from symcomp.backends.cuda.runtime.call import Call, Failure, Pointer
+from symcomp.backends.cuda.runtime.call import Call, Failure
 from symcomp.backends.cuda.schedule.statements import GridKernel
 from symcomp.backends.executor import Timer
 from symcomp.loops.statements import External, procedures, walk
@@ -60,14 +60,12 @@ def timer(executor: CudaExecutor, arrays: Sequence[np.ndarray]) -> Timer:
     device = executor.device
     with device.lock, device.session([]):
         arguments = [executor.upload(array) for array in (*executor.constants, *arrays)]
-    lengths = [arguments[position].shape[axis] for position, axis in executor.unknown_sizes]
-    pointers = [Pointer(("argument", k), leaf.dtype) for k, leaf in enumerate(executor.leaves)]
 
     def run() -> np.ndarray:
         laps = np.zeros((len(found) + 1, 2))
         with device.lock, device.session([]), np.errstate(all="ignore"):
             call = Call(device, arguments, executor.specification.options.fastmath)
-            variant.driver(timed := _TimedCall(call, rows, laps), *pointers, *lengths)
+            variant.driver(timed := _TimedCall(call, rows, laps), *executor.for_driver(arguments))
             timed.lap(0, 1)
             call.check_record()
         return laps

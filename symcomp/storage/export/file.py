@@ -16,8 +16,9 @@ import numpy as np
 from symcomp.backends.source.interface import public_name
 from symcomp.backends.source.layout import wrapped
 from symcomp.graph.containers import Layout
+from symcomp.graph.gpu_arrays import on_host
 from symcomp.graph.node import Node
-from symcomp.graph.state import on_host, state_of, values_of
+from symcomp.graph.state import state_of, values_of
 from symcomp.loops.variants import argument_names
 from symcomp.ops.notation import printable, type_text
 from symcomp.runtime.titles import result_titles

@@ -11,6 +11,7 @@ import pytest
 import symcomp as sc
 import symcomp.tensor as st
 from symcomp.backends import cache
+from symcomp.backends.cuda.runtime import replay
 from symcomp.backends.cuda.runtime.simulator import SimulatedArray
 
 
@@ -65,6 +66,45 @@ def test_replay_follows_moved_arguments_and_spares_held_results(device, used):
     assert used["graph"] > 3 and len(held) == 2
     for result, x in held:
         assert_centered(result, x)
+
+
+@pytest.mark.parametrize("count", [3, 17, 70])
+def test_training_replays_over_any_number_of_batches(device, used, count):
+    x, w, b = st.vector("x"), sc.shared(np.zeros(2), "w"), sc.shared(0.0, "b")
+    updates = {w: 0.5 * w + x, b: b + x[0]}
+    step = sc.function([x], w + b, updates=updates, target="cuda")
+    reference = sc.function([x], w + b, updates=updates, target="numpy")
+    batches = [np.array([k, -2.0 * k]) for k in range(count)]
+    on_device, turns = [device.upload(batch) for batch in batches], range(45 + min(count, 30))
+    expected = [reference(batches[turn % count]) for turn in turns]
+    w.set_value(np.zeros(2))
+    b.set_value(0.0)
+    kept = [step(on_device[turn % count]) for turn in turns[:45]]
+    used.clear()
+    kept += [step(on_device[turn % count]) for turn in turns[45:]]
+    assert used == {"graph": len(turns) - 45}
+    np.testing.assert_array_equal([result.get() for result in kept], expected)
+
+
+def test_arrays_too_large_to_be_worth_a_copy_are_used_in_place(device, used, monkeypatch):
+    monkeypatch.setattr(replay, "_STEP_BYTES", 1)
+    monkeypatch.setattr(device, "copy", None)
+    x = st.vector("x")
+    f = sc.function([x], -x, target="cuda")
+    batches = [device.upload(np.array([k, 1.0])) for k in range(20)]
+    assert [f(batch).get()[0] for batch in 2 * batches] == 2 * [-k for k in range(20)]
+    assert not used["capture"]
+
+
+def test_kernels_for_rare_sizes_are_built_when_a_call_has_them(device, used, monkeypatch, tmp_path):
+    monkeypatch.setenv("SYMCOMP_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(cache, "_memory", type(cache._memory)())
+    x = st.matrix("x")
+    f, long = sc.function([x], x.sum(1), target="cuda"), np.ones((1, 40 * device.block_size))
+    assert f(np.ones((3, 2))).tolist() == [2] * 3 and used["build"] == 1
+    assert f(long).tolist() == [long.size] and used["build"] == 2
+    monkeypatch.setattr(cache, "_memory", type(cache._memory)())
+    assert sc.function([x], x.sum(1), target="cuda")(long) == long.size and used["build"] == 2
 
 
 def test_replay_follows_sizes_and_variants(device, used):
@@ -181,10 +221,10 @@ def test_without_the_extra_the_error_names_the_command(monkeypatch):
 
 
 def test_a_missing_library_names_the_command(device, monkeypatch):
-    def missing(matrix):
+    def missing(matrices):
         raise ImportError("libcusolver.so")
 
-    monkeypatch.setattr(device.libraries, "lu_factor", missing)
+    monkeypatch.setattr(device.libraries, "cholesky", missing)
     x = st.matrix("x")
-    with pytest.raises(RuntimeError, match=r"lu needs cuBLAS and cuSOLVER\. Run: pip install"):
-        sc.function([x], st.linalg.det(x), target="cuda")(np.eye(2))
+    with pytest.raises(RuntimeError, match=r"cholesky needs cuBLAS and cuSOLVER\. Run: pip"):
+        sc.function([x], st.linalg.cholesky(x), target="cuda")(np.eye(2))

@@ -7,6 +7,7 @@ import pytest
 
 import symcomp as sc
 import symcomp.tensor as st
+from symcomp.backends.cuda.runtime import compiler
 from symcomp.backends.cuda.runtime.simulator import SimulatedArray
 
 
@@ -23,6 +24,7 @@ def test_float32_kernels_hold_no_float64(ptx_device):
 
 def test_a_float32_sum_is_accurate_and_takes_float64_only_between_runs(ptx_device):
     x = st.fmatrix("x")
+    ptx_device.block_size, ptx_device.resident_blocks = 32, 1  # for long walks in each thread
     f = sc.function([x], (x * x).sum(1), target="cuda")
     assert set(re.findall(r"(\w+)(?:\.\w+)*\.f64", f.asm)) <= {
         "add",
@@ -34,7 +36,6 @@ def test_a_float32_sum_is_accurate_and_takes_float64_only_between_runs(ptx_devic
         "st",
     }
     assert set(re.findall(r"float64\((\w+)", f.source)) == {"0", "run_total"}
-    ptx_device.block_size, ptx_device.resident_blocks = 32, 1  # for long walks in each thread
     data = np.full((1, 2**16), 0.3, "float32")
     np.testing.assert_allclose(f(data), (data * data).sum(1, "float64"), 1e-6)
 
@@ -46,9 +47,10 @@ def test_accesses_are_16_bytes_wide_and_stay_in_registers(ptx_device, dtype):
     formula = st.tanh(x) * st.exp(-y * y) + st.log1p(x * x)
     [elementwise] = kernels_of(sc.function([x, y], formula, target="cuda"))
     assert len(re.findall(rf"\bld{wide}", elementwise)) >= 2
-    [rows] = kernels_of(
+    held, rows = kernels_of(
         sc.function([x], x - x.sum(1, keepdims=True) * x.max(1, keepdims=True), target="cuda")
     )
+    assert ".local" not in held and re.search(r"ld\S*\.v2\..*st\S*\.v2\.", held, re.S)
     columns, *_ = kernels_of(sc.function([x, y], [x * y, (x * y).sum(0)], target="cuda"))
     for ptx in elementwise, rows, columns:
         assert re.search(rf"\bld{wide}", ptx) and re.search(rf"\bst{wide}", ptx)
@@ -58,9 +60,9 @@ def test_accesses_are_16_bytes_wide_and_stay_in_registers(ptx_device, dtype):
 
 def test_totals_of_columns_stay_in_registers_and_are_accurate(ptx_device):
     x = st.fmatrix("x")
+    ptx_device.block_size, ptx_device.resident_blocks = 2, 1  # for many rows in each team
     f = sc.function([x], x.T @ st.tanh(x.sum(1)), target="cuda")
     assert "call.column_teams" in f.source and ".local" not in f.asm
-    ptx_device.block_size, ptx_device.resident_blocks = 2, 1  # for many rows in each team
     data = np.full((1500, 8), 0.3, "float32")
     np.testing.assert_allclose(f(data), data.T @ np.tanh(data.sum(1, "float64")), 3e-7)
 
@@ -93,3 +95,8 @@ def test_nothing_is_left_for_the_assembler_to_fuse(ptx_device):
     values = [0.1, 0.2, 0.3, 0.7]
     np.testing.assert_array_equal(f(values, values)[0], 0)
     assert "fma.rn.f64" in sc.function([a, b], a @ b, target="cuda").asm
+
+
+def test_a_refusal_of_the_linker_has_its_log_and_the_remedy(ptx_device):
+    with pytest.raises(compiler.LinkError, match=r"(?s)ERROR.*nvjitlink \d.*--upgrade nvidia-nvj"):
+        compiler.as_cubin(b"\xedCN\x7f" + bytes(60), (9, 0))

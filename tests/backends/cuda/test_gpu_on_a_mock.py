@@ -9,7 +9,7 @@ import mock_cupy
 import numpy as np
 import pytest
 from mock_cupy import Stream, log
-from ptx_device import ptx_of
+from ptx_device import compiled
 
 import symcomp as sc
 import symcomp.tensor as st
@@ -24,17 +24,17 @@ A = np.arange(12, dtype="float32").reshape(3, 4) / 8
 
 @pytest.fixture(autouse=True)
 def mocked(monkeypatch):
-    def assemble(ptx, capability, real=compiler.to_cubin):
-        cubin = real(ptx, capability)
-        mock_cupy.ptx_of_cubin[cubin] = ptx
-        return cubin
+    def machine_code(source, names, capability):
+        found = compiled(source, tuple(names), capability)
+        mock_cupy.ptx_of_cubin.update({cubin: ptx for ptx, cubin in found.values()})
+        return {name: cubin for name, (_, cubin) in found.items()}
 
     monkeypatch.setitem(sys.modules, "cupy", mock_cupy)
     monkeypatch.setitem(sys.modules, "cupyx", SimpleNamespace())
     monkeypatch.setattr(device, "is_simulated", lambda: False)
     monkeypatch.setattr(device, "_gpu", functools.cache(device._gpu.__wrapped__))
-    monkeypatch.setattr(compiler, "to_ptx", lambda text, names, cc: ptx_of(text, tuple(names), cc))
-    monkeypatch.setattr(compiler, "to_cubin", assemble)
+    monkeypatch.setattr(compiler, "intermediate_codes", machine_code)
+    monkeypatch.setattr(compiler, "as_cubin", lambda code, capability: code)
     gpu = importlib.import_module("symcomp.backends.cuda.libraries.nvidia")
     monkeypatch.setattr(gpu, "_cublas_library", functools.cache(mock_cupy.cublas))
 
@@ -51,6 +51,14 @@ def test_kernels_and_products_are_captured_and_replayed_on_the_default_stream():
         np.testing.assert_array_equal(f(x).get(), (A + 1) @ A.T)
     assert log == [("graph", Stream.null), ("get", Stream.null)]
     assert sc.devices()["cuda"] == ["Mock GPU"]
+
+
+def test_a_stack_of_products_is_one_call():
+    x, stack = st.ftensor3("x"), np.stack([A, 2 * A])
+    f = sc.function([x], x @ x.swapaxes(1, 2), target="cuda")
+    log.clear()
+    np.testing.assert_array_equal(f(stack), stack @ stack.swapaxes(1, 2))
+    assert log.count(("gemm", Stream.null)) == 1
 
 
 def test_only_fastmath_allows_tensor_cores():
@@ -96,6 +104,20 @@ def test_a_shared_value_is_read_after_the_work_that_makes_it():
     assert log[-1] == ("get", Stream.null)
 
 
+def test_a_shared_value_is_copied_on_the_device():
+    x = device.current_device().upload(A)
+    log.clear()
+    with Stream() as theirs:
+        total = sc.shared(x)
+    assert log == [("synchronize", theirs), ("cast", Stream.null), ("synchronize", Stream.null)]
+    x.set(A + 1)
+    np.testing.assert_array_equal(total.get_value(), A, strict=True)
+    total.set_value(SimpleNamespace(__cuda_array_interface__={"array": x}))
+    np.testing.assert_array_equal(total.get_value(), A + 1, strict=True)
+    with pytest.raises(TypeError, match="has 2 dimensions, but the value given has 1"):
+        total.set_value(device.current_device().upload(A[0]))
+
+
 def test_foreign_arrays_are_read_in_place_before_the_call_returns():
     f, x, streams = product(), device.current_device().upload(A), []
     by_dlpack = SimpleNamespace(
@@ -110,7 +132,7 @@ def test_foreign_arrays_are_read_in_place_before_the_call_returns():
 
 def test_an_array_on_another_gpu_is_refused():
     x = device.current_device().upload(A)
-    x.device = SimpleNamespace(id=1)
+    x.device, x.data.device_id = SimpleNamespace(id=1), 1
     with pytest.raises(ValueError, match="the input x cannot be used: it is on GPU 1"):
         product()(x)
 

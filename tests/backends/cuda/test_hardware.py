@@ -58,3 +58,27 @@ def test_a_long_float32_sum_is_accurate(cupy):
     x = st.fvector("x")
     total = sc.function([x], x.sum(), target="cuda")(cupy.full(2**26, 0.1, "float32"))
     np.testing.assert_allclose(total.get(), 0.1 * 2**26, 1e-5)
+
+
+@pytest.mark.parametrize("library", ["cupy", "torch", "jax.numpy"])
+def test_shared_values_take_device_arrays(cupy, library):
+    xp, values = pytest.importorskip(library), np.arange(6, dtype="float32").reshape(2, 3)
+    given = xp.asarray(values, **{"device": "cuda"} if library == "torch" else {})
+    total = sc.shared(given.T, "total")
+    assert isinstance(total._state.value, cupy.ndarray)
+    given *= 2
+    for target in "cuda", "numpy":
+        sc.function([], updates={total: total + 1}, target=target)()
+    np.testing.assert_array_equal(total.get_value(), values.T + 2, strict=True)
+    total.set_value(given)
+    np.testing.assert_array_equal(total.get_value(), 2 * values, strict=True)
+    with pytest.raises(TypeError, match="total is float32"):
+        total.set_value(cupy.full((1, 1), 0.1))
+
+
+def test_memory_that_runs_out_is_given_back(cupy):
+    n, elements = st.lscalar("n"), cupy.cuda.runtime.memGetInfo()[1] // 8
+    f = sc.function([n], st.arange(n), target="cuda")
+    with pytest.raises(MemoryError, match="ran out of memory"):
+        f(2 * elements)
+    assert f(3).tolist() == [0, 1, 2]

@@ -22,7 +22,8 @@ def check(device, build, *dtypes, has=(), launches=None, shapes=None):
     f, reference = (sc.function(inputs, outputs, target=name) for name in ("cuda", "numpy"))
     source = f.source
     assert [word for word in has if word not in source] == [], source
-    assert launches in (None, source.count("call.launch(")), source
+    usual = re.sub(r"\n    else:(\n {8}.*)*", "", source[source.index("def run(") :])
+    assert launches in (None, usual.count("call.launch(")), source
     rng = np.random.default_rng(0)
     for shape in shapes or (FEW if device.name == "simulator" else MANY):
         arrays = [
@@ -50,7 +51,7 @@ def test_elementwise(each_device, dtype):
     def build(x):
         return [x * x + x, st.maximum(x, x[:1]) - x[:, :1]]
 
-    check(each_device, build, dtype, has=["load_wide", "store_wide"], launches=1)
+    check(each_device, build, dtype, has=["load_wide", "store_wide", "while "], launches=1)
 
 
 def test_views_and_mixed_widths(each_device):
@@ -101,8 +102,39 @@ def test_a_row_goes_through_all_its_passes_in_one_kernel(each_device):
     def build(x):
         return [st.special.softmax(x, axis=1), x.var(1)]
 
-    shapes = (FEW if each_device.name == "simulator" else MANY)[1:]
-    check(each_device, build, "float32", has=["team_max", "team_sum"], launches=1, shapes=shapes)
+    shapes = [*FEW, (2, 33)] if each_device.name == "simulator" else [*MANY, (2, 8193)]
+    check(
+        each_device, build, "float32", has=["team_max", "load_row"], launches=1, shapes=shapes[1:]
+    )
+
+
+def test_a_row_that_is_read_out_of_step_passes_through_memory(each_device):
+    def build(x, y):
+        terms = st.tanh(x / st.exp(x).sum(1, keepdims=True))
+        scaled = terms / (1 + (terms * y).sum(1, keepdims=True) ** 2)
+        return [scaled.astype("float32") + terms[:, ::-1], scaled > 0]
+
+    check(each_device, build, "float32", "float64", has=["call.holding_teams"])
+
+
+def test_light_kernels_share_a_launch(each_device):
+    def build(x, y):
+        return [x.sum() / 2, x.ravel()[::2] * 2, y.T + 1, y.max(initial=0) - 1]
+
+    check(each_device, build, "float32", "int64", launches=3)
+
+
+def mixture(x, y):
+    scales, logits = y[:3], st.cos(x[:3, 0])
+    z = (x[:, None] - x[:3]) * st.exp(-scales)
+    cost = st.logsumexp(logits - scales.sum(1) - (z * z).sum(2) / 50, axis=1).sum()
+    return [cost, *sc.grad(cost, [scales, logits])]
+
+
+def test_sweeps_are_held_after_the_deeper_sums_that_they_need(each_device):
+    shapes = [(3, 1), (5, 7)] + [(70, 16)] * (each_device.name != "simulator")
+    f = check(each_device, mixture, "float32", "float32", has=["call.column_teams"], shapes=shapes)
+    assert not re.search(r'"float64", x_rows, \w+\)', f.source), f.source
 
 
 def regression(x, y):
@@ -141,9 +173,9 @@ def several_outputs(x, y):
     ],
 )
 def test_rows_and_columns_are_reduced_in_one_pass(each_device, build, dtype):
-    # The last rows are too long for a team's registers, and the ones before just fit.
+    # The last rows are too long for a team's registers, and the ones before fill its slots.
     small = [*FEW, (70, 9), (2, 32), (2, 33)]
-    large = [*FEW, (800, 6), (40, 130), (3, 2048), (2, 2049)]
+    large = [*FEW, (800, 6), (40, 130), (3, 2048), (2, 4096), (2, 8193)]
     shapes = small if each_device.name == "simulator" else large
     check(each_device, build, dtype, dtype, has=["call.column_teams"], shapes=shapes)
 

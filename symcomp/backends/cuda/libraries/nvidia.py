@@ -160,15 +160,18 @@ class _Cublas:
     ) -> None:
         letter, real = DTYPES[dtype].blas.upper(), np.ctypeslib.as_ctypes_type(dtype)
         count, m, n, k = map(ctypes.c_int64, lengths)
-        left, right, output = (
-            (ctypes.c_void_p(int(x.pointer)), ctypes.c_int64(x.stride), ctypes.c_int64(x.gap))
-            for x in (a, b, c)
-        )
+        is_stack = lengths[0] > 1
+
+        def matrices(x: Strided) -> tuple:
+            distances = (x.stride, x.gap) if is_stack else (x.stride,)
+            return ctypes.c_void_p(int(x.pointer)), *map(ctypes.c_int64, distances)
+
         self.call("SetMathMode", self.handle, _CUBLAS_TF32_MATH if fast else _CUBLAS_DEFAULT_MATH)
         self.call(
-            f"{letter}gemmStridedBatched_64",
+            f"{letter}gemm{'StridedBatched' if is_stack else '_v2'}_64",
             *(self.handle, int(a.transposed), int(b.transposed), m, n, k),
-            *(ctypes.byref(real(1)), *left, *right, ctypes.byref(real(0)), *output, count),
+            *(ctypes.byref(real(1)), *matrices(a), *matrices(b)),
+            *(ctypes.byref(real(0)), *matrices(c), *[count] * is_stack),
         )
 
     def trsm(

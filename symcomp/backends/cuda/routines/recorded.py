@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from symcomp.backends.cuda.libraries.interface import Squares, Strided
-from symcomp.backends.cuda.runtime.call import Call, LoadedKernel, Pointer
+from symcomp.backends.cuda.runtime.call import Call, Pointer
+from symcomp.backends.cuda.runtime.kernels import LoadedKernel
 
 
 def matrix_product(call: Call, a: tuple, b: tuple, c: tuple, *lengths: int) -> None:

@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from symcomp.backends.cuda.libraries.interface import Strided
 from symcomp.backends.cuda.runtime.device import Device
+from symcomp.backends.cuda.runtime.kernels import LoadedKernel
+from symcomp.backends.cuda.runtime.shares import Shares, ceiling
 from symcomp.graph.checks import MOST_DETAILS
 
 # An array of a call, as ("argument", 0), ("result", 0) or ("scratch", 0).
 Region = tuple[str, int]
 
-# A thread gets about this many elements before work is spread over more threads.
-_ELEMENTS_PER_THREAD = 4
-_MOST_SPLITS = 1 << 15
-# A team that reduces columns writes a row of totals, which must be little beside what it reads.
-_ROWS_PER_TEAM = 16
 # Blocks beyond those that run at once even out the load, up to this multiple.
 _MOST_WAVES = 32
 _LONGEST_RECORDING = 1 << 13
@@ -32,11 +31,6 @@ class Pointer(NamedTuple):
     region: Region
     dtype: str
     offset: int = 0
-
-
-class LoadedKernel(NamedTuple):
-    loaded: Any
-    parameters: list[str]
 
 
 class Failure(Exception):
@@ -58,8 +52,10 @@ def allocate(device: Device, shape: tuple[int, ...], dtype: str) -> Any:
     return device.empty(shape, dtype)
 
 
-def issue(device: Device, step: tuple, locate: Callable[[Region], tuple[Any, int]]) -> None:
-    """Runs a step, which is a function and its arguments, with each pointer resolved."""
+def issue(
+    device: Device, steps: Iterable[tuple], locate: Callable[[Region], tuple[Any, int]]
+) -> None:
+    """Runs steps, each a function and its arguments, with each pointer resolved."""
 
     # Neither calls itself: that cycle would keep the call's memory until a garbage collection.
     def place(pointer: Pointer) -> Any:
@@ -72,27 +68,24 @@ def issue(device: Device, step: tuple, locate: Callable[[Region], tuple[Any, int
             return value._replace(pointer=place(value.pointer))
         return place(value) if type(value) is Pointer else value
 
-    step[0](*map(resolved, step[1:]))
+    for function, *arguments in steps:
+        function(*map(resolved, arguments))
 
 
-def any_misaligned(device: Device, arrays: Sequence[Any]) -> bool:
-    """Whether one starts where a 16-byte access cannot, as a slice of another array may."""
-    return any(device.address(array) % 16 for array in arrays)
+def any_misaligned(addresses: Iterable[int]) -> bool:
+    """Whether an array starts where a 16-byte access cannot, as a slice of another may."""
+    return functools.reduce(operator.or_, addresses, 0) % 16 != 0
 
 
-def _ceiling(dividend: int, divisor: int) -> int:
-    return -(-dividend // divisor)
-
-
-class Call:
+class Call(Shares):
     """`steps` lists the work given to the device, as long as sizes alone have decided it."""
 
     def __init__(self, device: Device, arguments: Sequence[Any], fastmath: bool) -> None:
-        self.device, self.fastmath = device, fastmath
+        super().__init__(device)
+        self.fastmath = fastmath
         self.arrays: dict[Region, Any] = {("argument", k): x for k, x in enumerate(arguments)}
         self.record: Pointer | None = None
         self.steps: list[tuple] | None = []
-        self.resident = device.resident_blocks * device.block_size
 
     def of_kind(self, kind: str) -> dict[int, Any]:
         return {k: self.arrays[kind, k] for k in sorted(k for s, k in self.arrays if s == kind)}
@@ -102,7 +95,7 @@ class Call:
             self.steps.append(step)
             if len(self.steps) > _LONGEST_RECORDING:
                 self.steps = None
-        issue(self.device, step, lambda region: (self.arrays[region], 0))
+        issue(self.device, [step], lambda region: (self.arrays[region], 0))
 
     def result(self, position: int, dtype: str, shape: tuple[int, ...]) -> Pointer:
         self.arrays["result", position] = allocate(self.device, tuple(map(int, shape)), dtype)
@@ -141,11 +134,11 @@ class Call:
     def fail(self, check: int, *details: Any) -> NoReturn:
         raise Failure(check, details)
 
-    def launch(self, kernel: LoadedKernel, threads: int, *arguments: Any) -> None:
+    def launch(self, kernel: LoadedKernel, threads: int, *arguments: Any, lanes: int = 1) -> None:
         """Kernels loop over their work, so they may get fewer threads than they could use."""
         if threads > 0:
-            block = min(int(threads), self.device.block_size)
-            blocks = min(_ceiling(int(threads), block), self.most_blocks())
+            block = min(int(threads), max(self.device.block_size, lanes))
+            blocks = min(ceiling(threads, block), self.most_blocks())
             values = (
                 value if kind.endswith("*") else np.dtype(kind).type(value)
                 for kind, value in zip(kernel.parameters, arguments)
@@ -153,53 +146,11 @@ class Call:
             self.do(self.device.launch, kernel.loaded, blocks, block, *values)
 
     def misaligned(self) -> int:
-        return int(any_misaligned(self.device, list(self.of_kind("argument").values())))
+        return int(any_misaligned(map(self.device.address, self.of_kind("argument").values())))
 
     def most_blocks(self) -> int:
-        waves = min(_MOST_WAVES, _ceiling(self.device.resident_blocks, 4))
+        waves = min(_MOST_WAVES, ceiling(self.device.resident_blocks, 4))
         return self.device.resident_blocks * waves
-
-    def lanes(self, rows: int, length: int) -> int:
-        """The threads for each row: more for long rows, and where some would otherwise idle."""
-        lanes = 1
-        while lanes < min(length, self.device.block_size) and (
-            2 * lanes * _ELEMENTS_PER_THREAD <= length or rows * lanes < self.resident
-        ):
-            lanes *= 2
-        return lanes
-
-    def whole_blocks(self, tasks: int, lanes: int) -> int:
-        per_block = self.device.block_size // lanes
-        return min(_ceiling(tasks, per_block), self.device.resident_blocks) * per_block
-
-    def teams(self, rows: int, length: int) -> tuple[int, int]:
-        """How many teams take rows of this length, and the lanes of each."""
-        lanes = self.lanes(int(rows), int(length))
-        return self.whole_blocks(int(rows), lanes), lanes
-
-    def split_teams(self, rows: int, length: int) -> tuple[int, int, int]:
-        """The same, and how many teams share each row."""
-        rows, length = int(rows), int(length)
-        lanes = self.lanes(rows, length)
-        splits = self.splits(rows * lanes, length // lanes)
-        return self.whole_blocks(rows * splits, lanes), lanes, splits
-
-    def column_teams(self, rows: int, length: int, most: int) -> tuple[int, int]:
-        """Teams whose lanes each take up to `most` elements of a row; none if it is too long."""
-        lanes = 1 << max(_ceiling(int(length), most) - 1, 0).bit_length()
-        if lanes > self.device.block_size:
-            return 0, 0
-        return self.whole_blocks(_ceiling(int(rows), _ROWS_PER_TEAM), lanes), lanes
-
-    def splits(self, columns: int, length: int) -> int:
-        """How many threads share each column, so that few columns still fill the device."""
-        wanted = self.resident // max(int(columns), 1)
-        return max(min(wanted, int(length) // _ELEMENTS_PER_THREAD, _MOST_SPLITS), 1)
-
-    def piece_length(self, rows: int, length: int) -> int:
-        """For a running sum, whose pieces and the sums of which are each walked by one thread."""
-        pieces = min(self.resident // max(int(rows), 1), math.isqrt(int(length)))
-        return max(_ceiling(int(length), max(pieces, 1)), 1)
 
     def routine(self, function: Callable[..., None], *arguments: Any, **options: Any) -> None:
         function(self, *arguments, **options)

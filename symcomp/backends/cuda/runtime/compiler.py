@@ -1,4 +1,4 @@
-"""Turns generated source into PTX, and PTX into machine code. Neither step needs a GPU."""
+"""Turns generated source into machine code, or into PTX to read. Neither needs a GPU."""
 
 from __future__ import annotations
 
@@ -19,7 +19,20 @@ from typing import Any
 from symcomp.backends.cuda.runtime.device import INSTALL, Unavailable, has_compiler
 
 _PACKAGES = ("numba-cuda-mlir", "numba-cuda", "nvidia-nvvm", "nvidia-nvjitlink")
+# With one register more than these, a multiprocessor runs a block fewer. A kernel that is only a
+# little over is bound to them. Bounding them all makes the assembler take more, or spill.
+_REGISTER_BOUNDS, _MOST_SQUEEZE = (64, 80, 128), 1.2
+_REPORTING = "-Xptxas=-v", "-no-cache"
 _one_at_a_time = threading.Lock()
+
+
+class LinkError(RuntimeError):
+    def __str__(self) -> str:
+        found = ", ".join(f"{name} {version}" for name, version in versions().items())
+        return (
+            f"NVIDIA's linker refused a kernel: {self.args[0]}\nInstalled: {found}\n"
+            "If nvJitLink is older than NVVM, run: pip install --upgrade nvidia-nvjitlink"
+        )
 
 
 def versions() -> dict[str, str]:
@@ -41,17 +54,35 @@ def execute(source: str, given: dict[str, Any] | None = None) -> dict[str, Any]:
     return namespace
 
 
-def to_ptx(source: str, kernels: Sequence[str], capability: tuple[int, int]) -> dict[str, str]:
+def intermediate_codes(
+    source: str, kernels: Sequence[str], capability: tuple[int, int]
+) -> dict[str, bytes]:
     with _one_at_a_time:
         module = execute(source)
-        codes = {name: module[name].intermediate_code(capability) for name in kernels}
-    # Neither compiler can turn contraction off, but the linker can. It then gives each operation
-    # a rounding mode, which also keeps the assembler from fusing it.
-    options = "-lto", "-ptx", "-fma=0"
-    return {
-        name: _linked(code, "LTOIR", "ptx", capability, *options).decode().rstrip("\0")
-        for name, code in codes.items()
-    }
+        return {name: module[name].intermediate_code(capability) for name in kernels}
+
+
+def as_ptx(code: bytes, capability: tuple[int, int]) -> str:
+    return _linked(code, "ptx", capability, "-ptx")[0].decode().rstrip("\0")
+
+
+def as_cubin(code: bytes, capability: tuple[int, int]) -> bytes:
+    """Machine code, because a driver refuses PTX that is newer than itself.
+
+    It is not made from the PTX: the linker would assemble that as a part of some larger program,
+    which costs a kernel up to half as many registers again.
+    """
+    cubin, report = _linked(code, "cubin", capability, *_REPORTING)
+    used = max(map(int, re.findall(r"Used (\d+) registers", report)), default=0)
+    for bound in _REGISTER_BOUNDS:
+        if bound < used <= bound * _MOST_SQUEEZE:
+            return _linked(code, "cubin", capability, f"-maxrregcount={bound}")[0]
+    return cubin
+
+
+def to_ptx(source: str, kernels: Sequence[str], capability: tuple[int, int]) -> dict[str, str]:
+    codes = intermediate_codes(source, kernels, capability)
+    return {name: as_ptx(code, capability) for name, code in codes.items()}
 
 
 def to_ptx_elsewhere(
@@ -75,28 +106,34 @@ def to_ptx_elsewhere(
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def entry_name(ptx: str) -> str:
-    [name] = re.findall(r"\.entry\s+([^\s(]+)", ptx)
-    return name
+def entry_name(cubin: bytes) -> str:
+    """A kernel alone has a section for its parameters."""
+    [name] = set(re.findall(rb"\0\.nv\.constant0\.([\w$]+)", cubin))
+    return name.decode()
 
 
-def to_cubin(ptx: str, capability: tuple[int, int]) -> bytes:
-    """Assembles here, because a driver refuses PTX that is newer than itself."""
-    return _linked(ptx.encode() + b"\0", "PTX", "cubin", capability)
-
-
-def _linked(code: bytes, kind: str, into: str, capability: tuple[int, int], *options: str) -> bytes:
+def _linked(code: bytes, into: str, capability: tuple[int, int], *more: str) -> tuple[bytes, str]:
     from cuda.bindings import nvjitlink
 
-    handle = nvjitlink.create(1 + len(options), ["-arch=sm_{}{}".format(*capability), *options])
+    # Neither compiler can turn contraction off, but the linker can. It then gives each operation
+    # a rounding mode, which also keeps the assembler from fusing it.
+    options = ["-arch=sm_{}{}".format(*capability), "-lto", "-fma=0", *more]
+    handle = nvjitlink.create(len(options), options)
+
+    def fetch(what: str) -> bytes:
+        contents = bytearray(getattr(nvjitlink, f"get_{what}_size")(handle))
+        getattr(nvjitlink, f"get_{what}")(handle, contents)
+        return bytes(contents)
+
     try:
-        nvjitlink.add_data(handle, getattr(nvjitlink.InputType, kind), code, len(code), "kernel")
+        nvjitlink.add_data(handle, nvjitlink.InputType.LTOIR, code, len(code), "kernel")
         nvjitlink.complete(handle)
-        linked = bytearray(getattr(nvjitlink, f"get_linked_{into}_size")(handle))
-        getattr(nvjitlink, f"get_linked_{into}")(handle, linked)
+        return fetch(f"linked_{into}"), fetch("info_log").decode(errors="replace")
+    except nvjitlink.nvJitLinkError as error:
+        log = fetch("error_log").decode(errors="replace").strip("\0\n")
+        raise LinkError(log or str(error)) from error
     finally:
         nvjitlink.destroy(handle)
-    return bytes(linked)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from symcomp.backends.cuda import is_simulated
 from symcomp.backends.cuda.libraries.interface import Libraries
@@ -30,8 +31,9 @@ class Device(abc.ABC):
 
     name: str
     key: str  # covers all that `build` depends on, other than the source
-    block_size: int  # threads, a power of two
-    resident_blocks: int  # how many run at once
+    block_size: int  # the usual number of threads, a power of two
+    largest_block: int
+    resident_blocks: int  # how many run at once, of a kernel that takes few registers
     libraries: Libraries
     is_simulated = False
 
@@ -43,8 +45,16 @@ class Device(abc.ABC):
         """Surrounds a call: its work follows what made the arguments, and precedes later work."""
 
     @abc.abstractmethod
-    def empty(self, shape: tuple[int, ...], dtype: str) -> Any:
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
         """A C-ordered array, or MemoryError."""
+
+    @abc.abstractmethod
+    def part(self, array: Any, dtype: np.dtype, shape: tuple[int, ...], start: int) -> Any:
+        """An array in another's memory, from `start` bytes on. It keeps all of that alive."""
+
+    @abc.abstractmethod
+    def copy(self, target: Any, to: int, source: Any, start: int, size: int) -> None:
+        """Copies `size` bytes from a place in one array to a place in another."""
 
     @abc.abstractmethod
     def upload(self, array: np.ndarray) -> Any: ...
@@ -52,6 +62,10 @@ class Device(abc.ABC):
     @abc.abstractmethod
     def holds(self, value: Any) -> bool:
         """Whether this is already one of this device's arrays."""
+
+    @abc.abstractmethod
+    def is_ready(self, value: Any, dtype: np.dtype) -> bool:
+        """Whether it is one of this device's arrays, in C order and of this dtype."""
 
     @abc.abstractmethod
     def adopt(self, value: Any) -> Any:
@@ -81,6 +95,10 @@ class Device(abc.ABC):
 
     @abc.abstractmethod
     def load(self, built: Any) -> Mapping[str, Any]: ...
+
+    @abc.abstractmethod
+    def resident_threads(self, kernel: Any, block: int) -> int:
+        """How many of a kernel's threads run at once, in blocks of this size; 0 if none can."""
 
     @abc.abstractmethod
     def ptx(self, source: str, kernels: Sequence[str]) -> dict[str, str]: ...

@@ -4,46 +4,30 @@ from __future__ import annotations
 
 import base64
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import cupy
 import numpy as np
+from numpy.typing import DTypeLike
 
 from symcomp.backends.cuda.libraries.nvidia import NvidiaLibraries
 from symcomp.backends.cuda.runtime import compiler
 from symcomp.backends.cuda.runtime.device import Device
+from symcomp.graph.gpu_arrays import as_cupy, is_on_gpu, made_current
 
-_DLPACK_GPU_MEMORY = (2, 13)  # kDLCUDA and kDLCUDAManaged
-
-
-def _is_dlpack_on_gpu(value: Any) -> bool:
-    return (
-        hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in _DLPACK_GPU_MEMORY
-    )
+_OWN, _NOTHING_TO_DO = {cupy.ndarray, np.ndarray}, nullcontext()
+_DEVICE_TO_DEVICE = 3
 
 
 def _is_foreign(value: Any) -> bool:
-    if isinstance(value, cupy.ndarray | np.ndarray):
-        return False
-    return _is_dlpack_on_gpu(value) or hasattr(value, "__cuda_array_interface__")
-
-
-@contextmanager
-def _made_current(stream: Any) -> Iterator[None]:
-    """CuPy's ``with`` returns to the stream of the block around it, and forgets any `use`."""
-    before = cupy.cuda.get_current_stream()
-    try:
-        with stream:
-            yield
-    finally:
-        before.use()
+    return not isinstance(value, cupy.ndarray | np.ndarray) and is_on_gpu(value)
 
 
 class Gpu(Device):
     """All work goes to the default stream, so pooled memory is always reused in order."""
 
-    block_size = 256
+    block_size, largest_block = 256, 1024
 
     def __init__(self, number: int, name: str) -> None:
         super().__init__()
@@ -51,19 +35,30 @@ class Gpu(Device):
         self.number, self.name = number, name
         self.capability = properties["major"], properties["minor"]
         self.key = repr((self.capability, compiler.versions()))
-        resident = properties["maxThreadsPerMultiProcessor"] * properties["multiProcessorCount"]
-        self.resident_blocks = resident // self.block_size
+        self.multiprocessors = properties["multiProcessorCount"]
+        per_multiprocessor = properties["maxThreadsPerMultiProcessor"] // self.block_size
+        self.resident_blocks = self.multiprocessors * per_multiprocessor
         self.capturing = cupy.cuda.Stream(non_blocking=True)
         self.libraries: NvidiaLibraries = NvidiaLibraries()
 
+    def session(self, arguments: Sequence[Any]) -> AbstractContextManager[Any]:
+        is_current = cupy.cuda.runtime.getDevice() == self.number
+        if (
+            is_current
+            and not cupy.cuda.get_current_stream().ptr
+            and _OWN.issuperset(map(type, arguments))
+        ):
+            return _NOTHING_TO_DO
+        return self.in_order(arguments)
+
     @contextmanager
-    def session(self, arguments: Sequence[Any]) -> Iterator[None]:
+    def in_order(self, arguments: Sequence[Any]) -> Iterator[None]:
         with cupy.cuda.Device(self.number):
             theirs, ours = cupy.cuda.get_current_stream(), cupy.cuda.Stream.null
             if theirs.ptr != ours.ptr:
                 ours.wait_event(theirs.record())
             try:
-                with _made_current(ours):
+                with made_current(ours):
                     yield
             finally:
                 # Another library may reuse an argument's memory as soon as the call returns.
@@ -72,8 +67,15 @@ class Gpu(Device):
                 elif theirs.ptr != ours.ptr:
                     theirs.wait_event(ours.record())
 
-    def empty(self, shape: tuple[int, ...], dtype: str) -> Any:
-        return cupy.empty(shape, dtype)
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
+        return cupy.ndarray(shape, dtype)
+
+    def part(self, array: Any, dtype: np.dtype, shape: tuple[int, ...], start: int) -> Any:
+        return cupy.ndarray(shape, dtype, array.data + start)
+
+    def copy(self, target: Any, to: int, source: Any, start: int, size: int) -> None:
+        addresses = target.data.ptr + to, source.data.ptr + start
+        cupy.cuda.runtime.memcpyAsync(*addresses, size, _DEVICE_TO_DEVICE, 0)
 
     def upload(self, array: np.ndarray) -> Any:
         copy = cupy.empty(array.shape, array.dtype)
@@ -85,12 +87,15 @@ class Gpu(Device):
 
     def holds(self, value: Any) -> bool:
         return isinstance(value, cupy.ndarray) and (
-            not value.size or value.device.id == self.number
+            value.data.device_id == self.number or not value.size
         )
+
+    def is_ready(self, value: Any, dtype: np.dtype) -> bool:
+        return self.holds(value) and value.dtype == dtype and value.flags.c_contiguous
 
     def adopt(self, value: Any) -> Any:
         if _is_foreign(value):
-            value = cupy.from_dlpack(value) if _is_dlpack_on_gpu(value) else cupy.asarray(value)
+            value = as_cupy(value)
         if not isinstance(value, cupy.ndarray):
             return None
         if not self.holds(value):
@@ -114,9 +119,9 @@ class Gpu(Device):
 
     def build(self, source: str, kernels: Sequence[str]) -> Any:
         built = {}
-        for name, ptx in self.ptx(source, kernels).items():
-            cubin = compiler.to_cubin(ptx, self.capability)
-            built[name] = compiler.entry_name(ptx), base64.b64encode(cubin).decode()
+        for name, code in compiler.intermediate_codes(source, kernels, self.capability).items():
+            cubin = compiler.as_cubin(code, self.capability)
+            built[name] = compiler.entry_name(cubin), base64.b64encode(cubin).decode()
         return built
 
     def load(self, built: Any) -> Mapping[str, Any]:
@@ -126,6 +131,10 @@ class Gpu(Device):
             module.load(base64.b64decode(cubin))
             kernels[name] = module.get_function(entry)  # which keeps its module alive
         return kernels
+
+    def resident_threads(self, kernel: Any, block: int) -> int:
+        fitting = cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor
+        return self.multiprocessors * block * fitting(kernel.ptr, block, 0)
 
     def ptx(self, source: str, kernels: Sequence[str]) -> dict[str, str]:
         return compiler.to_ptx(source, kernels, self.capability)
@@ -138,7 +147,7 @@ class Gpu(Device):
 
     def capture(self, issue: Callable[[], None]) -> Callable[[], None]:
         self.libraries.prepare_capture(self.capturing.ptr)
-        with _made_current(self.capturing):
+        with made_current(self.capturing):
             self.capturing.begin_capture()
             try:
                 issue()

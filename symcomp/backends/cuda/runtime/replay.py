@@ -1,21 +1,30 @@
 """Repeats the work of an earlier call with the same sizes, as one CUDA graph where it can.
 
-A graph holds addresses, so it is used only when all of a call's arrays are exactly where they were.
-Results are always freshly allocated, and the pool soon hands out the same few addresses.
+A graph holds addresses, so there is one for each arrangement of a call's arrays in memory. Results
+are always freshly allocated, but the pool soon hands out the same few addresses. An input or an
+output that keeps moving, as a batch or a loss that is kept does, is copied through a fixed place.
 """
 
 from __future__ import annotations
 
+import functools
+import itertools
+import math
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Generic, TypeVar
+
+import numpy as np
 
 from symcomp.backends.cuda.runtime.call import RECORD_LENGTH, Call, Region, issue, raise_if_failed
 
 _ALIGNMENT = 256
-_MOST_GRAPHS = 16
+_MOST_ARRANGEMENTS = 16
+# The host's time to issue one step, and one copy, as the bytes that a device copies meanwhile.
+_STEP_BYTES, _COPY_BYTES = 8 << 20, 2 << 20
 
 T = TypeVar("T")
+Graph = Callable[[], None]
 
 
 class Recent(Generic[T]):
@@ -25,9 +34,9 @@ class Recent(Generic[T]):
         self.most, self.entries = most, OrderedDict[Hashable, T]()
 
     def get(self, key: Hashable) -> T | None:
-        if key in self.entries:
+        if (found := self.entries.get(key)) is not None:
             self.entries.move_to_end(key)
-        return self.entries.get(key)
+        return found
 
     def put(self, key: Hashable, value: T) -> None:
         self.entries[key] = value
@@ -35,50 +44,86 @@ class Recent(Generic[T]):
             self.entries.popitem(last=False)
 
 
+def _bytes(array: Any) -> int:
+    return math.prod(array.shape) * array.dtype.itemsize
+
+
+def _packed(sizes: Iterable[int]) -> list[int]:
+    """Where each of some arrays starts if they share one allocation, and where that ends."""
+    return [*itertools.accumulate((size + -size % _ALIGNMENT for size in sizes), initial=0)]
+
+
 class Recording:
-    """The steps of a finished call. It keeps no memory: each replay allocates its own."""
+    """The steps of a finished call. It keeps no memory: each replay allocates its own.
 
-    def __init__(self, call: Call) -> None:
+    The first `outputs` results go to the caller. The others are new shared values, which take one
+    allocation, so that their addresses repeat however many they are.
+    """
+
+    def __init__(self, call: Call, inputs: range, outputs: int) -> None:
         assert call.steps is not None
-        self.device, self.steps = call.device, call.steps
-        self.results = [(x.shape, x.dtype.name) for x in call.of_kind("result").values()]
-        # All temporaries share one array, which begins with the error record.
-        self.has_record = call.record is not None
-        slots = sorted(call.of_kind("scratch").items(), key=lambda slot: not _holds(call, slot[0]))
-        self.starts, self.size = {}, 0
-        for slot, array in slots:
-            self.starts[slot] = self.size
-            self.size += -(-array.shape[0] // _ALIGNMENT) * _ALIGNMENT
-        self.seen = Recent[bool](4 * _MOST_GRAPHS)
-        self.graphs = Recent[Callable[[], None]](_MOST_GRAPHS)
+        self.device, self.steps, self.record = call.device, call.steps, call.record
+        self.sizes = {region: _bytes(array) for region, array in call.arrays.items()}
+        results = [*call.of_kind("result").values()]
+        self.outputs = [(x.shape, x.dtype) for x in results[:outputs]]
+        *starts, self.updates_size = _packed(map(_bytes, results[outputs:]))
+        self.updates = [(x.dtype, x.shape, at) for x, at in zip(results[outputs:], starts)]
+        self.regions = [
+            (kind, k) for kind in ("argument", "result") for k in range(len(call.of_kind(kind)))
+        ]
+        self.movable = {("argument", k) for k in inputs} | {("result", k) for k in range(outputs)}
+        self.starts: dict[Region, int] = {}
+        self.keep_in_scratch(("scratch", slot) for slot in call.of_kind("scratch"))
 
-    def replay(self, arguments: Sequence[Any]) -> list[Any]:
+    def keep_in_scratch(self, more: Iterable[Region]) -> None:
+        """Lays out one array for the temporaries, and for the copies of the arrays that move."""
+        regions = [*self.starts, *more]
+        *starts, self.size = _packed(self.sizes[region] for region in regions)
+        self.starts = dict(zip(regions, starts))
+        self.in_place = [region not in self.starts for region in self.regions]
+        copied = [(k, x) for k, x in enumerate(self.regions) if x in self.starts]
+        self.copied_in, self.copied_out = (
+            [(k, self.starts[x], self.sizes[x]) for k, x in copied if x[0] == kind]
+            for kind in ("argument", "result")
+        )
+        self.graphs: dict[tuple[int, ...], Graph | None] = {}
+
+    def replay(self, arguments: Sequence[Any], addresses: Sequence[int]) -> list[Any]:
         device = self.device
+        if len(self.graphs) > _MOST_ARRANGEMENTS:
+            self.keep_in_scratch(self.moving())
         scratch = device.empty((self.size,), "uint8")
-        results = [device.empty(*kind) for kind in self.results]
-
-        def locate(region: Region) -> tuple[Any, int]:
-            kind, k = region
-            if kind == "scratch":
-                return scratch, self.starts[k]
-            return (results if kind == "result" else arguments)[k], 0
-
-        def issue_all() -> None:
-            for step in self.steps:
-                issue(device, step, locate)
-
-        addresses = tuple(map(device.address, (scratch, *results, *arguments)))
-        graph = self.graphs.get(addresses)
-        # A capture costs more than a call, so it waits until these addresses have come twice.
-        if graph is None and len(self.steps) > 1 and self.seen.get(addresses):
-            self.graphs.put(addresses, graph := device.capture(issue_all))
-        if graph is None:
-            self.seen.put(addresses, True)
-        (graph or issue_all)()
-        if self.has_record:
-            raise_if_failed(device.download(device.view(scratch, "int64", (RECORD_LENGTH,))))
+        block = device.empty((self.updates_size,), "uint8") if self.updates else None
+        results = [device.empty(*kind) for kind in self.outputs]
+        results += [device.part(block, *kind) for kind in self.updates]
+        arrays, addresses = [*arguments, *results], [*addresses, *map(device.address, results)]
+        arrangement = *itertools.compress(addresses, self.in_place), device.address(scratch)
+        run = self.graphs.get(arrangement) or self.prepare(arrangement, arrays, scratch)
+        for k, start, size in self.copied_in:
+            device.copy(scratch, start, arrays[k], 0, size)
+        run()
+        for k, start, size in self.copied_out:
+            device.copy(arrays[k], 0, scratch, start, size)
+        if self.record is not None:
+            start = self.starts[self.record.region]
+            record = device.part(scratch, np.dtype("int64"), (RECORD_LENGTH,), start)
+            raise_if_failed(device.download(device.view(record, "int64", record.shape)))
         return results
 
+    def prepare(self, arrangement: tuple[int, ...], arrays: list[Any], scratch: Any) -> Graph:
+        """A capture costs more than a call, so it waits until an arrangement has come twice."""
+        places = {region: (array, 0) for region, array in zip(self.regions, arrays)}
+        places |= {region: (scratch, start) for region, start in self.starts.items()}
+        issue_all = functools.partial(issue, self.device, self.steps, places.__getitem__)
+        is_known = arrangement in self.graphs and bool(self.steps)
+        self.graphs[arrangement] = graph = self.device.capture(issue_all) if is_known else None
+        return graph or issue_all
 
-def _holds(call: Call, slot: int) -> bool:
-    return call.record is not None and call.record.region == ("scratch", slot)
+    def moving(self) -> list[Region]:
+        """The arrays that had the most addresses, unless a graph saves less than their copies."""
+        counts = [len(set(addresses)) for addresses in zip(*self.graphs)]
+        placed = zip(itertools.compress(self.regions, self.in_place), counts)
+        found = [x for x, count in placed if 2 * count > max(counts) and x in self.movable]
+        copied = self.movable.intersection([*self.starts, *found])
+        cost = sum(self.sizes[region] + _COPY_BYTES for region in copied)
+        return found if cost <= _STEP_BYTES * len(self.steps) else []

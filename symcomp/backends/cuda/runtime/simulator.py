@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from symcomp.backends.cuda.libraries.simulated import SimulatedLibraries
 from symcomp.backends.cuda.runtime import compiler
@@ -24,8 +25,10 @@ _CAPABILITY = (9, 0)
 class SimulatedArray:
     """Like a GPU's arrays, it gives its values only through `get`."""
 
-    def __init__(self, memory: np.ndarray, shape: tuple[int, ...], dtype: str) -> None:
-        self.memory, self.shape, self.dtype = memory, shape, np.dtype(dtype)
+    def __init__(
+        self, memory: np.ndarray, shape: tuple[int, ...], dtype: DTypeLike, owner: object = None
+    ) -> None:
+        self.memory, self.shape, self.dtype, self.owner = memory, shape, np.dtype(dtype), owner
 
     def get(self) -> np.ndarray:
         return self.memory.view(self.dtype).reshape(self.shape).copy()
@@ -34,7 +37,7 @@ class SimulatedArray:
 class Simulator(Device):
     name = key = "simulator"
     # Each simulated thread is a real one. Two blocks of two warps take every path of a kernel.
-    block_size, resident_blocks = 4, 2
+    block_size, largest_block, resident_blocks = 4, 4, 2
     is_simulated = True
 
     def __init__(self) -> None:
@@ -46,7 +49,7 @@ class Simulator(Device):
     def session(self, arguments: Sequence[Any]) -> Any:
         return contextlib.nullcontext()
 
-    def empty(self, shape: tuple[int, ...], dtype: str) -> SimulatedArray:
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> SimulatedArray:
         size = math.prod(shape) * np.dtype(dtype).itemsize
         memory = self.pool[size].pop() if self.pool.get(size) else np.empty(size, np.uint8)
         memory.fill(_GARBAGE)
@@ -55,6 +58,13 @@ class Simulator(Device):
             weakref.finalize(array, self.pool[size].append, memory)
         return array
 
+    def part(self, array: Any, dtype: np.dtype, shape: tuple[int, ...], start: int) -> Any:
+        memory = array.memory[start:][: math.prod(shape) * dtype.itemsize]
+        return SimulatedArray(memory, shape, dtype, array)
+
+    def copy(self, target: Any, to: int, source: Any, start: int, size: int) -> None:
+        target.memory[to : to + size] = source.memory[start : start + size]
+
     def upload(self, array: np.ndarray) -> SimulatedArray:
         copy = self.empty(array.shape, array.dtype.name)
         self.view(copy, array.dtype.name, array.shape)[...] = array
@@ -62,6 +72,9 @@ class Simulator(Device):
 
     def holds(self, value: Any) -> bool:
         return isinstance(value, SimulatedArray)
+
+    def is_ready(self, value: Any, dtype: np.dtype) -> bool:
+        return self.holds(value) and value.dtype == dtype
 
     def adopt(self, value: Any) -> Any:
         return value if self.holds(value) else None
@@ -88,6 +101,9 @@ class Simulator(Device):
 
     def load(self, built: Any) -> Mapping[str, Any]:
         return compiler.execute(built)
+
+    def resident_threads(self, kernel: Any, block: int) -> int:
+        return self.resident_blocks * self.block_size // block * block
 
     def ptx(self, source: str, kernels: Sequence[str]) -> dict[str, str]:
         return compiler.to_ptx_elsewhere(source, kernels, _CAPABILITY)

@@ -63,7 +63,9 @@ def one_thread_kernel(block: Sequence[Statement], placement: Placement) -> GridK
             loops, at = ({}, 0) if count == 1 else ({index(0): count}, index(0))
             builder.opening += builder.nested(loops, Store(home.buffer, at, element(buffer, at)))
             closing += builder.nested(loops, Store(buffer, at, element(home.buffer, at)))
-    return builder.kernel(1, [*builder.program(block, {}), *closing])
+    kernel = builder.kernel(1, [*builder.program(block, {}), *closing])
+    kernel.is_light = not any(isinstance(statement, Loop) for statement in walk(block))
+    return kernel
 
 
 def _lane_axes(stages: Sequence[Stage], depth: int) -> dict[Buffer, list[int] | None]:

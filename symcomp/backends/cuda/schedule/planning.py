@@ -4,16 +4,23 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
 
-from symcomp.backends.cuda.schedule import columns, lanes, ordered
+from symcomp.backends.cuda.schedule import held_rows, lanes, ordered
 from symcomp.backends.cuda.schedule.rows import Teams, rows_kernel
-from symcomp.backends.cuda.schedule.statements import COLUMNS_PER_LANE, MISALIGNED, SPLIT, TEAM, Ask
+from symcomp.backends.cuda.schedule.statements import (
+    MISALIGNED,
+    SPLIT,
+    TEAM,
+    Ask,
+    GridKernel,
+)
 from symcomp.backends.cuda.schedule.sweeps import (
     Sweep,
     as_sweeps,
+    by_depth,
     crosses,
     end_at,
     lengths_of,
@@ -38,12 +45,14 @@ from symcomp.loops.statements import (
     walk,
     with_blocks,
 )
-from symcomp.ops.formula import fn
+from symcomp.ops.formula import Term, fn
 
 # A reduction or a scan that is known to be no longer than this is not worth dividing.
 _SHORT = 1024
 # With fewer rows than this, a team for each would leave most of a device idle.
 _FEW_ROWS = 32
+# A costlier kernel would take registers from those that shared its launch.
+_COSTLIEST_LIGHT = 64
 
 
 def make_kernels(main: Procedure) -> None:
@@ -72,15 +81,19 @@ class _Planner:
         self.small_writes: set[Buffer] = set()
         # The second steps of reductions wait for the next stages, whose kernel they may share.
         self.folds: list[Stage] = []
-        self.has_long_rows = False  # while the second branch of `both_ways` is planned
+        # Within a side of `either`: whether rows are too long to keep, and whether they are shared.
+        self.has_long_rows = False
+        self.shares_rows: bool | None = None
 
     @contextmanager
     def new_block(self) -> Iterator[list[Statement]]:
-        outer, self.done = self.done, []
+        outer = self.done, self.small, self.small_reads, self.small_writes, self.folds
+        self.done, self.small, self.folds = [], [], []
+        self.small_reads, self.small_writes = set(), set()
         yield self.done
         self.finish_folds()
         self.launch_small()
-        self.done = outer
+        self.done, self.small, self.small_reads, self.small_writes, self.folds = outer
 
     def block(self, block: Sequence[Statement]) -> list[Statement]:
         with self.new_block() as done:
@@ -140,11 +153,25 @@ class _Planner:
             self.done.append(lanes.one_thread_kernel(self.small, self.placement))
         self.small, self.small_reads, self.small_writes = [], set(), set()
 
-    def ask(self, question: str, operands: list[Size], *hints: str) -> list[Node]:
+    def ask(self, question: str, operands: list[Size], *hints: str) -> tuple[Ask, list[Node]]:
         answers = [Buffer("int64", (), hint=hint) for hint in hints]
         self.on_host.update(answers)
-        self.add(Ask(question, operands, answers))
-        return [load(answer) for answer in answers]
+        self.add(asking := Ask(question, operands, answers))
+        return asking, [load(answer) for answer in answers]
+
+    def either(self, is_usual: Term, usual: Callable[[], None], rare: Callable[[], None]) -> None:
+        """Plans the same stages in two ways, between which the sizes of a call decide."""
+        sides = []
+        for plan in usual, rare:
+            users = self.users.copy()
+            with self.new_block() as side:
+                plan()
+            sides.append(side)
+            self.users |= users
+        for kernel in walk(sides[1]):
+            if isinstance(kernel, GridKernel):
+                kernel.is_spare = True
+        self.add(If(is_usual.node, sides[0], sides[1]))
 
     def finish_folds(self) -> None:
         while self.folds:
@@ -161,8 +188,8 @@ class _Planner:
                 self.add_small(stage)
         elif not any(map(ordered.is_ordered, members)):
             depth = shared_depth(members, depth)
-            if not self.has_long_rows and (found := columns.sweeps_with_columns(members, depth)):
-                self.both_ways(members, depth, *found)
+            if not self.has_long_rows and (found := held_rows.sweeps_to_hold(members, depth)):
+                self.held_or_apart(members, depth, *found)
             elif end_at(members, depth):
                 self.one_domain(members, depth)
             else:
@@ -173,26 +200,55 @@ class _Planner:
             for _, run in groupby(members, lambda stage: ordered.is_ordered(stage) and stage):
                 self.stages(list(run), depth)
 
-    def both_ways(self, members: list[Stage], depth: int, rows: range, sweeps: list[Sweep]) -> None:
-        """Reductions of rows and of columns share a kernel if, at the call, the rows are short."""
-        self.launch_small()
+    def held_or_apart(
+        self, members: list[Stage], depth: int, rows: range, sweeps: list[Sweep]
+    ) -> None:
+        """Teams hold their rows through all the sweeps if, at the call, the rows are short."""
         operands = [sizes.product(members[0].extents[: len(rows)]), longest(sweeps)]
-        teams = Teams(*self.ask("column_teams", [*operands, COLUMNS_PER_LANE], "teams", "lanes"))
+        question = "column_teams" if held_rows.column_totals(rows, sweeps) else "holding_teams"
+        asking, both = self.ask(question, operands, "teams", "lanes")
+        teams = Teams(*both)
         self.short.add(teams.number)
-        with self.new_block() as together:
-            sweeps = [
+
+        def together() -> None:
+            steps = [
                 Sweep(each.axes, [self.team_step(s, rows, each, teams) for s in each.stages])
                 for each in sweeps
             ]
-            self.add(columns.columns_kernel(rows, sweeps, teams, self.placement))
-        self.has_long_rows = True
-        with self.new_block() as apart:
+            asking.kernel = held_rows.holding_kernel(rows, steps, teams, self.placement)
+            self.add(asking.kernel)
+
+        def apart() -> None:
+            self.has_long_rows = True
             self.stages(members, depth)
-        self.has_long_rows = False
-        self.add(If(fn.less(0, teams.lanes).node, together, apart))
+            self.finish_folds()
+            self.has_long_rows = False
+
+        self.either(fn.less(0, teams.lanes), together, apart)
+
+    def by_team_or_shared(self, rows: Size, length: Size, plan: Callable[[], None]) -> None:
+        """One team finishes a row and goes on with its total, unless rows are few and long."""
+
+        def side(shares_rows: bool) -> None:
+            self.shares_rows = shares_rows
+            plan()
+            self.finish_folds()
+            self.shares_rows = None
+
+        _, [count] = self.ask("teams_per_row", [rows, length], "teams_per_row")
+        self.either(fn.equal(count, 1), lambda: side(False), lambda: side(True))
+
+    def must_ask(self, rows: Size, length: Size) -> bool:
+        """Whether only a call's sizes can tell if teams should share these rows."""
+        are_few = isinstance(rows, int) and rows < _FEW_ROWS
+        is_decided = self.shares_rows is not None or self.has_long_rows
+        return not (is_decided or are_few) and self.may_be_long(length)
+
+    def is_shared(self, length: Size) -> bool:
+        return self.shares_rows is not False and self.may_be_long(length)
 
     def team_step(self, stage: Stage, rows: range, each: Sweep, teams: Teams) -> Stage:
-        if not columns.is_carried(stage, rows, each):
+        if not held_rows.is_carried(stage, rows, each):
             return self.first_step(stage, rows, each, None)
         kept = [axis for axis in range(len(stage.extents)) if not stage.reduces(axis)]
         return self.partly(stage, kept, {TEAM: teams.number})
@@ -202,7 +258,7 @@ class _Planner:
         # Products are not cut into pieces: one piece could overflow where the whole does not.
         if is_sum and self.may_be_long(stage.extents[-1]):
             rows = sizes.product(stage.extents[:-1])
-            [piece] = self.ask("piece_length", [rows, stage.extents[-1]], "piece")
+            _, [piece] = self.ask("piece_length", [rows, stage.extents[-1]], "piece")
             sums, starts = ordered.sums_of_pieces(stage, piece)
             self.hand_over(sums, starts)
             self.rows(range(len(starts.extents)), [Sweep((len(starts.extents),), [sums])], True)
@@ -238,8 +294,16 @@ class _Planner:
         first, second = self.divided(members, crosswise)
         each = Sweep(tuple(sorted(along)), first)
         rows = [axis for axis in range(depth) if axis not in along]
+        count = sizes.product(first[0].extents[axis] for axis in rows)
         # Adjacent threads must walk the last axis, which is the one along memory.
-        self.rows(rows, [each], depth - 1 in along, bool(along) and self.may_be_long(each.length))
+        if depth - 1 not in along:
+            self.rows(rows, [each], False, bool(along) and self.may_be_long(each.length))
+        elif self.must_ask(count, each.length):
+            self.by_team_or_shared(
+                count, each.length, lambda: self.rows(rows, [each], True, bool(self.shares_rows))
+            )
+        else:
+            self.rows(rows, [each], True, self.is_shared(each.length))
         if second:
             self.finish_folds()
             self.one_domain(second, depth)
@@ -260,18 +324,26 @@ class _Planner:
         sweeps = as_sweeps(members, depth)
         crosswise = [s for p in sweeps for s in p.stages if crosses(s, range(depth), p.axes)]
         walks = [each for each in sweeps if each.axes]
-        rows = sizes.static_count(members[0].extents[:depth])
+        rows = sizes.product(members[0].extents[:depth])
+        are_few = isinstance(rows, int) and rows < _FEW_ROWS
         awaited = any(s.target.storage in reader.reads for s in crosswise for reader in members)
         later = self.with_own_terms(members, crosswise)
-        if 0 < len(later) < len(members) and not awaited and _can_be_reordered(members):
+        nested = [each for each in sweeps if not end_at(each.stages, depth + len(each.axes))]
+        if nested and len(runs := by_depth(members, depth + len(nested[0].axes))) > 1:
+            for run in runs:
+                for group in group_stages(run, 0, mix_depths=True):
+                    self.stages(group)
+        elif 0 < len(later) < len(members) and not awaited and _can_be_reordered(members):
             self.stages([stage for stage in members if stage not in later], depth)
             for group in group_stages(later, 0, mix_depths=True):
                 self.stages(group)
+        elif not (crosswise or nested) and len(walks) == 1 and self.must_ask(rows, walks[0].length):
+            self.by_team_or_shared(rows, walks[0].length, lambda: self.stages(members, depth))
         elif (
             crosswise
-            or not all(end_at(each.stages, depth + len(each.axes)) for each in sweeps)
-            or (len(walks) == 1 and self.may_be_long(walks[0].length))
-            or (rows is not None and rows < _FEW_ROWS and self.short.isdisjoint(lengths_of(walks)))
+            or nested
+            or (len(walks) == 1 and self.is_shared(walks[0].length))
+            or (are_few and self.short.isdisjoint(lengths_of(walks)))
         ):
             for each in sweeps:
                 self.stages(each.stages, depth + len(each.axes))
@@ -294,21 +366,30 @@ class _Planner:
     ) -> None:
         count = sizes.product(sweeps[0].stages[0].extents[axis] for axis in rows)
         length = longest(sweeps)
-        teams = splits = None
+        asking = teams = splits = None
         if teamed and split:
-            *both, splits = self.ask("split_teams", [count, length], "teams", "lanes", "splits")
+            hints = "teams", "lanes", "splits"
+            asking, (*both, splits) = self.ask("split_teams", [count, length], *hints)
             teams = Teams(*both)
         elif teamed:
-            teams = Teams(*self.ask("teams", [count, length], "teams", "lanes"))
+            asking, both = self.ask("teams", [count, length], "teams", "lanes")
+            teams = Teams(*both)
         elif split:
-            [splits] = self.ask("splits", [count, length], "splits")
+            asking, [splits] = self.ask("splits", [count, length], "splits")
         if splits is not None:
             self.short.add(splits)
         sweeps = [
             Sweep(each.axes, [self.first_step(stage, rows, each, splits) for stage in each.stages])
             for each in sweeps
         ]
-        self.add(rows_kernel(rows, sweeps, teams, splits, self.placement))
+        kernel = rows_kernel(rows, sweeps, teams, splits, self.placement)
+        is_cheap = sum(stage.cost for each in sweeps for stage in each.stages) <= _COSTLIEST_LIGHT
+        kernel.is_light = is_cheap and self.short.issuperset(lengths_of(sweeps))
+        are_totals = all(not p.axes or all(map(p.is_reduction, p.stages)) for p in sweeps)
+        kernel.first_thread_writes = not rows and not split and are_totals
+        if asking and not kernel.is_light:
+            asking.kernel = kernel
+        self.add(kernel)
 
     def first_step(
         self, stage: Stage, rows: Sequence[int], each: Sweep, splits: Node | None

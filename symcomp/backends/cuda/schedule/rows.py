@@ -11,6 +11,7 @@ from symcomp.backends.cuda.schedule.statements import (
     LANE,
     SPLIT,
     TEAM,
+    THREAD,
     Barrier,
     Exchange,
     GridKernel,
@@ -36,6 +37,7 @@ from symcomp.loops.contraction import contract
 from symcomp.loops.elements import Buffer, index
 from symcomp.loops.fusion import Nest
 from symcomp.loops.statements import For, If, Stage, Statement, Store
+from symcomp.ops.elementwise import Cast
 from symcomp.ops.formula import Term, fn
 
 TURN = index("turn")
@@ -97,9 +99,15 @@ class RowBuilder(ThreadBuilder):
                 if isinstance(count, int) and count <= MOST_PRIVATE:
                     self.homes[buffer] = Home(self.own(buffer, count), kept)
             elif along_sweep == 0 and self.teams is not None and self.splits is None:
-                room = Buffer(buffer.dtype, (self.teams.number, count), buffer.source, buffer.hint)
-                self.homes[buffer] = Home(room, kept, sizes.multiply(TEAM, self.size(count)))
-                self.has_scratch = True
+                self.homes[buffer] = self.row_home(buffer, kept)
+
+    def row_home(self, buffer: Buffer, kept: tuple[int, ...]) -> Home:
+        """For a temporary that passes from one sweep to another: a row in memory for each team."""
+        assert self.teams is not None
+        count = sizes.product(buffer.shape[axis] for axis in kept)
+        room = Buffer(buffer.dtype, (self.teams.number, count), buffer.source, buffer.hint)
+        self.has_scratch = True
+        return Home(room, kept, sizes.multiply(TEAM, self.size(count)))
 
     def across_threads(self, loops: Loops) -> GridKernel:
         kernel = self.across_grid(loops, self.row)
@@ -121,7 +129,9 @@ class RowBuilder(ThreadBuilder):
         body = with_indices(lets, self.row()) + [Barrier()] * self.has_scratch
         if loops:
             body = [For(TURN, 0, length, [Let(joined, sizes.add(TURN, TEAM)), *body], teams.number)]
-        return self.kernel(sizes.multiply(*teams), body, teams.lanes)
+        lane = (Term(THREAD) & Term(sizes.size_node(sizes.add(teams.lanes, -1)))).node
+        self.opening[:0] = Let(TEAM, THREAD, teams.lanes), Let(LANE, lane)
+        return self.kernel(sizes.multiply(*teams), body)
 
     def row(self) -> list[Statement]:
         for each in self.sweeps:
@@ -179,22 +189,30 @@ class RowBuilder(ThreadBuilder):
                 continue
             assert stage.combine is not None
             kept = loops_of(stage, (axis for axis in inner if not stage.reduces(axis)))
-            total, at, clearing = self.total(stage.target, kept, stage.combine)
-            term, into = runs.term_and_total(stage, total, kept)
-            step = reduction_step(into, at, term, stage.combine)
-            self.body += clearing
+            total, at, step = self.summing(stage, kept, runs)
             steps += self.nested(loops_of(stage, inner), step)
-            exchanges += self.nested(kept, Exchange(total, at, element(total, at), stage.combine))
-            finish = Store(*self.place(stage), element(total, at))
+            if self.teams:
+                own = element(total, at)
+                exchange = Exchange(total, at, own, stage.combine, lanes=self.teams.lanes)
+                exchanges += self.nested(kept, exchange)
+            finish = Store(*self.place(stage), Cast(stage.target.dtype)(element(total, at)))
             finishes.append((stage, self.nested(kept, finish)))
         start, stride = (LANE, self.teams.lanes) if self.teams else (0, 1)
         first, step_size = self.share(start, stride)
         loop = For(joined, first, length, with_indices(lets, steps), step_size)
         self.guarded(self.has_row, self.lane_loops(loop, lets, runs))
-        self.body += exchanges if self.teams else []
+        self.body += exchanges
         for stage, statements in finishes:
             self.once(stage, statements)
         self.joins.pop()
+
+    def summing(self, stage: Stage, kept: Loops, runs: Runs) -> tuple[Buffer, Size, Statement]:
+        """Starts a lane's total for a reduction. Gives its place, and the step that adds to it."""
+        assert stage.combine is not None
+        total, at, clearing = self.total(stage.target, kept, stage.combine)
+        self.body += clearing
+        term, into = runs.term_and_total(stage, total, kept)
+        return total, at, reduction_step(into, at, term, stage.combine)
 
     def lane_loops(self, loop: For, lets: list[Let], runs: Runs) -> list[Statement]:
         """The final form of a sweep's loop. The `lets` define the axes' indices from its own."""

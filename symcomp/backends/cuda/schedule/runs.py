@@ -31,7 +31,7 @@ class Runs:
     def term_and_total(self, stage: Stage, total: Buffer, held: Loops) -> tuple[Node, Buffer]:
         """What a step combines, and into what. `total` has an element for each step of `held`."""
         builder = self.builder
-        if not _is_float32_sum(stage):
+        if not is_float32_sum(stage):
             return builder.flat(stage.value), total
         run, at, clearing = builder.total(Buffer("float32", ()), held, "sum", "run_total")
         self.starts += clearing
@@ -52,7 +52,7 @@ class Runs:
         return For(first, loop.start, loop.stop, [*self.starts, run, *self.ends], span)
 
 
-def _is_float32_sum(stage: Stage) -> bool:
+def is_float32_sum(stage: Stage) -> bool:
     """Whether it takes in float64 a sum that the user has asked for in float32."""
     is_widened = isinstance(stage.value.op, Cast) and stage.value.inputs[0].dtype == "float32"
     asked = stage.source and stage.source.dtype

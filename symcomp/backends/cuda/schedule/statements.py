@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from symcomp.graph.node import Node, Size
 from symcomp.loops.elements import Buffer, index
 from symcomp.loops.statements import (
     Check,
+    If,
     Kernel,
     Procedure,
     Stage,
@@ -24,30 +26,29 @@ THREAD, THREADS, TEAM, LANE = map(index, ("thread", "threads", "team", "lane"))
 SPLIT = index("split")
 # The most that a thread moves in one access, whose address must be a multiple of it.
 WIDE_BYTES = 16
-# The most columns whose totals a lane keeps from row to row.
-COLUMNS_PER_LANE = 8
 # On the host: 1 if some argument starts at another address, else 0. All other arrays are aligned.
 MISALIGNED = Buffer("int64", (), hint="misaligned")
 
 
 @dataclass(eq=False)
 class GridKernel(Kernel):
-    """A body for up to `threads` threads. If it has teams, each is `lanes` adjacent threads."""
+    """A body for up to `threads` threads."""
 
     threads: Size
     body: list[Statement]
     private: list[Buffer]  # the variables and small arrays that each thread has to itself
     sources: list[Node]  # the values of the graph that it computes
-    lanes: Node | None = None
+    team_size: Node | None = None  # where a team may need a larger block than usual
+    takes_any_threads: bool = False  # it loops over its work, however many there are
+    first_thread_writes: bool = False  # and no other does, and only after all have read
+    is_light: bool = False  # it has little to do for each thread, and can share a launch
+    is_spare: bool = False  # few sizes need it, so it is compiled only if a call has them
 
     def expressions(self) -> Iterable[Size | None]:
-        return (self.threads, self.lanes)
+        return (self.threads, self.team_size)
 
     def binds(self) -> Sequence[Node]:
-        return (THREAD, THREADS, TEAM, LANE)
-
-    def inside(self) -> Sequence[object]:
-        return (self.lanes, *super().inside())
+        return (THREAD, THREADS)
 
     @property
     def checks(self) -> list[Check]:
@@ -56,11 +57,14 @@ class GridKernel(Kernel):
 
 @dataclass(eq=False)
 class Ask(Statement):
-    """On the host: asks the device how to divide work of these sizes."""
+    """On the host: asks the device how to divide work of these sizes, for a `kernel` if any."""
 
     question: str
     operands: list[Size]
     answers: list[Buffer]
+
+    def __post_init__(self) -> None:
+        self.kernel: GridKernel | None = None  # which is built from the answers, and so later
 
     def expressions(self) -> Iterable[Size | None]:
         return self.operands
@@ -84,21 +88,32 @@ class Let(Statement):
         return (self.index,)
 
 
+class Section(If):
+    """What had been a kernel of its own, within one that it shares."""
+
+
 class Atomic(Store):
     """Combines a value into an element that other threads may be combining into."""
 
 
+@dataclass(eq=False)
 class Exchange(Store):
     """Gives every lane of a team the combination of all their values.
 
-    All threads of the block must reach it.
+    A team is `lanes` adjacent threads. All threads of the block must reach it.
     """
+
+    lanes: Size = 1
+
+    def expressions(self) -> Iterable[Size | None]:
+        return (*super().expressions(), self.lanes)
 
 
 @dataclass(eq=False)
 class WideAccess(Statement):
     """Moves `WIDE_BYTES` between an array in memory and a `part` that one thread has to itself."""
 
+    function: ClassVar[str]
     array: Buffer
     address: Size
     part: Buffer
@@ -108,6 +123,8 @@ class WideAccess(Statement):
 
 
 class WideLoad(WideAccess):
+    function = "load_wide"
+
     def inputs(self) -> Iterable[Buffer]:
         return (self.array,)
 
@@ -116,11 +133,33 @@ class WideLoad(WideAccess):
 
 
 class WideStore(WideAccess):
+    function = "store_wide"
+
     def inputs(self) -> Iterable[Buffer]:
         return (self.part,)
 
     def outputs(self) -> Iterable[Buffer]:
         return (self.array,)
+
+
+@dataclass(eq=False)
+class RowAccess(WideAccess):
+    """Moves the first `count` of a lane's slots, which are pairs of elements `step` apart."""
+
+    step: Size
+    count: Size
+    is_aligned: Node  # so that each pair is whole, and takes one access
+
+    def expressions(self) -> Iterable[Size | None]:
+        return (self.address, self.step, self.count, self.is_aligned)
+
+
+class RowLoad(RowAccess, WideLoad):
+    function = "load_row"
+
+
+class RowStore(RowAccess, WideStore):
+    function = "store_row"
 
 
 @dataclass(eq=False)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from symcomp.graph import sizes
 from symcomp.graph.node import Size
-from symcomp.loops.elements import is_small
+from symcomp.loops.elements import Buffer, is_small
 from symcomp.loops.fusion import group_stages
 from symcomp.loops.statements import Stage
 
@@ -70,6 +70,35 @@ def _as_sweep(run: list[Stage], depth: int) -> Sweep:
     while end_at(run, end - 1):
         end -= 1
     return Sweep(tuple(range(depth, end)), run)
+
+
+def by_depth(members: list[Stage], depth: int) -> list[list[Stage]]:
+    """The stages in few runs, of those that end at a depth and of those that go on, in turn.
+
+    A copy of what a deep stage has made stays with it.
+    """
+    deep: set[Stage] = set()
+    made_deep: set[Buffer] = set()
+    for stage in members:
+        is_copy = stage.combine is None and len(stage.reads) == 1 and made_deep >= {*stage.reads}
+        if is_copy or not end_at([stage], depth):
+            deep.add(stage)
+            made_deep.update(() if is_copy else stage.writes)
+    runs = []
+    while members:
+        run: list[Stage] = []
+        later: list[Stage] = []
+        for stage in members:
+            is_alike = (stage in deep) == (members[0] in deep)
+            is_free = is_alike and not any(_meet(stage, other) for other in later)
+            (run if is_free else later).append(stage)
+        runs.append(run)
+        members = later
+    return runs
+
+
+def _meet(a: Stage, b: Stage) -> bool:
+    return a.target.storage in b.reads | b.writes or b.target.storage in a.reads
 
 
 def crosses(stage: Stage, rows: Iterable[int], along: Sequence[int]) -> bool:

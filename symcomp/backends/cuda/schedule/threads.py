@@ -89,11 +89,13 @@ class ThreadBuilder:
         self.opening: list[Statement] = []
         self.written = {buffer for statement in block for buffer in statement.writes}
 
-    def kernel(self, threads: Size, body: list[Statement], lanes: Node | None = None) -> GridKernel:
+    def kernel(self, threads: Size, body: list[Statement]) -> GridKernel:
         stages = (s for s in walk(self.block) if isinstance(s, Stage) and s.source is not None)
         sources = {s.source: s.target.storage not in self.homes for s in stages if s.source}
         leaving = [source for source, leaves in sources.items() if leaves] or list(sources)
-        return GridKernel(threads, [*self.opening, *body], self.private, leaving, lanes)
+        return GridKernel(
+            threads, [*self.opening, *body], self.private, leaving, first_thread_writes=threads == 1
+        )
 
     def own(self, like: Buffer, count: int, hint: str | None = None) -> Buffer:
         """A variable or a small array for each thread."""
@@ -169,7 +171,8 @@ class ThreadBuilder:
             return self.kernel(1, build())
         joined, length, lets = self.join(loops)
         loop = For(joined, THREAD, length, with_indices(lets, build()), THREADS)
-        return self.kernel(sizes.product(loops.values()), [loop])
+        kernel = self.kernel(sizes.product(loops.values()), [loop])
+        return dataclasses.replace(kernel, takes_any_threads=True)
 
     def nested(self, loops: Mapping[Node, Size], *body: Statement) -> list[Statement]:
         nest = list(body)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import dataclasses
 import functools
 import operator
-from collections.abc import Container, Sequence
+from collections import Counter
+from collections.abc import Container, Mapping, Sequence
 
 import numpy as np
 
@@ -32,19 +33,24 @@ _SHORTEST = 16
 Access = tuple[Buffer, Size]  # a storage, and an address in it
 
 
-def widened(builder: ThreadBuilder, loop: For, wholly: bool = False) -> tuple[list[Statement], int]:
+def widened(builder: ThreadBuilder, loop: For) -> tuple[list[Statement], int]:
     """A loop that threads share, as a wide loop and then a plain one for what that leaves.
 
     Also returns the elements that a thread takes at a step: 1 where the loop stays as it is.
-    With `wholly`, one of the two loops takes all the elements.
     """
     accesses = accesses_of(builder, loop, loop.writes)
     if not accesses:
         return [loop], 1
     width = width_of(accesses[0])
-    strides = strides_of(builder, loop, accesses) + [sizes.size_node(loop.stop)] * wholly
     wide = dataclasses.replace(loop, index=FIRST, body=step(builder, loop, accesses, width))
-    return and_plain(builder, loop, wide, strides, width), width
+    return and_plain(builder, loop, wide, strides_of(builder, loop, accesses, width), width), width
+
+
+def are_aligned(strides: Sequence[Node], width: int) -> Node:
+    """Whether they are all multiples of a width, and so are the arguments' addresses."""
+    terms = map(Term, dict.fromkeys(strides))
+    remainders = functools.reduce(operator.or_, terms, Term(element(MISALIGNED)))
+    return fn.equal(remainders & (width - 1), 0).node
 
 
 def and_plain(
@@ -54,9 +60,7 @@ def and_plain(
 
     The first statement sets where the two meet, which is the same for every row.
     """
-    terms = map(Term, dict.fromkeys(strides))
-    remainders = functools.reduce(operator.or_, terms, Term(element(MISALIGNED)))
-    fits = fn.equal(remainders & (width - 1), 0)
+    fits = are_aligned(strides, width)
     end = builder.own(Buffer("int64", ()), 1, "wide_end")
     start, stride = (sizes.multiply(width, size) for size in (loop.start, loop.step))
     return [
@@ -67,11 +71,11 @@ def and_plain(
 
 
 def width_of(access: Access) -> int:
-    return WIDE_BYTES // _itemsize(access)
+    return WIDE_BYTES // itemsize(access[0])
 
 
-def _itemsize(access: Access) -> int:
-    return np.dtype(access[0].dtype).itemsize
+def itemsize(buffer: Buffer) -> int:
+    return np.dtype(buffer.dtype).itemsize
 
 
 def _access_of(load: Node) -> Access:
@@ -84,35 +88,43 @@ def accesses_of(builder: ThreadBuilder, loop: For, varying: Container[Buffer]) -
     What is read from the `varying` storages may differ from one element to the next.
     """
     stores = [s for s in loop.body if type(s) is Store]
-    if (
-        not all(type(s) in (Store, Let) for s in loop.body)
-        or sum(cost_of(store.value) for store in stores) > _COSTLIEST
-        or (isinstance(loop.stop, int) and loop.stop < _SHORTEST)
-    ):
+    is_short = isinstance(loop.stop, int) and loop.stop < _SHORTEST
+    if is_short or sum(cost_of(store.value) for store in stores) > _COSTLIEST:
         return []
-    written = [(s.target.storage, s.offset) for s in stores if s.target not in builder.private]
+    fit = adjacent_accesses(builder, loop, varying, None)
+    chosen = [access for access in fit if itemsize(access[0]) == itemsize(fit[0][0])]
+    written = {(s.target.storage, s.offset) for s in stores if s.target not in builder.private}
+    return chosen if written.issubset(chosen) else []
+
+
+def adjacent_accesses(
+    builder: ThreadBuilder, loop: For, varying: Container[Buffer], width: int | None
+) -> list[Access]:
+    """Those that can move `width` elements at once, or else `WIDE_BYTES`, if they are aligned."""
+    if not all(type(s) in (Store, Let) for s in loop.body):
+        return []
+    written = [(s.target.storage, s.offset) for s in loop.body if isinstance(s, Store)]
     read = [_access_of(load) for statement in loop.body for load in statement.loads]
     touched = [a for a in dict.fromkeys([*written, *read]) if a[0] not in builder.private]
-    fit = [
+    # What is written waits in the thread for a while, so no other address may reach it.
+    uses = Counter(storage for storage, _ in touched)
+    return [
         access
         for access in touched
-        if _itemsize(access) in (4, 8) and _strides(builder, access, loop, varying) is not None
+        if itemsize(access[0]) in (4, 8)
+        and (uses[access[0]] == 1 or access[0] not in loop.writes)
+        and _strides(builder, access, loop, varying, width or width_of(access)) is not None
     ]
-    chosen = [access for access in fit if _itemsize(access) == _itemsize(fit[0])]
-    # What is written waits in the thread for a while, so no other address may reach it.
-    is_safe = all(
-        access in chosen and all(other == access for other in touched if other[0] is access[0])
-        for access in written
-    )
-    return chosen if is_safe else []
 
 
-def strides_of(builder: ThreadBuilder, loop: For, accesses: Sequence[Access]) -> list[Node]:
-    return [s for access in accesses for s in _strides(builder, access, loop, ()) or ()]
+def strides_of(
+    builder: ThreadBuilder, loop: For, accesses: Sequence[Access], width: int
+) -> list[Node]:
+    return [s for access in accesses for s in _strides(builder, access, loop, (), width) or ()]
 
 
 def _strides(
-    builder: ThreadBuilder, access: Access, loop: For, varying: Container[Buffer]
+    builder: ThreadBuilder, access: Access, loop: For, varying: Container[Buffer], width: int
 ) -> list[Node] | None:
     """The sizes that must be multiples of the width for an address to be aligned in every row.
 
@@ -130,7 +142,7 @@ def _strides(
             return None
         fixed = (atom for atom in atoms if not atom.free and not _reads(atom, by_row))
         stride = sizes.product([factor, *fixed])
-        if factor % width_of(access):
+        if factor % width:
             if isinstance(stride, int):
                 return None
             strides.append(stride)
@@ -141,22 +153,30 @@ def _reads(size: Node, storages: Container[Buffer]) -> bool:
     return any(buffer_of(load).storage in storages for load in loads_in([size]))
 
 
+def through_parts(
+    block: Sequence[Statement], parts: Mapping[Access, Buffer], at: Node
+) -> tuple[list[Statement], list[Access], list[Access]]:
+    """Statements that use an element of a part for each access; the parts to load, and to store."""
+    fetched, stored = dict[Access, None](), dict[Access, None]()
+    body: list[Statement] = []
+    for statement in block:
+        body.append(statement)
+        if isinstance(statement, Store):
+            loads = {x: _access_of(x) for x in statement.loads if _access_of(x) in parts}
+            fetched |= {access: None for access in loads.values() if access not in stored}
+            held = {load: element(parts[access], at) for load, access in loads.items()}
+            value, address = substitute([statement.value, sizes.size_node(statement.offset)], held)
+            body[-1] = Store(statement.target, sizes.as_size(address), value)
+            if (access := (statement.target.storage, statement.offset)) in parts:
+                body[-1], stored[access] = Store(parts[access], at, value), None
+    return body, [*fetched], [*stored]
+
+
 def step(
     builder: ThreadBuilder, loop: For, accesses: Sequence[Access], width: int
 ) -> list[Statement]:
     parts = {access: builder.own(access[0], width, "part") for access in accesses}
-    fetched, stored = dict[Access, None](), dict[Access, None]()
-    body: list[Statement] = []
-    for statement in loop.body:
-        loads = {load: _access_of(load) for load in statement.loads if _access_of(load) in parts}
-        fetched |= {access: None for access in loads.values() if access not in stored}
-        held = {load: element(parts[access], PART) for load, access in loads.items()}
-        body.append(statement)
-        if isinstance(statement, Store):
-            value, address = substitute([statement.value, sizes.size_node(statement.offset)], held)
-            body[-1] = Store(statement.target, sizes.as_size(address), value)
-            if (access := (statement.target.storage, statement.offset)) in parts:
-                body[-1], stored[access] = Store(parts[access], PART, value), None
+    body, fetched, stored = through_parts(loop.body, parts, PART)
 
     def move(access: Access) -> tuple[Buffer, Size, Buffer]:
         return access[0], sizes.add(sizes.subtract(access[1], loop.index), FIRST), parts[access]

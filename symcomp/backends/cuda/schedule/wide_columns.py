@@ -52,7 +52,7 @@ def with_wide_columns(
     def widened(stores: list[Store]) -> list[Statement]:
         accesses = [access for access in accesses_of(stores) if wide.width_of(access) == width]
         step = For(column, 0, count, [_in_arrays(store, arrays, width) for store in stores])
-        strides.extend(wide.strides_of(builder, step, accesses))
+        strides.extend(wide.strides_of(builder, step, accesses, width))
         return wide.step(builder, step, accesses, width)
 
     steps = [*lets, Let(wide.FIRST, column), *_with_runs(body, widened)]

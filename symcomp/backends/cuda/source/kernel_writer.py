@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from symcomp.backends.cuda.schedule.statements import (
-    LANE,
-    TEAM,
     THREAD,
     THREADS,
     Atomic,
@@ -16,20 +14,20 @@ from symcomp.backends.cuda.schedule.statements import (
     Exchange,
     GridKernel,
     Let,
+    Section,
     WideAccess,
-    WideLoad,
 )
 from symcomp.backends.source.layout import wrapped
 from symcomp.backends.source.names import Names
-from symcomp.backends.source.writer import Text, Writer
+from symcomp.backends.source.writer import Text, Writer, comment, last_comments
 from symcomp.graph.checks import MOST_DETAILS
 from symcomp.graph.dtypes import DTYPES, is_float, is_integer
 from symcomp.graph.leaves import Constant
 from symcomp.graph.node import Node
 from symcomp.graph.traverse import toposort
 from symcomp.loops.elements import Buffer, Index, index
-from symcomp.loops.statements import Check, Statement, Store, walk
-from symcomp.ops.notation import ATOM
+from symcomp.loops.statements import Check, For, Statement, Store, walk
+from symcomp.ops.notation import INFIX
 
 
 class Definition(NamedTuple):
@@ -57,7 +55,7 @@ def passed_as(dtype: str) -> str:
 
 
 def _nodes_of(kernel: GridKernel) -> list[Node]:
-    roots = [kernel.lanes, *(x for s in walk(kernel.body) for x in s.expressions())]
+    roots = (x for s in walk(kernel.body) for x in s.expressions())
     return toposort(x for x in roots if isinstance(x, Node))
 
 
@@ -71,14 +69,16 @@ class KernelWriter(Writer):
         imports: set[str],
         on_host: Container[Buffer],
         checks: list[Check],
+        stored: Mapping[Node, str],
     ) -> None:
         super().__init__(names, imports, kernel.body)
         self.kernel, self.on_host, self.checks = kernel, on_host, checks
-        self.private = set(kernel.private)
+        self.private, self.stored = set(kernel.private), stored
 
-    def definition(self, name: str, comments: Iterable[str]) -> Definition:
-        for text in comments:
-            self.line(text)
+    def definition(self, name: str) -> Definition:
+        if not any(isinstance(statement, Section) for statement in self.kernel.body):
+            for text in last_comments(self.kernel.sources, self.stored):
+                self.line(text)
         self.declarations(set(_nodes_of(self.kernel)), list(walk(self.kernel.body)))
         self.block(self.kernel.body)
         parameters = {"errors": "int64*"} if self.kernel.checks else {}
@@ -91,14 +91,10 @@ class KernelWriter(Writer):
         return Definition(name, parameters, self.lines)
 
     def declarations(self, used: set[Node], inside: Sequence[Statement]) -> None:
-        if THREAD in used or TEAM in used:
+        if THREAD in used:
             self.line(f"{self.leaf(THREAD)} = {self.call('thread_number')}")
         if THREADS in used:
             self.line(f"{self.leaf(THREADS)} = {self.call('thread_count')}")
-        if self.kernel.lanes is not None:
-            thread, lanes = self.leaf(THREAD), self.text(self.kernel.lanes)
-            team, lane = self.leaf(TEAM), self.leaf(LANE)
-            self.line(f"{team}, {lane} = {thread} // {lanes}, {thread} & ({lanes} - 1)")
         for dtype in sorted({_carrier(s.target.dtype) for s in inside if isinstance(s, Exchange)}):
             self.imports.update(("cuda", "MOST_WARPS"))
             self.line(f"shared_{dtype} = cuda.shared.array(MOST_WARPS, {self.type(dtype)})")
@@ -155,19 +151,33 @@ class KernelWriter(Writer):
             del self.use_counts[statement.dividend]  # the index is name enough
             value = self.text(statement.dividend)
             if statement.divisor != 1:
-                value += f" // {self.text(statement.divisor, ATOM)}"
+                value = self.call("quotient", value, self.text(statement.divisor))
             self.line(f"{self.leaf(statement.index)} = {value}")
         elif isinstance(statement, WideAccess):
             array, part = map(self.names.buffer, (statement.array, statement.part))
-            function = "load_wide" if isinstance(statement, WideLoad) else "store_wide"
-            self.line(self.call(function, array, self.text(statement.address), part))
+            where = (self.text(x) for x in statement.expressions() if x is not None)
+            self.line(self.call(statement.function, array, *where, part))
         elif isinstance(statement, Barrier):
             self.imports.add("cuda")
             self.line("cuda.syncthreads()")
         elif isinstance(statement, Check):
             self.check(statement)
+        elif isinstance(statement, For) and statement.step != 1:
+            self.strided(statement)
         else:
+            if isinstance(statement, Section) and (text := comment(statement.source, self.stored)):
+                self.line(text)
             super().statement(statement)
+
+    def strided(self, loop: For) -> None:
+        """With a step, ``range`` divides to count its turns, and takes more registers."""
+        start, step = self.text(loop.start), self.text(loop.step)
+        stop = self.text(loop.stop, INFIX["less"][1] + 1)
+        position = self.leaf(loop.index)
+        self.line(f"{position} = {start}")
+        with self.indented(f"while {position} < {stop}:", loop.writes):
+            self.block(loop.body)
+            self.line(f"{position} += {step}")
 
     def store(self, store: Store) -> None:
         target, value, address = store.target, self.text(store.value), self.text(store.offset)
@@ -177,8 +187,7 @@ class KernelWriter(Writer):
             )
             return
         if isinstance(store, Exchange):
-            assert self.kernel.lanes is not None
-            lanes, shared = self.text(self.kernel.lanes), f"shared_{_carrier(target.dtype)}"
+            lanes, shared = self.text(store.lanes), f"shared_{_carrier(target.dtype)}"
             value = self.call(f"team_{store.combine}", value, lanes, shared)
         place = self.place(target, address)
         if target.dtype == "bool" and "[" in place:

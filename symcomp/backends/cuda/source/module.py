@@ -11,7 +11,7 @@ from symcomp.backends.cuda.source.kernel_writer import Definition, KernelWriter,
 from symcomp.backends.source.layout import as_tuple, import_lines, wrapped
 from symcomp.backends.source.names import Names, kernel_name
 from symcomp.backends.source.routines import bound, homes
-from symcomp.backends.source.writer import Text, Writer, comment, last_comments, type_name
+from symcomp.backends.source.writer import Text, Writer, comment, type_name
 from symcomp.graph.dtypes import NAMES as DTYPE_NAMES
 from symcomp.graph.node import Node, Size
 from symcomp.loops.elements import INDEX_NAMES, Buffer, Load
@@ -43,7 +43,7 @@ _HOMES = {
     "symcomp.backends.cuda.special": coded_in("cuda", "special"),
     "symcomp.backends.cuda.support": (
         *("MOST_WARPS", "atomic_max", "atomic_sum", "cuda", "kernel"),
-        *("load_wide", "merge_runs", "report", "store_wide"),
+        *("load_row", "load_wide", "merge_runs", "quotient", "report", "store_row", "store_wide"),
         *("team_max", "team_min", "team_prod", "team_sum", "thread_count", "thread_number"),
     ),
     **homes(BINDINGS),
@@ -55,6 +55,7 @@ class Module(NamedTuple):
     source: str
     driver: str  # the part that runs on the host, which needs only the kernels' names
     kernels: dict[str, list[str]]  # the types of each one's parameters
+    spare: list[str]  # the kernels that few sizes need
     checks: list[Check]  # by the number that a failure reports
     body: list[Statement]
     names: Names
@@ -72,6 +73,7 @@ def write_module(procedure: Procedure) -> Module:
         "\n\n\n".join([imports, *sources, driver]).lstrip() + "\n",
         "\n".join([*import_lines(_HOMES, writer.imports), driver, ""]),
         {kernel.name: list(kernel.parameters.values()) for kernel in writer.kernels},
+        [name for name, is_spare in writer.spare.items() if is_spare],
         writer.checks,
         procedure.body,
         names,
@@ -88,6 +90,7 @@ class _DriverWriter(Writer):
         super().__init__(names, set(), [])
         self.on_host, self.kernel_imports = host_variables(procedure), set[str]()
         self.kernels: list[Definition] = []
+        self.spare: dict[str, bool] = {}  # of each kernel so far: whether all its launches are
         self.checks: list[Check] = []
         self.stored: dict[Node, str] = {}  # the values that earlier kernels have left in arrays
         self.memory = procedure.memory
@@ -158,7 +161,8 @@ class _DriverWriter(Writer):
             self.line(f"{name}({', '.join(['call', *given])})")
         elif isinstance(statement, Ask):
             answers = ", ".join(map(self.names.buffer, statement.answers))
-            self.ask(statement.question, *map(self.text, statement.operands), into=answers)
+            kernel = [self.kernel_name(statement.kernel)] if statement.kernel else []
+            self.ask(statement.question, *map(self.text, statement.operands), *kernel, into=answers)
         elif isinstance(statement, Stage):
             self.line(f"{self.names.buffer(statement.target)} = {self.text(statement.value)}")
         elif isinstance(statement, Check):
@@ -175,15 +179,20 @@ class _DriverWriter(Writer):
 
     def launch(self, kernel: GridKernel) -> None:
         given = [*["call.record"] * bool(kernel.checks), *self.given(kernel.parameters)]
-        if kernel.definition not in self.names.given:
-            sources = kernel.sources
-            name = self.names.of(kernel.definition, kernel_name(sources) if sources else "check")
-            inner = self.names.inside(kernel.parameters)
-            writer = KernelWriter(kernel, inner, self.kernel_imports, self.on_host, self.checks)
-            self.define(writer.definition(name, last_comments(sources, self.stored)))
-        self.ask("launch", self.names.given[kernel.definition], self.text(kernel.threads), *given)
+        if (name := self.kernel_name(kernel)) not in self.spare:
+            inner, imports = self.names.inside(kernel.parameters), self.kernel_imports
+            writer = KernelWriter(kernel, inner, imports, self.on_host, self.checks, self.stored)
+            self.define(writer.definition(name))
+        self.spare[name] = self.spare.get(name, True) and kernel.is_spare
+        if kernel.team_size is not None:
+            given.append(f"lanes={self.text(kernel.team_size)}")
+        self.ask("launch", name, self.text(kernel.threads), *given)
         if any(check.on_sizes for check in kernel.checks):
             self.ask("raise_recorded")
+
+    def kernel_name(self, kernel: GridKernel) -> str:
+        sources = kernel.sources
+        return self.names.of(kernel.definition, kernel_name(sources) if sources else "check")
 
     def define(self, definition: Definition) -> None:
         self.kernel_imports.add("kernel")

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from symcomp.backends.cuda.runtime.call import Call, Failure, LoadedKernel, Pointer
+from symcomp.backends.cuda.runtime.call import Call, Failure, Pointer
 from symcomp.backends.cuda.runtime.compiler import execute
 from symcomp.backends.cuda.runtime.device import Device, current_device
+from symcomp.backends.cuda.runtime.kernels import LoadedKernel
 from symcomp.graph.containers import mapped
 from symcomp.storage.export.standalone.calling import Failure as Worded
 from symcomp.storage.export.standalone.calling import Interface
