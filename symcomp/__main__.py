@@ -33,4 +33,6 @@ def _clear_cache() -> int:
 
 
 if __name__ == "__main__":
+    # A folder's name may have letters that the encoding of a pipe lacks.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     sys.exit(main())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -20,14 +21,15 @@ def dprint(
     rewritten : bool
         Whether to show the graph after rewriting. By default only a function's is.
     file : file or "str"
-        Where to print. With "str", the text is returned instead.
+        Where to print. With "str", the text is returned instead. A file that cannot encode the
+        tree gets branches of ASCII, and escapes in names.
     """
     from symcomp.inspection import display, outline, tree
 
     text = tree.tree(outline.Outline(graph, rewritten), None if depth == -1 else depth)
     if file == "str":
         return display.Report(text)
-    print(text, file=file)
+    print(display.encodable(text, sys.stdout if file is None else file), file=file)
     return None
 
 

@@ -89,6 +89,13 @@ def test_cache_info_and_clear(capsys, own_cache):
     assert [path.name for path in own_cache.iterdir()] == ["notes.txt"]
 
 
+def test_a_folder_that_the_output_cannot_spell(monkeypatch):
+    monkeypatch.setenv("SYMCOMP_CACHE_DIR", "ψ")
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+    command = [sys.executable, "-m", "symcomp", "cache", "info"]
+    assert rb"\u03c8: 0 entries" in subprocess.check_output(command, cwd=Path(__file__).parents[1])
+
+
 def test_the_module_runs_as_a_command():
     command = [sys.executable, "-m", "symcomp", "cache", "explode"]
     done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)

@@ -13,6 +13,7 @@ from symcomp.ops.notation import printable
 Row = Sequence[str]
 
 _LONGEST_LAYOUT = 30  # seconds
+_PLAIN_BRANCHES = str.maketrans("├└│─", "|`|-")
 
 
 class Report(str):
@@ -104,6 +105,16 @@ def report(heading: str, tables: Sequence[Table]) -> Report:
 def _as_code(text: str) -> str:
     """In any other element, a notebook would typeset what stands between dollar signs."""
     return f"<code>{html.escape(printable(text))}</code>" if text else ""
+
+
+def encodable(text: str, file: object) -> str:
+    """`text` in characters that `file` can take. On Windows, a pipe is seldom in UTF-8."""
+    encoding = getattr(file, "encoding", None) or "utf-8"
+    try:
+        text.encode(encoding)
+    except UnicodeEncodeError:
+        return text.translate(_PLAIN_BRANCHES).encode(encoding, "backslashreplace").decode(encoding)
+    return text
 
 
 def counted(count: int, noun: str) -> str:

@@ -75,7 +75,7 @@ def _label(outline: Outline, group: Sequence[Node]) -> list[str]:
     text, found = outline.heading(node), operands(node)
     if any(literal(x) is not None for _, x in found):
         numbers = (
-            f"{role} {outline.heading(x) if literal(x) is not None else '·'}".strip()
+            f"{role} {outline.heading(x) if literal(x) is not None else '_'}".strip()
             for role, x in found
             if literal(x) is not None or not role
         )

@@ -14,7 +14,7 @@ EXAMPLE = re.compile(r"```python\n(.*?)```\n\n```text\n(.*?)```", re.DOTALL)
 def without_times(text):
     if "a call (medians" not in text:
         return text
-    return sorted(re.sub(r"[\d.,]+ ?([µm]?s\b|%|calls)|\s", "", x) for x in text.splitlines())
+    return sorted(re.sub(r"[\d.,]+ ?([um]?s\b|%|calls)|\s", "", x) for x in text.splitlines())
 
 
 def test_the_page_shows_real_output(tmp_path, monkeypatch):

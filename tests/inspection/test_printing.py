@@ -38,6 +38,22 @@ def test_a_tree_shows_a_shared_part_once(capsys):
     ]
 
 
+@pytest.mark.parametrize(
+    ("encoding", "leaf"), [("cp1252", "`- é\\u03c8"), ("cp1253", "`- \\xe9ψ"), ("utf-8", "└─ éψ")]
+)
+def test_a_tree_keeps_to_the_encoding_of_its_file(monkeypatch, encoding, leaf):
+    monkeypatch.setattr(sys, "stdout", pipe := io.TextIOWrapper(io.BytesIO(), encoding))
+    sc.dprint(st.sin(st.vector("éψ")) + 2)
+    pipe.seek(0)
+    assert leaf in pipe.read()
+
+
+def test_other_displays_add_nothing_but_ascii():
+    x = st.vector("x")
+    f = sc.function([x], 2 - x, target="numpy")
+    assert (sc.pprint(f) + sc.draw(f) + f.explain() + f.profile([1.0])).isascii()
+
+
 def test_depth_and_file():
     out = io.StringIO()
     sc.dprint(st.exp(st.sin(st.cos(st.vector("x")))), depth=1, file=out)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import time
+import sys
 import uuid
 from collections.abc import Sequence
 from typing import Any
@@ -35,6 +35,15 @@ from symcomp.loops.statements import (
 )
 
 
+def _perf_counter_ns(builder: ir.IRBuilder) -> ir.Value:
+    """Python's own clock, which every system has, and which needs no interpreter lock."""
+    if sys.version_info < (3, 13):
+        return call_native(builder, "_PyTime_GetPerfCounter", WORD, [])
+    moment = cgutils.alloca_once(builder, WORD)
+    call_native(builder, "PyTime_PerfCounterRaw", ir.IntType(32), [moment])
+    return builder.load(moment)
+
+
 @intrinsic
 def lap(typing: Any, laps: Any, part: Any, runs: Any) -> Any:
     """Charge the nanoseconds since the last lap to a part. Row 0 of `laps` holds that moment."""
@@ -43,10 +52,7 @@ def lap(typing: Any, laps: Any, part: Any, runs: Any) -> Any:
         def word(pointer: ir.Value, k: int) -> ir.Value:
             return builder.gep(pointer, [WORD(k)])
 
-        moment, clock = cgutils.alloca_once(builder, WORD, 2), ir.IntType(32)(time.CLOCK_MONOTONIC)
-        call_native(builder, "clock_gettime", clock.type, [clock, moment])
-        seconds, nanoseconds = (builder.load(word(moment, k)) for k in (0, 1))
-        now = builder.add(builder.mul(seconds, WORD(10**9)), nanoseconds)
+        now = _perf_counter_ns(builder)
         row = builder.gep(args[0], [builder.mul(builder.add(args[1], WORD(1)), WORD(2))])
         for k, more in enumerate([builder.sub(now, builder.load(args[0])), args[2]]):
             builder.store(builder.add(builder.load(word(row, k)), more), word(row, k))

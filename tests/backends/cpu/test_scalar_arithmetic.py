@@ -150,7 +150,7 @@ def test_loops_vectorize_and_need_only_libm(unary, binary, library, dtype):
     statements += [f"a = {name}(a, x[i])" for name in binary.split()]
     loop = compile_loop(dtype, [*statements, "out[i] = a"])
     assert is_vectorized(loop)
-    assert external_symbols(loop) <= {
+    assert {name.removeprefix("_") for name in external_symbols(loop)} <= {
         name + suffix for name in library.split() for suffix in ("", "f")
     }
 
@@ -158,7 +158,7 @@ def test_loops_vectorize_and_need_only_libm(unary, binary, library, dtype):
 def test_polygamma_of_a_constant_order_vectorizes():
     loop = compile_loop("float64", ["out[i] = polygamma(1.0, a)"])
     assert is_vectorized(loop)
-    assert external_symbols(loop) <= {"tgamma"}
+    assert {name.removeprefix("_") for name in external_symbols(loop)} <= {"tgamma"}
 
 
 @pytest.mark.parametrize("dtype", [*FLOATS, "int32"])

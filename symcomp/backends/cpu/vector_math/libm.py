@@ -5,6 +5,8 @@ that return at once when no lane is active and otherwise visit the lanes in turn
 compute the usual case inline and leave the rare one to the library, at the cost of one test.
 """
 
+import sys
+
 from llvmlite import ir
 from numba.core import cgutils
 
@@ -12,13 +14,14 @@ from symcomp.backends.cpu.vector_math.shared_copies import define_pure, offer_va
 from symcomp.backends.cpu.vector_math.tracing import BOOLEAN, Value, declare
 
 _LANE_COUNTS = (2, 4, 8, 16)
+_EXPORTED_AS = {"hypotf": "_hypotf"} if sys.platform == "win32" else {}
 
 
 def call(name: str, *operands: Value) -> Value:
     """Call the library's function `name`, or its float32 twin."""
     x = operands[0]
     symbol = name + "f" * (x.width == 32)
-    function = _widenable(x.builder.module, symbol, x.type, len(operands))
+    function = _widenable(x.builder.module, _EXPORTED_AS.get(symbol, symbol), x.type, len(operands))
     return x.wrap(x.builder.call(function, [operand.ir for operand in operands]))
 
 
