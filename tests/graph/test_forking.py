@@ -14,10 +14,8 @@ from symcomp.graph import forking
 from symcomp.graph.collecting import without_collector
 from symcomp.graph.state import updating
 
-pytestmark = [
-    pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork"),
-    pytest.mark.filterwarnings("ignore:.*multi-threaded.*:DeprecationWarning"),
-]
+needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
+pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*:DeprecationWarning")
 
 # The importing thread is held up until a fork has begun.
 FORK_DURING_AN_IMPORT = """
@@ -45,6 +43,7 @@ sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
 
 
 @pytest.mark.parametrize(("package", "on"), [("numba", "cpu"), ("scipy", "numpy")])
+@needs_fork
 def test_a_fork_waits_for_another_threads_import(package, on):
     command = [sys.executable, "-c", FORK_DURING_AN_IMPORT, package, on]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)
@@ -75,6 +74,7 @@ os.fork() or os._exit(0)
 """
 
 
+@needs_fork
 def test_a_fork_lets_the_import_that_it_waits_for_compile(tmp_path):
     script = tmp_path / "main.py"
     script.write_text(FORK_DURING_A_USERS_IMPORT.replace("late.py", str(tmp_path / "late.py")))
@@ -109,10 +109,12 @@ def holds_in_a_child_forked_during(work, claim):
     return os.waitpid(child, 0)[1] == 0
 
 
+@needs_fork
 def test_a_child_collects_cycles():
     assert holds_in_a_child_forked_during(without_collector(lambda pause: pause()), gc.isenabled)
 
 
+@needs_fork
 def test_a_child_can_use_the_state_of_an_unfinished_call(target):
     count = sc.shared(0)
     f = sc.function([], count, updates={count: count + 1}, target=target)
@@ -124,7 +126,7 @@ def test_sheltered_work_is_finished_after_ctrl_c():
     interrupted, steps = threading.Event(), []
 
     def work():
-        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        signal.raise_signal(signal.SIGINT)
         interrupted.wait(60)
         steps.append("finished")
 
@@ -141,17 +143,16 @@ def test_sheltered_work_is_finished_after_ctrl_c():
 
 # Ctrl-C comes while the target's module is half imported, and the user tries again at once.
 RETRY_DURING_AN_IMPORT = """
-import signal, sys, threading, time
+import signal, sys, time
 import symcomp as sc
 
 class Slow:
     def find_spec(self, name, *_):
         if name == "symcomp.backends.cpu.runtime.load":
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            signal.raise_signal(signal.SIGINT)
             time.sleep(0.3)
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            signal.raise_signal(signal.SIGINT)
 
-signal.alarm(60)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 sys.meta_path.insert(0, Slow())
 for _ in range(2):

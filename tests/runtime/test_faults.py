@@ -11,13 +11,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 import symcomp as sc
 import symcomp.tensor as st
 
 ROOT = Path(__file__).parents[2]
-posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork, signals or rlimits")
 # Prints whether it had to compile, which is whether it imported Numba.
 MODEL = """
 import sys, numpy as np, symcomp as sc, symcomp.tensor as st
@@ -52,29 +52,26 @@ def test_a_second_process_compiles_nothing_unless_the_files_are_cut(tmp_path):
     assert not compiled_anew(start(tmp_path))
 
 
-@posix_only
 def test_eight_processes_fill_one_cache_and_one_compiles(tmp_path):
     processes = [start(tmp_path) for _ in range(8)]
     assert sum(map(compiled_anew, processes)) == 1
 
 
-@posix_only
 def test_a_process_killed_while_it_writes_the_cache(tmp_path):
-    die = "import os, signal\nos.replace = lambda *_: os.kill(os.getpid(), signal.SIGKILL)\n"
+    die = "import os\nos.replace = lambda *_: os._exit(9)\n"
     killed = start(tmp_path, die)
     killed.communicate(timeout=300)
-    assert killed.returncode == -9
+    assert killed.returncode == 9
     assert compiled_anew(start(tmp_path))
     assert not compiled_anew(start(tmp_path))
 
 
-@posix_only
 def test_a_full_or_unusable_cache_costs_only_time(tmp_path):
     full = "import resource\nresource.setrlimit(resource.RLIMIT_FSIZE, (50, 50))\n"
     (tmp_path / "file").write_text("not a folder")
     (tmp_path / "locked").mkdir(mode=0o500)
     places = [
-        (tmp_path / "full", full),
+        (tmp_path / "full", full if os.name == "posix" else ""),
         (tmp_path / "file" / "cache", ""),
         (tmp_path / "locked", ""),
     ]
@@ -105,7 +102,7 @@ def test_threads_build_and_compile_at_once():
         assert list(pool.map(work, range(6))) == [1, 2, 3, 1, 2, 3]
 
 
-@posix_only
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_fork_after_a_threaded_call():
     x = st.matrix("x")
@@ -147,13 +144,9 @@ def test_an_array_too_large_for_memory(size):
 
 def resident_bytes():
     gc.collect()
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    return psutil.Process().memory_info().rss
 
 
-needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads memory use from /proc")
-
-
-@needs_proc
 def test_a_million_calls_keep_no_memory():
     x = st.vector("x")
     f, data = sc.function([x], [x * 2, x.sum()]), np.ones(16)
@@ -163,7 +156,6 @@ def test_a_million_calls_keep_no_memory():
     assert resident_bytes() - before < 4e6
 
 
-@needs_proc
 def test_a_thousand_functions_compiled_and_dropped_keep_little_memory():
     def compile_and_drop(k):
         x = st.scalar("x")

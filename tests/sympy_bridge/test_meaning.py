@@ -141,7 +141,10 @@ def test_integrals_of_polynomials_do_not_cancel():
 def test_spherical_bessel_functions(order):
     points = np.array([0, 1e-9, 0.4, np.pi, -2.5, order + 0.99, order + 1.01, 0.6 * order, -500])
     j_n, y_n = interpreted(x, [sp.jn(order, x), sp.yn(order, x)])(points)
-    assert_allclose(j_n, special.spherical_jn(order, points), 1e-11, 1e-300)
+    with mpmath.workdps(40):  # on Windows, SciPy's has four digits at pi
+        series = [z**order * mpmath.hyp0f1(order + 1.5, -z * z / 4) for z in mpmath.matrix(points)]
+        exact = [float(each / mpmath.fac2(2 * order + 1)) for each in series]
+    assert_allclose(j_n, exact, 1e-11, 1e-300)
     assert_allclose(y_n, special.spherical_yn(order, points), 1e-11)
 
 

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 def documented_bounds():
     """The manual's table of bounds in ulp, so that it cannot drift from what is tested."""
-    page = (Path(__file__).parents[3] / "docs" / "accuracy.md").read_text()
+    page = (Path(__file__).parents[3] / "docs" / "accuracy.md").read_text("utf-8")
     rows = re.findall(r"^\| (`.*`) \| ([\d.]+) \| ([\d.]+) \|$", page, re.MULTILINE)
     return {
         name: {np.float32: float(single), np.float64: float(double)}

@@ -13,11 +13,13 @@ from symcomp.backends.cpu import threads
 
 # Prints how many threads took part in a large sum, a product and a factorization.
 WORK = """
-import os, time, threadpoolctl
+import os, sys, time, psutil, threadpoolctl
 threadpoolctl.threadpool_info()
 import numpy as np, symcomp as sc, symcomp.tensor as st
 
 def nanoseconds():
+    if sys.platform != "linux":
+        return {t.id: 1e9 * (t.user_time + t.system_time) for t in psutil.Process().threads()}
     tasks = os.listdir("/proc/self/task")
     return {t: int(open(f"/proc/self/task/{t}/schedstat").read().split()[0]) for t in tasks}
 
@@ -28,7 +30,8 @@ matrix = np.eye(700) + 1e-3 * np.random.default_rng(0).normal(size=(700, 700))
 f(matrix)
 time.sleep(0.5)  # OpenBLAS's threads spin for a while after they start
 before = nanoseconds()
-f(matrix)
+for _ in range(1 if sys.platform == "linux" else 20):  # the others count whole ticks
+    f(matrix)
 time.sleep(0.05)
 print(sum(spent - before.get(task, 0) > 100_000 for task, spent in nanoseconds().items()))
 """
@@ -60,7 +63,6 @@ def test_threadpoolctl_lists_limits_and_restores(monkeypatch):
     assert sc.config.threads is None
 
 
-@pytest.mark.skipif(not Path("/proc/self/schedstat").exists(), reason="reads Linux's thread times")
 @pytest.mark.parametrize(
     ("limit", "is_serial"),
     [
@@ -71,6 +73,10 @@ def test_threadpoolctl_lists_limits_and_restores(monkeypatch):
     ],
 )
 def test_kernels_and_blas_keep_to_a_limit(limit, is_serial):
+    if "affinity" in limit and not hasattr(os, "sched_setaffinity"):
+        pytest.skip("Python has no affinity masks on this system")
+    if sys.platform == "linux" and not Path("/proc/self/schedstat").exists():
+        pytest.skip("this kernel keeps no times of threads")
     environment = {k: v for k, v in os.environ.items() if not k.endswith("_NUM_THREADS")}
     command, root = [sys.executable, "-c", WORK % limit], Path(__file__).parents[3]
     output = subprocess.check_output(command, cwd=root, env=environment, timeout=300)

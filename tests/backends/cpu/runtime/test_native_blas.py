@@ -1,11 +1,13 @@
 """Matrix products and LAPACK from compiled code."""
 
+import ctypes
 import itertools
 from concurrent.futures import ThreadPoolExecutor
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 PRODUCT = """
 @driver
@@ -67,6 +69,22 @@ def test_the_users_blas_keeps_its_threads(product):
     with ThreadPoolExecutor(3) as threads:
         list(threads.map(lambda _: check_product(product, 100, 100, 100), range(6)))
     assert threadpool_info() == before
+
+
+def test_a_hold_reaches_scipys_openblas_and_no_other(product):
+    def held():
+        libraries = [x for x in threadpool_info() if x["internal_api"] == "openblas"]
+        return [x["filepath"] for x in libraries if x["num_threads"] == 1]
+
+    if not any("scipy.libs" in x["filepath"] for x in threadpool_info()):
+        pytest.skip("this SciPy brings no OpenBLAS of its own")
+    hold = ctypes.CFUNCTYPE(None, ctypes.c_int64)(llvm.address_of_symbol("symcomp_hold_blas"))
+    release = ctypes.CFUNCTYPE(None)(llvm.address_of_symbol("symcomp_release_blas"))
+    with threadpool_limits(2, "blas"):
+        hold(1)
+        during = held()
+        release()
+        assert ["scipy.libs" in path for path in during] == [True] and not held()
 
 
 def test_a_size_beyond_fortran_integers(product):

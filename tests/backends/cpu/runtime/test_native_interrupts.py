@@ -10,12 +10,11 @@ import pytest
 import symcomp as sc
 import symcomp.tensor as st
 
-pytestmark = pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer's signal")
 ENDLESS = 10**17
 
 
 @contextmanager
-def ticking(handler, interval=0.0):
+def ticking_by_timer(handler, interval=0.0):
     earlier = signal.signal(signal.SIGVTALRM, handler)
     try:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0.02, interval)
@@ -23,6 +22,28 @@ def ticking(handler, interval=0.0):
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, earlier)
+
+
+@contextmanager
+def ticking_by_thread(handler, interval=0.0):
+    """Windows has no timer's signal. There, Ctrl-C too comes from a thread."""
+
+    def tick():
+        while not over.wait(0.1):
+            signal.raise_signal(signal.SIGINT)
+            over.wait(interval or None)
+
+    earlier, over = signal.signal(signal.SIGINT, handler), threading.Event()
+    (ticker := threading.Thread(target=tick)).start()
+    try:
+        yield
+    finally:
+        over.set()
+        ticker.join()
+        signal.signal(signal.SIGINT, earlier)
+
+
+ticking = ticking_by_timer if hasattr(signal, "setitimer") else ticking_by_thread
 
 
 def turning(start, length):

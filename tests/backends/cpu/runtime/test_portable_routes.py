@@ -6,8 +6,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
+
+import symcomp as sc
+import symcomp.tensor as st
+from symcomp.backends.cpu.runtime import native
 
 # No fork, affinity mask, huge pages, ELF reader, x86 hints or wide vectors.
 ELSEWHERE = """
@@ -64,9 +69,18 @@ assert blas._publish_thread_controls()
 """
 
 
+@pytest.mark.skipif(sys.platform != "win32", reason="only Windows has two C runtimes")
+def test_math_comes_from_the_current_c_runtime():
+    assert ctypes.cdll.msvcrt.sinf  # the old one, which LLVM would otherwise find first
+    x = st.fscalar()
+    results = sc.function([x], [st.sin(x), st.hypot(3 * x, 4 * x)])(2.0**100)
+    np.testing.assert_allclose(results, [np.sin(2.0**100), 5 * 2.0**100], rtol=1e-6)
+    assert llvm.address_of_symbol("sinf") == native.address_of(ctypes.cdll.ucrtbase.sinf)
+
+
 def test_a_blas_with_64_bit_integers():
     if not hasattr(ctypes.CDLL(np.linalg._umath_linalg.__file__), "scipy_dgemm_64_"):
-        pytest.skip("this NumPy does not bring such a library")
+        pytest.skip("this NumPy's extension exports no such library")
     command, root = [sys.executable, "-c", WIDE_INTEGERS], Path(__file__).parents[4]
     subprocess.run(command, cwd=root, check=True, timeout=300)
 
