@@ -4,7 +4,6 @@ import textwrap
 
 import pytest
 
-from symcomp.backends.cpu.compiler.build import build
 from symcomp.backends.cpu.runtime.load import load
 from symcomp.backends.cpu.runtime.signature import Signature
 
@@ -34,6 +33,9 @@ class Modules:
 
     def build(self, body, inputs, results=None):
         """With `results` left out, the function returns a single array."""
+        # This file may load before the simulator is switched on, and Numba must not.
+        from symcomp.backends.cpu.compiler.build import build
+
         signature = Signature(tuple(inputs), 1 if results is None else results, results is None)
         return build(self.source(body), signature, "sample")
 
