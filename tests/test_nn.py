@@ -13,6 +13,14 @@ from symcomp import nn
 rng = np.random.default_rng(0)
 IMAGES, KERNELS = rng.normal(size=(2, 3, 7, 6)), rng.normal(size=(4, 3, 3, 2))
 ROWS, LABELS, SOFT = rng.normal(size=(5, 4)), np.array([0, 3, 1, 1, 2]), rng.dirichlet([1] * 4, 5)
+QUERIES, KEYS, VALUES = (rng.normal(size=(4, *shape)) for shape in [(3, 4), (5, 4), (5, 2)])
+SEEN = np.array([[1, 0, 1, 1, 0], [0, 0, 0, 0, 0], [0, 0, 0, 1, 1]], bool)
+TAPS = [[0, 3], [2, 5], [4, 7]]  # with a stride of 2 and a dilation of 3
+attention = nn.scaled_dot_product_attention
+
+
+def barred(seen):
+    return np.where(seen, 0, -np.inf)
 
 
 def windows(x, span, stride=(1, 1), margins=((0, 0), (0, 0)), fill=0):
@@ -24,7 +32,86 @@ def correlate(patches, kernels):
     return np.einsum("ncijpq,ocpq->noij", patches, kernels)
 
 
+def correlate_in_groups(x, kernels, groups):
+    pairs = zip(np.split(x, groups, 1), np.split(kernels, groups))
+    return np.concatenate([correlate(windows(a, k.shape[2:]), k) for a, k in pairs], 1)
+
+
+def stamp(x, kernels, stride=1, dilation=1):
+    """Each pixel adds a copy of the kernels. There is a spare row and column at the far end."""
+    plane = [(n - 1) * stride + (m - 1) * dilation + 2 for n, m in zip(x.shape, kernels.shape)][2:]
+    y = np.zeros((len(x), kernels.shape[1], *plane))
+    for i, j, p, q in np.ndindex(*x.shape[2:], *kernels.shape[2:]):
+        copy = x[:, :, i, j] @ kernels[:, :, p, q]
+        y[:, :, i * stride + p * dilation, j * stride + q * dilation] += copy
+    return y
+
+
+def attend(q, k, v, mask=0, scale=0.5):
+    weights = np.exp(scale * q @ k.mT + mask)
+    return weights / np.maximum(weights.sum(-1, keepdims=True), 1e-300) @ v
+
+
 CASES = {
+    "conv groups": (
+        lambda x, k, b: nn.conv2d(x, k, groups=2, bias=b),
+        lambda x, k, b: correlate_in_groups(x, k, 2) + b[:, None, None],
+        *(IMAGES.reshape(2, 6, 7, 3), KERNELS, ROWS[0]),
+    ),
+    "conv depthwise, of one image": (
+        lambda x, k: nn.conv2d(x, k, groups=x.shape[0]),
+        lambda x, k: correlate_in_groups(x[None], k, 3)[0],
+        *(IMAGES[0], KERNELS[0, :, None]),
+    ),
+    "conv1d": (
+        lambda x, k, b: nn.conv1d(x, k, b, 2, 1, 3),
+        lambda x, k, b: (
+            np.einsum("ncjq,ocq->noj", np.pad(x, [(0, 0), (0, 0), (1, 1)])[..., TAPS], k)
+            + b[:, None]
+        ),
+        *(IMAGES[:, :, 0], KERNELS[:, :, 0], ROWS[0]),
+    ),
+    "conv transposed": (
+        lambda x, k, b: nn.conv_transpose2d(x, k, b, 2, (1, 0), (0, 1)),
+        lambda x, k, b: stamp(x, k, stride=2)[:, :, 1:-2] + b[:, None, None],
+        *(IMAGES[..., :3, :2], KERNELS[:3], ROWS[0, :3]),
+    ),
+    "conv transposed groups": (
+        lambda x, k: nn.conv_transpose2d(x, k, output_padding=1, groups=3, dilation=2),
+        lambda x, k: np.hstack([stamp(x[:, [g]], k[[g]], dilation=2) for g in range(3)]),
+        *(IMAGES[..., :3, :2], KERNELS[:3]),
+    ),
+    "attention": (attention, attend, QUERIES, KEYS, VALUES),
+    "attention causal, with shared heads": (
+        lambda q, k, v: attention(q, k, v, is_causal=True, scale=0.3, enable_gqa=True),
+        lambda q, k, v: attend(q, k[[0, 0, 1, 1]], v[[0] * 4], barred(np.tri(3, 5)), 0.3),
+        *(QUERIES, KEYS[:2], VALUES[:1]),
+    ),
+    "attention masked": (
+        lambda q, k, v: attention(q, k, v, SEEN),
+        lambda q, k, v: attend(q, k, v, barred(SEEN)),
+        *(QUERIES, KEYS, VALUES),
+    ),
+    "attention biased": (
+        lambda q, k, v, bias: attention(q, k, v, bias + barred(SEEN)),
+        lambda q, k, v, bias: attend(q, k, v, bias + barred(SEEN)),
+        *(QUERIES, KEYS, VALUES, ROWS[:, 0]),
+    ),
+    "batch norm": (
+        lambda x, w, b: nn.batch_norm(x, None, None, w, b, training=True, eps=0),
+        lambda x, w, b: stats.zscore(x, (0, 2)) * w[:, None] + b[:, None],
+        *(KEYS, ROWS[:, 0], ROWS[:, 1]),
+    ),
+    "batch norm in evaluation": (
+        nn.batch_norm,
+        lambda x, mean, var: (x - mean) / np.sqrt(var + 1e-5),
+        *(ROWS, ROWS[0], SOFT[0]),
+    ),
+    "cross entropy ignoring": (
+        lambda z: nn.cross_entropy(z, LABELS, ignore_index=1),
+        lambda z: -special.log_softmax(z, 1)[[0, 1, 4], [0, 3, 2]].mean(),
+        ROWS,
+    ),
     "conv": (nn.conv2d, lambda x, k: correlate(windows(x, (3, 2)), k), IMAGES, KERNELS),
     "conv spaced": (
         lambda x, k: nn.conv2d(x, k, stride=(2, 3), padding=(1, 2), dilation=2),
@@ -112,6 +199,48 @@ def test_a_small_network_on_every_target(target):
         assert_allclose(*pair, atol=1e-12)
 
 
+def test_a_network_of_sequences_on_every_target(target):
+    x, k, y = st.tensor4(), st.tensor4(), st.lvector()
+    signals = nn.conv_transpose2d(x, k, stride=2, groups=3).mean(2)
+    signals = nn.conv1d(signals, k[:, :1, 0], groups=3)
+    hidden, *running = nn.batch_norm(signals, np.zeros(3), np.ones(3), training=True)
+    hidden = attention(hidden, hidden, hidden, SEEN[:, :3], is_causal=True)
+    loss = nn.cross_entropy(hidden.sum(1), y)
+    results = [loss, *running, *sc.grad(loss, [x, k])]
+    f, reference = (sc.function([x, k, y], results, target=t) for t in (target, "numpy"))
+    arguments = IMAGES[..., :2, :2], KERNELS[:3, :1], [-100, 1]
+    for pair in zip(f(*arguments), reference(*arguments)):
+        assert_allclose(*pair, atol=1e-10, equal_nan=False)
+    loss, mean, var, _, slope = f(IMAGES[:0], KERNELS[:3, :1], LABELS[:0])
+    assert np.isnan(loss) and (mean == 0).all() and (var == 1).all() and (slope == 0).all()
+
+
+def test_running_statistics_move_towards_the_batch_and_keep_their_dtype():
+    mean, var = sc.shared(np.ones(3, "float32")), sc.shared(np.ones(3, "float32"))
+    _, *moved = nn.batch_norm(IMAGES, mean, var, training=True, momentum=0.25)
+    sc.function([], [], updates=list(zip((mean, var), moved)), target="numpy")()
+    assert_allclose(mean.get_value(), 0.75 + 0.25 * IMAGES.mean((0, 2, 3)), 1e-6)
+    assert_allclose(var.get_value(), 0.75 + 0.25 * IMAGES.var((0, 2, 3), ddof=1), 1e-6)
+
+
+def test_ignored_examples_add_exactly_nothing():
+    z, y = st.matrix(), st.lvector()
+    mean, total = (nn.cross_entropy(z, y, reduction=r) for r in ("mean", "sum"))
+    f = sc.function([z, y], [mean, total, sc.grad(mean, z)], target="numpy")
+    logits = [[0, 0], [np.nan, -np.inf]]
+    mean, total, slope = f(logits, [1, -100])
+    assert mean == total == np.log(2) and slope.tolist() == [[0.5, -0.5], [0, 0]]
+    mean, total, slope = f(logits, [-100, -100])
+    assert np.isnan(mean) and total == 0 and (slope == 0).all()
+
+
+def test_attention_drops_weights_and_needs_no_keys():
+    flat, stream = np.zeros((50, 1)), st.random.RandomStream(0)
+    weights = attention(flat, flat, np.eye(50), dropout_p=0.5, stream=stream).eval()
+    assert set(weights.ravel()) == {0, 0.04}
+    assert attention(QUERIES, KEYS[:, :0], VALUES[:, :0]).eval().tolist() == [[[0, 0]] * 3] * 4
+
+
 def test_dropout_keeps_the_mean_and_shares_its_mask_with_the_gradient():
     x, rate, ones = st.fvector(), st.dscalar(), np.ones(10_000, "float32")
     y = nn.dropout(x, rate, st.random.RandomStream(0))
@@ -136,6 +265,24 @@ def test_losses_stay_finite_for_extreme_logits():
         (lambda x: nn.conv2d(x, KERNELS, dilation=4), ValueError, "height 9 does not fit x"),
         (lambda x: nn.conv2d(x, KERNELS, stride=0), ValueError, "stride must be"),
         (lambda x: nn.conv2d(x, ROWS), ValueError, "4-d kernels"),
+        (lambda x: nn.conv2d(x, KERNELS, ROWS[0]), TypeError, "write bias="),
+        (lambda x: nn.conv2d(x, KERNELS, bias=[1.0]), ValueError, "length 1, but .* 4 channels"),
+        (lambda x: nn.conv2d(x, KERNELS, groups=0), ValueError, "groups must be positive"),
+        (lambda x: nn.conv2d(x, KERNELS[:3], groups=3), ValueError, "3 channels, but .* take 9"),
+        (lambda x: nn.conv2d(x, KERNELS[:, :1], groups=3), ValueError, "4 channels into 3"),
+        (lambda x: nn.conv1d(x, KERNELS[0]), ValueError, "3-d batch or one example"),
+        (lambda x: nn.conv1d(x[0], KERNELS[0], stride=(1, 2)), ValueError, "one integer"),
+        (lambda x: nn.conv_transpose2d(x, KERNELS), ValueError, "3 channels, but .* take 4"),
+        (lambda x: nn.conv_transpose2d(x, x[0, :, None], padding=6), ValueError, "leaves nothing"),
+        (lambda x: nn.conv_transpose2d(x[..., :0], KERNELS[:3]), ValueError, "a row and a column"),
+        (lambda x: nn.conv_transpose2d(x, x, output_padding=1), ValueError, "less than stride"),
+        (lambda x: nn.batch_norm(x, None, None), ValueError, "both running statistics"),
+        (lambda x: nn.batch_norm(x[0, :1, 0], None, None, training=True), ValueError, "than one"),
+        (lambda x: attention(x[:, :, :1], x, x, np.tri(7) > 0), ValueError, "cannot broadcast"),
+        (lambda x: attention(x, x, x, np.tri(7, dtype=int)), TypeError, "booleans or floats"),
+        (lambda x: attention(x, x, x, dropout_p=0.1), TypeError, "pass stream="),
+        (lambda x: attention(x[:, :1], x, x, enable_gqa=True), ValueError, "must divide"),
+        (lambda x: nn.cross_entropy(x, x, ignore_index=0), TypeError, "needs class numbers"),
         (lambda x: nn.max_pool2d(x, 7), ValueError, "width 7 does not fit x"),
         (lambda x: nn.max_pool2d(x, 2, padding=2), ValueError, "less than the window"),
         (lambda x: nn.mse_loss(x, IMAGES[:1]), ValueError, "x has length 2, but its targets"),

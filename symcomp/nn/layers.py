@@ -5,9 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 from symcomp import tensor as st
+from symcomp.graph import sizes
+from symcomp.graph.checks import require
 from symcomp.graph.dtypes import is_integer
+from symcomp.graph.node import Node, Size
+from symcomp.ops import views
+from symcomp.ops.formula import fn
+from symcomp.tensor.axes import require_rank, result
+from symcomp.tensor.broadcasting import named, require_equal, term
 from symcomp.tensor.draws import drawing
-from symcomp.tensor.variable import Variable
+from symcomp.tensor.variable import Variable, node_of
 
 
 def layer_norm(
@@ -19,6 +26,73 @@ def layer_norm(
     y = centred * (1 / st.sqrt((centred * centred).mean(axis, keepdims=True) + eps))
     y = y if weight is None else y * weight
     return y if bias is None else y + bias
+
+
+def batch_norm(
+    input: Any,
+    running_mean: Any,
+    running_var: Any,
+    weight: Any = None,
+    bias: Any = None,
+    training: bool = False,
+    momentum: Any = 0.1,
+    eps: Any = 1e-5,
+) -> Any:
+    """Standardizes each channel, along axis 1, then times `weight` and plus `bias`.
+
+    Parameters
+    ----------
+    running_mean, running_var : (channels,)
+        The statistics to use outside training. In training both may be None.
+    training : bool
+        Whether to use the batch's own statistics.
+    momentum : scalar
+        The batch's share in the next running statistics. Its variance enters them unbiased.
+
+    Returns
+    -------
+    The result. In training with running statistics, ``(result, next_mean, next_var)``, since
+    nothing changes in place.
+    """
+    x = st.as_tensor(input)
+    require_rank(x._node, 2, "batch_norm")
+    is_tracked = running_mean is not None or running_var is not None or not training
+    if is_tracked and (running_mean is None or running_var is None):
+        raise ValueError("batch_norm needs both running statistics, or neither and training=True")
+    running = [per_channel(r, x._node, 1) for r in (running_mean, running_var) if is_tracked]
+    mean, var = _batch_statistics(x._node) if training else running
+    y = (x - mean) * (1 / st.sqrt(var + eps))
+    y = y if weight is None else y * per_channel(weight, x._node, 1)
+    y = y if bias is None else y + per_channel(bias, x._node, 1)
+    if not (training and is_tracked):
+        return y
+    count = Variable(sizes.size_node(_values_per_channel(x._node))).astype(var.dtype)
+    return y, *(
+        st.where(count > 0, (1 - momentum) * old + momentum * new, old).astype(old.dtype).ravel()
+        for old, new in zip(running, (mean, var * (count / (count - 1))))
+    )
+
+
+def _values_per_channel(x: Node) -> Size:
+    return sizes.product(views.removed(x.shape, [1]))
+
+
+def _batch_statistics(x: Node) -> list[Variable]:
+    message = f"training needs more than one value for each channel of {named(x)}"
+    varied = require(fn.not_equal(term(_values_per_channel(x)), 1).node, ValueError, message)
+    batch, axes = result(x, varied), views.removed(range(x.ndim), [1])
+    return [batch.mean(axes, keepdims=True), batch.var(axes, keepdims=True)]
+
+
+def per_channel(values: Any, x: Node, axis: int) -> Variable:
+    """A vector with one element for each channel of `x`, shaped to broadcast against it."""
+    vector = node_of(values)
+    if vector.ndim != 1:
+        raise ValueError(f"expected a value for each channel, but {Variable(vector)} is not 1-d")
+    message = f"{named(vector)} has length {{0}}, but there are {{1}} channels"
+    check = require_equal(vector.shape[0], x.shape[axis], message)
+    others = dict.fromkeys(views.removed(range(x.ndim), [axis]), 1)
+    return result(views.insert_axes(views.conform(vector, (x.shape[axis],)), others), check)
 
 
 @drawing

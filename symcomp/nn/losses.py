@@ -12,21 +12,29 @@ from symcomp.tensor.broadcasting import named, require_equal
 from symcomp.tensor.variable import Variable
 
 
-def cross_entropy(logits: Any, targets: Any, *, reduction: str = "mean") -> Variable:
+def cross_entropy(
+    logits: Any, targets: Any, *, ignore_index: int = -100, reduction: str = "mean"
+) -> Variable:
     """The negative log-likelihood under ``softmax(logits)``, whose last axis is the classes.
 
-    `targets` holds class numbers, or probabilities in the shape of `logits`.
+    `targets` holds class numbers, or probabilities in the shape of `logits`. An example whose
+    number is `ignore_index` has no loss and no gradient, and does not count in the mean.
     """
     logits, targets = st.as_tensor(logits), st.as_tensor(targets)
     scores = st.log_softmax(logits, -1)
     if is_float(targets.dtype):
+        if ignore_index >= 0:
+            raise TypeError(f"ignore_index needs class numbers, but {targets} is {targets.dtype}")
         weights = _matched(targets, logits).astype(scores.dtype)
         return _reduced(-_weighted(weights, scores).sum(-1), reduction)
     labels = _matched(targets, logits, ignored=1)
     message = f"the class numbers {named(labels._node)} cannot be negative"
-    natural = require((labels >= 0).all()._node, IndexError, message, kind="values")
-    picked = st.take_along_axis(scores, labels[..., None], -1)[..., 0]
-    return _reduced(-result(picked._node, natural), reduction)
+    counted = st.neq(labels, ignore_index)
+    classes = st.where(counted, labels, 0)
+    natural = require((classes >= 0).all()._node, IndexError, message, kind="values")
+    picked = st.take_along_axis(scores, classes[..., None], -1)[..., 0]
+    losses = st.where(counted, -result(picked._node, natural), 0)
+    return losses.mean(where=counted) if reduction == "mean" else _reduced(losses, reduction)
 
 
 def binary_cross_entropy_with_logits(
