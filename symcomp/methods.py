@@ -71,9 +71,9 @@ def profile(self: Function, /, *args: Any, **kwargs: Any) -> str:
     return profiling.profile(self, args, kwargs)
 
 
-@_method_of(Function)
-def dprint(self: Function, **options: Any) -> str | None:
-    """Prints the graph after rewriting. The options are those of `symcomp.dprint`."""
+@_method_of(Function, Variable)
+def dprint(self: Function | Variable, **options: Any) -> str | None:
+    """Prints the graph, a function's after rewriting. The options are `symcomp.dprint`'s."""
     return printing.dprint(self, **options)
 
 

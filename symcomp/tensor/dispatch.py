@@ -10,6 +10,7 @@ import numpy as np
 
 from symcomp import tensor
 from symcomp.tensor import arithmetic, reductions, shapes
+from symcomp.tensor.advice import EXTERNAL, refusal
 from symcomp.tensor.variable import as_tensor
 
 # Where a function of each of NumPy's modules may have its counterpart.
@@ -33,9 +34,10 @@ def _counterpart(name: str, homes: Sequence[ModuleType], called: str) -> Callabl
     for module in homes:
         if name in module.__all__:
             return getattr(module, name)
-    raise TypeError(
+    raise refusal(
+        "an argument",
         f"{called} does not work on symbolic variables; write it with the functions of "
-        "symcomp.tensor, or call it on the result of a compiled function"
+        f"symcomp.tensor, or {EXTERNAL}",
     )
 
 

@@ -22,6 +22,7 @@ from symcomp.graph.traverse import toposort
 from symcomp.ops.elementwise import literal
 from symcomp.ops.notation import describe
 from symcomp.rewrite.lifting import lift_checks
+from symcomp.tensor.advice import EXTERNAL, refusal
 from symcomp.tensor.conversion import as_operand, in_order
 
 _COMPARE = opcode.opmap["COMPARE_OP"]
@@ -170,28 +171,36 @@ class Variable:
         return length
 
     def __iter__(self) -> Iterator[Variable]:
-        if not self.ndim or _read_integer(self.shape[0]._node) is None:
+        if not self.ndim:
+            raise TypeError(f"cannot iterate over {self}, which is a scalar")
+        # Lazily, so that SciPy sees an array and asks for its numbers, which gets it advice.
+        return self._rows()
+
+    def _rows(self) -> Iterator[Variable]:
+        if (length := _read_integer(self.shape[0]._node)) is None:
             raise TypeError(f"cannot iterate over {self}: its length is unknown; use symcomp.scan")
-        return (self[k] for k in range(len(self)))
+        yield from (self[k] for k in range(length))
 
     def __bool__(self) -> bool:
-        raise TypeError(
+        raise refusal(
+            self,
             f"{self} is symbolic, so neither true nor false yet. Use st.where(condition, a, b)"
-            " or sc.ifelse in place of `if`, and &, | and ~ in place of `and`, `or` and `not`"
+            " or sc.ifelse in place of `if`, and &, | and ~ in place of `and`, `or` and `not`",
         )
 
     def __index__(self) -> int:
         if (known := _read_integer(self._node)) is None:
-            raise TypeError(f"{self} is symbolic, not an integer; use .eval() to get a value")
+            raise refusal(self, f"{self} is symbolic, not an integer; use .eval() to get a value")
         return known
 
     def __float__(self) -> NoReturn:
-        raise TypeError(f"{self} is symbolic; use symcomp.tensor's functions on it, or .eval()")
+        raise refusal(self, f"{self} is symbolic; use symcomp.tensor's functions on it, or .eval()")
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise TypeError(
-            f"{self} is symbolic; use st.stack to join variables, or .eval(). A masked or sparse "
-            "array, or a frame, cannot take it as an operand: convert that with st.as_tensor"
+        raise refusal(
+            self,
+            f"{self} is symbolic, and has no numbers until .eval(). Join variables with st.stack, "
+            f"call an array's methods on st.as_tensor(array), or {EXTERNAL}",
         )
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:

@@ -145,3 +145,8 @@ def test_other_values_are_refused_by_name(dtype, value, message):
     x = st.vector("x", dtype)
     with pytest.raises((TypeError, ValueError), match=f"input x .*{message}"):
         x.eval({x: value})
+
+
+def test_a_variable_prints_its_own_tree():
+    y = st.exp(st.vector("x")).sum()
+    assert y.dprint(depth=1, file="str") == sc.dprint(y, depth=1, file="str")

@@ -1,0 +1,54 @@
+"""What to write instead, when code that needs numbers is handed a variable."""
+
+from __future__ import annotations
+
+import opcode
+import sys
+from types import FrameType
+
+EXTERNAL = "wrap the call with sc.external(function, signature)"
+
+# The first row with a module among those that are running gives the advice.
+_FOR_LIBRARY = {
+    "scipy.stats": "write the formula with symcomp.tensor and st.special, draw from a "
+    f"st.random.RandomStream, or {EXTERNAL}",
+    "scipy.sparse": f"write matrix.toarray() @ x, or, to keep the matrix sparse, {EXTERNAL}",
+    "scipy.special": f"look for the function in st.special, or {EXTERNAL}",
+    "scipy.linalg": f"look for the function in st.linalg, or {EXTERNAL}",
+    "scipy": EXTERNAL,
+    "pandas": "convert the frame or column first, as in st.as_tensor(frame) @ x",
+    "numpy.ma": "fill the masked array first, as in array.filled(0) * x",
+}
+_PASSED_THROUGH = ("numpy", "scipy", "pandas")
+
+# By the start of the name of the user's instruction. Operators defer to a variable's own, so the
+# only binary ones that ask it for numbers are subscripts.
+_FOR_INSTRUCTION = {
+    "BINARY": "a list or an array cannot be indexed with it; write st.as_tensor(table)[index]",
+    "STORE": "an array cannot be changed with it; write y = st.as_tensor(array)[index].set(value)",
+}
+
+
+def refusal(variable: object, otherwise: str) -> TypeError:
+    """The error for a use that needs numbers. It says `otherwise` if the caller tells no more."""
+    advice = _advice_for_caller()
+    return TypeError(f"{variable} is symbolic, so {advice}" if advice else otherwise)
+
+
+def _advice_for_caller() -> str | None:
+    frame: FrameType | None = sys._getframe()
+    while frame and _module(frame).startswith("symcomp."):
+        frame = frame.f_back
+    running = []
+    while frame and _module(frame).partition(".")[0] in _PASSED_THROUGH:
+        running.append(_module(frame))
+        frame = frame.f_back
+    for library, advice in _FOR_LIBRARY.items():
+        if any(module.startswith(f"{library}.") for module in running):
+            return f"{library} cannot compute with it; {advice}"
+    instruction = opcode.opname[frame.f_code.co_code[frame.f_lasti]] if frame else ""
+    return _FOR_INSTRUCTION.get(instruction.partition("_")[0])
+
+
+def _module(frame: FrameType) -> str:
+    return f"{frame.f_globals.get('__name__')}."

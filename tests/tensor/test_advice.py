@@ -1,0 +1,50 @@
+"""Code that needs numbers says what to write instead, and that works."""
+
+import numpy as np
+import pytest
+import scipy.interpolate
+import scipy.linalg
+import scipy.sparse
+import scipy.special
+import scipy.stats
+
+import symcomp.tensor as st
+
+TABLE = np.arange(9.0).reshape(3, 3)
+x, k = st.vector("x"), st.lscalar("k")
+
+
+def assign():
+    TABLE.copy()[0] = x
+
+
+@pytest.mark.parametrize(
+    ("use", "advice"),
+    [
+        (lambda: scipy.sparse.csr_array(TABLE) @ x, r"matrix.toarray\(\) @ x"),
+        (lambda: pytest.importorskip("pandas").DataFrame(TABLE) @ x, r"as_tensor\(frame\) @ x"),
+        (lambda: np.ma.array(TABLE) * x, "fill the masked array"),
+        (lambda: TABLE[k], r"as_tensor\(table\)\[index\]"),
+        (lambda: TABLE[:, x > 0], r"as_tensor\(table\)\[index\]"),
+        (lambda: TABLE[k:], r"as_tensor\(table\)\[index\]"),
+        (lambda: [1, 2][k], r"as_tensor\(table\)\[index\]"),
+        (assign, r"\.set\(value\)"),
+        (lambda: scipy.stats.norm.logpdf(1.0, x), "scipy.stats .* sc.external"),
+        (lambda: scipy.stats.zscore(x), "scipy.stats .* sc.external"),
+        (lambda: scipy.stats.norm.rvs(x[0]), "RandomStream"),
+        (lambda: scipy.special.logsumexp(x), "in st.special"),
+        (lambda: scipy.special.jv(1, x), "jv does not work .* sc.external"),
+        (lambda: scipy.linalg.solve(TABLE, x), "in st.linalg"),
+        (lambda: scipy.interpolate.CubicSpline([0, 1], [0, 1])(x), "scipy .* sc.external"),
+    ],
+)
+def test_the_advice_fits_the_use(use, advice):
+    with pytest.raises(TypeError, match=advice) as caught:
+        use()
+    assert "st.stack" not in str(caught.value)
+
+
+def test_converted_frames_and_tables_take_variables():
+    frame = pytest.importorskip("pandas").DataFrame(TABLE)
+    assert (st.as_tensor(frame) @ x).eval({x: [1, 0, 1]}).tolist() == [2, 8, 14]
+    assert st.as_tensor(TABLE)[k].eval({k: 1}).tolist() == [3, 4, 5]
