@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from symcomp.graph import sizes
 from symcomp.graph.node import Node, Shape, Type
 from symcomp.ops import joining, views
+from symcomp.ops.elementwise import full
 from symcomp.ops.formula import Term, fn
 from symcomp.ops.indexing import Gather
 from symcomp.ops.matmul import matmul
@@ -79,6 +80,12 @@ def over_last(kind: str, x: Term | Node, count: int = 1) -> Term:
 def undefined_where(condition: Term, tangent: Node) -> Node:
     """`tangent`, with NaN in the elements that have no derivative."""
     return fn.scale(tangent, fn.where(condition, math.nan, Term(tangent).like(1))).node
+
+
+def spoiled(x: Node, failed: Node) -> Node:
+    """`x`, with NaN as the value and the derivative of each part whose flag is set."""
+    one = Term(full(1, Type(x.dtype, failed.shape)))
+    return (Term(x) * per_matrix(fn.where(failed, math.nan, one).node, x.shape)).node
 
 
 def take_rows(a: Node, order: Node) -> Node:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 
+from symcomp.graph.dtypes import is_float
 from symcomp.graph.node import Node, Output
+from symcomp.ops import masks
 from symcomp.ops.control import producer
 from symcomp.ops.elementwise import literal
 from symcomp.ops.formula import Term, fn
@@ -97,6 +99,21 @@ def power_of_norm(x: Term) -> Term | None:
     if order < 2 or exponent % order:
         return None
     return Term(wrap((powers if exponent == order else powers ** (exponent / order)).node))
+
+
+@node_rule("exact", "cholesky", "output")
+def factor_before_spoiling(node: Node) -> Node | None:
+    """A matrix is made NaN once its factorization has failed, and needs no second one."""
+    call = producer(node, LU) or node
+    if not isinstance(call.op, Cholesky | LU) or call.inputs[0].op.label != "multiply":
+        return None
+    a, factor = call.inputs[0].inputs
+    flags, repeated = masks.split(factor)
+    sides = list(map(literal, flags.inputs[1:])) if flags.op.label == "where" else []
+    if set(map(str, sides)) != {"nan", "1.0"} or repeated[-2:] != (a.ndim - 2, a.ndim - 1):
+        return None
+    result = call.op(a) if node is call else node.op(call.op(a))
+    return (Term(result) * factor).node if is_float(result.dtype) else result
 
 
 @node_rule("exact", "cholesky", "triangular_solve", "output")

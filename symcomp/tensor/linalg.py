@@ -1,4 +1,8 @@
-"""Linear algebra with NumPy's and SciPy's arguments. Leading axes are stacks, which broadcast."""
+"""Linear algebra with NumPy's and SciPy's arguments. Leading axes are stacks, which broadcast.
+
+With ``on_error="nan"``, a matrix that fails has NaN for its results and their derivatives, and
+raises no `LinAlgError`. The others of its stack keep theirs.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +27,6 @@ from symcomp.ops.linalg_orthogonal import SVD, Eigh
 from symcomp.ops.linalg_positive import PositiveSolve
 from symcomp.ops.linalg_qr import QR
 from symcomp.ops.matmul import matmul as _matmul  # not to be taken for NumPy's linalg.matmul
-from symcomp.ops.reduction import reduce_all
 from symcomp.tensor import diagonals, promotion
 from symcomp.tensor.broadcasting import (
     broadcast_shape,
@@ -33,6 +36,7 @@ from symcomp.tensor.broadcasting import (
     require_equal,
     term,
 )
+from symcomp.tensor.failures import Failure, OnError
 from symcomp.tensor.matrix_functions import block_diag, expm
 from symcomp.tensor.norms import matrix_norm, norm, vector_norm
 from symcomp.tensor.theano_names import missing_linalg_name as __getattr__  # noqa: F401
@@ -72,18 +76,26 @@ class SVDResult(NamedTuple):
 
 
 def cholesky(
-    a: Any, lower: bool = True, *, upper: bool = False, check_finite: bool = True
+    a: Any,
+    lower: bool = True,
+    *,
+    upper: bool = False,
+    check_finite: bool = True,
+    on_error: OnError = "raise",
 ) -> Variable:
     """The lower factor `L` with ``L @ L.T == a``, or the upper one, ``L.T``.
 
     Only that triangle of `a` is read, and only it gets a gradient. Raises `LinAlgError` unless
-    `a` is positive definite. `check_finite` is accepted for SciPy's sake, and changes nothing.
+    `a` is positive definite; with ``on_error="nan"``, such a matrix of a stack gives NaN instead.
+    `check_finite` is accepted for SciPy's sake, and changes nothing.
     """
     lower = lower and not upper
     given = _square(_floats(a)[0], "cholesky")
     matrix = _flipped(given, not lower)
-    factor = _flipped(Cholesky()(matrix), not lower)
-    return Variable(checked(factor, _require_positive(matrix, given)))
+    failure = _unless_positive(matrix, given, on_error)
+    # NaN goes in and not on the result, so that rules still see a factor.
+    factor = _flipped(Cholesky()(failure.spoil(matrix)), not lower)
+    return Variable(checked(factor, failure.check))
 
 
 def solve(
@@ -95,6 +107,7 @@ def solve(
     transposed: bool = False,
     check_finite: bool = True,
     b_ndim: int | None = None,
+    on_error: OnError = "raise",
 ) -> Variable:
     """The `x` with ``a @ x == b``. Raises `LinAlgError` if `a` is singular.
 
@@ -108,20 +121,23 @@ def solve(
         Solve ``a.T @ x == b``.
     b_ndim : {1, 2}, optional
         Whether `b` is a stack of vectors or of matrices. By default only a 1-d `b` is a vector.
+    on_error : {"raise", "nan"}
+        With "nan", each system that fails has a solution of NaN, and nothing is raised.
     """
     structure = _option("assume_a", assume_a or "gen", _STRUCTURES)
     if structure in ("lower", "upper"):
-        return solve_triangular(a, b, int(transposed), structure == "lower", b_ndim=b_ndim)
+        lower = structure == "lower"
+        return solve_triangular(a, b, int(transposed), lower, b_ndim=b_ndim, on_error=on_error)
     given, right = _floats(a, b)
     matrix = given = _square(given, "solve")
     if structure == "pos":
         matrix = _flipped(given, not lower)
-        check = _require_positive(matrix, given)
-        return _solved(PositiveSolve(), matrix, right, b_ndim, check)
+        failure = _unless_positive(matrix, given, on_error)
+        return _solved(PositiveSolve(), matrix, right, b_ndim, failure)
     if structure == "sym":
         matrix = matrices.mirrored(_flipped(given, not lower))
-    check = _require_regular(composites.pivots(matrix), given)
-    return _solved(composites.Solve(bool(transposed)), matrix, right, b_ndim, check)
+    failure = _unless_regular(composites.pivots(matrix), given, on_error)
+    return _solved(composites.Solve(bool(transposed)), matrix, right, b_ndim, failure)
 
 
 def solve_triangular(
@@ -133,33 +149,41 @@ def solve_triangular(
     *,
     check_finite: bool = True,
     b_ndim: int | None = None,
+    on_error: OnError = "raise",
 ) -> Variable:
     """`solve` for a triangular `a`, as ``scipy.linalg.solve_triangular``."""
     transposed = _option("trans", trans, _TRANSPOSES)
     given, right = _floats(a, b)
     given = _square(given, "solve_triangular")
-    check = None if unit_diagonal else _require_regular(matrices.diagonal(given), given)
+    failure = _unless_regular(matrices.diagonal(given), given, on_error)
     op = TriangularSolve(bool(lower) != transposed, bool(unit_diagonal))
-    return _solved(op, _flipped(given, transposed), right, b_ndim, check)
+    return _solved(
+        op, _flipped(given, transposed), right, b_ndim, Failure() if op.unit else failure
+    )
 
 
 def cho_solve(
-    c_and_lower: tuple[Any, bool], b: Any, *, check_finite: bool = True, b_ndim: int | None = None
+    c_and_lower: tuple[Any, bool],
+    b: Any,
+    *,
+    check_finite: bool = True,
+    b_ndim: int | None = None,
+    on_error: OnError = "raise",
 ) -> Variable:
     """`solve`, given the pair of a Cholesky factor and whether it is the lower one."""
     if not isinstance(c_and_lower, tuple | list) or len(c_and_lower) != 2:
         raise TypeError("cho_solve takes a pair: cho_solve((factor, lower), b)")
     factor, lower = c_and_lower
     b_ndim = b_ndim or min(as_tensor(b).ndim, 2)
-    half = solve_triangular(factor, b, int(not lower), lower, b_ndim=b_ndim)
-    return solve_triangular(factor, half, int(lower), lower, b_ndim=b_ndim)
+    half = solve_triangular(factor, b, int(not lower), lower, b_ndim=b_ndim, on_error=on_error)
+    return solve_triangular(factor, half, int(lower), lower, b_ndim=b_ndim, on_error=on_error)
 
 
-def inv(a: Any) -> Variable:
+def inv(a: Any, *, on_error: OnError = "raise") -> Variable:
     """The inverse. Raises `LinAlgError` if `a` is singular. ``inv(a) @ b`` becomes a solve."""
     matrix = _square(_floats(a)[0], "inv")
-    check = _require_regular(composites.pivots(matrix), matrix)
-    return Variable(checked(composites.Inverse()(matrix), check))
+    failure = _unless_regular(composites.pivots(matrix), matrix, on_error)
+    return Variable(checked(composites.Inverse()(failure.spoil(matrix)), failure.check))
 
 
 def det(a: Any) -> Variable:
@@ -174,37 +198,51 @@ def slogdet(a: Any) -> SlogdetResult:
     return SlogdetResult(Variable(sign), Variable(logarithm))
 
 
-def eigh(a: Any, UPLO: str = "L") -> EighResult:
+def eigh(a: Any, UPLO: str = "L", *, on_error: OnError = "raise") -> EighResult:
     """Increasing eigenvalues, and eigenvectors as columns, from one triangle of a symmetric `a`."""
-    return EighResult(*_eigen(a, UPLO, vectors=True))
+    return EighResult(*_eigen(a, UPLO, on_error, vectors=True))
 
 
-def eigvalsh(a: Any, UPLO: str = "L") -> Variable:
+def eigvalsh(a: Any, UPLO: str = "L", *, on_error: OnError = "raise") -> Variable:
     """The eigenvalues of `eigh` alone."""
-    return _eigen(a, UPLO, vectors=False)[0]
+    return _eigen(a, UPLO, on_error, vectors=False)[0]
 
 
-def qr(a: Any, mode: str = "reduced") -> Any:
-    """Orthogonal `Q` and upper triangular `R`. `mode` is "reduced", "complete", or "r" for `R`."""
+def qr(a: Any, mode: str = "reduced", *, on_error: OnError = "raise") -> Any:
+    """Orthogonal `Q` and upper triangular `R`. `mode` is "reduced", "complete", or "r" for `R`.
+
+    It never raises. With ``on_error="nan"``, a matrix that is not finite gives nothing but NaN.
+    """
     complete = _option("mode", mode, {"reduced": False, "complete": True, "r": False})
-    factors = QRResult(*map(Variable, outputs_of(QR(complete)(_matrices(_floats(a)[0], "qr")))))
+    matrix = _matrices(_floats(a)[0], "qr")
+    failure = Failure.unless(matrices.over_last("min", fn.isfinite(matrix)), "", on_error)
+    factors = QRResult(*(Variable(failure.spoil(x)) for x in outputs_of(QR(complete)(matrix))))
     return factors.R if mode == "r" else factors
 
 
-def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
+def svd(
+    a: Any, full_matrices: bool = True, compute_uv: bool = True, *, on_error: OnError = "raise"
+) -> Any:
     """`U`, decreasing singular values `S`, and `Vh`; only `S` unless `compute_uv`."""
     matrix = _matrices(_floats(a)[0], "svd")
     op = SVD(bool(compute_uv), bool(compute_uv and full_matrices))
-    s, *vectors = _converged(op(matrix), "singular values", matrix)
+    s, *vectors = _converged(op(matrix), "singular values", matrix, on_error)
     return SVDResult(vectors[0], s, vectors[1]) if compute_uv else s
 
 
-def svdvals(x: Any, /) -> Variable:
+def svdvals(x: Any, /, *, on_error: OnError = "raise") -> Variable:
     """The singular values of `svd` alone."""
-    return svd(x, compute_uv=False)
+    return svd(x, compute_uv=False, on_error=on_error)
 
 
-def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = 1e-15) -> Variable:
+def pinv(
+    a: Any,
+    rcond: Any = None,
+    hermitian: bool = False,
+    *,
+    rtol: Any = 1e-15,
+    on_error: OnError = "raise",
+) -> Variable:
     """The pseudo-inverse. Singular values up to `rcond` or `rtol` times the largest count as 0.
 
     An `rtol` of None means the longer side times the machine epsilon. If `hermitian`, only the
@@ -222,8 +260,8 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = 1e-1
     inverse = composites.PseudoInverse()(
         matrix, broadcast_to(cutoff, given.shape[:-2], "the stack")
     )
-    witness = _converged(SVD(vectors=True)(matrix), "singular values", given)[0]._node
-    return Variable(checked(Cast(given.dtype)(inverse), witness))
+    failure = _unless_converged(SVD(vectors=True)(matrix), "singular values", given, on_error)
+    return Variable(failure.result(Cast(given.dtype)(inverse)))
 
 
 def diagonal(x: Any, /, *, offset: Any = 0) -> Variable:
@@ -236,10 +274,12 @@ def trace(x: Any, /, *, offset: Any = 0, dtype: Any = None) -> Variable:
     return diagonals.trace(x, offset, -2, -1, dtype)
 
 
-def matrix_power(a: Any, n: int) -> Variable:
+def matrix_power(a: Any, n: int, *, on_error: OnError = "raise") -> Variable:
     """A square matrix to a fixed integer power, by repeated squaring."""
     left = operator.index(n)
-    square = _square((inv(a) if left < 0 else as_tensor(a))._node, "matrix_power")
+    square = _square(
+        (inv(a, on_error=on_error) if left < 0 else as_tensor(a))._node, "matrix_power"
+    )
     result, left = None, abs(left)
     while left:
         if left & 1:
@@ -282,35 +322,35 @@ def _flipped(a: Node, flip: bool) -> Node:
     return views.swap_last(a) if flip else a
 
 
-def _require_all(holds: Term, message: str) -> Node:
-    return require(reduce_all("min", holds.node), LinAlgError, message, kind="values")
+def _unless_positive(matrix: Node, given: Node, on_error: OnError) -> Failure:
+    message = f"the matrix {named(given)} is not positive definite"
+    return Failure.unless(Term(matrices.diagonal(Cholesky()(matrix))) > 0, message, on_error)
 
 
-def _require_positive(matrix: Node, given: Node) -> Node:
-    roots = Term(matrices.diagonal(Cholesky()(matrix)))
-    return _require_all(roots > 0, f"the matrix {named(given)} is not positive definite")
+def _unless_regular(pivots: Node, given: Node, on_error: OnError) -> Failure:
+    message = f"the matrix {named(given)} is singular"
+    return Failure.unless(fn.not_equal(pivots, 0), message, on_error)
 
 
-def _require_regular(pivots: Node, given: Node) -> Node:
-    return _require_all(fn.not_equal(pivots, 0), f"the matrix {named(given)} is singular")
-
-
-def _converged(bundle: Node, what: str, given: Node) -> list[Variable]:
-    results = outputs_of(bundle)
+def _unless_converged(bundle: Node, what: str, given: Node, on_error: OnError) -> Failure:
     message = f"the {what} of {named(given)} did not converge; does it hold NaN or infinity?"
-    check = _require_all(~fn.isnan(results[0]), message)
-    return [Variable(checked(result, check)) for result in results]
+    return Failure.unless(~fn.isnan(outputs_of(bundle)[0]), message, on_error)
 
 
-def _eigen(a: Any, triangle: str, vectors: bool) -> list[Variable]:
+def _converged(bundle: Node, what: str, given: Node, on_error: OnError) -> list[Variable]:
+    failure = _unless_converged(bundle, what, given, on_error)
+    return [Variable(failure.result(x)) for x in outputs_of(bundle)]
+
+
+def _eigen(a: Any, triangle: str, on_error: OnError, vectors: bool) -> list[Variable]:
     if not isinstance(triangle, str):
         raise TypeError('the second argument is UPLO, "L" or "U"; there is no generalized problem')
     upper = _option("UPLO", triangle.upper(), {"L": False, "U": True})
     given = _square(_floats(a)[0], "eigh")
-    return _converged(Eigh(vectors)(_flipped(given, upper)), "eigenvalues", given)
+    return _converged(Eigh(vectors)(_flipped(given, upper)), "eigenvalues", given, on_error)
 
 
-def _solved(op: Solver, a: Node, b: Node, b_ndim: int | None, check: Node | None) -> Variable:
+def _solved(op: Solver, a: Node, b: Node, b_ndim: int | None, failure: Failure) -> Variable:
     """A solver applied with broadcasting. Matrices that `b` alone stacks up are factored once."""
     core = min(b.ndim, 2) if b_ndim is None else b_ndim
     if core not in (1, 2) or b.ndim < core:
@@ -324,8 +364,11 @@ def _solved(op: Solver, a: Node, b: Node, b_ndim: int | None, check: Node | None
     stack, checks = broadcast_shape([a, columns], "solve", "for", core=2)
     columns = views.conform(columns, views.replaced(columns.shape, columns.ndim - 2, n))
     columns = expand(columns, (*stack, *columns.shape[-2:]))
-    a = expand(a, (*stack[len(stack) - (a.ndim - 2) :], n, n))
+    # NaN in `a` spoils the derivative by it, but a library need not spread that to all of `x`.
+    a = expand(failure.spoil(a), (*stack[len(stack) - (a.ndim - 2) :], n, n))
+    if failure.failed is not None:
+        columns = matrices.spoiled(columns, expand(failure.failed, stack))
     x = op.for_many(a, columns)
     return Variable(
-        checked(views.reshape(x, x.shape[:-1]) if core == 1 else x, fits, *checks, check)
+        checked(views.reshape(x, x.shape[:-1]) if core == 1 else x, fits, *checks, failure.check)
     )

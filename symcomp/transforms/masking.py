@@ -22,7 +22,7 @@ from symcomp.ops.chain import Chain, ChainMatmul, MaskedProduct
 from symcomp.ops.control import Branch, Cond, Loop, LoopParts, branches, cond, new_carry
 from symcomp.ops.convolution import Convolution
 from symcomp.ops.elementwise import Pointwise, literal
-from symcomp.ops.formula import Term
+from symcomp.ops.formula import Term, fn
 from symcomp.ops.indexing import Scatter
 from symcomp.ops.joining import Concatenate, Pad
 from symcomp.ops.linalg import Solver, TriangularSolve
@@ -373,6 +373,11 @@ def _carried(old: Node, value: Node, known: Known) -> Linear:
         reads = [mask if is_linear else None for mask, is_linear in zip(tights, linear)]
         return Linear(value, wide, masks.through(old, reads) if any(reads) else None, True)
     tight = wide if wides == tights else _mask_of(old, value, tights, linear)
+    is_solve = isinstance(old.op, Solver) and not linear[0]
+    if is_solve and wides[1] and masks.repeats_along(wides[1], old.ndim - 2):
+        # The system of an unselected column may hold NaN. Other zeros keep their derivatives.
+        wide = views.conform(wides[1], value.shape)
+        value = fn.where(Term(wide) | ~fn.isnan(value), value, 0).node
     adds_up = not isinstance(old.op, Pointwise | views.View | Shrink | Pad | Concatenate)
     return Linear(value, wide, tight, adds_up or any(x.costly for x in terms))
 
