@@ -12,6 +12,7 @@ from symcomp.runtime.function import function
 from symcomp.simplification import simplify
 from symcomp.storage import load
 from symcomp.sympy_bridge import from_sympy, lambdify, to_sympy
+from symcomp.tensor.checking import check
 from symcomp.tensor.control import ifelse, loop
 from symcomp.tensor.declare import shared
 from symcomp.tensor.scan import foldl, foldr, map, reduce, scan, until
@@ -23,10 +24,10 @@ from symcomp.tensor.vectorizing import vectorize
 __version__ = "0.1.0"
 
 __all__ = [
-    "Lop", "OpFromGraph", "Rop", "clone_replace", "config", "devices", "dprint", "draw", "foldl",
-    "foldr", "from_sympy", "function", "grad", "gradient", "graph_replace", "ifelse", "lambdify",
-    "load", "loop", "map", "nn", "optim", "pprint", "reduce", "rule", "scan", "shared", "simplify",
-    "tensor", "to_sympy", "until", "vectorize",
+    "Lop", "OpFromGraph", "Rop", "check", "clone_replace", "config", "devices", "dprint", "draw",
+    "foldl", "foldr", "from_sympy", "function", "grad", "gradient", "graph_replace", "ifelse",
+    "lambdify", "load", "loop", "map", "nn", "optim", "pprint", "reduce", "rule", "scan", "shared",
+    "simplify", "tensor", "to_sympy", "until", "vectorize",
 ]  # fmt: skip
 
 _register_with_threadpoolctl()
