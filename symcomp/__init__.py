@@ -3,12 +3,13 @@
 from symcomp import gradient, nn, optim, tensor
 from symcomp import methods as _methods  # noqa: F401
 from symcomp.backends.cpu.threads import register_with_threadpoolctl as _register_with_threadpoolctl
-from symcomp.gradient import Lop, Rop, grad
+from symcomp.gradient import Lop, Rop, grad, hessian, jacobian, stop_gradient, value_and_grad
 from symcomp.graph.settings import config
 from symcomp.printing import dprint, draw, pprint
 from symcomp.rules import rule
 from symcomp.runtime.devices import devices
 from symcomp.runtime.function import function
+from symcomp.runtime.jit import jit
 from symcomp.simplification import simplify
 from symcomp.storage import load
 from symcomp.sympy_bridge import from_sympy, lambdify, to_sympy
@@ -25,9 +26,10 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Lop", "OpFromGraph", "Rop", "check", "clone_replace", "config", "devices", "dprint", "draw",
-    "foldl", "foldr", "from_sympy", "function", "grad", "gradient", "graph_replace", "ifelse",
-    "lambdify", "load", "loop", "map", "nn", "optim", "pprint", "reduce", "rule", "scan", "shared",
-    "simplify", "tensor", "to_sympy", "until", "vectorize",
+    "foldl", "foldr", "from_sympy", "function", "grad", "gradient", "graph_replace", "hessian",
+    "ifelse", "jacobian", "jit", "lambdify", "load", "loop", "map", "nn", "optim", "pprint",
+    "reduce", "rule", "scan", "shared", "simplify", "stop_gradient", "tensor", "to_sympy", "until",
+    "value_and_grad", "vectorize",
 ]  # fmt: skip
 
 _register_with_threadpoolctl()

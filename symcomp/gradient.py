@@ -1,4 +1,4 @@
-"""Derivatives of symbolic expressions."""
+"""Derivatives of symbolic expressions, and of functions."""
 
 from __future__ import annotations
 
@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 
 from symcomp.graph import sizes
-from symcomp.graph.containers import arranged, listed
+from symcomp.graph.containers import aligned, flatten, is_container, listed, mapped, unflatten
 from symcomp.graph.dtypes import is_differentiable
 from symcomp.graph.leaves import placeholder
 from symcomp.graph.node import Node, Type, checked
+from symcomp.graph.origin import Site, current_origin
 from symcomp.ops import views
 from symcomp.ops.elementwise import StopGradient, full, zeros_like
 from symcomp.ops.formula import fn
 from symcomp.ops.joining import positions
+from symcomp.runtime.differentiated import or_of_function
 from symcomp.runtime.function import function
 from symcomp.tensor.conversion import as_operand
 from symcomp.tensor.substitution import conforming, variable_pairs
@@ -28,7 +30,7 @@ from symcomp.transforms.batching import vectorize
 __all__ = [
     *("DisconnectedInputError", "GradientError", "Lop", "Rop", "disconnected_grad", "grad"),
     *("hessian", "hessian_vector_product", "jacobian", "pullback", "pushforward"),
-    *("stop_gradient", "verify_grad", "zero_grad"),
+    *("stop_gradient", "value_and_grad", "verify_grad", "zero_grad"),
 ]
 
 _REPLACEMENTS = {
@@ -51,6 +53,11 @@ class GradientError(AssertionError):
     """`verify_grad` found a gradient that disagrees with finite differences."""
 
 
+def _slopes(y: Variable, points: list[Variable]) -> list[Variable]:
+    return (jacobian if y.ndim else grad)(y, points, disconnected_inputs="ignore")
+
+
+@or_of_function(_slopes)
 def grad(
     cost: Any,
     wrt: Any,
@@ -61,13 +68,17 @@ def grad(
     return_disconnected: str = "zero",
     null_gradients: str = "raise",
 ) -> Any:
-    """The gradient of a scalar cost, for one variable or for each of a list.
+    """The gradient of a scalar cost, arranged like `wrt`; or the gradient of a function.
+
+    ``grad(fn, argnums=0, has_aux=False, **options)`` is a jitted function that gives the gradient
+    of `fn` by the argument at that position, or by a tuple of them. With `has_aux`, `fn` returns
+    ``(value, aux)``, and this gives ``(gradient, aux)``. The options are those of `symcomp.jit`.
 
     Parameters
     ----------
     cost : scalar variable
         It may be None if `known_grads` is given.
-    wrt : variable or list of variables
+    wrt : variable, or lists, tuples, dicts and dataclasses of them
         Inputs, shared variables or intermediate expressions, of a float dtype.
     consider_constant : list of variables
         Expressions that this gradient does not pass through.
@@ -85,6 +96,8 @@ def grad(
     >>> x = st.vector("x")
     >>> sc.grad((x**2).sum(), x).eval({x: [1, 2]})
     array([2., 4.])
+    >>> sc.grad(lambda p, x: p["w"] * x**2)({"w": 1.0}, 3.0)
+    {'w': array(9.)}
     """
     known = dict(variable_pairs(known_grads))
     if cost is None and not known:
@@ -98,6 +111,15 @@ def grad(
     return _pull(outputs, wrt, cotangents, *options)
 
 
+@or_of_function(_slopes)
+def value_and_grad(cost: Any, wrt: Any, **options: Any) -> Any:
+    """A pair of the cost and its `grad`, or a function that gives that pair.
+
+    With `has_aux`, the function gives ``((value, aux), gradient)``.
+    """
+    return cost, grad(cost, wrt, **options)
+
+
 def pullback(
     f: Any,
     wrt: Any,
@@ -108,9 +130,9 @@ def pullback(
 ) -> Any:
     """The product ``cotangents @ J`` for each of `wrt`, where J is the Jacobian of `f`.
 
-    `f` and `cotangents` are two variables of one shape, or two lists. The rest is as in `grad`.
+    `f` and `cotangents` are variables of one shape, or containers alike. The rest is as in `grad`.
     """
-    outputs = [as_tensor(y)._node for y in listed(f)]
+    outputs = [as_tensor(y)._node for y in flatten(f)[0]]
     given = _directions(cotangents, outputs, f, "cotangent")
     return _pull(outputs, wrt, given, consider_constant, disconnected_inputs, return_disconnected)
 
@@ -124,16 +146,16 @@ def pushforward(
 ) -> Any:
     """The product ``J @ tangents`` for each of `f`, where J is its Jacobian by `wrt`.
 
-    `wrt` and `tangents` are two variables of one shape, or two lists. The rest is as in `grad`.
+    `wrt` and `tangents` are variables of one shape, or containers alike. The rest is as in `grad`.
     """
-    outputs, points = [as_tensor(y)._node for y in listed(f)], _points(wrt)
+    outputs, points = [as_tensor(y)._node for y in flatten(f)[0]], _points(wrt)
     given = _directions(tangents, points, wrt, "tangent")
     found = transform.pushforward(outputs, points, given)
     connected = [tangent is not None for tangent in found]
     for y, linked in zip(outputs, connected):
         _report(linked, y, wrt, disconnected_outputs)
     results = _or_zeros(found, outputs, [*outputs, *given], connected, return_disconnected)
-    return arranged(results, f)
+    return _arranged(results, f)
 
 
 def Lop(f: Any, wrt: Any, eval_points: Any, *args: Any, **options: Any) -> Any:
@@ -146,6 +168,7 @@ def Rop(f: Any, wrt: Any, eval_points: Any, *args: Any, **options: Any) -> Any:
     return pushforward(f, wrt, eval_points, *args, **options)
 
 
+@or_of_function(_slopes)
 def jacobian(
     expression: Any,
     wrt: Any,
@@ -157,15 +180,21 @@ def jacobian(
 
     All rows are computed together, by reverse mode; or all columns, by forward mode, where `wrt`
     has a declared shape that is not known to be the larger. `vectorize` changes nothing. The rest
-    is as in `grad`.
+    is as in `grad`, which also takes a function. A list of expressions is stacked; any other
+    container, and any that a function returns, gets the Jacobians of each leaf in its place.
     """
+    if is_container(expression) and not isinstance(expression, list | tuple):
+        return mapped(
+            lambda y: jacobian(y, wrt, consider_constant, disconnected_inputs), expression
+        )
     y, points = as_tensor(expression)._node, _points(wrt)
     for x, linked in zip(points, transform.depends_on([y], points)):
         _report(linked, y, Variable(x), disconnected_inputs)
     constants = _constants(consider_constant)
-    return arranged([Variable(_jacobian(y, x, constants)) for x in points], wrt)
+    return _arranged([Variable(_jacobian(y, x, constants)) for x in points], wrt)
 
 
+@or_of_function(_slopes)
 def hessian(
     cost: Any,
     wrt: Any,
@@ -174,28 +203,32 @@ def hessian(
 ) -> Any:
     """The second derivatives of a scalar, of shape ``wrt.shape + wrt.shape``.
 
-    A list of variables gives the block of each with itself. The rest is as in `grad`.
+    A container of variables gives the block of each with itself. For a function, all blocks are
+    given, as in ``hessian(fn)(params)["a"]["b"]``. The rest is as in `grad`.
     """
-    slopes = grad(cost, listed(wrt), consider_constant, disconnected_inputs)
-    blocks = [jacobian(g, x, consider_constant, "ignore") for g, x in zip(slopes, listed(wrt))]
-    return arranged(blocks, wrt)
+    points, _ = flatten(wrt)
+    slopes = grad(cost, points, consider_constant, disconnected_inputs)
+    blocks = [jacobian(g, x, consider_constant, "ignore") for g, x in zip(slopes, points)]
+    return _arranged(blocks, wrt)
 
 
 def hessian_vector_product(cost: Any, wrt: Any, p: Any, **options: Any) -> Any:
     """The Hessian of a scalar times `p`, without forming it. It takes `grad`'s options.
 
-    With lists of variables and vectors, the Hessian is that of all the variables together.
+    With containers of variables and vectors, the Hessian is that of all the variables together.
     """
     points = _points(wrt)
-    slopes = [g._node for g in grad(cost, listed(wrt), **options)]
+    slopes = [g._node for g in grad(cost, flatten(wrt)[0], **options)]
     given = _directions(p, points, wrt, "vector")
     constants = _constants(options.get("consider_constant"))
     found = transform.pushforward(slopes, points, given, constants)
-    return arranged(_or_zeros(found, points, [*slopes, *given]), wrt)
+    return _arranged(_or_zeros(found, points, [*slopes, *given]), wrt)
 
 
-def stop_gradient(x: Any) -> Variable:
-    """The value of `x`, with a derivative of zero."""
+def stop_gradient(x: Any) -> Any:
+    """The value of `x`, or of each variable in a container, with a derivative of zero."""
+    if is_container(x):
+        return mapped(stop_gradient, x)
     x = as_tensor(x)
     return Variable(StopGradient()(x._node), x._weak)
 
@@ -273,7 +306,11 @@ def _pull(
     for x, linked in zip(points, connected):
         _report(linked, outputs[-1], Variable(x), disconnected_inputs)
     results = _or_zeros(found, points, [*outputs, *cotangents], connected, return_disconnected)
-    return arranged(results, wrt)
+    return _arranged(results, wrt)
+
+
+def _arranged(results: Sequence[Any], like: Any) -> Any:
+    return unflatten(flatten(like)[1], results)
 
 
 def _jacobian(y: Node, x: Node, constants: Sequence[Node]) -> Node:
@@ -300,25 +337,27 @@ def _scalar(cost: Any) -> Node:
 
 
 def _points(wrt: Any) -> list[Node]:
-    for x in listed(wrt):
+    leaves = [wrt] if wrt is None else flatten(wrt)[0]
+    for x in leaves:
         if not isinstance(x, Variable):
             raise TypeError(f"cannot differentiate by {x!r:.60}, which is not a variable")
         if not is_differentiable(x.dtype):
             raise TypeError(f"cannot differentiate by {x}, which is {x.dtype}")
-    return [x._node for x in listed(wrt)]
+    return [x._node for x in leaves]
 
 
 def _constants(consider_constant: Any) -> list[Node]:
-    given = () if consider_constant is None else consider_constant
-    return [as_tensor(x)._node for x in listed(given)]
+    return [as_tensor(x)._node for x in flatten(consider_constant)[0]]
 
 
 def _directions(given: Any, nodes: Sequence[Node], like: Any, what: str) -> list[Node]:
     """Tangents or cotangents, in the types of the nodes that they belong to."""
     wrapped = isinstance(given, list | tuple) and len(given) == 1 and isinstance(given[0], Variable)
-    values = listed(given) if wrapped or isinstance(like, list | tuple) else [given]
-    if len(values) != len(nodes):
-        raise ValueError(f"{len(nodes)} variables need a {what} each, but {len(values)} were given")
+    if wrapped and not is_container(like):
+        given = given[0]
+    elif isinstance(like, list | tuple) and len(given := listed(given)) != len(like):
+        raise ValueError(f"{len(like)} variables need a {what} each, but {len(given)} were given")
+    values = aligned(given, like, f"the variables and their {what}s", arrays=True)
     return [conforming(value, x, f"the {what} {value!r:.60}") for value, x in zip(values, nodes)]
 
 
@@ -329,7 +368,8 @@ def _report(connected: bool, y: Node, wrt: Any, policy: str) -> None:
         message = f"{Variable(y)} does not depend on {wrt}"
         if policy == "raise":
             raise DisconnectedInputError(message)
-        warnings.warn(message, stacklevel=4)
+        site = origin.site if (origin := current_origin()) else Site(__file__, 0)
+        warnings.warn_explicit(message, UserWarning, site.file, site.line)
 
 
 def _or_zeros(

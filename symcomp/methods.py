@@ -12,6 +12,7 @@ from typing import Any
 from symcomp import gradient, printing
 from symcomp.graph.node import Identity, Node
 from symcomp.runtime.function import Function
+from symcomp.runtime.jit import Jitted
 from symcomp.tensor import theano_names
 from symcomp.tensor.variable import Variable
 
@@ -25,7 +26,7 @@ def _method_of(*owners: type) -> Callable[[Any], None]:
 
 
 # `copyreg` would not do: `multiprocessing` copies its table before storage is imported.
-@_method_of(Function, Variable, Node, Identity)
+@_method_of(Function, Jitted, Variable, Node, Identity)
 def __reduce__(self: Any) -> tuple[Any, ...]:
     from symcomp.storage.functions import reduced
 

@@ -1,22 +1,22 @@
 """Optimizers. Each takes a cost and shared parameters, and returns `updates` for a function.
 
+The parameters may be in lists, tuples, dicts and dataclasses.
 A rate may be a number or a symbolic scalar. Each parameter keeps its dtype.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from symcomp import tensor as st
 from symcomp.gradient import grad
-from symcomp.graph.containers import flatten
+from symcomp.graph.containers import aligned, flatten, is_container, mapped
 from symcomp.tensor.declare import SharedVariable, shared
 from symcomp.tensor.variable import Variable
 
-__all__ = ["adam", "adamw", "sgd"]
+__all__ = ["adam", "adamw", "clip_by_global_norm", "sgd"]
 
 Updates = dict[Variable, Variable]
 
@@ -32,7 +32,8 @@ def sgd(
 ) -> Updates:
     """Gradient descent. With `momentum`, it follows ``v = momentum * v + gradient``.
 
-    `cost` is a scalar, or the list of its gradients, for instance after clipping.
+    `cost` is a scalar, or its gradients, for instance after clipping: a list of them, or a
+    container that is arranged like `params`.
     `weight_decay` adds that multiple of each parameter to its gradient.
 
     Examples
@@ -82,6 +83,25 @@ def adamw(
     return _adam(_gradients(cost, params, 0), learning_rate, betas, eps, weight_decay)
 
 
+def clip_by_global_norm(gradients: Any, max_norm: Any) -> Any:
+    """The gradients, all scaled by one factor so that their joint 2-norm is at most `max_norm`.
+
+    They keep their containers and their dtypes.
+
+    Examples
+    --------
+    >>> clipped = sc.optim.clip_by_global_norm({"w": st.constant(3.0), "b": st.constant(4.0)}, 2.5)
+    >>> clipped["w"].eval(), clipped["b"].eval()
+    (array(1.5), array(2.))
+    """
+    if not isinstance(max_norm, Variable) and not max_norm >= 0:
+        raise ValueError(f"max_norm must be at least 0, not {max_norm}")
+    norms = [st.linalg.norm(st.cast(g, "float64").ravel()) for g in flatten(gradients)[0]]
+    norm = st.linalg.norm(st.stack([0.0, *norms]))
+    factor = st.where(norm <= max_norm, 1.0, max_norm / norm)
+    return mapped(lambda g: _like(factor * g, st.as_tensor(g) * 1.0), gradients)
+
+
 def _adam(
     gradients: list[tuple[SharedVariable, Variable]], rate: Any, betas: Any, eps: Any, decay: Any
 ) -> Updates:
@@ -104,13 +124,19 @@ def _adam(
 
 
 def _gradients(cost: Any, params: Any, decay: Any) -> list[tuple[SharedVariable, Variable]]:
-    given, _ = flatten(params if isinstance(params, Variable | Mapping) else list(params))
+    params = params if isinstance(params, Variable) or is_container(params) else list(params)
+    given, _ = flatten(params)
     for p in given:
         if not isinstance(p, SharedVariable):
             raise TypeError(f"only shared variables can be optimized, and {p!r:.60} is not one")
     if len(set(given)) < len(given):
         raise ValueError("a parameter is listed twice")
-    slopes = cost if isinstance(cost, list | tuple) else grad(cost, given)
+    if isinstance(cost, list | tuple) and not any(map(is_container, cost)):
+        slopes = [slope for slope in cost if slope is not None]
+    elif is_container(cost):
+        slopes = aligned(cost, params, "the parameters and their gradients", arrays=True)
+    else:
+        slopes = grad(cost, given)
     if len(slopes) != len(given):
         raise ValueError(f"there are {len(slopes)} gradients for {len(given)} parameters")
     return [

@@ -67,3 +67,20 @@ def test_bad_arguments_are_refused():
         optim.adamw(w * x, w, betas=(0.9, 1))
     with pytest.raises(ValueError, match="2 gradients for 1"):
         optim.sgd([x, x], [w])
+
+
+def test_clipping_by_the_global_norm(target):
+    a, b, limit = st.fvector("a"), st.matrix("b"), st.scalar("limit")
+    f = sc.function(
+        [a, b, limit], optim.clip_by_global_norm({"a": a, "b": [b]}, limit), target=target
+    )
+    cases = [(1, 10, 1), (1, np.inf, 1), (1, 1, 0.2), (1e30, 5, 1e-30), (0, 0, 1), (1, 0, 0)]
+    for size, most, factor in cases:
+        found = f(np.float32([3 * size, 0]), [[4 * size]], most)
+        assert found["a"].dtype == "float32"
+        assert_allclose(
+            [found["a"][0], found["b"][0].item()], np.array([3, 4]) * size * factor, 1e-6
+        )
+    assert_allclose(f(np.float32([]), [[1e200]], 2)["b"][0], 2)
+    with pytest.raises(ValueError, match="max_norm must be"):
+        optim.clip_by_global_norm([a], -1)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from symcomp.backends.specification import Specification
+from symcomp.graph.containers import Layout, aligned
 from symcomp.ops.notation import printable
 from symcomp.tensor.arguments import as_argument
 
@@ -23,19 +24,32 @@ class Binder:
 
     def ordered(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
         """One value for each input."""
-        count = len(self.inputs)
-        if len(args) == count and not kwargs:
+        if len(args) == len(self.inputs) and not kwargs:
             return args
+        return self._placed(args, kwargs, self.names, self.shown)
+
+    def leaves(self, layout: Layout, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        """One value for each input, from arguments that are in containers as `layout` says."""
+        if kwargs or len(args) != len(layout):
+            names = [self.names[x] if type(x) is int else None for x in layout]
+            shown = [printable(name) if name else f"#{k + 1}" for k, name in enumerate(names)]
+            args = self._placed(args, kwargs, names, shown)
+        return aligned(args, layout, "the inputs, shown by number, and the arguments", arrays=True)
+
+    def _placed(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], names: list[Any], shown: list[str]
+    ) -> list[Any]:
+        count = len(names)
         if len(args) > count:
             raise TypeError(f"{self.title} takes {count} arguments, but {len(args)} were given")
         found = dict(enumerate(args))
         for name, value in kwargs.items():
-            if (matches := self.names.count(name)) != 1:
+            if (matches := names.count(name)) != 1:
                 raise TypeError(f"{self.title} has {matches or 'no'} inputs named {name!r}")
-            if self.names.index(name) in found:
+            if names.index(name) in found:
                 raise TypeError(f"{self.title} was given two values for {name!r}")
-            found[self.names.index(name)] = value
-        if missing := [name for k, name in enumerate(self.shown) if k not in found]:
+            found[names.index(name)] = value
+        if missing := [name for k, name in enumerate(shown) if k not in found]:
             raise TypeError(f"{self.title} is missing a value for {', '.join(missing)}")
         return [found[k] for k in range(count)]
 

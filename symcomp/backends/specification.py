@@ -35,7 +35,7 @@ class Options:
 class Specification:
     """A function's graph: from `inputs` and `shared`, the `outputs` and then the `updates`.
 
-    `layout` is how the outputs are returned.
+    `layout` is how the outputs are returned, and `input_layout` how the inputs are given.
     """
 
     def __init__(
@@ -45,8 +45,10 @@ class Specification:
         updates: Mapping[Node, Node],
         layout: Layout,
         options: Options,
+        input_layout: Layout = None,
     ) -> None:
         self.inputs, self.outputs, self.layout, self.options = inputs, outputs, layout, options
+        self.input_layout = list(range(len(inputs))) if input_layout is None else input_layout
         self.updates = dict(updates)
         copied = options.target == "numpy" or options.check_nan  # the interpreter runs one graph
         self._roots = inlined([*outputs, *updates.values()], every=copied, to_run=True)

@@ -1,7 +1,8 @@
-"""Nested lists, tuples and dicts, taken apart into their leaves and put together again."""
+"""Nested lists, tuples, dicts and dataclasses, taken apart into leaves and put together again."""
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
@@ -12,7 +13,32 @@ Layout: TypeAlias = Any
 def is_container(item: Any) -> bool:
     """Other kinds of tuple, such as a symbolic shape, are values."""
     is_tuple = type(item) is tuple or (isinstance(item, tuple) and hasattr(item, "_fields"))
-    return is_tuple or isinstance(item, list | Mapping)
+    return is_tuple or isinstance(item, list | Mapping) or is_record(item)
+
+
+def is_record(item: Any) -> bool:
+    return hasattr(type(item), "__dataclass_fields__")
+
+
+def fields_of(record: Any, static: bool = False) -> dict[str, Any]:
+    """The fields of a dataclass that hold leaves, or else those that are marked static."""
+    chosen = (x for x in dataclasses.fields(record) if bool(x.metadata.get("static")) == static)
+    return {field.name: getattr(record, field.name) for field in chosen}
+
+
+def members(container: Any) -> Mapping[Any, Any]:
+    """What a container holds, by key, field or position."""
+    if isinstance(container, Mapping):
+        return container
+    return fields_of(container) if is_record(container) else dict(enumerate(container))
+
+
+def new_record(kind: type, fields: Mapping[str, Any]) -> Any:
+    """An instance of a dataclass, made without `__init__`, whose checks are meant for values."""
+    record: Any = object.__new__(kind)
+    for name, value in fields.items():
+        object.__setattr__(record, name, value)
+    return record
 
 
 def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
@@ -21,6 +47,8 @@ def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
         return None if tree is None else function(tree)
     if isinstance(tree, Mapping):
         return {key: mapped(function, item) for key, item in tree.items()}
+    if is_record(tree):
+        return new_record(type(tree), mapped(function, fields_of(tree)) | fields_of(tree, True))
     items = [mapped(function, item) for item in tree]
     return items if isinstance(tree, list) else getattr(tree, "_make", tuple)(items)
 
@@ -59,17 +87,24 @@ def paths(layout: Layout) -> list[tuple[Any, ...]]:
     """The keys and positions that lead to each leaf."""
     if not is_container(layout):
         return [] if layout is None else [()]
-    items = layout.items() if isinstance(layout, Mapping) else enumerate(layout)
-    return [(key, *rest) for key, item in items for rest in paths(item)]
+    return [(key, *rest) for key, item in members(layout).items() for rest in paths(item)]
 
 
-def aligned(tree: Any, like: Any, what: str) -> list[Any]:
-    """The leaves of `tree` in the order of those of `like`, whose structure it must have."""
-    if isinstance(like, Mapping) and isinstance(tree, Mapping) and like.keys() == tree.keys():
-        return [leaf for key in like for leaf in aligned(tree[key], like[key], what)]
-    are_sequences = all(is_container(x) and not isinstance(x, Mapping) for x in (tree, like))
-    if are_sequences and len(like) == len(tree):
-        return [leaf for pair in zip(tree, like) for leaf in aligned(*pair, what)]
-    if is_container(tree) or is_container(like) or (tree is None) != (like is None):
-        raise TypeError(f"{what} differ in structure: {like!r:.80} and {tree!r:.80}")
-    return [] if tree is None else [tree]
+def aligned(tree: Any, like: Any, what: str, arrays: bool = False) -> list[Any]:
+    """The leaves of `tree` in the order of those of `like`, whose structure it must have.
+
+    With `arrays`, a list that stands where `like` has a leaf is one value.
+    """
+    if not is_container(like):
+        if (tree is None) == (like is None) and (arrays or not is_container(tree)):
+            return [] if tree is None else [tree]
+    elif is_container(tree) and _kind(tree) == _kind(like):
+        given, wanted = members(tree), members(like)
+        if given.keys() == wanted.keys():
+            return [x for key in wanted for x in aligned(given[key], wanted[key], what, arrays)]
+    raise TypeError(f"{what} differ in structure: {like!r:.80} and {tree!r:.80}")
+
+
+def _kind(container: Any) -> Any:
+    """What containers must have in common, besides their keys, to stand for one another."""
+    return fields_of(container, True) if is_record(container) else isinstance(container, Mapping)

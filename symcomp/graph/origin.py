@@ -88,7 +88,7 @@ def _site(frames: list[FrameType], callee: CodeType | None) -> Site:
     places = [(frame.f_code.co_filename, frame.f_lineno or 0) for frame in frames]
     for frame, caller in zip(frames, places[1:]):
         # What runs a script, a cell or a test is no part of the model.
-        is_outside = _is_installed(caller[0]) and not _is_installed(places[0][0])
+        is_outside = is_installed(caller[0]) and not is_installed(places[0][0])
         if is_outside or frame.f_code.co_name == "<module>":
             break
         if caller != places[0]:  # as it is around a comprehension
@@ -96,7 +96,7 @@ def _site(frames: list[FrameType], callee: CodeType | None) -> Site:
     return Site(*places[0], frames=positions, callee=callee)
 
 
-def _is_installed(file: str) -> bool:
+def is_installed(file: str) -> bool:
     return any(part in file for part in _INSTALLED)
 
 

@@ -26,6 +26,7 @@ from symcomp.rewrite.engine import Firing
 from symcomp.rewrite.lifting import Program, lift_checks
 from symcomp.rewrite.phases import run_phases
 from symcomp.runtime.function import Function
+from symcomp.runtime.jit import Jitted
 from symcomp.runtime.titles import output_titles, result_titles
 from symcomp.tensor.variable import as_tensor
 
@@ -36,6 +37,8 @@ class Outline:
     """The `roots` of some expressions or of a function, each with a title, and their `order`."""
 
     def __init__(self, subject: Any, rewritten: bool | None) -> None:
+        if isinstance(getattr(subject, "__func__", subject), Jitted):
+            subject = subject.compiled
         if isinstance(subject, Function):
             specification = subject._specification
             program, options = specification.labelled(), specification.options

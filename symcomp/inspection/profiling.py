@@ -29,7 +29,8 @@ _SECONDS, _MOST_CALLS, _MOST_TOTALS, _MOST_PARTS = 0.2, 1000, 15, 30
 
 def profile(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Report:
     specification, executor = function._specification, function._executor
-    arrays = executor.binder.arrays(args, kwargs)
+    given = executor.binder.leaves(specification.input_layout, args, kwargs)
+    arrays = executor.binder.arrays(given, {})
     arrays += [state.on_host() for state in specification.read_states]
     target = specification.options.target
     parts, run = (_interpreter_timer if target == "numpy" else _driver_timer)(executor, arrays)

@@ -12,7 +12,7 @@ from typing import Any
 
 from symcomp.backends.specification import Options, Specification
 from symcomp.graph.collecting import without_collector
-from symcomp.graph.containers import is_flat_list, unflatten
+from symcomp.graph.containers import Layout, is_flat_list, unflatten
 from symcomp.graph.forking import sheltered
 from symcomp.graph.settings import config
 from symcomp.graph.state import updating
@@ -54,6 +54,7 @@ class Function(functools.partial):
     # Deriving from `partial` lets a call reach the native entry without a Python frame.
     _specification: Specification
     _executor: Any
+    _flat: Callable[..., Any]  # takes the inputs without their containers
     __name__: str
 
     # Storage and inspection are built on this class, so `symcomp.methods` defines these.
@@ -74,8 +75,8 @@ class Function(functools.partial):
             entry = _entry(specification, refusing_nan(executor, specification))
         else:
             entry = getattr(executor, "direct", None) or _entry(specification, executor.run)
-        self = super().__new__(cls, entry)
-        self._specification, self._executor = specification, executor
+        self = super().__new__(cls, _unpacking(entry, executor.binder, specification.input_layout))
+        self._specification, self._executor, self._flat = specification, executor, entry
         self.__name__ = specification.options.name or "function"
         return self
 
@@ -115,6 +116,12 @@ def _entry(specification: Specification, run: Callable[..., list[Any]]) -> Calla
     return updating(run, *states, _arrangement(specification))
 
 
+def _unpacking(entry: Callable[..., Any], binder: Any, layout: Layout) -> Callable[..., Any]:
+    if is_flat_list(layout):
+        return entry
+    return lambda *args, **kwargs: entry(*binder.leaves(layout, args, kwargs))
+
+
 def _arrangement(specification: Specification) -> Callable[[list[Any]], Any]:
     """Makes what a call returns from a list that begins with the outputs."""
     layout, count = specification.layout, len(specification.outputs)
@@ -143,9 +150,10 @@ def function(
 
     Parameters
     ----------
-    inputs : list of variables
-        The function's parameters, in order.
-    outputs : variable, or lists, tuples and dicts of them
+    inputs : list of variables, or of containers of them
+        The function's parameters, in order. A container is a list, tuple, dict or dataclass, at
+        any depth, and its argument is arranged alike.
+    outputs : variable, or containers of them
         What a call returns, in the same arrangement. A flat tuple gives a list, as in PyTensor.
     updates : dict or list of pairs
         A new value for each shared variable. All are stored together, after a call succeeds.

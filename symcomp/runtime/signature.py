@@ -15,7 +15,8 @@ _MOST_LISTED = 12
 
 def signature_of(specification: Specification) -> inspect.Signature:
     """An input whose name cannot be a keyword is positional, and so are those before it."""
-    names = [node.name or "" for node in specification.inputs]
+    inputs, layout = specification.inputs, specification.input_layout
+    names = [(type(k) is int and inputs[k].name) or "" for k in layout]
     parameters: list[inspect.Parameter] = []
     kind: inspect._ParameterKind = inspect.Parameter.POSITIONAL_OR_KEYWORD
     for position, name in reversed(list(enumerate(names))):

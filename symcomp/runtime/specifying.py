@@ -37,7 +37,7 @@ def specify(
     inputs: Any, outputs: Any, updates: Any, givens: Any, options: Options
 ) -> Specification:
     """Checks the arguments of `symcomp.function`, and applies `givens`."""
-    wanted, options = _input_nodes(inputs), replace(options, **_pinned.get())
+    input_layout, wanted = _input_nodes(inputs)
     layout, results = _output_nodes(outputs)
     new_values = substitution.new_values(updates)
     roots = [*results, *new_values.values()]
@@ -48,16 +48,16 @@ def specify(
         replacements[old._node] = substitution.stand_in(old._node, value, f"the given {value}")
     nodes, roots = substitution.as_inputs(wanted, substitution.replace(roots, replacements))
     roots, count = expand_user_composites(roots), len(results)
-    return Specification(
-        nodes, roots[:count], dict(zip(new_values, roots[count:])), layout, options
-    )
+    updates, options = dict(zip(new_values, roots[count:])), replace(options, **_pinned.get())
+    return Specification(nodes, roots[:count], updates, layout, options, input_layout)
 
 
-def _input_nodes(inputs: Any) -> list[Node]:
+def _input_nodes(inputs: Any) -> tuple[Layout, list[Node]]:
     if not isinstance(inputs, list | tuple):
         raise TypeError("the inputs must be a list of variables, even if there is only one")
     nodes: dict[Node, None] = {}
-    for x in inputs:
+    leaves, layout = flatten(list(inputs))
+    for x in leaves:
         if not isinstance(x, Variable) or isinstance(unwrapped(x._node).op, Constant):
             raise TypeError(f"an input must be a symbolic variable, not the constant {x!r:.60}")
         if state_of(x._node) is not None:
@@ -65,7 +65,7 @@ def _input_nodes(inputs: Any) -> list[Node]:
         if x._node in nodes:
             raise ValueError(f"{describe(x._node)} is listed twice among the inputs")
         nodes[x._node] = None
-    return list(nodes)
+    return layout, list(nodes)
 
 
 def _output_nodes(outputs: Any) -> tuple[Layout, list[Node]]:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,11 +20,12 @@ from symcomp.graph.traverse import toposort
 from symcomp.ops.call import Body
 from symcomp.rewrite.user_rules import UserRule
 from symcomp.runtime.function import Function, check_target
-from symcomp.storage import container
+from symcomp.runtime.jit import Jitted
+from symcomp.storage import container, jitted
 from symcomp.storage.checks import with_derived_checks
 from symcomp.storage.container import Document, FormatError, expect
 from symcomp.storage.graphs import GraphReader, GraphWriter, new_state, state_fields
-from symcomp.storage.layouts import describe_layout, read_layout
+from symcomp.storage.layouts import classes_in, describe_layout, read_layout
 from symcomp.storage.replacing import replacing
 from symcomp.tensor.declare import SharedVariable
 from symcomp.tensor.substitution import stand_in
@@ -46,7 +47,7 @@ def load(path: str | os.PathLike[str], target: str | None) -> Function:
     with open(os.fspath(path), "rb") as file, _refusing(os.fspath(path)):
         document = container.read(file)
         document.description["function"]["from_file"] = True
-        specification = _read_function(document, GraphReader(document), target)
+        specification = _read_function(document, GraphReader(document), target, {})
     return Function(specification)
 
 
@@ -80,11 +81,14 @@ def _describe_function(specification: Specification) -> tuple[GraphWriter, Docum
         **{key: getattr(options, key) for key in ("target", "name", "from_file", *_FLAGS)},
         "rules": [[*rule[:3], writer.positions(nodes)] for rule, nodes in zip(rules, formulas)],
         "layout": describe_layout(layout),
+        "input_layout": describe_layout(specification.input_layout),
     }
     return writer, writer.document(function=function)
 
 
-def _read_function(document: Document, reader: GraphReader, target: str | None) -> Specification:
+def _read_function(
+    document: Document, reader: GraphReader, target: str | None, classes: Mapping[str, type]
+) -> Specification:
     entry = document.description["function"]
     inputs, outputs, updated, values = (
         reader.at(entry[key]) for key in ("inputs", "outputs", "updated", "updates")
@@ -103,14 +107,16 @@ def _read_function(document: Document, reader: GraphReader, target: str | None) 
         all(node.op.label not in ("placeholder", "extent") for node in nodes),
         "a value for every variable",
     )
-    layout = read_layout(entry["layout"], len(outputs))
+    layout = read_layout(entry["layout"], len(outputs), classes)
+    input_layout = read_layout(entry.get("input_layout", "list"), len(inputs), classes)
+    expect(isinstance(input_layout, list), "a list of inputs")
     expect(entry["name"] is None or isinstance(entry["name"], str), "a name")
     flags: dict[str, Any] = {key: bool(entry[key]) for key in _FLAGS}
     flags["from_file"] = bool(entry.get("from_file"))
     if "rules" in entry:  # version 1 has none of its own, and takes those that are in force
         flags["rules"] = tuple(_read_rule(reader, *rule) for rule in entry["rules"])
     options = Options(target=check_target(target or entry["target"]), name=entry["name"], **flags)
-    specification = Specification(inputs, outputs, updates, layout, options)
+    specification = Specification(inputs, outputs, updates, layout, options, input_layout)
     if options.from_file:
         specification.program = with_derived_checks(specification.program)
     return specification
@@ -142,11 +148,15 @@ def _unpickled(
     return document, GraphReader(document, identities)
 
 
-def reduced(thing: Function | Variable | Node | Identity) -> tuple[Any, ...]:
+def reduced(thing: Function | Jitted | Variable | Node | Identity) -> Any:
     """What ``__reduce__`` returns. An identity is only ever met inside the pickle of a graph."""
     match thing:
         case Function():
-            return unpickle_function, _pickled(*_describe_function(thing._specification))
+            specification = thing._specification
+            classes = classes_in([specification.input_layout, specification.layout])
+            return unpickle_function, (*_pickled(*_describe_function(specification)), classes)
+        case Jitted():
+            return jitted.reduced(thing)
         case Variable():
             return unpickle_variable, (thing._node, thing._weak)
         case Node():
@@ -163,7 +173,7 @@ def reduced(thing: Function | Variable | Node | Identity) -> tuple[Any, ...]:
 
 def unpickle_function(*parts: Any) -> Function:
     with _refusing("the pickled function"):
-        specification = _read_function(*_unpickled(*parts), None)
+        specification = _read_function(*_unpickled(*parts[:4]), None, dict(*parts[4:]))
     return Function(specification)
 
 

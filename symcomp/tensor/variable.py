@@ -26,6 +26,7 @@ from symcomp.tensor.advice import EXTERNAL, refusal
 from symcomp.tensor.conversion import as_operand, in_order
 
 _COMPARE = opcode.opmap["COMPARE_OP"]
+_STATIC = "Under sc.jit, static_argnames keeps an argument a Python value"
 
 
 def _operator(name: str, swap: bool = False) -> Callable[..., Any]:
@@ -178,19 +179,27 @@ class Variable:
 
     def _rows(self) -> Iterator[Variable]:
         if (length := _read_integer(self.shape[0]._node)) is None:
-            raise TypeError(f"cannot iterate over {self}: its length is unknown; use symcomp.scan")
+            raise TypeError(
+                f"cannot iterate over {self}: its length is unknown; "
+                "use sc.loop or symcomp.scan, or give the length, as in a, b = x.reshape(2)"
+            )
         yield from (self[k] for k in range(length))
 
     def __bool__(self) -> bool:
         raise refusal(
             self,
             f"{self} is symbolic, so neither true nor false yet. Use st.where(condition, a, b)"
-            " or sc.ifelse in place of `if`, and &, | and ~ in place of `and`, `or` and `not`",
+            " or sc.ifelse in place of `if`, sc.while_loop in place of `while`, and &, | and ~ in "
+            f"place of `and`, `or` and `not`. {_STATIC}",
         )
 
     def __index__(self) -> int:
         if (known := _read_integer(self._node)) is None:
-            raise refusal(self, f"{self} is symbolic, not an integer; use .eval() to get a value")
+            raise refusal(
+                self,
+                f"{self} is symbolic, not an integer. Use sc.loop in place of `for`, st.zeros and "
+                f"st.arange in place of NumPy's, or .eval() to get a value. {_STATIC}",
+            )
         return known
 
     def __float__(self) -> NoReturn:

@@ -15,7 +15,7 @@ import numpy as np
 
 from symcomp.backends.source.interface import public_name
 from symcomp.backends.source.layout import wrapped
-from symcomp.graph.containers import Layout
+from symcomp.graph.containers import Layout, is_flat_list
 from symcomp.graph.gpu_arrays import on_host
 from symcomp.graph.node import Node
 from symcomp.graph.state import state_of, values_of
@@ -80,6 +80,9 @@ class ExportedFile:
             "variants": f"[{', '.join(variants)}]",
         }
         docstring, constants = self.docstring(), zip(self.constants, self.executor.constants)
+        arguments = "args, kwargs"
+        if not is_flat_list(layout := specification.input_layout):
+            arguments = f"_interface.binder.leaves({_literal(layout)}, {arguments}), {{}}"
         return "\n".join(
             [
                 f"_state = {listed(values, '{}')}",
@@ -91,7 +94,7 @@ class ExportedFile:
                 f"{self.state} = _state",
                 f"\n\ndef {self.entry}(*args, **kwargs):",
                 f"    {docstring!r}",
-                f"    return _interface({self.state}, args, kwargs)",
+                f"    return _interface({self.state}, {arguments})",
             ]
         )
 
@@ -138,8 +141,8 @@ def _literal(layout: Layout) -> str:
     except (ValueError, SyntaxError):
         pass
     raise TypeError(
-        "to be exported, outputs need plain lists, tuples and dicts, with keys such as strings or "
-        f"numbers, not {layout}"
+        "to be exported, inputs and outputs need plain lists, tuples and dicts, with keys such as "
+        f"strings or numbers, not {layout}"
     )
 
 

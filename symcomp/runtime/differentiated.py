@@ -1,0 +1,113 @@
+"""Derivatives of Python functions, made from the derivatives of expressions."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+import numpy as np
+
+from symcomp.graph.containers import flatten, is_container, mapped, unflatten
+from symcomp.graph.dtypes import is_differentiable
+from symcomp.runtime.guards import is_data
+from symcomp.runtime.jit import Jitted, jit
+from symcomp.tensor.variable import Variable, as_tensor
+
+# The Jacobians of an expression by each of some variables.
+Slopes = Callable[[Variable, list[Variable]], list[Variable]]
+
+
+def or_of_function(slopes: Slopes) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Lets `grad`, `value_and_grad`, `jacobian` or `hessian` take a function for its expression."""
+
+    def of_function(
+        kind: str, fn: Any, argnums: Any = 0, has_aux: bool = False, **options: Any
+    ) -> Jitted:
+        numbers = tuple(argnums) if isinstance(argnums, tuple | list) else argnums
+        if not all(isinstance(k, int) for k in flatten([numbers])[0]) or numbers is None:
+            raise TypeError(f"argnums is a position or a tuple of them, not {argnums!r:.60}")
+        inner = fn if isinstance(fn, Jitted) and not options else jit(fn, **options)
+        if (key := (kind, numbers, bool(has_aux))) not in inner._derivatives:
+            derivative = _Derivative(inner, slopes, *key)
+            inner._derivatives[key] = Jitted(derivative, inner._static, inner._options)
+        return inner._derivatives[key]
+
+    def decorate(symbolic: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(symbolic)
+        def either(*args: Any, **kwargs: Any) -> Any:
+            if args and callable(args[0]):
+                return of_function(symbolic.__name__, *args, **kwargs)
+            return symbolic(*args, **kwargs)
+
+        return either
+
+    return decorate
+
+
+@dataclass
+class _Derivative:
+    """A function of variables, with the parameters of the one that it differentiates."""
+
+    __wrapped__: Jitted
+    slopes: Slopes
+    kind: str
+    argnums: int | tuple[int, ...]
+    has_aux: bool
+
+    def __post_init__(self) -> None:
+        self.__name__ = f"{self.kind}_of_{self.__wrapped__.__name__}"
+        self.__module__ = self.__wrapped__.__module__
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        name, given, numbers = self.__wrapped__.__name__, list(args), flatten(self.argnums)[0]
+        if not all(-len(args) <= k < len(args) for k in numbers):
+            raise TypeError(f"argnums is {self.argnums}, but {name} has {len(args)} by position")
+        for k in numbers:
+            given[k] = mapped(functools.partial(_own, what=f"argument {k} of {name}"), args[k])
+        wrt = mapped(given.__getitem__, self.argnums)
+        leaves, layout = flatten(wrt)  # before the function can change the containers
+        value = self.__wrapped__(*given, **kwargs)
+        if self.has_aux:
+            if not isinstance(value, tuple | list) or len(value) != 2:
+                raise TypeError(f"with has_aux, {name} must return a pair (value, aux)")
+            value, aux = value
+        if "grad" in self.kind and (value is None or is_container(value) or as_tensor(value).ndim):
+            raise TypeError(
+                f"{name} must return a scalar, not {value!r:.60}; sum it, use sc.jacobian, or "
+                "return a pair (value, aux) and pass has_aux=True"
+            )
+        found = self._by(leaves, layout, value)
+        found = self._by(leaves, layout, found) if self.kind == "hessian" else found
+        if self.kind == "value_and_grad":
+            return (value, aux) if self.has_aux else value, found
+        return (found, aux) if self.has_aux else found
+
+    def _by(self, leaves: list[Any], layout: Any, values: Any) -> Any:
+        """In the place of each value, its derivatives, arranged like the arguments."""
+        points = [x for x in leaves if isinstance(x, Variable)]
+
+        def derivatives(y: Any) -> Any:
+            found = iter(self.slopes(as_tensor(y), points))
+            return unflatten(
+                layout, (next(found) if isinstance(x, Variable) else x for x in leaves)
+            )
+
+        return mapped(lambda y: derivatives(y) if is_data(y) else y, values)
+
+
+def _own(leaf: Any, what: str) -> Any:
+    """A new variable, so that no other way to the same value counts. A setting stays as it is."""
+    if not is_data(leaf):
+        if isinstance(leaf, str | type | Enum | np.ufunc | Jitted) or inspect.isroutine(leaf):
+            return leaf
+        raise TypeError(
+            f"cannot differentiate by the {type(leaf).__name__} in {what}; "
+            "keep the numbers in a dict or a dataclass"
+        )
+    if not is_differentiable((x := as_tensor(leaf)).dtype):
+        raise TypeError(f"cannot differentiate by {x} in {what}, which is {x.dtype}; give floats")
+    return x.copy()

@@ -1,0 +1,157 @@
+"""Tests that tell whether a trace serves a call, written as Python source for speed."""
+
+from __future__ import annotations
+
+import inspect
+import numbers
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from types import MethodType
+from typing import Any
+
+import numpy as np
+
+from symcomp.graph.containers import fields_of, is_container, is_record, members
+from symcomp.graph.gpu_arrays import as_cupy, is_on_gpu
+from symcomp.tensor.conversion import as_operand
+
+ABSENT = object()  # an argument that is not given
+_PROTOCOLS = ("__array__", "__dlpack__", "__cuda_array_interface__", "toarray")
+# Immutable values. Their text tells apart what is equal but acts differently, as 0.0 and -0.0 do.
+_BY_TEXT = (numbers.Number, str, bytes, range, slice, frozenset, np.generic, np.dtype)
+
+
+def is_data(value: Any) -> bool:
+    """Whether a leaf is meant as numbers, and not as a setting such as a string or a function."""
+    if isinstance(value, str | bytes):
+        return False
+    is_array = any(hasattr(type(value), name) for name in _PROTOCOLS) or _is_on_device(value)
+    return is_array or isinstance(value, numbers.Number)
+
+
+def as_data(value: Any) -> Any:
+    """An array on the host or on a device."""
+    if is_on_gpu(value):
+        return as_cupy(value)
+    return value if _is_on_device(value) else as_operand(value)
+
+
+def has_more_than_fields(value: Any) -> bool:
+    """Whether this is a dataclass that would lose attributes if it were taken apart."""
+    return is_record(value) and bool(
+        {*getattr(value, "__dict__", ())} - {*value.__dataclass_fields__}
+    )
+
+
+def _is_on_device(value: Any) -> bool:
+    is_typed = isinstance(getattr(value, "dtype", None), np.dtype) and hasattr(value, "shape")
+    return is_typed and hasattr(value, "get") and not hasattr(value, "__array__")
+
+
+class Source:
+    """Expressions over objects, which get names that no parameter of the user's has."""
+
+    def __init__(self) -> None:
+        self.scope: dict[str, Any] = {}
+        self.references: list[weakref.ref[Any]] = []
+
+    def name(self, value: Any) -> str:
+        self.scope[name := f"_sc_{len(self.scope)}"] = value
+        return name
+
+    def weakly(self, value: Any) -> str:
+        """An expression for an object that a trace should not keep alive. Later it is None."""
+        try:
+            self.references.append(weakref.ref(value))
+        except TypeError:
+            return self.name(value)
+        return f"{self.name(self.references[-1])}()"
+
+    def is_alive(self) -> bool:
+        return all(reference() is not None for reference in self.references)
+
+    def holds(self, test: str) -> bool:
+        try:
+            return bool(eval(test, self.scope))
+        except (AttributeError, LookupError, ValueError):  # what it looks at has been deleted
+            return False
+
+
+class Guard(Source):
+    """Tests on the arguments of a call, and an expression for each that the trace takes as data."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.tests: list[str] = []
+        self.leaves: list[str] = []
+        self.settings: list[Any] = []  # the objects and classes whose contents a trace may read
+
+    def add(self, value: Any, place: str, is_traced: Callable[[Any], bool]) -> None:
+        """Requires what is at `place` to be like `value`. Leaves come in `flatten`'s order."""
+        x = self.name(None)
+        self.tests.append(f"{self.name(type)}({x} := {place}) is {self.name(type(value))}")
+        if is_container(value) and not (is_traced is never and has_more_than_fields(value)):
+            self._add_container(value, x, is_traced)
+        elif is_traced(value):
+            self._add_data(value, x)
+        elif isinstance(value, MethodType):  # a new object each time that it is looked up
+            self.add(value.__func__, f"{x}.__func__", never)
+            self.add(value.__self__, f"{x}.__self__", never)
+        elif isinstance(value, _BY_TEXT):
+            text = f"{self.name(repr)}({x}) == {repr(value)!r}"
+            self.tests.append(f"({x} is {self.name(value)} or {text})")
+        elif value is not None:
+            self.tests.append(f"{x} is {self.weakly(value)}")
+            self.settings.append(value)
+
+    def _add_container(self, value: Any, x: str, is_traced: Callable[[Any], bool]) -> None:
+        self.settings.append(type(value))
+        if is_record(value):
+            for static in (False, True):
+                for name, item in fields_of(value, static).items():
+                    self.add(item, f"{x}.{name}", never if static else is_traced)
+            return
+        if not isinstance(value, Mapping):
+            self.tests.append(f"{self.name(len)}({x}) == {len(value)}")
+        elif all(type(key) is str for key in value):  # a function can see their order
+            self.tests.append(f"[*{x}] == {self.name([*value])}")
+        else:
+            self.add([*value], f"[*{x}]", never)
+        for key, item in members(value).items():
+            self.add(item, f"{x}[{self.name(key)}]", is_traced)
+
+    def _add_data(self, value: Any, x: str) -> None:
+        if type(value) is np.ndarray:
+            self.tests.append(f"{x}.dtype == {self.name(value.dtype)} and {x}.ndim == {value.ndim}")
+        elif not isinstance(value, int | float | np.generic):  # whose type says it all
+            array = as_data(value)
+            read = x if array is value else f"({x} := {self.name(as_data)}({x}))"
+            self.tests.append(f"{read}.dtype == {self.name(array.dtype)}")
+            self.tests.append(f"{self.name(len)}({x}.shape) == {len(array.shape)}")
+        self.leaves.append(x)
+
+    def compiled(self, signature: inspect.Signature, more: Iterable[str]) -> Callable[..., Any]:
+        """A function of these parameters that gives the leaves if all tests pass, and else None.
+
+        It leaves to Python the matching of positions and keywords.
+        """
+        plain = [
+            x.replace(annotation=x.empty, default=x.empty) for x in signature.parameters.values()
+        ]
+        text = (
+            f"def match{inspect.Signature(plain)}:\n"
+            f"    try:\n"
+            f"        if {' and '.join([*self.tests, *more, 'True'])}:\n"
+            f"            return ({''.join(x + ', ' for x in self.leaves)})\n"
+            f"    except {self.name(Exception)}:  # tracing anew will word it\n"
+            f"        return None\n"
+        )
+        exec(text, self.scope)
+        match = self.scope.pop("match")
+        match.__defaults__ = (ABSENT,) * match.__code__.co_argcount
+        match.__kwdefaults__ = {x.name: ABSENT for x in plain if x.kind == x.KEYWORD_ONLY}
+        return match
+
+
+def never(value: Any) -> bool:
+    return False

@@ -1,0 +1,175 @@
+"""Finds what a function can read besides its arguments, so that a trace ends when that changes.
+
+The search follows globals, closures, defaults, containers and attributes, by the names that the
+user's code mentions. It does not enter the code of libraries.
+"""
+
+from __future__ import annotations
+
+import functools
+import pickle
+import sys
+from collections import deque
+from collections.abc import Iterator, Sequence
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symcomp.graph.origin import is_installed
+from symcomp.runtime.guards import Source
+
+# An array of more elements is watched at about so many, since a call must not pay for its size.
+_WHOLE, _SAMPLES = 1024, 64
+_SCALARS = frozenset([bool, int, float, str, bytes, type(None)])
+# Objects that only pass a call on, and where to.
+_WRAPPERS: dict[Any, tuple[str, ...]] = {
+    MethodType: ("__func__", "__self__"),
+    staticmethod | classmethod: ("__func__",),
+    functools.partial: ("func", "args", "keywords"),
+    functools.cached_property: ("func",),
+    property: ("fget",),
+}
+
+
+class Watch(NamedTuple):
+    label: str
+    test: str
+    kind: str = "value"  # or "tally" for what counts or logs, or "generator"
+
+
+class Surroundings:
+    """A `Watch` for each place that can be reached from the roots. `home` is the user's package."""
+
+    def __init__(self, roots: Sequence[Any], home: str, source: Source) -> None:
+        self.home, self.source = home.partition(".")[0], source
+        self.watches: dict[tuple[int, Any], Watch] = {}
+        self.names = {"__call__", "__getitem__", "__wrapped__"}
+        known = 0
+        while known < len(self.names):  # new code may name more attributes of what has been seen
+            known, seen = len(self.names), {}
+            pending = [(getattr(root, "__name__", type(root).__name__), root) for root in roots]
+            while pending:
+                label, value = pending.pop()
+                if id(value) not in seen and type(value) not in _SCALARS:
+                    seen[id(value)] = value
+                    pending += self._reached(label, value)
+
+    def _reached(self, label: str, value: Any) -> Iterator[tuple[str, Any]]:
+        for kind, names in _WRAPPERS.items():
+            if isinstance(value, kind):
+                yield from ((label, getattr(value, name)) for name in names)
+                return
+        if isinstance(value, FunctionType):
+            yield from self._in_function(value)
+        elif isinstance(value, np.ndarray):
+            self._array(label, value)
+        elif isinstance(value, dict | list | tuple | deque | set):
+            yield from self._in_collection(label, value)
+        elif isinstance(value, ModuleType):
+            if value is np and "random" in self.names:
+                yield "np.random", np.random.get_bit_generator()
+            elif self._is_users(value.__name__):
+                yield from self._in_namespace(f"{label}.", vars(value), self.names)
+        elif isinstance(value, type):
+            for owner in value.__mro__:
+                if self._is_users(owner.__module__):
+                    yield from self._in_namespace(f"{label}.", vars(owner), self.names)
+        elif type(value).__module__.startswith("numpy.random"):
+            test = f"{self.source.name(pickle.dumps)}({self.source.name(value)})"
+            self._watch(value, None, label, f"{test} == {pickle.dumps(value)!r}", "generator")
+        elif type(value).__module__.startswith("symcomp."):
+            yield label, getattr(value, "__dict__", {}).get("__wrapped__")
+        else:
+            yield from self._in_object(label, value)
+
+    def _in_function(self, function: FunctionType) -> Iterator[tuple[str, Any]]:
+        if self._is_users(function.__globals__.get("__name__", "")):
+            names, texts = _mentioned(function.__code__)
+            self.names |= names | texts
+            yield from self._in_namespace("", function.__globals__, names)
+        yield f"the defaults of {function.__name__}", function.__defaults__
+        yield f"the defaults of {function.__name__}", function.__kwdefaults__
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
+            if self.source.holds(f"[{(place := f'{self.source.name(cell)}.cell_contents')}]"):
+                yield self._binding(cell, None, name, place, cell.cell_contents)
+
+    def _in_object(self, label: str, value: Any) -> Iterator[tuple[str, Any]]:
+        yield label, type(value)
+        own = getattr(value, "__dict__", {})
+        yield from self._in_namespace(f"{label}.", own, self.names)
+        for name in self.names.difference(own):
+            inherited = getattr(type(value), name, self)
+            if type(inherited).__name__ == "member_descriptor" and hasattr(value, name):  # a slot
+                place = f"{self.source.weakly(value)}.{name}"
+                yield self._binding(value, name, f"{label}.{name}", place, getattr(value, name))
+            elif own is getattr(value, "__dict__", None) and not _is_code(inherited, self):
+                test = f"{name!r} not in {self.source.name(own)}"  # it would hide the class's
+                self._watch(own, name, f"{label}.{name}", test)
+
+    def _in_namespace(self, prefix: str, space: Any, names: set[str]) -> Iterator[tuple[str, Any]]:
+        for name in sorted(names.intersection(space)):
+            if isinstance(value := space[name], ModuleType):
+                yield name, value
+            else:
+                place = f"{self.source.name(space)}[{name!r}]"
+                yield self._binding(space, name, prefix + name, place, value)
+
+    def _in_collection(self, label: str, value: Any) -> Iterator[tuple[str, Any]]:
+        items = dict(value if isinstance(value, dict) else enumerate(value))
+        here = self.source.name(value)
+        if isinstance(value, tuple):
+            yield from ((f"{label}[{k}]", item) for k, item in items.items())
+        elif isinstance(value, set) or _SCALARS.issuperset(map(type, items.values())):
+            self._watch(value, ..., label, f"{here} == {self.source.name(value.copy())}", "tally")
+        else:
+            self._watch(
+                value, ..., label, f"{self.source.name(len)}({here}) == {len(value)}", "tally"
+            )
+            for key, item in items.items():
+                place = f"{here}[{self.source.name(key)}]"
+                yield self._binding(value, key, f"{label}[{key!r}]", place, item)
+
+    def _array(self, label: str, array: np.ndarray) -> None:
+        part = array = np.asarray(array)
+        if array.size > _WHOLE:
+            is_flat = array.flags.forc
+            part = array.ravel("K") if is_flat else array
+            # A prime step does not keep to one column.
+            part = part[:: _prime_from(len(part) // _SAMPLES)]
+        test = f"{self.source.name(part.tobytes)}() == {self.source.name(part.tobytes())}"
+        self._watch(array, None, label, test)
+
+    def _binding(
+        self, holder: Any, key: Any, label: str, place: str, value: Any
+    ) -> tuple[str, Any]:
+        kind = "tally" if type(value) is int else "value"
+        self._watch(holder, key, label, f"{place} is {self.source.name(value)}", kind)
+        return label, value
+
+    def _watch(self, holder: Any, key: Any, label: str, test: str, kind: str = "value") -> None:
+        self.watches[id(holder), key] = Watch(label, test, kind)
+
+    def _is_users(self, module: str) -> bool:
+        package = str(module).partition(".")[0]
+        file = getattr(sys.modules.get(package), "__file__", None) or ""
+        is_library = package in sys.stdlib_module_names or is_installed(file)
+        return package != "symcomp" and (package in (self.home, "__main__") or not is_library)
+
+
+def _is_code(attribute: Any, absent: Any) -> bool:
+    return attribute is absent or hasattr(attribute, "__get__") or callable(attribute)
+
+
+def _mentioned(code: CodeType) -> tuple[set[str], set[str]]:
+    """The names in some code and the code within it, and the strings that `getattr` may get."""
+    names, texts = set(code.co_names), {x for x in code.co_consts if isinstance(x, str)}
+    for inner in (_mentioned(x) for x in code.co_consts if isinstance(x, CodeType)):
+        names, texts = names | inner[0], texts | inner[1]
+    return names, texts
+
+
+def _prime_from(n: int) -> int:
+    while any(n % k == 0 for k in range(2, int(n**0.5) + 1)):
+        n += 1
+    return max(n, 1)
