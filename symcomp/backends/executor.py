@@ -22,6 +22,7 @@ from symcomp.graph.leaves import AxisSize, value_of
 from symcomp.graph.node import Node
 from symcomp.graph.traverse import toposort, with_held
 from symcomp.loops.assumptions import Assumptions
+from symcomp.ops.allocation import out_of_memory
 from symcomp.ops.call import Call
 from symcomp.ops.control import producer
 from symcomp.ops.interpreter import Interpreter
@@ -29,6 +30,7 @@ from symcomp.rewrite.user_composites import is_users
 from symcomp.rewrite.user_rules import rules_key
 
 if TYPE_CHECKING:
+    from symcomp.loops.elements import Buffer
     from symcomp.loops.statements import Check
 
 # A constant with more elements is passed as an argument, so that code does not depend on data.
@@ -180,6 +182,18 @@ class CompiledExecutor:
             places.setdefault((node.op, node.origin), k)
             places.setdefault(node.op, k)
         return places
+
+    def memory_error(
+        self, lowered: Any, buffer: Buffer, size: Sequence[int] | int, is_workspace: bool = False
+    ) -> MemoryError:
+        """For a buffer, or for the bytes that the routine which fills it needs to work in."""
+        from symcomp.loops.statements import all_statements
+
+        filling = (s.source for s in all_statements(lowered.procedure) if buffer in s.writes)
+        source = buffer.source or next(filter(None, filling), None)
+        if is_workspace:
+            return out_of_memory(source, "uint8", size, "workspace")
+        return out_of_memory(source, buffer.dtype, size, buffer.hint)
 
     def error_for(self, note: Any, details: Sequence[int]) -> Exception:
         if isinstance(note, list):

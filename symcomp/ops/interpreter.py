@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from symcomp.graph.checks import Require
-from symcomp.graph.leaves import Input, constant, value_of
-from symcomp.graph.node import Identity, Node
-from symcomp.graph.sizes import static_count
+from symcomp.graph.leaves import Input
+from symcomp.graph.node import BUNDLE, Identity, Node
 from symcomp.graph.traverse import Either, operands_and_sizes
+from symcomp.ops.allocation import out_of_memory
 from symcomp.ops.control import Cond, Loop, LoopParts, branches
 from symcomp.ops.schedule import schedule, shared_by_branches
 
@@ -101,7 +101,11 @@ class _Block:
                 operands = [values[operand] for operand in node.inputs]
                 if isinstance(op, Require) and not operands[0]:
                     raise op.exception(operands[1:], node.origin)
-                values[node] = op.evaluate(*operands)
+                try:
+                    values[node] = op.evaluate(*operands)
+                except (MemoryError, ValueError) as error:
+                    _blame_memory(error, node, values)
+                    raise
             if self.observe:
                 self.observe(node, values)
             for dead in self.dead_after.get(node, ()):
@@ -110,7 +114,7 @@ class _Block:
     def loop(self, node: Node, values: Values) -> list[Any]:
         parts, [body] = LoopParts.of(node), self.inner[node]
         length, step = int(values[node.inputs[0]]), parts.step
-        traces = [np.zeros([length, *_shape_of(y, values)], y.dtype) for y in parts.traced]
+        traces = [_trace(node, y, [length, *_shape_of(y, values)]) for y in parts.traced]
         state, count = [values[init] for init in parts.inits], 0
         for index in reversed(range(length)) if parts.reverse else range(length):
             values[step] = np.int64(index)
@@ -124,6 +128,24 @@ class _Block:
         return [*state, *traces, np.int64(count)]
 
 
+def _trace(loop: Node, traced: Node, shape: Sequence[int]) -> np.ndarray:
+    try:
+        return np.zeros(shape, traced.dtype)
+    except (MemoryError, ValueError):
+        raise out_of_memory(
+            loop, traced.dtype, shape, f"{traced.name or ''} trace".strip()
+        ) from None
+
+
+def _blame_memory(error: Exception, node: Node, values: Values) -> None:
+    """Raises our own error if memory was the cause. From 2**63 bytes, NumPy's is a ValueError."""
+    kinds = node.results if node.dtype == BUNDLE else [node]
+    arrays = [(x.dtype, [int(values.get(n, n)) for n in x.shape]) for x in kinds]
+    dtype, shape = max(arrays, key=lambda array: math.prod(array[1]))
+    if isinstance(error, MemoryError) or math.prod(shape) * np.dtype(dtype).itemsize >= 2**63:
+        raise out_of_memory(node, dtype, shape) from None
+
+
 def _shape_of(node: Node, values: Values) -> Sequence[int]:
     if isinstance(node.op, Input):  # nothing need have computed its sizes
         return np.shape(values[node])
@@ -132,23 +154,3 @@ def _shape_of(node: Node, values: Values) -> Sequence[int]:
 
 def _sizes_of_results(node: Node) -> list[Node]:
     return [n for result in node.results for n in result.shape if isinstance(n, Node)]
-
-
-def folded(node: Node, most_repeated: float = math.inf) -> Node | None:
-    """`node` as a constant, if its operands are constants, or broadcasts of them up to a size."""
-    arrays = [_known(operand, most_repeated) for operand in node.inputs]
-    if any(array is None for array in arrays):
-        return None
-    try:
-        with np.errstate(all="ignore"):
-            result = np.asarray(node.op.evaluate(*arrays))
-    except (ValueError, IndexError):  # a check of the graph fails, and reports it in its place
-        return None
-    return constant(result, node.dtype) if result.shape == node.shape else None
-
-
-def _known(x: Node, most_repeated: float) -> np.ndarray | None:
-    if x.op.label != "broadcast" or (static_count(x.shape) or math.inf) > most_repeated:
-        return value_of(x)
-    arrays = [value_of(operand) for operand in x.inputs]
-    return None if any(array is None for array in arrays) else x.op.evaluate(*arrays)

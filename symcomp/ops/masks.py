@@ -14,8 +14,8 @@ from symcomp.graph.leaves import value_of
 from symcomp.graph.node import Node, Op, Shape, Type
 from symcomp.ops import views
 from symcomp.ops.elementwise import Cast, Elementwise, full, literal
+from symcomp.ops.folding import folded
 from symcomp.ops.formula import fn
-from symcomp.ops.interpreter import folded
 from symcomp.ops.reduction import Reduce, Shrink
 
 Mask: TypeAlias = "Node | None"

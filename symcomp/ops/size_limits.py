@@ -13,17 +13,18 @@ from collections.abc import Iterator
 from typing import Any
 
 from symcomp.graph import sizes
-from symcomp.graph.checks import require
+from symcomp.graph.checks import MOST_DETAILS, literal_text, require
 from symcomp.graph.leaves import AxisSize, constant
-from symcomp.graph.node import Node, Output, Shape, Size
+from symcomp.graph.node import Node, Output, Size
+from symcomp.graph.origin import derived_from
 from symcomp.graph.sizes import LARGEST_ARGUMENT, LARGEST_ARRAY
 from symcomp.graph.traverse import toposort
 from symcomp.ops.formula import Term, fn
 from symcomp.ops.joining import Pad
+from symcomp.ops.notation import describe
 from symcomp.ops.size_ranges import INT64, exact_range, range_of, size_operands
 from symcomp.ops.views import Slice
 
-_TOO_LARGE = "an array is too large: a size, or its number of elements, would pass 2**61"
 _WRAPS = "a size is too large: the arithmetic that gives it would overflow 64 bits"
 _FROM_ARGUMENTS = LARGEST_ARGUMENT << 12  # a longer axis is no sum of a few arguments' axes
 _doubts: weakref.WeakKeyDictionary[Node, bool] = weakref.WeakKeyDictionary()
@@ -41,7 +42,7 @@ def size_checks(node: Node) -> Iterator[Node]:
     for size in new:
         yield from _unwrapped(size, inherited, is_length=True)
     if node.inputs and (new or len(node.shape) > len(inherited)) and _may_be_vast(node):
-        yield _countable(node.shape)
+        yield _countable(node)
 
 
 def is_exact(whole: Node, real: Term) -> Node:
@@ -106,11 +107,18 @@ def _may_be_vast(node: Node) -> bool:
     return exact_range(sizes.product(plain)).high >= LARGEST_ARGUMENT**3
 
 
-def _countable(shape: Shape) -> Node:
+def _countable(node: Node) -> Node:
     """Axes of length 0 are left out, as in NumPy, since the others may be multiplied first."""
-    known = math.prod(size or 1 for size in shape if isinstance(size, int))
-    unknown = [fn.maximum(_real(size), 1) for size in shape if isinstance(size, Node)]
-    if known > LARGEST_ARRAY or not unknown:
-        return require(known <= LARGEST_ARRAY, MemoryError, _TOO_LARGE)
-    count = functools.reduce(operator.mul, unknown)
-    return require((count <= LARGEST_ARRAY / known).node, MemoryError, _TOO_LARGE)
+    known = math.prod(size or 1 for size in node.shape if isinstance(size, int))
+    unknown = [size for size in node.shape if isinstance(size, Node)]
+    fits: Node | bool = known <= LARGEST_ARRAY
+    if fits and unknown:
+        count = functools.reduce(operator.mul, (fn.maximum(_real(size), 1) for size in unknown))
+        fits = (count <= LARGEST_ARRAY / known).node
+    details = [*dict.fromkeys(unknown)][:MOST_DETAILS]
+    fields = {size: f"{{{k}}}" for k, size in enumerate(details)}
+    lengths = [str(n) if isinstance(n, int) else fields.get(n, "?") for n in node.shape]
+    shape = f"({', '.join(lengths)}{',' * (node.ndim == 1)})"
+    message = f"{literal_text(describe(node))} is too large: {shape} is over 2**61 elements"
+    with derived_from(node.origin):
+        return require(fits, MemoryError, message, *details)

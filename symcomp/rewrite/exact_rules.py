@@ -10,8 +10,8 @@ from symcomp.graph.dtypes import DTYPES, is_float
 from symcomp.graph.node import Node
 from symcomp.graph.sizes import static_count
 from symcomp.ops.elementwise import Cast, Elementwise, full, literal, zeros_like
+from symcomp.ops.folding import folded
 from symcomp.ops.formula import Term, fn
-from symcomp.ops.interpreter import folded
 from symcomp.ops.scalar_table import SCALARS
 from symcomp.rewrite.engine import node_rule
 

@@ -19,6 +19,10 @@ def as_argument(value: Any, node: Node, label: str, allow_downcast: bool = False
         raise TypeError(f"{label} needs a value, but {value} is symbolic")
     try:
         array = as_array(value, node.dtype, allow_downcast)
+        is_ready = array.flags.c_contiguous and array.flags.aligned
+        array = array if is_ready else array.copy()
+    except MemoryError as error:
+        raise MemoryError(f"{label} cannot be copied: {error}{_declared_at(node)}") from None
     except LossyCast as error:
         advice = f"or pass allow_input_downcast=True{_declared_at(node)}"
         raise TypeError(f"{label} is {node.dtype}, and {error}, {advice}") from None
@@ -28,7 +32,7 @@ def as_argument(value: Any, node: Node, label: str, allow_downcast: bool = False
         kind = TypeError if isinstance(error, TypeError) else ValueError
         raise kind(f"{label} cannot be read as an array: {error}{_declared_at(node)}") from None
     check_shape(array.shape, node, label)
-    return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
+    return array
 
 
 def check_on_device(array: Any, node: Node, label: str, allow_downcast: bool = False) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -64,7 +65,7 @@ class CpuExecutor(CompiledExecutor):
             return lowered, write_module(lowered.procedure, self, **how)
 
     def build(self, module: Any, key: str) -> bytes:
-        return _compiler().build(module.source, self.signature, key).to_bytes()
+        return _compiler().build(module.source, self.signature, key, module.arrays).to_bytes()
 
     def load(self, assumed: Assumptions, notes: list[Any], code: bytes) -> Any:
         return load(Artifact.from_bytes(code), _SlowPath(self, assumed, notes))
@@ -75,10 +76,27 @@ class CpuExecutor(CompiledExecutor):
         return timer(self, arrays)
 
     def llvm(self) -> str:
-        return forking.sheltered(lambda: _compiler().llvm_ir(self.source(), self.signature))
+        module = self.generate(self.USUAL)[1]
+        return forking.sheltered(
+            lambda: _compiler().llvm_ir(module.source, self.signature, module.arrays)
+        )
 
     def asm(self) -> str:
-        return forking.sheltered(lambda: _compiler().assembly(self.source(), self.signature))
+        module = self.generate(self.USUAL)[1]
+        return forking.sheltered(
+            lambda: _compiler().assembly(module.source, self.signature, module.arrays)
+        )
+
+    def allocation_error(
+        self, lowered: Any, module: Any, array: int, details: Sequence[int]
+    ) -> MemoryError:
+        """Words what the runtime has recorded. See `leave_if_null` in the translator."""
+        buffer = [*module.arrays.values()][max(array, ~array)]
+        if array < 0:
+            return self.memory_error(lowered, buffer, details[0] * details[1], is_workspace=True)
+        if (rank := len(buffer.shape)) > len(details):
+            return self.memory_error(lowered, buffer, math.prod(details))
+        return self.memory_error(lowered, buffer, details[:rank])
 
 
 def _compiler() -> Any:
@@ -107,3 +125,11 @@ class _SlowPath:
         if isinstance(note := self.notes[check], str):
             return self.executor.next_variant(self.assumed, args, note)(*args)
         raise self.executor.error_for(note, details)
+
+    def out_of_memory(self, array: int, details: tuple[int, ...]) -> MemoryError:
+        return self.executor.allocation_error(*self.generated, array, details)
+
+    @functools.cached_property
+    def generated(self) -> tuple[Any, Any]:
+        """Made again, since cached code knows no names and no lines."""
+        return self.executor.generate(self.assumed)

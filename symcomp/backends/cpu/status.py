@@ -6,6 +6,7 @@ CHECK_FAILED = 2
 TOO_LARGE_FOR_BLAS = 3
 OUT_OF_MEMORY = 4
 INTERRUPTED = 5  # a signal's handler raised an exception, which is still set
+RAISED = 6  # a user's function raised an exception, which `symcomp_keep_error` has taken
 
 WORK_BETWEEN_POLLS = 1 << 18  # additions: a poll costs about as much as a hundred
 ROUTINE_SLOTS = 3  # of scratch memory, numbered down from -1, which a routine has while it runs

@@ -109,15 +109,14 @@ class _Variant:
     def __init__(self, executor: _TimedExecutor, assumed: Assumptions) -> None:
         self.executor, self.assumed = executor, assumed
         real = executor.real
-        lowered, self.module = real.generate(
+        self.lowered, self.module = real.generate(
             assumed, writer_class=_TimingWriter, reserved=["lap", "laps"]
         )
-        self.timed = _timed(lowered.procedure)
+        self.timed = _timed(self.lowered.procedure)
         inputs = (*real.signature.inputs, ("int64", (len(self.timed) + 2, 2)))
         source = f"from {__name__} import lap\n{self.module.source}"
-        self.entry = load(
-            build(source, real.signature._replace(inputs=inputs), uuid.uuid4().hex), self
-        )
+        signature = real.signature._replace(inputs=inputs)
+        self.entry = load(build(source, signature, uuid.uuid4().hex, self.module.arrays), self)
 
     def __call__(self, *arguments: np.ndarray) -> Timer:
         def laps() -> np.ndarray:
@@ -140,6 +139,9 @@ class _Variant:
         if isinstance(note := executor.note_for(self.module.checks[check]), str):
             return executor.next_variant(self.assumed, args[:-1], note)(*args[:-1])
         raise executor.error_for(note, details)
+
+    def out_of_memory(self, array: int, details: tuple[int, ...]) -> MemoryError:
+        return self.executor.real.allocation_error(self.lowered, self.module, array, details)
 
 
 def timer(executor: CpuExecutor, arrays: Sequence[np.ndarray]) -> Timer:

@@ -6,12 +6,12 @@ import importlib
 import json
 import operator
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from symcomp.backends.cuda.runtime.call import Call, Failure, Pointer, any_misaligned
+from symcomp.backends.cuda.runtime.call import Call, Failure, NoRoom, Pointer, any_misaligned
 from symcomp.backends.cuda.runtime.compiler import execute
 from symcomp.backends.cuda.runtime.device import current_device
 from symcomp.backends.cuda.runtime.kernels import build_kernels, load_kernels
@@ -22,6 +22,7 @@ from symcomp.graph import forking
 from symcomp.graph.node import Node
 from symcomp.graph.state import State
 from symcomp.loops.assumptions import Assumptions
+from symcomp.ops.allocation import out_of_memory
 from symcomp.tensor.arguments import as_argument, check_on_device
 
 _MOST_RECORDINGS = 16
@@ -34,6 +35,13 @@ class _Variant(NamedTuple):
     assumed: Assumptions
     driver: Callable[..., None]
     notes: list[Any]  # one for each check
+
+
+def _downloaded(value: Any, node: Node) -> np.ndarray:
+    try:
+        return value.get()
+    except MemoryError:
+        raise out_of_memory(node, node.dtype, value.shape, "host's copy") from None
 
 
 class CudaExecutor(CompiledExecutor):
@@ -70,7 +78,7 @@ class CudaExecutor(CompiledExecutor):
 
     def run_on_device(self, given: Sequence[Any]) -> list[Any]:
         if self.uploaded is None:
-            self.uploaded = [self.upload(array) for array in self.constants]
+            self.uploaded = [*map(self.upload, self.constants, self.leaves)]
         arguments, any_on_device = [*self.uploaded], False
         for position, (value, dtype, shape) in enumerate(zip(given, self.dtypes, self.checked)):
             if self.device.is_ready(value, dtype) and value.shape == shape:
@@ -80,14 +88,18 @@ class CudaExecutor(CompiledExecutor):
                 self.checked[position] = array.shape
             arguments.append(array)
             any_on_device |= was_on_device
-        values = self.compute([*arguments, *map(self.resident, self.states)])
+        shared = self.specification.shared
+        values = self.compute([*arguments, *map(self.resident, self.states, shared)])
         if not any_on_device:
             count = len(self.specification.outputs)
-            values[:count] = [value.get() for value in values[:count]]
+            values[:count] = map(_downloaded, values[:count], self.specification.outputs)
         return values
 
-    def upload(self, array: np.ndarray) -> Any:
-        return self.device.upload(np.require(array, requirements=("C", "A")))
+    def upload(self, array: np.ndarray, node: Node | None = None) -> Any:
+        try:
+            return self.device.upload(np.require(array, requirements=("C", "A")))
+        except MemoryError:
+            raise out_of_memory(node, array.dtype.name, array.shape) from None
 
     @np.errstate(all="ignore")
     def argument(self, value: Any, position: int) -> tuple[Any, bool]:
@@ -99,14 +111,14 @@ class CudaExecutor(CompiledExecutor):
         except ValueError as error:
             raise ValueError(f"{label} cannot be used: {error}") from None
         if array is None:
-            return self.upload(as_argument(value, node, label, binder.downcast)), False
+            return self.upload(as_argument(value, node, label, binder.downcast), node), False
         check_on_device(array, node, label, binder.downcast)
         return self.device.converted(array, node.dtype), True
 
-    def resident(self, state: State) -> Any:
+    def resident(self, state: State, node: Node) -> Any:
         """A shared value, which stays on this device from now on."""
         if not self.device.holds(state.value):
-            state.value = self.upload(state.on_host())
+            state.value = self.upload(state.on_host(), node)
         return state.value
 
     def compute(self, arguments: list[Any]) -> list[Any]:
@@ -116,8 +128,13 @@ class CudaExecutor(CompiledExecutor):
         while True:
             try:
                 if recording is not None:
-                    return recording.replay(arguments, addresses)
+                    with suppress(MemoryError):  # the driver tells which array is at fault
+                        return recording.replay(arguments, addresses)
                 return self.drive(variant, arguments, layout)
+            except NoRoom as error:
+                from symcomp.backends.cuda.shortage import named
+
+                raise named(error, self, variant.assumed, variant.driver) from None
             except Failure as failure:
                 note, details = variant.notes[failure.check], failure.details
             if not isinstance(note, str):

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ast
-import linecache
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -14,6 +12,7 @@ import numpy as np
 from symcomp.backends.cuda.executor import CudaExecutor
 from symcomp.backends.cuda.runtime.call import Call, Failure
 from symcomp.backends.cuda.schedule.statements import GridKernel
+from symcomp.backends.cuda.shortage import lines_asking
 from symcomp.backends.executor import Timer
 from symcomp.loops.statements import External, procedures, walk
 
@@ -50,10 +49,7 @@ class _TimedCall:
 
 def _rows(driver: Callable[..., None]) -> dict[int, int]:
     """The part for each timed line of a driver, which may come from the cache."""
-    tree = ast.parse("".join(linecache.getlines(driver.__code__.co_filename)))
-    calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
-    lines = sorted(node.lineno for node in calls if getattr(node.func, "attr", "") in _TIMED)
-    return {line: row for row, line in enumerate(lines, 1)}
+    return {line: row for row, line in enumerate(lines_asking(driver, _TIMED), 1)}
 
 
 def timer(executor: CudaExecutor, arrays: Sequence[np.ndarray]) -> Timer:

@@ -23,15 +23,16 @@ from symcomp.backends.cpu.compiler.short_calls import (
     WORD,
     Description,
     call_for_words,
-    leave_unless_zero,
     word_at,
 )
 from symcomp.backends.cpu.compiler.translation import Translator, Typed
 from symcomp.backends.cpu.source.vocabulary import ROUTINES
+from symcomp.graph.checks import MOST_DETAILS
 
 Shape = list[ast.expr]
 
 CALL = "call."  # the state of the call. With a dot, a name is none of those in the source
+ARRAYS = "arrays."  # the number of each array, for the error if there is no room for it
 
 
 class Compiled(NamedTuple):
@@ -182,7 +183,7 @@ class ArrayTranslator(Translator):
         return functools.reduce(functools.partial(self.apply, scalars.count_of), factors)
 
     def allocate(self, name: str, shape: Shape, dtype: Typed, where: ast.keyword) -> None:
-        shape, builder = self.declare(name, shape), self.builder
+        shape = self.declare(name, shape)
         given = self.values[CALL], self.expression(where.value), dtype
         if where.arg == "slot":
             names = tuple(getattr(size, "id", None) for size in shape)
@@ -194,17 +195,27 @@ class ArrayTranslator(Translator):
         else:
             sizes = self.unpacked([*map(self.expression, shape)])
             pointer = self.apply(support.result, *given, sizes)
-        rest = builder.append_basic_block()
-        builder.cbranch(cgutils.is_null(builder, pointer.value), self.out_of_memory, rest)
-        builder.position_at_end(rest)
+        self.leave_if_null(name, shape, pointer)
         self.bind(name, pointer)
 
-    @functools.cached_property
-    def out_of_memory(self) -> ir.Block:
-        """The exit that all failed allocations share."""
-        with self.builder.goto_block(block := self.builder.append_basic_block()):
+    def leave_if_null(self, name: str, shape: Shape, pointer: Typed) -> None:
+        """Reports the array's number and its lengths. Axes past the last detail join that one."""
+        with self.builder.if_then(cgutils.is_null(self.builder, pointer.value), likely=False):
+            first, rest = shape[: MOST_DETAILS - 1], shape[MOST_DETAILS - 1 :]
+            lengths = [*map(self.expression, first), self.count(rest)]
+            number = self.constant(self.namespace[ARRAYS].get(name, 0))
+            self.apply(support.fail, self.values[CALL], number, *lengths)
             self.builder.ret(CODE(status.OUT_OF_MEMORY))
-        return block
+
+    def leave_if_failed(self, code: ir.Value, arguments: list[ast.expr]) -> None:
+        """A routine's want of memory is reported as ``~number`` of the last array that it takes."""
+        builder, numbers = self.builder, self.namespace[ARRAYS]
+        names = (x.id for x in arguments if isinstance(x, ast.Name) and x.id in self.shapes)
+        arrays = [numbers.get(name, 0) for name in names]
+        with builder.if_then(builder.icmp_signed("!=", code, CODE(0)), likely=False):
+            blamed = [self.values[CALL].value, code, WORD(~arrays[-1] if arrays else -1)]
+            support.call_native(builder, "symcomp_blame", support.VOID, blamed)
+            builder.ret(code)
 
     def fail(self, check: ast.expr, details: list[ast.expr]) -> None:
         """A check is given by its number, or by a name such as ``CHECK_3``."""
@@ -219,7 +230,7 @@ class ArrayTranslator(Translator):
             state = [self.values[CALL]] if name in ROUTINES or name == "unlock" else []
             outcome = self.apply(function, *state, *map(self.expression, arguments))
             if name in ROUTINES:
-                leave_unless_zero(builder, builder.trunc(outcome.value, CODE))
+                self.leave_if_failed(builder.trunc(outcome.value, CODE), arguments)
             return []
         given = self.bound(function, arguments)
         kinds = tuple(types.unliteral(x.kind) for x in given)

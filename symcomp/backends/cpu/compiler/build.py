@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,6 +12,7 @@ from numba import from_dtype, types
 from numpy import dtype
 
 from symcomp.backends.cpu import status
+from symcomp.backends.cpu.compiler.array_translation import ARRAYS
 from symcomp.backends.cpu.compiler.plain_functions import load_model
 from symcomp.backends.cpu.compiler.short_calls import WORD, WORDS, word_at
 from symcomp.backends.cpu.compiler.target import Pointer
@@ -29,12 +30,12 @@ _MOST_INLINED = 40
 _LINES_OF_LONG_MODULE = 16_000  # of IR
 
 
-def build(source: str, signature: Signature, digest: str) -> Artifact:
-    """Compile the model in `source`, with all that it calls."""
+def build(source: str, signature: Signature, digest: str, arrays: Iterable[str] = ()) -> Artifact:
+    """Compile the model in `source`, with all that it calls. Errors number its `arrays`."""
     name = f"symcomp_start_{digest}"
     with forking.lock:
         target = machine.target_machine()
-        code, symbols = machine.emit(_optimized(source, signature, name, target), target)
+        code, symbols = machine.emit(_optimized(source, signature, arrays, name, target), target)
     return Artifact(code, name, signature, symbols)
 
 
@@ -47,24 +48,24 @@ def build_routine(symbol: str) -> tuple[bytes, tuple[str, ...]]:
         return machine.emit(_linked(texts, symbol, target, lightly=True), target)
 
 
-def llvm_ir(source: str, signature: Signature) -> str:
+def llvm_ir(source: str, signature: Signature, arrays: Iterable[str] = ()) -> str:
     """Return the optimized LLVM IR of a generated module."""
     with forking.lock:
-        return str(_optimized(source, signature, "symcomp_start", machine.target_machine()))
+        return str(_optimized(source, signature, arrays, "symcomp_start", machine.target_machine()))
 
 
-def assembly(source: str, signature: Signature) -> str:
+def assembly(source: str, signature: Signature, arrays: Iterable[str] = ()) -> str:
     """Return the assembly code of a generated module."""
     with forking.lock:
         target = machine.target_machine()
-        return target.emit_assembly(_optimized(source, signature, "symcomp_start", target))
+        return target.emit_assembly(_optimized(source, signature, arrays, "symcomp_start", target))
 
 
 def _optimized(
-    source: str, signature: Signature, name: str, target: llvm.TargetMachine
+    source: str, signature: Signature, arrays: Iterable[str], name: str, target: llvm.TargetMachine
 ) -> llvm.ModuleRef:
     pointers = [Pointer(from_dtype(dtype(each))) for each, _ in signature.inputs]
-    with _imported(source, signature) as driver, inlining_at_most(_MOST_INLINED):
+    with _imported(source, signature, arrays) as driver, inlining_at_most(_MOST_INLINED):
         compiled = driver.specialize((CALL, *pointers, *[types.int64] * signature.unknown_sizes))
     return _linked([str(_start(compiled, name)), *compiled.library.all_modules()], name, target)
 
@@ -88,9 +89,10 @@ def _linked(
 
 
 @contextmanager
-def _imported(source: str, signature: Signature) -> Iterator[Any]:
+def _imported(source: str, signature: Signature, arrays: Iterable[str]) -> Iterator[Any]:
     """The model of a generated module, or the function ``run`` of one that is written by hand."""
     tree, namespace = ast.parse(source), dict[str, Any]()
+    namespace[ARRAYS] = {name: number for number, name in enumerate(arrays)}
     try:
         if any(isinstance(x, ast.ImportFrom) and x.module == PORTABLE for x in tree.body):
             yield load_model(tree, signature, namespace)

@@ -32,8 +32,9 @@ _DECLARATIONS = """
 ; a bit for each accepted dtype number, NumPy's scalar type, the width if a float, the Python type
 ; of its integers and their range, rank; then each size, or -1
 %input = type { i64, ptr, i64, ptr, i64, i64, i64 }
-; arena, the thread's state while unlocked, results, the failed check, its details
-%call = type { ptr, ptr, ptr, i64, [4 x i64] }
+; arena, the thread's state while unlocked, results, the failed check or array, its details,
+; the exception of a user's function
+%call = type { ptr, ptr, ptr, i64, [4 x i64], ptr }
 
 @PyFloat_Type = external global i8
 @symcomp_ndarray = external global i8
@@ -50,6 +51,9 @@ declare void @Py_IncRef(ptr)
 declare void @Py_DecRef(ptr)
 declare void @PyErr_Clear()
 declare ptr @PyErr_Occurred()
+declare void @PyErr_Fetch(ptr, ptr, ptr)
+declare void @PyErr_NormalizeException(ptr, ptr, ptr)
+declare i32 @PyException_SetTraceback(ptr, ptr)
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
 declare ptr @symcomp_numpy_DescrFromType(i32)
@@ -222,6 +226,37 @@ define void @symcomp_fail(ptr %call, i64 %check, i64 %a, i64 %b, i64 %c, i64 %d)
   ret void
 }
 
+; Name the array that a routine was to fill, if memory is why it has stopped.
+define void @symcomp_blame(ptr %call, i32 %status, i64 %array) {
+  %check.at = getelementptr %call, ptr %call, i32 0, i32 3
+  %check = load i64, ptr %check.at
+  %wanting = icmp eq i32 %status, $out_of_memory
+  %blamed = select i1 %wanting, i64 %array, i64 %check
+  store i64 %blamed, ptr %check.at
+  ret void
+}
+
+; Move the current exception into the call, since a thread that is not Python's would lose it.
+define void @symcomp_keep_error(ptr %call) {
+  %type.at = alloca ptr
+  %trace.at = alloca ptr
+  %error.at = getelementptr %call, ptr %call, i32 0, i32 5
+  call void @PyErr_Fetch(ptr %type.at, ptr %error.at, ptr %trace.at)
+  call void @PyErr_NormalizeException(ptr %type.at, ptr %error.at, ptr %trace.at)
+  %type = load ptr, ptr %type.at
+  %error = load ptr, ptr %error.at
+  %trace = load ptr, ptr %trace.at
+  %traced = icmp ne ptr %trace, null
+  br i1 %traced, label %attach, label %done
+attach:
+  call i32 @PyException_SetTraceback(ptr %error, ptr %trace)
+  br label %done
+done:
+  call void @Py_DecRef(ptr %type)
+  call void @Py_DecRef(ptr %trace)
+  ret void
+}
+
 define void @symcomp_unlock(ptr %call) {
   %thread.at = getelementptr %call, ptr %call, i32 0, i32 1
   %thread = load ptr, ptr %thread.at
@@ -325,7 +360,7 @@ _ENTRY = """
 ; PyMethodDef, with METH_FASTCALL | METH_KEYWORDS
 @symcomp_method = global { ptr, ptr, i32, ptr } { ptr @name, ptr @enter, i32 130, ptr null }
 @name = internal constant [9 x i8] c"compiled\\00"
-@recover_format = internal constant [10 x i8] c"LL(LLLL)N\\00"
+@recover_format = internal constant [11 x i8] c"LL(LLLL)NN\\00"
 
 ; A list of new references to these objects; null if there is no memory.
 define internal ptr @list_of(ptr %objects, i64 %count) {
@@ -365,18 +400,22 @@ done:
   ret void
 }
 
-; Call recover(status, check, details, arguments) in Python.
-define internal ptr @recover(ptr %self, i64 %status, ptr %call, ptr %args, i64 %count) {
-  %function = call ptr @PyTuple_GetItem(ptr %self, i64 2)
+; Call function(status, check, details, arguments, exceptions) in Python.
+define ptr @symcomp_recover(ptr %function, i64 %status, ptr %call, ptr %arguments) {
   %state = load %call, ptr %call
   %check = extractvalue %call %state, 3
   %a = extractvalue %call %state, 4, 0
   %b = extractvalue %call %state, 4, 1
   %c = extractvalue %call %state, 4, 2
   %d = extractvalue %call %state, 4, 3
-  %arguments = call ptr @list_of(ptr %args, i64 %count)
+  %error.at = getelementptr %call, ptr %call, i32 0, i32 5
+  %error = load ptr, ptr %error.at
+  %raised = icmp ne ptr %error, null
+  %error.count = zext i1 %raised to i64
+  %errors = call ptr @list_of(ptr %error.at, i64 %error.count)
+  call void @Py_DecRef(ptr %error)
   %answer = call ptr (ptr, ptr, ...) @PyObject_CallFunction(ptr %function, ptr @recover_format,
-    i64 %status, i64 %check, i64 %a, i64 %b, i64 %c, i64 %d, ptr %arguments)
+    i64 %status, i64 %check, i64 %a, i64 %b, i64 %c, i64 %d, ptr %arguments, ptr %errors)
   ret ptr %answer
 }
 
@@ -457,7 +496,9 @@ failed:
 raise:
   ret ptr null
 explain:
-  %answer = call ptr @recover(ptr %self, i64 %status, ptr %call, ptr %args, i64 %count)
+  %recover = call ptr @PyTuple_GetItem(ptr %self, i64 2)
+  %arguments = call ptr @list_of(ptr %args, i64 %count)
+  %answer = call ptr @symcomp_recover(ptr %recover, i64 %status, ptr %call, ptr %arguments)
   ret ptr %answer
 }
 """
@@ -480,6 +521,7 @@ def install() -> int:
         large_result=_LARGE_RESULT,
         done=status.DONE,
         broken=status.BROKEN,
+        out_of_memory=status.OUT_OF_MEMORY,
     )
     addresses = native.install(text + interrupts.definitions())
     interrupts.follow_main_thread(addresses)

@@ -33,6 +33,9 @@ class SlowPath(Protocol):
     def failed(self, check: int, details: tuple[int, ...], args: tuple[Any, ...]) -> Any:
         """Answer a call in which a check failed. There are four details, padded with zeros."""
 
+    def out_of_memory(self, array: int, details: tuple[int, ...]) -> MemoryError:
+        """The error for a call that could not allocate this array."""
+
 
 def load(artifact: Artifact, slow: SlowPath) -> Callable[..., Any]:
     """Return a builtin function that runs `artifact`, whose code lives as long as it does.
@@ -83,11 +86,15 @@ def _exact_integers(row: DType) -> tuple[int, int]:
     return -limit if row.kind in ("signed", "float") else 0, limit - (row.kind != "float")
 
 
-def _recover(slow: SlowPath, code: int, check: int, details: tuple[int, ...], args: list) -> Any:
+def _recover(
+    slow: SlowPath, code: int, check: int, details: tuple[int, ...], args: list, errors: list
+) -> Any:
+    if code == status.RAISED:
+        raise errors.pop()
     if code == status.CHECK_FAILED:
         return slow.failed(check, details, tuple(args))
     if code == status.OUT_OF_MEMORY:
-        raise MemoryError("a compiled function could not allocate one of its arrays")
+        raise slow.out_of_memory(check, details)
     if code == status.TOO_LARGE_FOR_BLAS:
         raise OverflowError("a matrix dimension is too large for BLAS, whose limit is 2**31 - 1")
     raise SystemError("a compiled function stopped without its results; this is a bug in symcomp")

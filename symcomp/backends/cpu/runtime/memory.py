@@ -220,6 +220,11 @@ record:
   atomicrmw add ptr %arena, i64 %added monotonic
   ret ptr %new
 none:
+  ; Only this tells the size of a routine's workspace. These are the call's first two details.
+  %count.at = getelementptr i64, ptr %call, i64 4
+  store i64 %count, ptr %count.at
+  %item.at = getelementptr i64, ptr %call, i64 5
+  store i64 %item, ptr %item.at
   ret ptr null
 }
 """

@@ -14,7 +14,7 @@ from symcomp.backends.source.layout import import_lines, wrapped
 from symcomp.backends.source.names import Names
 from symcomp.backends.source.writer import ROLES
 from symcomp.graph.node import Node
-from symcomp.loops.elements import INDEX_NAMES
+from symcomp.loops.elements import INDEX_NAMES, Buffer
 from symcomp.loops.statements import Check, MemoryPlan, Procedure, Statement
 
 _RESERVED = (*INDEX_NAMES, *ROLES, *HOMES, *SYNTAX, *FOREIGN["numba"], PREPARE, "chunks_for")
@@ -30,6 +30,11 @@ class Module(NamedTuple):
     model: str
     code: list[str]
     imports: set[str]
+
+    @property
+    def arrays(self) -> dict[str, Buffer]:
+        """By name. A failed allocation reports its place in this order."""
+        return {name: x for x, name in self.names.given.items() if isinstance(x, Buffer)}
 
 
 def write_module(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import operator
@@ -40,16 +41,26 @@ class Failure(Exception):
         self.check, self.details = check, details
 
 
+class NoRoom(MemoryError):
+    """The device cannot hold an array of this `shape`, which has `size` bytes."""
+
+    def __init__(self, shape: tuple[int, ...], size: int) -> None:
+        super().__init__(f"cannot allocate {size:,} bytes")
+        self.shape, self.size = shape, size
+
+
 def raise_if_failed(record: np.ndarray) -> None:
     if record[0]:
         raise Failure(int(record[0]) - 1, record[1:].tolist())
 
 
-def allocate(device: Device, shape: tuple[int, ...], dtype: str) -> Any:
+def allocate(device: Device, lengths: Sequence[int], dtype: str, as_bytes: bool = False) -> Any:
+    shape = tuple(map(int, lengths))
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    if size >= 2**62:  # such a count would overflow on the way to the allocator
-        raise MemoryError(f"cannot allocate {size:,} bytes")
-    return device.empty(shape, dtype)
+    if size < 2**62:  # a larger count would overflow on the way to the allocator
+        with contextlib.suppress(MemoryError):
+            return device.empty((size,), "uint8") if as_bytes else device.empty(shape, dtype)
+    raise NoRoom(shape, size)
 
 
 def issue(
@@ -98,7 +109,7 @@ class Call(Shares):
         issue(self.device, [step], lambda region: (self.arrays[region], 0))
 
     def result(self, position: int, dtype: str, shape: tuple[int, ...]) -> Pointer:
-        self.arrays["result", position] = allocate(self.device, tuple(map(int, shape)), dtype)
+        self.arrays["result", position] = allocate(self.device, shape, dtype)
         return Pointer(("result", position), dtype)
 
     def scratch(self, slot: int, dtype: str, *shape: int) -> Pointer:
@@ -106,7 +117,7 @@ class Call(Shares):
         region, size = ("scratch", slot), math.prod(map(int, shape)) * np.dtype(dtype).itemsize
         if region not in self.arrays or self.arrays[region].shape[0] < size:
             self.arrays.pop(region, None)
-            self.arrays[region] = allocate(self.device, (size,), "uint8")
+            self.arrays[region] = allocate(self.device, shape, dtype, as_bytes=True)
         return Pointer(region, dtype)
 
     def view(self, pointer: Pointer, shape: Sequence[int]) -> Any:

@@ -60,6 +60,7 @@ class Module(NamedTuple):
     body: list[Statement]
     names: Names
     plan: MemoryPlan
+    allocations: list[Buffer | External]  # for each `scratch`, `result` and `routine` of the driver
 
 
 def write_module(procedure: Procedure) -> Module:
@@ -78,6 +79,7 @@ def write_module(procedure: Procedure) -> Module:
         procedure.body,
         names,
         writer.memory,
+        writer.allocations,
     )
 
 
@@ -92,6 +94,7 @@ class _DriverWriter(Writer):
         self.kernels: list[Definition] = []
         self.spare: dict[str, bool] = {}  # of each kernel so far: whether all its launches are
         self.checks: list[Check] = []
+        self.allocations: list[Buffer | External] = []
         self.stored: dict[Node, str] = {}  # the values that earlier kernels have left in arrays
         self.memory = procedure.memory
 
@@ -142,6 +145,7 @@ class _DriverWriter(Writer):
 
     def allocate(self, buffer: Buffer, slot: int) -> None:
         name, dtype = self.names.buffer(buffer), self.type(buffer.dtype)
+        self.allocations.append(buffer)
         if buffer.result is None:
             lengths = (self.text(size) for size in buffer.shape if size != 1)
             self.ask("scratch", slot, dtype, *lengths, into=name)
@@ -171,6 +175,7 @@ class _DriverWriter(Writer):
             if text := comment(statement.source, self.stored):
                 self.line(text)
             if isinstance(statement, External):
+                self.allocations.append(statement)
                 with bound(self, statement, BINDINGS) as (function, arguments):
                     self.ask("routine", function, *arguments)
             else:

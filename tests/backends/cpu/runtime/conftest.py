@@ -26,6 +26,9 @@ class Reporter:
     def failed(self, check, details, args):
         return "failed", check, details, args
 
+    def out_of_memory(self, array, details):
+        return MemoryError(array, details)
+
 
 class Modules:
     def source(self, body):
