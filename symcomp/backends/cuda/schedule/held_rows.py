@@ -35,7 +35,7 @@ from symcomp.graph.node import Node, Size
 from symcomp.loops.elements import Buffer, buffer_of, index, uses
 from symcomp.loops.fusion import places
 from symcomp.loops.statements import For, If, Stage, Statement, Store
-from symcomp.ops.formula import fn
+from symcomp.ops.formula import Term, fn
 
 SLOT, _TURNS = index("slot"), index("first_turn")
 # For each slot: the totals that a lane may keep, and the bytes of rows.
@@ -124,7 +124,7 @@ class _Holder(RowBuilder):
         self.step = sizes.multiply(2, teams.lanes)  # from one of a lane's pairs to the next
         self.bytes_left = _MOST_BYTES
         self.counts: dict[Size, Node] = {}  # of the slots in use, by the length of a sweep
-        self.fetched: dict[tuple[wide.Access, Size], RowLoad] = {}  # at the start of a row
+        self.fetched: dict[tuple[wide.Access, Size], RowLoad] = {}
         self.handing_over: list[Statement] = []  # of the sweep that is being built
         self.closing: list[Statement] = []
 
@@ -153,13 +153,14 @@ class _Holder(RowBuilder):
         return self.bytes_left >= 0
 
     def row(self) -> list[Statement]:
-        body = super().row()
-        self.body = []
-        self.guarded(self.has_row, [*self.fetched.values()])
-        if isinstance(first := body[0], If) and first.condition is self.has_row:
-            self.guarded(self.has_row, first.then)
-            return self.body + body[1:]
-        return self.body + body if self.fetched else body
+        """What is given is read at the start of each row, or once if it is the same for all."""
+        body, self.body = super().row(), []
+        for fetch in self.fetched.values():
+            if sizes.size_node(fetch.address).free <= LANE.free:
+                self.opening.append(fetch)
+            else:
+                self.guarded(self.has_row, [fetch])
+        return self.body + body
 
     def summing(self, stage: Stage, kept: Loops, runs: Runs) -> tuple[Buffer, Size, Statement]:
         """A lane's few terms, and then a tree over the team, are accurate in float32."""
@@ -209,7 +210,7 @@ class _Holder(RowBuilder):
         loads = []
         for access in filter(moves.__contains__, read):
             fetch = RowLoad(*moves[access])
-            if self.is_given_row(fetch):
+            if self.is_given(fetch):
                 self.fetched[self.first_of(access, loop), loop.stop] = fetch
             else:
                 loads.append(fetch)
@@ -225,10 +226,10 @@ class _Holder(RowBuilder):
         count = self.slots_in_use(loop.stop)
         return *self.first_of(access, loop), part, self.step, count, wide.are_aligned(strides, 2)
 
-    def is_given_row(self, fetch: RowLoad) -> bool:
-        """Whether it differs from row to row, and needs nothing that the kernel computes."""
+    def is_given(self, fetch: RowLoad) -> bool:
+        """Whether it needs nothing that the kernel computes."""
         changing = {self.homes[b].buffer if b in self.homes else b for b in self.written}
-        return changing.isdisjoint(fetch.reads) and sizes.size_node(fetch.address).free != LANE.free
+        return changing.isdisjoint(fetch.reads)
 
     def slots_in_use(self, length: Size) -> Node:
         if length not in self.counts:
@@ -237,7 +238,10 @@ class _Holder(RowBuilder):
             taken = sizes.add(sizes.multiply(pairs, self.step), sizes.multiply(2, LANE))
             more = sizes.minimum(sizes.maximum(sizes.subtract(length, taken), 0), 2)
             total = sizes.add(sizes.multiply(2, pairs), more)
-            self.opening.append(Store(count, 0, sizes.size_node(total)))
+            # The mask changes nothing, but compilers then compare it as a short integer.
+            self.opening.append(
+                Store(count, 0, (Term(sizes.size_node(total)) & 2 * SLOTS - 1).node)
+            )
             self.counts[length] = element(count)
         return self.counts[length]
 
