@@ -87,6 +87,25 @@ def test_a_sum_becomes_chunks_on_the_cpu_and_two_steps_on_cuda():
     assert_shows(after("make_kernels", *countdown(), CudaExecutor), on_cuda)
 
 
+def test_a_total_that_is_read_only_as_float32_is_stored_so():
+    x = st.fmatrix("x")
+    form = after("narrow_totals", [x], st.tanh(x.sum(1)), CudaExecutor)
+    assert_shows(
+        form, "for i < x_rows: t#2[i] = float32(t[i])\nfor i < x_rows: out0[i] = tanh(t#2[i])"
+    )
+
+
+def test_only_kernels_that_need_nothing_of_each_other_are_merged():
+    x, y = st.vectors("x", "y")
+    apart, chained = [st.exp(x), st.exp(y)], [st.exp(x), st.exp(x)[::-1] @ x]
+    counts = [
+        after(name, [x, y], outputs, CudaExecutor).count(" over ")
+        for outputs in (apart, chained)
+        for name in ("make_kernels", "merge_kernels")
+    ]
+    assert counts == [2, 1, 4, 3]  # one thread goes on from the fold of the product to the result
+
+
 def test_a_tight_loop_polls_in_strips():
     assert_shows(after("add_polls", *countdown()), "loop step < n:\npoll(step, 9, 16384)")
 

@@ -181,6 +181,7 @@ cuda = SimpleNamespace(
         getDeviceProperties=lambda number: properties,
         memcpyAsync=_memcpy,
         memsetAsync=_memset,
+        setDevice=lambda number: None,
     ),
 )
 

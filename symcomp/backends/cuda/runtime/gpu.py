@@ -133,6 +133,7 @@ class Gpu(Device):
         return kernels
 
     def resident_threads(self, kernel: Any, block: int) -> int:
+        cupy.cuda.runtime.setDevice(self.number)  # which gives a new thread its context
         fitting = cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor
         return self.multiprocessors * block * fitting(kernel.ptr, block, 0)
 
