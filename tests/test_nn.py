@@ -221,6 +221,7 @@ def test_running_statistics_move_towards_the_batch_and_keep_their_dtype():
     sc.function([], [], updates=list(zip((mean, var), moved)), target="numpy")()
     assert_allclose(mean.get_value(), 0.75 + 0.25 * IMAGES.mean((0, 2, 3)), 1e-6)
     assert_allclose(var.get_value(), 0.75 + 0.25 * IMAGES.var((0, 2, 3), ddof=1), 1e-6)
+    assert nn.batch_norm([[1], [3]], [0], [1], training=True)[1].eval() == 0.2
 
 
 def test_ignored_examples_add_exactly_nothing():

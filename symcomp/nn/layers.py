@@ -7,7 +7,7 @@ from typing import Any
 from symcomp import tensor as st
 from symcomp.graph import sizes
 from symcomp.graph.checks import require
-from symcomp.graph.dtypes import is_integer
+from symcomp.graph.dtypes import inexact, is_integer
 from symcomp.graph.node import Node, Size
 from symcomp.ops import views
 from symcomp.ops.formula import fn
@@ -67,10 +67,12 @@ def batch_norm(
     if not (training and is_tracked):
         return y
     count = Variable(sizes.size_node(_values_per_channel(x._node))).astype(var.dtype)
-    return y, *(
-        st.where(count > 0, (1 - momentum) * old + momentum * new, old).astype(old.dtype).ravel()
-        for old, new in zip(running, (mean, var * (count / (count - 1))))
-    )
+
+    def moved(old: Variable, new: Variable) -> Variable:
+        mixed = st.where(count > 0, (1 - momentum) * old + momentum * new, old)
+        return mixed.astype(inexact(old.dtype)).ravel()
+
+    return y, *map(moved, running, (mean, var * (count / (count - 1))))
 
 
 def _values_per_channel(x: Node) -> Size:
