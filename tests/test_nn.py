@@ -265,6 +265,7 @@ def test_losses_stay_finite_for_extreme_logits():
         (lambda x: nn.conv2d(x, KERNELS[:, :2]), ValueError, "x has 3 channels, but .* take 2"),
         (lambda x: nn.conv2d(x, KERNELS, dilation=4), ValueError, "height 9 does not fit x"),
         (lambda x: nn.conv2d(x, KERNELS, stride=0), ValueError, "stride must be"),
+        (lambda x: nn.conv2d(x, KERNELS, x.shape[0]), TypeError, "static_argnames"),
         (lambda x: nn.conv2d(x, ROWS), ValueError, "4-d kernels"),
         (lambda x: nn.conv2d(x, KERNELS, ROWS[0]), TypeError, "write bias="),
         (lambda x: nn.conv2d(x, KERNELS, bias=[1.0]), ValueError, "length 1, but .* 4 channels"),

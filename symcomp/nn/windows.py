@@ -12,6 +12,7 @@ from symcomp.ops.joining import Pad
 from symcomp.tensor.axes import as_sequence
 from symcomp.tensor.broadcasting import named, term
 from symcomp.tensor.conversion import as_integer
+from symcomp.tensor.variable import Variable
 
 Pair = tuple[int, int]
 Margins = list[tuple[Size, Size]]  # before and after, for the height and for the width
@@ -24,7 +25,8 @@ def as_pair(value: Any, name: str, least: int, rank: int = 2) -> Pair:
     try:
         numbers = [as_integer(n) for n in as_sequence(value)]
     except TypeError:
-        raise TypeError(message) from None
+        advice = "; it cannot be symbolic, so under sc.jit name it in static_argnames"
+        raise TypeError(message + advice * isinstance(value, Variable)) from None
     if len(numbers) not in (1, rank) or min(numbers) < least:
         raise ValueError(message)
     return least if rank == 1 else numbers[0], numbers[-1]
