@@ -52,7 +52,7 @@ def scaled_dot_product_attention(
     scale = 1 / st.sqrt(query.shape[-1]) if scale is None else st.as_tensor(scale)
     scores = (query * scale.astype(query.dtype)) @ key.mT
     if is_causal:
-        scores = _masked(scores, st.tri(*scores.shape[-2:], dtype="bool"))
+        scores = _masked(scores, st.tri(query.shape[-2], key.shape[-2], dtype="bool"))
     if attn_mask is None:
         weights = st.softmax(scores, -1)
     else:
