@@ -17,6 +17,7 @@ from importlib.util import find_spec, module_from_spec
 from types import ModuleType
 
 import llvmlite.binding as llvm
+from threadpoolctl import threadpool_info
 
 from symcomp.backends.cpu.runtime import native
 from symcomp.graph.forking import after_fork
@@ -137,9 +138,20 @@ def _extension(name: str) -> ModuleType:
     return import_module(full_name)
 
 
+def _library() -> ctypes.CDLL:
+    """Where to look for the functions of SciPy's BLAS."""
+    paths = [_extension("cython_blas").__file__]
+    if sys.platform == "win32":  # elsewhere, a search of a library goes on in its dependencies
+        loaded = [x["filepath"] for x in threadpool_info() if x["internal_api"] == "openblas"]
+        # Wheels bring one OpenBLAS each. Other builds share theirs.
+        own = [path for path in loaded if "scipy.libs" in path]
+        paths = own or [path for path in loaded if ".libs" not in path] or paths
+    return ctypes.CDLL(paths[0])
+
+
 def _publish_thread_controls() -> bool:
     """Find OpenBLAS's functions for its thread count, if that is the library in use."""
-    library = ctypes.CDLL(_extension("cython_blas").__file__)  # searches its dependencies too
+    library = _library()
     for pattern in _THREAD_CONTROLS:
         if hasattr(library, pattern.format("set")):
             for verb in ("get", "set"):

@@ -1,5 +1,6 @@
 """LLVM for this processor: optimizing a module, emitting it, and placing it in memory."""
 
+import ctypes
 import re
 import struct
 import sys
@@ -123,9 +124,19 @@ def place(code: bytes, symbols: tuple[str, ...]) -> llvm.ExecutionEngine:
     machine = target_machine()
     # llvmlite's memory manager keeps the sections together, which near addressing relies on.
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine, use_lmm=True)
+    if sys.platform == "win32":
+        _bind_to_c_runtime(symbols)
     missing = [name for name in symbols if not llvm.address_of_symbol(name)]
     if missing:  # LLVM would load the code, and crash when it runs
         raise LookupError(f"compiled code needs symbols that this process lacks: {missing}")
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
     return engine
+
+
+def _bind_to_c_runtime(symbols: tuple[str, ...]) -> None:
+    """Take from Windows's C runtime what it has, for LLVM would try the latest library first."""
+    runtime = ctypes.cdll.ucrtbase
+    for name in symbols:
+        if function := getattr(runtime, name, None):
+            llvm.add_symbol(name, ctypes.cast(function, ctypes.c_void_p).value)

@@ -26,7 +26,6 @@ _BLOCKS = """
 declare ptr @PyMem_RawMalloc(i64)
 declare ptr @PyMem_RawCalloc(i64, i64)
 declare void @PyMem_RawFree(ptr)
-declare i32 @madvise(ptr, i64, i32)
 declare i64 @llvm.umin.i64(i64, i64)
 declare i64 @llvm.umax.i64(i64, i64)
 declare {i64, i1} @llvm.umul.with.overflow.i64(i64, i64)
@@ -319,9 +318,10 @@ done:
 @cache
 def install() -> None:
     """Load the allocators, and publish the capsule through which NumPy uses the one for results."""
-    madvise_hugepage = "call i32 @madvise(ptr %page, i64 %size, i32 14)"
-    text = Template(_BLOCKS + _SCRATCH + _RESULTS).substitute(
-        ask_for_huge_pages=madvise_hugepage if sys.platform == "linux" else "",
+    is_linux = sys.platform == "linux"
+    madvise = "declare i32 @madvise(ptr, i64, i32)" * is_linux
+    text = Template(madvise + _BLOCKS + _SCRATCH + _RESULTS).substitute(
+        ask_for_huge_pages="call i32 @madvise(ptr %page, i64 %size, i32 14)" * is_linux,
         word_of_slot_0=1 + ROUTINE_SLOTS,
         retained_scratch=RETAINED_SCRATCH,
         retained_results=RETAINED_RESULTS,
