@@ -16,6 +16,7 @@ from symcomp.sympy_bridge import from_sympy, lambdify, to_sympy
 from symcomp.tensor.checking import check
 from symcomp.tensor.control import ifelse, loop
 from symcomp.tensor.declare import shared
+from symcomp.tensor.external import external
 from symcomp.tensor.scan import foldl, foldr, map, reduce, scan, until
 from symcomp.tensor.subgraph import OpFromGraph
 from symcomp.tensor.substitution import clone_replace, graph_replace
@@ -26,10 +27,10 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Lop", "OpFromGraph", "Rop", "check", "clone_replace", "config", "devices", "dprint", "draw",
-    "foldl", "foldr", "from_sympy", "function", "grad", "gradient", "graph_replace", "hessian",
-    "ifelse", "jacobian", "jit", "lambdify", "load", "loop", "map", "nn", "optim", "pprint",
-    "reduce", "rule", "scan", "shared", "simplify", "stop_gradient", "tensor", "to_sympy", "until",
-    "value_and_grad", "vectorize",
+    "external", "foldl", "foldr", "from_sympy", "function", "grad", "gradient", "graph_replace",
+    "hessian", "ifelse", "jacobian", "jit", "lambdify", "load", "loop", "map", "nn", "optim",
+    "pprint", "reduce", "rule", "scan", "shared", "simplify", "stop_gradient", "tensor", "to_sympy",
+    "until", "value_and_grad", "vectorize",
 ]  # fmt: skip
 
 _register_with_threadpoolctl()

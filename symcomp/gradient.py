@@ -316,6 +316,13 @@ def _arranged(results: Sequence[Any], like: Any) -> Any:
 def _jacobian(y: Node, x: Node, constants: Sequence[Node]) -> Node:
     rows, columns = sizes.static_count(y.shape), sizes.static_count(x.shape)
     by_columns = columns is not None and (rows is None or columns <= rows)
+    try:
+        return _jacobian_in_mode(y, x, constants, by_columns)
+    except NotImplementedError:  # a derivative of the user's may have only the other mode
+        return _jacobian_in_mode(y, x, constants, not by_columns)
+
+
+def _jacobian_in_mode(y: Node, x: Node, constants: Sequence[Node], by_columns: bool) -> Node:
     seed = placeholder((x if by_columns else y).type)
     mode = transform.pushforward if by_columns else transform.pullback
     [product] = mode([y], [x], [seed], constants)

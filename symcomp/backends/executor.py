@@ -26,6 +26,7 @@ from symcomp.ops.allocation import out_of_memory
 from symcomp.ops.call import Call
 from symcomp.ops.control import producer
 from symcomp.ops.interpreter import Interpreter
+from symcomp.ops.user_functions import Handle
 from symcomp.rewrite.user_composites import is_users
 from symcomp.rewrite.user_rules import rules_key
 
@@ -52,7 +53,7 @@ class Timer(NamedTuple):
 class CompiledExecutor:
     """Compiles variants of one function as its arguments call for them.
 
-    A variant takes the large constants, then the inputs, then the shared values.
+    A variant takes the large constants and the handles, then the inputs, then the shared values.
     """
 
     USUAL, GENERAL = Assumptions(), Assumptions(equal=False)
@@ -69,6 +70,7 @@ class CompiledExecutor:
         order = toposort(specification.program.roots)
         arrays = {node: value_of(node) for node in order}
         large = {n: a for n, a in arrays.items() if a is not None and a.size > _LARGEST_INLINED}
+        large |= {n: self.handle(n.op) for n in order if isinstance(n.op, Handle)}
         self.constants = tuple(large.values())
         self.leaves = [*large, *specification.inputs, *specification.shared]
         order = toposort(specification.program.roots, edges=with_held)
@@ -77,6 +79,10 @@ class CompiledExecutor:
         # What a user's own primitive does cannot be told, so code for it is never found again.
         is_known = not any(is_users(node.op) for node in order)
         self.rewriting_key = rules_key(specification.options.rules) if is_known else os.urandom(16)
+
+    def handle(self, op: Handle) -> np.ndarray:
+        """The argument through which a variant reaches a user's function."""
+        return op.evaluate()
 
     def key(self, assumed: Assumptions) -> str:
         """Covers all that the code depends on: not names, lines or the values of data."""

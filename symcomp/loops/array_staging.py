@@ -35,6 +35,7 @@ from symcomp.ops.joining import Concatenate, Iota
 from symcomp.ops.matmul import Matmul
 from symcomp.ops.reduction import Cumulative, Reduce, Shrink
 from symcomp.ops.routine import Routine
+from symcomp.ops.user_functions import UserCall
 from symcomp.ops.windows import Fold, Unfold
 
 Lowering = Callable[[Values, Node, Any], None]
@@ -62,7 +63,26 @@ def lower_operation(values: Values, node: Node) -> None:
 
 @lowers(Routine)
 def _routine(values: Values, node: Node, op: Routine) -> None:
-    operands = [values.materialize(operand) for operand in node.inputs]
+    _call(values, node, op, [values.materialize(operand) for operand in node.inputs])
+
+
+@lowers(UserCall)
+def _user_call(values: Values, node: Node, op: UserCall) -> None:
+    """An operand that repeats along a leading axis keeps at most one element of that axis."""
+    stack = [*map(values.size, op.function.results[0].split(node.results[0].shape)[0])]
+    operands = [values.materialize(node.inputs[0])]
+    for x in node.inputs[1:]:
+        element, own = values[x].element, values.shape(x)
+        kept = (n if uses(element, axis) else sizes.minimum(n, 1) for axis, n in enumerate(stack))
+        if (shape := (*kept, *own[len(stack) :]) or (1,)) == own:
+            operands.append(values.materialize(x))
+        else:
+            operands.append(values.own(Buffer(x.dtype, shape, x)))
+            values.assign(operands[-1], element)
+    _call(values, node, op, operands)
+
+
+def _call(values: Values, node: Node, op: Routine, operands: list[Buffer]) -> None:
     kinds = getattr(node, "results", [node.type])
     shapes = [tuple(map(values.size, kind.shape)) for kind in kinds]
     targets = [values.own(Buffer(k.dtype, shape or (1,), node)) for k, shape in zip(kinds, shapes)]

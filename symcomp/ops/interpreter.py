@@ -15,6 +15,7 @@ from symcomp.graph.traverse import Either, operands_and_sizes
 from symcomp.ops.allocation import out_of_memory
 from symcomp.ops.control import Cond, Loop, LoopParts, branches
 from symcomp.ops.schedule import schedule, shared_by_branches
+from symcomp.ops.user_functions import UserCall
 
 Values = dict[Node, Any]
 Observer = Callable[[Node, Values], None]
@@ -104,7 +105,8 @@ class _Block:
                 try:
                     values[node] = op.evaluate(*operands)
                 except (MemoryError, ValueError) as error:
-                    _blame_memory(error, node, values)
+                    if not isinstance(op, UserCall):  # whose exceptions come through as they are
+                        _blame_memory(error, node, values)
                     raise
             if self.observe:
                 self.observe(node, values)

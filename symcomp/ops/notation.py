@@ -17,6 +17,7 @@ from symcomp.ops.chain import MaskedProduct
 from symcomp.ops.elementwise import Cast, Pointwise, literal
 from symcomp.ops.indexing import Gather, Scatter
 from symcomp.ops.reduction import Reduce
+from symcomp.ops.user_functions import UserCall
 
 Text = tuple[str, int]  # a formula, and how tightly it binds
 Names = Callable[[Node], str | None]
@@ -144,6 +145,10 @@ def spell(
     def indices(nodes: Sequence[Node]) -> list[Text]:
         return together(nodes, lambda index: text_of(implied.as_written(index)))
 
+    is_only = isinstance(op, Output) and len(node.inputs[0].results) == 1
+    if isinstance((call := node.inputs[0] if is_only else node).op, UserCall):
+        given = map(text_of, call.inputs[1:])
+        return f"{name_text(call.op.function.name)[0]}({', '.join(x for x, _ in given)})", ATOM
     if factors := implied.matrix_factors(node):
         return _applied("matmul", [text_of(x) for x in factors])
     if vector := implied.solved_vector(node):

@@ -162,7 +162,8 @@ def _wording(culprit: _Culprit, index: tuple[int, ...], result: str) -> str:
         lines = [f"{label} made a NaN{gradient}{at}{steps}, which reaches {result}"]
         lines.append(describe(node, 80, use_name=False))
         for operand, value in zip(node.inputs, culprit.operands):
-            if literal(operand) is None and (operand.shape or operand.dtype != "int64"):
+            is_data = literal(operand) is None and operand.op.label != "handle"
+            if is_data and (operand.shape or operand.dtype != "int64"):
                 shown = np.asarray(value)[index] if isinstance(node.op, Pointwise) else value
                 source = spread_from(operand).source if isinstance(node.op, Pointwise) else operand
                 lines.append(f"where {describe(source)} {_summary(np.asarray(shown))}")

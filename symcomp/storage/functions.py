@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from symcomp.graph.node import BUNDLE, Identity, Node
 from symcomp.graph.state import Pickled, State, state_of
 from symcomp.graph.traverse import toposort
 from symcomp.ops.call import Body
+from symcomp.ops.user_functions import Core, UserFunction, refuse_user_functions
 from symcomp.rewrite.user_rules import UserRule
 from symcomp.runtime.function import Function, check_target
 from symcomp.runtime.jit import Jitted
@@ -28,6 +30,7 @@ from symcomp.storage.graphs import GraphReader, GraphWriter, new_state, state_fi
 from symcomp.storage.layouts import classes_in, describe_layout, read_layout
 from symcomp.storage.replacing import replacing
 from symcomp.tensor.declare import SharedVariable
+from symcomp.tensor.external import Rules
 from symcomp.tensor.substitution import stand_in
 from symcomp.tensor.variable import Variable
 from symcomp.transforms.custom import Derivative
@@ -36,7 +39,8 @@ _FLAGS = ("fastmath", "stabilize", "check_nan", "allow_input_downcast")
 
 
 def save(function: Function, path: str | os.PathLike[str]) -> None:
-    _, document = _describe_function(function._specification)
+    writer, document = _describe_function(function._specification)
+    refuse_user_functions(writer.position, "save")
     with replacing(path) as file:
         container.write(file, document)
 
@@ -154,7 +158,8 @@ def reduced(thing: Function | Jitted | Variable | Node | Identity) -> Any:
         case Function():
             specification = thing._specification
             classes = classes_in([specification.input_layout, specification.layout])
-            return unpickle_function, (*_pickled(*_describe_function(specification)), classes)
+            *parts, identities = _pickled(*_describe_function(specification))
+            return unpickle_function, (*parts, [*map(_without_rules, identities)], classes)
         case Jitted():
             return jitted.reduced(thing)
         case Variable():
@@ -168,7 +173,15 @@ def reduced(thing: Function | Jitted | Variable | Node | Identity) -> Any:
             return unpickle_derivative, thing.graphs
         case Body():
             return unpickle_body, thing.graphs
+        case UserFunction(function, operands, results, Rules(pullback, pushforward)):
+            cores = ([*map(tuple, each)] for each in (operands, results))
+            return unpickle_user_function, (function, *cores, pullback, pushforward)
     return unpickle_identity, ()
+
+
+def _without_rules(identity: Identity) -> Identity:
+    """A compiled function takes no more derivatives, and rules are often lambdas."""
+    return replace(identity, forward=Rules()) if isinstance(identity, UserFunction) else identity
 
 
 def unpickle_function(*parts: Any) -> Function:
@@ -201,3 +214,8 @@ def unpickle_derivative(*graphs: Sequence[Node]) -> Derivative:
 
 def unpickle_body(*graphs: Sequence[Node]) -> Body:
     return Body(*graphs)
+
+
+def unpickle_user_function(function: Any, operands: Any, results: Any, *rules: Any) -> UserFunction:
+    taken, given = (tuple(map(Core._make, cores)) for cores in (operands, results))
+    return UserFunction(function, taken, given, Rules(*rules))

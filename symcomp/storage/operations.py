@@ -33,6 +33,7 @@ from symcomp.ops import (
     norms,
     ordering,
     reduction,
+    user_functions,
     views,
     weighted,
     windows,
@@ -110,6 +111,7 @@ def _declared(value: Any) -> bool:
 
 
 _dtype, _identity = _one_of(*dtypes.NAMES), _instance(node.Identity)
+_user_function = _instance(user_functions.UserFunction)  # only a pickle can hold one
 
 
 class StoredOp(NamedTuple):
@@ -252,6 +254,8 @@ OPERATIONS = {
     "loop": _row(control.Loop, "nc.*", needs.loop, scope=_identity, carries=is_count,
                  traces=is_count, reverse=_flag),
     "call": _row(call.Call, "A*", needs.called, body=_instance(call.Body), scope=_identity),
+    "handle": _row(user_functions.Handle, "", needs.nothing, function=_user_function),
+    "user_call": _row(user_functions.UserCall, "AA+", needs.nothing, function=_user_function),
     "cond": _row(control.Cond, "c.*", needs.nothing, values=is_count, then_checks=is_count),
 }
 # fmt: on

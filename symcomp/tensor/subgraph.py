@@ -173,12 +173,12 @@ def _derive(
     results, tangents, cotangents = (
         [placeholder(x.type) for x in like] for like in (outputs, inputs, outputs)
     )
-    pulled = _call(pull, "pullback", inputs, inputs, results, cotangents) if pull else []
-    pushed = _call(push, "pushforward", outputs, inputs, tangents) if push else []
+    pulled = rule_values(pull, "pullback", inputs, inputs, results, cotangents) if pull else []
+    pushed = rule_values(push, "pushforward", outputs, inputs, tangents) if push else []
     if not pull:
-        pulled = _transposed(pushed, tangents, cotangents)
+        pulled = transposed(pushed, tangents, cotangents)
     if not push:
-        pushed = _transposed(pulled, cotangents, tangents)
+        pushed = transposed(pulled, cotangents, tangents)
     graphs = results, tangents, cotangents, pushed, pulled
     roots, own = [x for graph in (*graphs, outputs) for x in graph], results + tangents + cotangents
     parameters, found = closed(roots, [*inputs, *_streams_in(roots, inputs)], own)
@@ -187,13 +187,13 @@ def _derive(
     remaining, read = iter(found), list(parameters.values())
     results, tangents, cotangents, pushed, pulled = ([next(remaining) for _ in g] for g in graphs)
     for values, seeds in (pushed, tangents), (pulled, cotangents):
-        if body := _body(operands := [*read, *results, *seeds], values):
+        if values and (body := _body(operands := [*read, *results, *seeds], values)):
             values[:] = call(body, operands, None)
     rule = Derivative(read, results, tangents, cotangents, pushed, pulled)
     return rule, list(parameters)[len(inputs) :]
 
 
-def _call(rule: Any, what: str, like: Sequence[Node], *groups: Sequence[Node]) -> list[Node]:
+def rule_values(rule: Any, what: str, like: Sequence[Node], *groups: Sequence[Node]) -> list[Node]:
     """What a user's rule gives for these groups of variables, in the types of `like`."""
     arguments = [[Variable(x) for x in group] for group in groups]
 
@@ -217,7 +217,13 @@ def _call(rule: Any, what: str, like: Sequence[Node], *groups: Sequence[Node]) -
     return untied(values)
 
 
-def _transposed(values: list[Node], seeds: list[Node], others: list[Node]) -> list[Node]:
-    """The transpose of values that are linear in the seeds, applied to `others`."""
-    found = or_zeros(gradient.pullback(values, seeds, others), seeds)
+def transposed(values: Sequence[Node], seeds: list[Node], others: list[Node]) -> list[Node]:
+    """The transpose of values that are linear in the seeds, applied to `others`.
+
+    It is empty if the seeds pass through an external function that has no derivative.
+    """
+    try:
+        found = or_zeros(gradient.pullback(values, seeds, others), seeds)
+    except NotImplementedError:
+        return []
     return replace(found, {seed: zeros_like(seed) for seed in seeds})

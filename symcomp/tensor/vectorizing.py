@@ -105,7 +105,7 @@ def _over_batches(roots: Sequence[Node], batches: Mapping[Node, Node], number: N
 
 
 def _vectorize_function(function: Callable[..., Any], signature: str | None) -> Callable[..., Any]:
-    taken, given = _parse(signature) if signature is not None else (None, None)
+    taken, given = parse_signature(signature) if signature is not None else (None, None)
 
     @functools.wraps(function)
     def vectorized(*arguments: Any) -> Any:
@@ -134,7 +134,7 @@ def _vectorize_function(function: Callable[..., Any], signature: str | None) -> 
     return vectorized
 
 
-def _parse(signature: str) -> list[list[list[str]]]:
+def parse_signature(signature: str) -> list[list[list[str]]]:
     """The names of the axes of each argument, and of each result."""
     match = _SIGNATURE.fullmatch(signature.replace(" ", ""))
     if match is None:

@@ -32,6 +32,7 @@ from symcomp.ops.indexing import row
 from symcomp.ops.joining import Pad
 from symcomp.ops.reduction import ArgReduce, reduce_all
 from symcomp.ops.schedule import needs
+from symcomp.ops.user_functions import UserCall
 from symcomp.rewrite.lifting import can_raise
 from symcomp.transforms import bodies
 from symcomp.transforms.exposing import with_recipe
@@ -163,7 +164,7 @@ class Batcher:
             return Lifted([Lifted(*pair) for pair in zip(results, flags)], True)
         # Running both sides is safe only if neither can raise, loop for ever, or differ in shape.
         inside = toposort([*then.values, *otherwise.values], set(needs(node)), with_held)
-        if any(isinstance(n.op, Require | Loop) for n in inside) or any(
+        if any(isinstance(n.op, Require | Loop | UserCall) for n in inside) or any(
             a.shape != b.shape for a, b in zip(*sides)
         ):
             raise views.Ragged("the lanes take different branches")

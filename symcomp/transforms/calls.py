@@ -11,7 +11,15 @@ from symcomp.graph.dtypes import is_differentiable, is_float
 from symcomp.graph.leaves import Extent, constant
 from symcomp.graph.marks import unwrapped
 from symcomp.graph.node import Identity, Node, Op, Output, checked, unchecked
-from symcomp.graph.traverse import Where, operands, operands_and_sizes, pass_name, rebuild, toposort
+from symcomp.graph.traverse import (
+    Where,
+    operands,
+    operands_and_sizes,
+    pass_name,
+    rebuild,
+    toposort,
+    with_held,
+)
 from symcomp.ops.call import Body, Call, applied, remade
 from symcomp.ops.chain import Chain
 from symcomp.ops.composite import Composite
@@ -23,6 +31,7 @@ from symcomp.ops.linalg_positive import PositiveSolve
 from symcomp.ops.reduction import Cumulative, Reduce
 from symcomp.ops.routine import Routine
 from symcomp.ops.scalar_table import DIVISION
+from symcomp.ops.user_functions import UserCall
 from symcomp.ops.views import View
 from symcomp.rewrite.hoisted_checks import checking_early
 from symcomp.rewrite.lifting import Program, lift_checks
@@ -71,11 +80,17 @@ def inlined(roots: Sequence[Node], every: bool = False, to_run: bool = False) ->
         for node in order:
             if (op := whole.get(node.op)) is not None:
                 most = _MOST_COPIED * (_IN_A_LOOP if node.free else 1)
-                if every or (uses[op.body] - 1) * op.body.work <= most:
+                is_cheap = (uses[op.body] - 1) * op.body.work <= most
+                if every or is_cheap or op.body.once(_calls_user_function):
                     chosen.add(op.scope)
         roots = _with_copies(roots, whole, chosen, to_run)
         order = toposort(roots) if chosen else []
     return list(roots)
+
+
+def _calls_user_function(body: Body) -> bool:
+    """Its derivative is made late, and brings handles and constants that a body cannot capture."""
+    return any(isinstance(node.op, UserCall) for node in toposort(body.results, edges=with_held))
 
 
 def _with_residuals(ops: Sequence[Call]) -> dict[Op, Call]:

@@ -21,7 +21,7 @@ class Derivative(Identity):
 
     `pushed` has a tangent for each of `outputs`, given `tangents`. `pulled` has a cotangent for
     each of `tangents`, given `cotangents`. Those `inputs` that have no tangent come last: they are
-    its captures, and the sizes of them all.
+    its captures, and the sizes of them all. A mode that cannot be had is empty.
     """
 
     __slots__ = ("cotangents", "inputs", "outputs", "pulled", "pushed", "tangents")
@@ -35,6 +35,11 @@ class Derivative(Identity):
 
     def at(self, roots: Sequence[Node], seeds: Sequence[Node], *values: Node) -> list[Node]:
         """`roots` for values of the outputs, inputs and seeds, which may have batch axes."""
+        if not roots:
+            raise NotImplementedError(
+                "an OpFromGraph whose rule calls an external function without a derivative needs "
+                "a pullback for reverse mode, and a pushforward for forward mode"
+            )
         given = dict(zip([*self.outputs, *self.inputs, *seeds], values))
         batch = values[0].shape[: values[0].ndim - self.outputs[0].ndim]
         if not batch:

@@ -21,13 +21,14 @@ from symcomp.ops.call import Body, Call
 from symcomp.ops.chain import Chain, ChainMatmul, MaskedProduct
 from symcomp.ops.control import Branch, Cond, Loop, LoopParts, branches, cond, new_carry
 from symcomp.ops.convolution import Convolution
-from symcomp.ops.elementwise import Pointwise, literal
+from symcomp.ops.elementwise import Pointwise, literal, zeros_like
 from symcomp.ops.formula import Term, fn
 from symcomp.ops.indexing import Scatter
 from symcomp.ops.joining import Concatenate, Pad
 from symcomp.ops.linalg import Solver, TriangularSolve
 from symcomp.ops.masks import Mask
 from symcomp.ops.reduction import Cumulative, Shrink
+from symcomp.ops.user_functions import UserCall
 from symcomp.ops.windows import Fold
 from symcomp.transforms import bodies
 from symcomp.transforms.calls import call, raising
@@ -140,6 +141,8 @@ class _Masker:
             return Linear([_term(x, known) for x in results])
         values = [_value(x, known) for x in node.inputs]
         sides = [k for k, x in enumerate(node.inputs) if known[x] and is_differentiable(x.dtype)]
+        if sides and isinstance(op, UserCall):
+            return _user_call(op, values, {k: _term(node.inputs[k], known) for k in sides})
         if not sides or not is_differentiable(node.dtype):  # only in a rule of the user's
             return Linear(with_inputs(node, values))
         first = _term(node.inputs[sides[0]], known)
@@ -353,6 +356,16 @@ def _widened(flag: Mask, like: Node) -> Mask:
 def _narrowed(mask: Mask, flag: Node) -> Node:
     found = mask and masks.any_over(mask, range(flag.ndim, mask.ndim))
     return views.conform(masks.written_out(found, flag.shape), flag.shape)
+
+
+def _user_call(op: UserCall, values: list[Node], terms: dict[int, Linear]) -> Linear:
+    """In a rule of the user's, a function's results are zero in each case where nothing went in."""
+    results = outputs_of(op(*values))
+    rank = results[0].ndim - len(op.function.results[0].axes)
+    cases = (x.wide and masks.any_over(x.wide, range(rank, x.value.ndim)) for x in terms.values())
+    reached = masks.either(*cases)
+    found = ((y, _widened(reached, y)) for y in results)
+    return Linear([Linear(fn.where(m, y, zeros_like(y)).node if m else y, m, m) for y, m in found])
 
 
 def _carried(old: Node, value: Node, known: Known) -> Linear:

@@ -317,6 +317,7 @@ def test_every_operation_has_a_row():
     # The marks of variables are in tests/tensor/test_identity.py.
     # Calls, and the extents in their bodies, are in tests/transforms/test_calls.py.
     covered = {"Placeholder", "Mark", "Recipe", "Derived", "Call", "Extent"}
+    covered |= {"Handle", "UserCall"}  # in tests/tensor/test_external.py, as no file can hold them
     covered |= {*(name for case in TABLE.values() for name in case.covers.split())}
     assert {kind.__name__ for kind in lasting_classes()} - covered == set()
 

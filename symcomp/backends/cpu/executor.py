@@ -19,6 +19,7 @@ from symcomp.graph import forking
 from symcomp.graph.containers import is_flat_list
 from symcomp.graph.gpu_arrays import on_host
 from symcomp.loops.assumptions import Assumptions
+from symcomp.ops.user_functions import Handle
 from symcomp.tensor.arguments import check_shape
 from symcomp.tensor.variable import Variable
 
@@ -47,6 +48,12 @@ class CpuExecutor(CompiledExecutor):
         """The outputs, then the new values of the shared variables."""
         shared = [state.value for state in self.states]  # one on a device takes the slow path
         return self.entry(*self.constants, *self.binder.ordered(args, kwargs), *shared)
+
+    def handle(self, op: Handle) -> np.ndarray:
+        with forking.lock:
+            from symcomp.backends.cpu.routines.callbacks import entry_for
+        entry = forking.sheltered(lambda: entry_for(op.function))
+        return np.array([id(op.function), entry], "uint64")
 
     def generate(self, assumed: Assumptions, **how: Any) -> tuple[Any, Any]:
         # Ctrl-C can leave Python's import lock held if it comes while another thread imports.

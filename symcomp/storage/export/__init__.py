@@ -2,11 +2,14 @@
 
 import os
 
+from symcomp.graph.traverse import toposort
+from symcomp.ops.user_functions import refuse_user_functions
 from symcomp.runtime.function import Function
 from symcomp.storage.replacing import replacing
 
 
 def export(function: Function, path: str | os.PathLike[str]) -> None:
+    refuse_user_functions(toposort(function._specification.program.roots), "export")
     if (target := function._specification.options.target) == "numpy":
         raise ValueError("the numpy target generates no code to export; use target='cpu'")
     from symcomp.storage.export import cpu, cuda

@@ -11,14 +11,15 @@ from typing import Any
 from symcomp.backends.cpu.routines.rules import CholeskyInverse, TransposedSolve
 from symcomp.backends.source.routines import Binding, Bindings
 from symcomp.graph import sizes
-from symcomp.graph.node import Size
-from symcomp.loops.elements import Buffer, indices
+from symcomp.graph.node import Shape, Size
+from symcomp.loops.elements import Buffer, index, indices
 from symcomp.ops.convolution import Convolve, ConvolveToInput, ConvolveToKernels
 from symcomp.ops.linalg import LU, Cholesky, TriangularSolve
 from symcomp.ops.linalg_orthogonal import SVD, Eigh
 from symcomp.ops.linalg_qr import QR
 from symcomp.ops.matmul import Matmul
 from symcomp.ops.ordering import Argsort
+from symcomp.ops.user_functions import UserCall
 
 
 def _stack(array: Buffer, rank: int = 2) -> tuple[Size, ...]:
@@ -77,6 +78,29 @@ def _svd(call: Any) -> tuple:
     return a, s, *(bases or [s, s]), *_stack(a), call.op.vectors, call.op.complete
 
 
+def _outer_axes(call: Any) -> Shape:
+    """The leading axes to loop over, until each operand has all the cases left or only one."""
+    function = call.op.function
+    stack = function.results[0].split(call.targets[0].shape)[0]
+    repeats = [
+        [own != n for own, n in zip(core.split(x.shape)[0], stack)]
+        for core, x in zip(function.operands, call.operands[1:])
+    ]
+    kinds = [(axis, kind) for axis, kind in enumerate(zip(*repeats)) if stack[axis] != 1]
+    return stack[: max((axis + 1 for axis, kind in kinds if kind != kinds[-1][1]), default=0)]
+
+
+def _user_call(call: Any) -> list:
+    """The handle, and then each array with its number of cases and the shape of one."""
+    function, outer, arguments = call.op.function, _outer_axes(call), [call.operands[0]]
+    for core, x in zip(function.operands + function.results, (*call.operands[1:], *call.targets)):
+        stack, shape = core.split(x.shape)
+        place = [index(axis) if stack[axis] == n else 0 for axis, n in enumerate(outer)]
+        first = x.address([*place, *[0] * (len(x.shape) - len(outer))])
+        arguments += _part(x, first), (sizes.product(stack[len(outer) :]), *shape)
+    return arguments
+
+
 _PRODUCTS, _CONVOLUTIONS, _TRIANGULAR, _LAPACK, _SORTING = (
     f"{__package__}.{module}"
     for module in ("products", "convolutions", "triangular", "factorizations", "sorting")
@@ -95,4 +119,5 @@ BINDINGS: Bindings = {
     Eigh: Binding(_LAPACK, "eigh", _eigh),
     SVD: Binding(_LAPACK, "svd", _svd),
     Argsort: Binding(_SORTING, "argsort", _rows),
+    UserCall: Binding(f"{__package__}.shared", "call_external", _user_call, _outer_axes),
 }

@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from symcomp.backends.cpu.compiler.short_calls import WORD, call_for_status, members
+from symcomp.backends.cpu.compiler.short_calls import WORD, call_for_status, in_words, members
 from symcomp.backends.cpu.compiler.target import Function, Pointer
 from symcomp.backends.cpu.status import SHARED_PREFIX
 from symcomp.backends.cpu.support import CALL, routine
@@ -68,6 +68,21 @@ def _widest(kind: types.Type) -> types.Type:
     if isinstance(kind, types.Integer):
         return types.int64
     return types.float64 if isinstance(kind, types.Float) else types.unliteral(kind)
+
+
+@intrinsic
+def call_external(typing: Any, call: Any, handle: Any, *arrays: Any) -> Any:
+    """Call the entry that a user's function has in its handle. See `callbacks`."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        given = zip(members(builder, args[2]), arrays, map(_widest, arrays))
+        words = in_words(builder, [context.cast(builder, *each) for each in given])
+        function, entry = (builder.load(builder.gep(args[1], [WORD(k)])) for k in range(2))
+        prototype = ir.FunctionType(WORD, [args[0].type, WORD, words.type])
+        callee = builder.inttoptr(entry, prototype.as_pointer())
+        return builder.call(callee, [args[0], function, words])
+
+    return types.int64(CALL, handle, types.StarArgTuple.from_types(arrays)), emit
 
 
 @intrinsic

@@ -31,6 +31,7 @@ from symcomp.loops.statements import (
     walk,
 )
 from symcomp.ops.matmul import matmul
+from symcomp.ops.user_functions import UserCall
 
 # What counts for work that is not known beforehand. Where it is long, it polls by itself.
 _UNKNOWN = WORK_BETWEEN_POLLS // 64
@@ -155,9 +156,9 @@ def estimated_work(
             work = cost_of(statement.value) + 1
         elif isinstance(statement, External) and statement.op == matmul:
             work = sizes.multiply(statement.targets[0].count, statement.scalars[0])
-        elif isinstance(statement, External):
+        elif isinstance(statement, External) and not isinstance(statement.op, UserCall):
             work = sizes.multiply(32, statement.inputs()[0].count)
-        elif isinstance(statement, Call):
+        elif isinstance(statement, Call | External):
             work = unknown
         else:
             inside = sizes.total(

@@ -21,6 +21,7 @@ from symcomp.ops.linalg_orthogonal import SVD, Eigh
 from symcomp.ops.linalg_qr import QR
 from symcomp.ops.matmul import Matmul
 from symcomp.ops.ordering import Argsort
+from symcomp.ops.user_functions import UserCall
 
 # Expansions of the routines that have no binding.
 TARGET_RULES: list[Any] = []
@@ -29,7 +30,11 @@ TARGET_RULES: list[Any] = []
 def _arrays(call: Any) -> tuple:
     """Each array with its shape, and the operation's parameters by name."""
     options = (f"{name}={value}" for name, value in zip(call.op.fields, call.op.parameters))
-    return *((array, array.shape) for array in (*call.operands, *call.targets)), *options
+    return *_shaped(call), *options
+
+
+def _shaped(call: Any) -> list:
+    return [(array, array.shape) for array in (*call.operands, *call.targets)]
 
 
 def _kernel(function: str, arrays: dict[str, str], integers: str) -> Callable[[Any], str]:
@@ -127,4 +132,5 @@ BINDINGS: Bindings = {
     QR: Binding(_SOLVER, "qr", _arrays),
     Eigh: Binding(_SOLVER, "eigh", _arrays),
     SVD: Binding(_SOLVER, "svd", _arrays),
+    UserCall: Binding(f"{__package__}.user_functions", "call_on_host", _shaped),
 }
