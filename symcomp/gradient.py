@@ -344,7 +344,7 @@ def _scalar(cost: Any) -> Node:
 
 
 def _points(wrt: Any) -> list[Node]:
-    leaves = [wrt] if wrt is None else flatten(wrt)[0]
+    leaves: list[Any] = [wrt] if wrt is None else flatten(wrt)[0]
     for x in leaves:
         if not isinstance(x, Variable):
             raise TypeError(f"cannot differentiate by {x!r:.60}, which is not a variable")

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import operator
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
@@ -12,8 +14,14 @@ Layout: TypeAlias = Any
 
 def is_container(item: Any) -> bool:
     """Other kinds of tuple, such as a symbolic shape, are values."""
-    is_tuple = type(item) is tuple or (isinstance(item, tuple) and hasattr(item, "_fields"))
-    return is_tuple or isinstance(item, list | Mapping) or is_record(item)
+    kind: type = type(item)
+    return _holds_leaves(kind)
+
+
+@functools.lru_cache(256)
+def _holds_leaves(kind: Any) -> bool:
+    is_tuple = kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_fields"))
+    return is_tuple or issubclass(kind, list | Mapping) or dataclasses.is_dataclass(kind)
 
 
 def is_record(item: Any) -> bool:
@@ -64,7 +72,21 @@ def flatten(tree: Any) -> tuple[list[Any], Layout]:
 
 
 def unflatten(layout: Layout, leaves: Iterable[Any]) -> Any:
-    return mapped(list(leaves).__getitem__, layout)
+    return builder(layout)(list(leaves))
+
+
+def builder(layout: Layout) -> Callable[[Any], Any]:
+    """What arranges leaves as `layout` says. It is quick to use again."""
+    if not is_container(layout):
+        return (lambda leaves: None) if layout is None else operator.itemgetter(layout)
+    parts = [(key, builder(item)) for key, item in members(layout).items()]
+    if isinstance(layout, Mapping):
+        return lambda leaves: {key: part(leaves) for key, part in parts}
+    if is_record(layout):
+        kind, static = type(layout), fields_of(layout, static=True)
+        return lambda leaves: new_record(kind, {key: part(leaves) for key, part in parts} | static)
+    make = getattr(layout, "_make", type(layout))
+    return lambda leaves: make([part(leaves) for _, part in parts])
 
 
 def listed(items: Any) -> list[Any]:

@@ -110,4 +110,4 @@ def _own(leaf: Any, what: str) -> Any:
         )
     if not is_differentiable((x := as_tensor(leaf)).dtype):
         raise TypeError(f"cannot differentiate by {x} in {what}, which is {x.dtype}; give floats")
-    return x.copy()
+    return x.copy(x.name)

@@ -12,7 +12,7 @@ from typing import Any
 
 from symcomp.backends.specification import Options, Specification
 from symcomp.graph.collecting import without_collector
-from symcomp.graph.containers import Layout, is_flat_list, unflatten
+from symcomp.graph.containers import Layout, builder, is_flat_list
 from symcomp.graph.forking import sheltered
 from symcomp.graph.settings import config
 from symcomp.graph.state import updating
@@ -127,7 +127,7 @@ def _arrangement(specification: Specification) -> Callable[[list[Any]], Any]:
     layout, count = specification.layout, len(specification.outputs)
     if layout == 0 or is_flat_list(layout):
         return operator.itemgetter(0 if layout == 0 else slice(count))
-    return functools.partial(unflatten, layout)
+    return builder(layout)
 
 
 def function(

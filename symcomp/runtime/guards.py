@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import numbers
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from types import MethodType
 from typing import Any
 
@@ -19,6 +19,21 @@ ABSENT = object()  # an argument that is not given
 _PROTOCOLS = ("__array__", "__dlpack__", "__cuda_array_interface__", "toarray")
 # Immutable values. Their text tells apart what is equal but acts differently, as 0.0 and -0.0 do.
 _BY_TEXT = (numbers.Number, str, bytes, range, slice, frozenset, np.generic, np.dtype)
+# An argument that makes a test raise is left to a new trace, which words the error.
+_FUNCTIONS = """
+def fits{parameters}:
+    try:
+        return {tests}
+    except {Exception}:
+        return False
+
+def enter{parameters}:
+    try:
+        _sc_fits = {tests}
+    except {Exception}:
+        _sc_fits = False
+    return {answer} if _sc_fits else {otherwise}
+"""
 
 
 def is_data(value: Any) -> bool:
@@ -73,7 +88,7 @@ class Source:
     def holds(self, test: str) -> bool:
         try:
             return bool(eval(test, self.scope))
-        except (AttributeError, LookupError, ValueError):  # what it looks at has been deleted
+        except Exception:  # what it looks at is gone, or of another kind
             return False
 
 
@@ -83,7 +98,7 @@ class Guard(Source):
     def __init__(self) -> None:
         super().__init__()
         self.tests: list[str] = []
-        self.leaves: list[str] = []
+        self.leaves: dict[str, Any] = {}  # with the values that they have in this call
         self.settings: list[Any] = []  # the objects and classes whose contents a trace may read
 
     def add(self, value: Any, place: str, is_traced: Callable[[Any], bool]) -> None:
@@ -122,35 +137,44 @@ class Guard(Source):
 
     def _add_data(self, value: Any, x: str) -> None:
         if type(value) is np.ndarray:
-            self.tests.append(f"{x}.dtype == {self.name(value.dtype)} and {x}.ndim == {value.ndim}")
+            dtype = self.name(value.dtype)
+            self.tests += (
+                f"({x}.dtype is {dtype} or {x}.dtype == {dtype})",
+                f"{x}.ndim == {value.ndim}",
+            )
         elif not isinstance(value, int | float | np.generic):  # whose type says it all
-            array = as_data(value)
-            read = x if array is value else f"({x} := {self.name(as_data)}({x}))"
-            self.tests.append(f"{read}.dtype == {self.name(array.dtype)}")
-            self.tests.append(f"{self.name(len)}({x}.shape) == {len(array.shape)}")
-        self.leaves.append(x)
+            given, value = value, as_data(value)
+            read = x if value is given else f"({x} := {self.name(as_data)}({x}))"
+            self.tests.append(f"{read}.dtype == {self.name(value.dtype)}")
+            self.tests.append(f"{self.name(len)}({x}.shape) == {len(value.shape)}")
+        self.leaves[x] = value
 
-    def compiled(self, signature: inspect.Signature, more: Iterable[str]) -> Callable[..., Any]:
-        """A function of these parameters that gives the leaves if all tests pass, and else None.
+    def functions(
+        self, signature: inspect.Signature, run: Any, finish: Any, otherwise: Any
+    ) -> tuple[Callable[..., bool], Callable[..., Any]]:
+        """One that tells whether a call passes the tests, and one that also answers it.
 
-        It leaves to Python the matching of positions and keywords.
+        They have the user's parameters, so that Python matches positions and keywords. The second
+        gives ``finish(run(*leaves))``, or hands its arguments to `otherwise`.
         """
-        plain = [
-            x.replace(annotation=x.empty, default=x.empty) for x in signature.parameters.values()
-        ]
-        text = (
-            f"def match{inspect.Signature(plain)}:\n"
-            f"    try:\n"
-            f"        if {' and '.join([*self.tests, *more, 'True'])}:\n"
-            f"            return ({''.join(x + ', ' for x in self.leaves)})\n"
-            f"    except {self.name(Exception)}:  # tracing anew will word it\n"
-            f"        return None\n"
+        given = signature.parameters.values()
+        plain = [inspect.Parameter(x.name, x.kind) for x in given]
+        passed = (f"{x}={x}" if x.kind == x.KEYWORD_ONLY else str(x) for x in plain)
+        answer = f"{self.name(run)}({', '.join(self.leaves)})"
+        text = _FUNCTIONS.format(
+            parameters=inspect.Signature(plain),
+            tests=" and ".join(self.tests),
+            Exception=self.name(Exception),
+            answer=f"{self.name(finish)}({answer})" if finish else answer,
+            otherwise=f"{self.name(otherwise)}({', '.join(passed)})",
         )
-        exec(text, self.scope)
-        match = self.scope.pop("match")
-        match.__defaults__ = (ABSENT,) * match.__code__.co_argcount
-        match.__kwdefaults__ = {x.name: ABSENT for x in plain if x.kind == x.KEYWORD_ONLY}
-        return match
+        # Named as a file of ours, so that no message takes it for the user's.
+        exec(compile(text, f"{__file__}<generated>", "exec"), self.scope)
+        fits, enter = self.scope.pop("fits"), self.scope.pop("enter")
+        for made in (fits, enter):
+            made.__defaults__ = (ABSENT,) * made.__code__.co_argcount
+            made.__kwdefaults__ = {x.name: ABSENT for x in plain if x.kind == x.KEYWORD_ONLY}
+        return fits, enter
 
 
 def never(value: Any) -> bool:

@@ -8,13 +8,12 @@ import operator
 import warnings
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
-from dataclasses import dataclass
 from types import MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from symcomp.graph.containers import flatten, is_flat_list, mapped, paths, unflatten
+from symcomp.graph.containers import builder, flatten, is_flat_list, mapped, paths, unflatten
 from symcomp.graph.settings import config
 from symcomp.rewrite.user_rules import rules_in_force
 from symcomp.runtime.function import Function, check_target, function
@@ -25,20 +24,28 @@ from symcomp.tensor.control import open_steps
 from symcomp.tensor.variable import SymbolicShape, TensorType, Variable, constant
 
 _MOST_TRACES, _CHANGES_TO_WARN = 256, 8
+_SYMBOLIC = (
+    "Under sc.jit, arguments and their sizes are symbolic. NumPy cannot pass on np.array, "
+    "np.asarray, np.zeros, np.arange and the like: write st.stack, st.zeros or st.arange"
+)
+_EMPTY: dict[Any, Any] = {inspect.Parameter.VAR_POSITIONAL: (), inspect.Parameter.VAR_KEYWORD: {}}
 _is_tracing = ContextVar("is_tracing", default=False)
 
 
-@dataclass(eq=False, slots=True)
-class _Trace:
-    match: Callable[..., Any]  # from the arguments of a call that it serves, to those of `run`
-    run: Callable[..., Any]
+class _Trace(NamedTuple):
+    fits: Callable[..., bool]
+    enter: Callable[..., Any]
     compiled: Function
     guard: Guard
     watches: list[Watch]
 
 
 class Jitted:
-    """What `symcomp.jit` returns. `source` and the like describe its latest call."""
+    """What `symcomp.jit` returns.
+
+    `compiled` is the function that served the latest call, which takes the arguments that are not
+    static. `source` and the like are its.
+    """
 
     __name__: str
     __wrapped__: Callable[..., Any]
@@ -47,7 +54,8 @@ class Jitted:
     def __init__(self, fn: Callable[..., Any], static: Iterable[str], options: dict[str, Any]):
         inspect.signature(function).bind([], [], **options)
         check_target(options.get("target", "cpu"))
-        self._traces: tuple[_Trace, ...] = ()  # the latest first
+        self._traces: tuple[_Trace, ...] = ()  # the newest first
+        self._latest: _Trace | None = None
         self._derivatives: dict[Any, Jitted] = {}
         self._static, self._options, self._changes = frozenset(static), options, 0
         stabilize = bool(options.get("stabilize", True) and config.stabilize)
@@ -55,40 +63,48 @@ class Jitted:
         self.__name__ = type(fn).__name__
         functools.update_wrapper(self, fn, updated=())
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if _is_tracing.get() or open_steps.get():
-            return self._inlined(args, kwargs)
-        traces = self._traces
-        for trace in traces:
-            leaves = trace.match(*args, **kwargs)
-            if leaves is not None:
-                if trace is not traces[0]:
-                    k = traces.index(trace)
-                    self._traces = (trace, *traces[:k], *traces[k + 1 :])
-                return trace.run(*leaves)
-        if any(map(_is_symbolic, flatten([args, kwargs])[0])):
-            return self._inlined(args, kwargs)
-        trace, leaves = self._new_trace(args, kwargs)
-        return trace.run(*leaves)
+    def _search(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Answers a call that the latest trace does not serve."""
+        for trace in self._traces:
+            if trace.fits(*args, **kwargs):
+                self._latest, self._enter = trace, trace.enter
+                return trace.enter(*args, **kwargs)
+        bound = self._bound(args, kwargs)
+        is_nested = _is_tracing.get() or open_steps.get()
+        if is_nested or any(map(_is_symbolic, flatten(bound.arguments)[0])):
+            return self._inlined(bound)
+        compiled, finish, leaves = self._trace(bound)
+        return finish(compiled._flat(*leaves)) if finish else compiled._flat(*leaves)
+
+    # A call goes straight to the latest trace, with no Python frame between.
+    _enter: Callable[..., Any] = _search
+    __call__: Any = property(operator.attrgetter("_enter"))
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
+    def __copy__(self) -> Jitted:
+        return self  # as for a plain function
+
     def __repr__(self) -> str:
         return f"<symcomp.jit of {self.__name__}>"
 
-    @property
-    def compiled(self) -> Function:
-        """The compiled function of the latest call. It takes the arguments that are not static."""
-        if not self._traces:
-            raise AttributeError(f"{self.__name__} is not compiled until it is called on arrays")
-        return self._traces[0].compiled
+    def __getattr__(self, name: str) -> Any:
+        if name != "compiled" and (name.startswith("_") or name not in vars(Function)):
+            raise AttributeError(f"a jitted function has no attribute {name!r}")
+        if self._latest is None:
+            raise AttributeError(f"{self.__name__} has no {name} until it is called on arrays")
+        return self._latest.compiled if name == "compiled" else getattr(self._latest.compiled, name)
 
     def profile(self, /, *args: Any, **kwargs: Any) -> str:
         """A report on the time that each part of a call takes. No shared variable changes."""
-        trace, leaves = self._new_trace(args, kwargs)
-        layout = trace.compiled._specification.input_layout
-        return trace.compiled.profile(*unflatten(layout, leaves))
+        compiled, _, leaves = self._trace(self._bound(args, kwargs))
+        return compiled.profile(*unflatten(compiled._specification.input_layout, leaves))
+
+    def _bound(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> inspect.BoundArguments:
+        bound = signature_of(self.__wrapped__).bind_partial(*args, **kwargs)
+        bound.arguments = {name: x for name, x in bound.arguments.items() if x is not ABSENT}
+        return bound
 
     def _policy(self, name: str, value: Any) -> Callable[[Any], bool]:
         """Tells which leaves of an argument become variables."""
@@ -97,11 +113,10 @@ class Jitted:
         # An object's own counts and flags say what it is, as they would in a plain class.
         return (lambda x: is_data(x) and not isinstance(x, int)) if name == "self" else is_data
 
-    def _inlined(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _inlined(self, bound: inspect.BoundArguments) -> Any:
         """The graph of this call, as part of the caller's."""
         if lost := [key for key in ("updates", "givens") if self._options.get(key)]:
             raise TypeError(f"{self.__name__} has {lost[0]}, so it cannot be part of another graph")
-        bound = signature_of(self.__wrapped__).bind(*args, **kwargs)
         for name, value in bound.arguments.items():
             has_arrays = any(isinstance(x, np.ndarray) for x in flatten(value)[0])
             if has_arrays and self._policy(name, value) is not never:
@@ -115,38 +130,41 @@ class Jitted:
         finally:
             _is_tracing.reset(token)
 
-    def _new_trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Trace, Any]:
-        """A trace for these arguments, and the leaves to run it on."""
+    def _trace(self, bound: inspect.BoundArguments) -> tuple[Function, Any, list[Any]]:
+        """Makes a trace for these arguments, and gives their leaves after what `_compiled` does."""
         self._drop_outdated()
-        signature, guard, inputs = signature_of(self.__wrapped__), Guard(), []
-        bound = signature.bind(*args, **kwargs)
-        for name, parameter in signature.parameters.items():
-            absent = {parameter.VAR_POSITIONAL: (), parameter.VAR_KEYWORD: {}}
-            value = bound.arguments.get(name, absent.get(parameter.kind, ABSENT))
+        guard, inputs = Guard(), []
+        guard.tests += (f"not {guard.name(x.get)}()" for x in (_is_tracing, open_steps))
+        for name, parameter in bound.signature.parameters.items():
+            value = bound.arguments.get(name, _EMPTY.get(parameter.kind, ABSENT))
             if (is_traced := self._policy(name, value)) is not never and name in bound.arguments:
                 bound.arguments[name] = symbolic = _declared(value, name, is_traced)
                 variables = mapped(lambda x: x if isinstance(x, Variable) else None, symbolic)
-                if parameter.kind == parameter.VAR_POSITIONAL:
-                    inputs += variables
-                elif flatten(variables)[0]:
-                    inputs.append(variables)
+                own = variables if parameter.kind == parameter.VAR_POSITIONAL else [variables]
+                inputs += [x for x in own if flatten(x)[0]]
             guard.add(value, name, is_traced)
-        leaves = guard.compiled(signature, [])(*args, **kwargs)
         result, watches = self._watched(bound, guard)
         with pinned(**self._pinned):
-            compiled, run = _compiled(inputs, result, {"name": self.__name__, **self._options})
-        match = guard.compiled(signature, [watch.test for watch in watches])
-        match.__qualname__ = self.__name__  # for the errors of a call that does not fit
-        trace = _Trace(match, run, compiled, guard, watches)
-        self._traces = (trace, *self._traces[: _MOST_TRACES - 1])
-        return trace, leaves
+            compiled, finish = _compiled(inputs, result, {"name": self.__name__, **self._options})
+        guard.tests += (watch.test for watch in watches)
+        fits, enter = guard.functions(bound.signature, compiled._flat, finish, self._search)
+        enter.__qualname__ = self.__name__  # for the error of a call that does not fit
+        self._latest, self._enter = _Trace(fits, enter, compiled, guard, watches), enter
+        self._traces = (self._latest, *self._traces[: _MOST_TRACES - 1])
+        leaves, guard.leaves = [*guard.leaves.values()], {}
+        return compiled, finish, leaves
 
     def _watched(self, bound: inspect.BoundArguments, guard: Guard) -> tuple[Any, list[Watch]]:
         """The function's symbolic result, and all else that this may depend on."""
-        roots, home = [self.__wrapped__, *guard.settings], self.__module__
+        roots, home = [self.__wrapped__, *guard.settings], str(self.__module__)
         guard.settings = []
         before = Surroundings(roots, home, guard).watches
-        result = self._called(bound)
+        try:
+            result = self._called(bound)
+        except TypeError as error:
+            if "symbolic" in str(error) or "single integer" in str(error):  # the second is NumPy's
+                error.add_note(_SYMBOLIC)
+            raise
         changed = {key: x for key, x in before.items() if not guard.holds(x.test)}
         for watch in changed.values():
             if watch.kind == "generator":
@@ -173,10 +191,6 @@ class Jitted:
                 "pass it as an argument, or keep it in a shared variable",
                 stacklevel=4,
             )
-
-
-for _name in ("source", "llvm", "asm", "explain", "dprint", "save", "export", "get_shared", "name"):
-    setattr(Jitted, _name, property(operator.attrgetter(f"compiled.{_name}")))
 
 
 def jit(fn: Any = None, /, *, static_argnames: str | Iterable[str] = (), **options: Any) -> Any:
@@ -247,18 +261,13 @@ def _declared(argument: Any, name: str, is_traced: Callable[[Any], bool]) -> Any
     return unflatten(layout, leaves)
 
 
-def _compiled(inputs: list[Any], result: Any, options: Any) -> tuple[Function, Callable[..., Any]]:
-    """A function for a trace, and one from the inputs' leaves to what the traced one returns."""
+def _compiled(inputs: list[Any], result: Any, options: Any) -> tuple[Function, Any]:
+    """A function for a trace, and what makes its results into the traced one's, if they differ."""
     leaves, layout = flatten(result)
     computed = [k for k, x in enumerate(leaves) if _is_symbolic(x) or is_data(x)]
     if layout is not None and len(computed) == len(leaves):
-        compiled = function(inputs, result, **options)
-        flat, is_tuple = compiled._flat, type(layout) is tuple and is_flat_list(list(layout))
-        return compiled, (lambda *given: tuple(flat(*given))) if is_tuple else flat
+        is_tuple = type(layout) is tuple and is_flat_list(list(layout))
+        return function(inputs, result, **options), tuple if is_tuple else None
+    build, settings = builder(layout), {k: x for k, x in enumerate(leaves) if k not in computed}
     compiled = function(inputs, [leaves[k] for k in computed], **options)
-
-    def run(*given: Any) -> Any:
-        values = dict(zip(computed, compiled._flat(*given)))
-        return unflatten(layout, (values.get(k, x) for k, x in enumerate(leaves)))
-
-    return compiled, run
+    return compiled, lambda values: build(settings | dict(zip(computed, values)))

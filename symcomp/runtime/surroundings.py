@@ -7,21 +7,33 @@ user's code mentions. It does not enter the code of libraries.
 from __future__ import annotations
 
 import functools
+import itertools
+import math
 import pickle
 import sys
 from collections import deque
 from collections.abc import Iterator, Sequence
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import (
+    CodeType,
+    FunctionType,
+    GetSetDescriptorType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from symcomp.graph.origin import is_installed
-from symcomp.runtime.guards import Source
+from symcomp.runtime.guards import ABSENT, Source
+from symcomp.tensor.declare import SharedVariable
 
 # An array of more elements is watched at about so many, since a call must not pay for its size.
 _WHOLE, _SAMPLES = 1024, 64
 _SCALARS = frozenset([bool, int, float, str, bytes, type(None)])
+# Attributes that are read without being named. The last three lead to the arrays of pandas.
+_IMPLIED = ("__call__", "__getitem__", "__wrapped__", "_mgr", "blocks", "values")
 # Objects that only pass a call on, and where to.
 _WRAPPERS: dict[Any, tuple[str, ...]] = {
     MethodType: ("__func__", "__self__"),
@@ -44,7 +56,7 @@ class Surroundings:
     def __init__(self, roots: Sequence[Any], home: str, source: Source) -> None:
         self.home, self.source = home.partition(".")[0], source
         self.watches: dict[tuple[int, Any], Watch] = {}
-        self.names = {"__call__", "__getitem__", "__wrapped__"}
+        self.names = set(_IMPLIED)
         known = 0
         while known < len(self.names):  # new code may name more attributes of what has been seen
             known, seen = len(self.names), {}
@@ -68,7 +80,7 @@ class Surroundings:
             yield from self._in_collection(label, value)
         elif isinstance(value, ModuleType):
             if value is np and "random" in self.names:
-                yield "np.random", np.random.get_bit_generator()
+                yield "np.random", np.random.mtrand.get_bit_generator()
             elif self._is_users(value.__name__):
                 yield from self._in_namespace(f"{label}.", vars(value), self.names)
         elif isinstance(value, type):
@@ -78,6 +90,9 @@ class Surroundings:
         elif type(value).__module__.startswith("numpy.random"):
             test = f"{self.source.name(pickle.dumps)}({self.source.name(value)})"
             self._watch(value, None, label, f"{test} == {pickle.dumps(value)!r}", "generator")
+        elif isinstance(value, SharedVariable) and "get_value" in self.names:
+            state = value._state
+            self._binding(state, None, label, f"{self.source.name(state)}.value", state.value)
         elif type(value).__module__.startswith("symcomp."):
             yield label, getattr(value, "__dict__", {}).get("__wrapped__")
         else:
@@ -99,11 +114,12 @@ class Surroundings:
         own = getattr(value, "__dict__", {})
         yield from self._in_namespace(f"{label}.", own, self.names)
         for name in self.names.difference(own):
-            inherited = getattr(type(value), name, self)
-            if type(inherited).__name__ == "member_descriptor" and hasattr(value, name):  # a slot
+            inherited = getattr(type(value), name, ABSENT)
+            if isinstance(inherited, MemberDescriptorType | GetSetDescriptorType):  # a slot
                 place = f"{self.source.weakly(value)}.{name}"
-                yield self._binding(value, name, f"{label}.{name}", place, getattr(value, name))
-            elif own is getattr(value, "__dict__", None) and not _is_code(inherited, self):
+                if not name.startswith("__") and self.source.holds(f"{place} is {place}"):
+                    yield self._binding(value, name, f"{label}.{name}", place, getattr(value, name))
+            elif hasattr(value, "__dict__") and inherited is not ABSENT and not _is_code(inherited):
                 test = f"{name!r} not in {self.source.name(own)}"  # it would hide the class's
                 self._watch(own, name, f"{label}.{name}", test)
 
@@ -120,7 +136,7 @@ class Surroundings:
         here = self.source.name(value)
         if isinstance(value, tuple):
             yield from ((f"{label}[{k}]", item) for k, item in items.items())
-        elif isinstance(value, set) or _SCALARS.issuperset(map(type, items.values())):
+        elif isinstance(value, set) or _is_table(value, items):
             self._watch(value, ..., label, f"{here} == {self.source.name(value.copy())}", "tally")
         else:
             self._watch(
@@ -133,10 +149,10 @@ class Surroundings:
     def _array(self, label: str, array: np.ndarray) -> None:
         part = array = np.asarray(array)
         if array.size > _WHOLE:
-            is_flat = array.flags.forc
-            part = array.ravel("K") if is_flat else array
-            # A prime step does not keep to one column.
-            part = part[:: _prime_from(len(part) // _SAMPLES)]
+            part = array.ravel("K") if array.flags.forc else array
+            steps = itertools.count(len(part) // _SAMPLES)
+            # With no factor in common with a size, the step does not keep to some columns.
+            part = part[:: next(k for k in steps if math.gcd(k, array.size) == 1)]
         test = f"{self.source.name(part.tobytes)}() == {self.source.name(part.tobytes())}"
         self._watch(array, None, label, test)
 
@@ -154,11 +170,18 @@ class Surroundings:
         package = str(module).partition(".")[0]
         file = getattr(sys.modules.get(package), "__file__", None) or ""
         is_library = package in sys.stdlib_module_names or is_installed(file)
-        return package != "symcomp" and (package in (self.home, "__main__") or not is_library)
+        is_own = package in (self.home, "__main__") or not is_library
+        return is_own and package not in ("symcomp", "numpy")
 
 
-def _is_code(attribute: Any, absent: Any) -> bool:
-    return attribute is absent or hasattr(attribute, "__get__") or callable(attribute)
+def _is_table(collection: Any, items: dict[Any, Any]) -> bool:
+    """Whether it is plain data, to compare as a whole. A small dict is more likely settings."""
+    is_small = isinstance(collection, dict) and len(items) <= _SAMPLES
+    return not is_small and _SCALARS.issuperset(map(type, items.values()))
+
+
+def _is_code(attribute: Any) -> bool:
+    return hasattr(attribute, "__get__") or callable(attribute)
 
 
 def _mentioned(code: CodeType) -> tuple[set[str], set[str]]:
@@ -167,9 +190,3 @@ def _mentioned(code: CodeType) -> tuple[set[str], set[str]]:
     for inner in (_mentioned(x) for x in code.co_consts if isinstance(x, CodeType)):
         names, texts = names | inner[0], texts | inner[1]
     return names, texts
-
-
-def _prime_from(n: int) -> int:
-    while any(n % k == 0 for k in range(2, int(n**0.5) + 1)):
-        n += 1
-    return max(n, 1)

@@ -11,6 +11,8 @@ from typing import Any
 
 from symcomp.runtime.jit import Jitted
 
+_LEFT_OUT = ("_enter", "__annotations__")
+
 
 def reduced(jitted: Jitted) -> Any:
     """What ``__reduce__`` returns: the name, if another process can import it."""
@@ -19,8 +21,8 @@ def reduced(jitted: Jitted) -> Any:
     fn: Any = jitted.__wrapped__
     if isinstance(fn, FunctionType) and not _is_importable(fn):
         fn = _ByValue(fn)
-    state = vars(jitted) | {"__wrapped__": fn, "_traces": (), "_derivatives": {}}
-    state.pop("__annotations__", None)
+    state = {name: x for name, x in vars(jitted).items() if name not in _LEFT_OUT}
+    state |= {"__wrapped__": fn, "_traces": (), "_latest": None, "_derivatives": {}}
     return object.__new__, (Jitted,), state
 
 

@@ -25,7 +25,7 @@ from symcomp.rewrite.lifting import lift_checks
 from symcomp.tensor.advice import EXTERNAL, refusal
 from symcomp.tensor.conversion import as_operand, in_order
 
-_COMPARE = opcode.opmap["COMPARE_OP"]
+_COMPARE, _UNPACK = opcode.opmap["COMPARE_OP"], opcode.opmap["UNPACK_SEQUENCE"]
 _STATIC = "Under sc.jit, static_argnames keeps an argument a Python value"
 
 
@@ -178,10 +178,13 @@ class Variable:
         return self._rows()
 
     def _rows(self) -> Iterator[Variable]:
-        if (length := _read_integer(self.shape[0]._node)) is None:
+        length, caller = _read_integer(self.shape[0]._node), sys._getframe(1)
+        instruction, count = caller.f_code.co_code[caller.f_lasti :][:2]
+        if length is None and instruction == _UNPACK:  # `a, b = x` says what the length must be
+            self, length = language.specify_shape(self, (count, *[None] * (self.ndim - 1))), count
+        if length is None:
             raise TypeError(
-                f"cannot iterate over {self}: its length is unknown; "
-                "use sc.loop or symcomp.scan, or give the length, as in a, b = x.reshape(2)"
+                f"cannot iterate over {self}: its length is unknown; use sc.loop or symcomp.scan"
             )
         yield from (self[k] for k in range(length))
 

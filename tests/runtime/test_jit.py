@@ -9,6 +9,7 @@ import pickle
 import weakref
 
 import numpy as np
+import pandas
 import pytest
 from numpy.testing import assert_allclose
 
@@ -91,7 +92,7 @@ def test_keywords_defaults_and_variable_arguments():
     assert f(1.0, 3.0) == f(1.0, type=3.0) == 4 and len(traces) == 1
     assert (f(1.0), f(1.0, 3.0, 10, 20), f(1.0, len=5, x=7)) == (3, 34, 14)
     assert shifted.__doc__ == "Adds." and str(inspect.signature(shifted)) == "(x, by=2.0)"
-    with pytest.raises(TypeError, match="missing a required argument: 'x'"):
+    with pytest.raises(TypeError, match=r"missing .* argument: 'x'"):
         shifted(by=1.0)
 
 
@@ -194,9 +195,10 @@ def test_on_variables_and_within_graphs_it_builds_the_graph():
         jit(lambda x: x * read()),
         sc.loop(lambda c, _: (c + read(), None), 0.0, None, 2),
     )
-    assert outer(1.0) == 1
+    peek = jit(lambda: total.get_value())
+    assert outer(1.0) == peek() == 1
     total.set_value(4.0)
-    assert (read(), outer(1.0), last.eval()) == (4, 4, 8)
+    assert (read(), outer(1.0), last.eval(), peek()) == (4, 4, 8, 4)
     count = sc.jit(lambda: total, updates={total: total + 1}, target="numpy")
     assert (count(), count()) == (4, 5)
     with pytest.raises(TypeError, match="has updates, so it cannot be part"):
@@ -220,11 +222,33 @@ def test_streams_draw_anew_and_numpys_generators_are_refused():
         (lambda x, n: [x for _ in range(n)], "sc.loop.*static_argnames"),
         (lambda x, n: x / len(x), r"shape\[0\]"),
         (lambda x, n: [*x], "sc.loop"),
+        (lambda x, n: np.zeros(n), "st.zeros"),
     ],
 )
 def test_python_control_flow_says_what_to_write(fn, advice):
     with pytest.raises(TypeError, match=advice):
         jit(fn)(X, 2)
+
+
+def test_unpacking_checks_the_length_at_each_call():
+    @jit
+    def product(theta):
+        a, b = theta
+        return a * b
+
+    assert (product(X[1:]), product(np.array([X, X])).tolist()) == (6, [1, 4, 9])
+    with pytest.raises(ValueError, match=r"(?s)theta.*3.*a, b = theta"):
+        product(X)
+
+
+def test_changes_to_a_frame_are_seen():
+    frame = pandas.DataFrame({"a": X})
+    f, traces = counting(lambda x: x * frame["a"].sum())
+    assert f(1.0) == f(1.0) == 6 and len(traces) == 1
+    frame["a"] = 2 * X
+    assert f(1.0) == 12
+    frame.loc[0, "a"] = 0.0
+    assert f(1.0) == 10
 
 
 def test_bad_arguments_and_options_are_refused():
@@ -241,6 +265,7 @@ def test_pickles_and_copies():
     w = sc.shared(2.0)
     local, model = jit(lambda x: w * shifted(x)), Model(X)
     assert local(1.0) == 8 and pickle.loads(pickle.dumps(shifted)) is shifted
+    assert copy.copy(local) is local
     for duplicate in (copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))):
         slope, method, own, v = duplicate((sc.grad(local), sc.grad(model.predict), local, w))
         v.set_value(3.0)
