@@ -6,7 +6,8 @@ import functools
 import inspect
 import operator
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from types import MethodType
 from typing import Any, NamedTuple
@@ -73,8 +74,8 @@ class Jitted:
         is_nested = _is_tracing.get() or open_steps.get()
         if is_nested or any(map(_is_symbolic, flatten(bound.arguments)[0])):
             return self._inlined(bound)
-        compiled, finish, leaves = self._trace(bound)
-        return finish(compiled._flat(*leaves)) if finish else compiled._flat(*leaves)
+        with self._tracing(bound) as (compiled, finish, leaves):
+            return finish(compiled._flat(*leaves)) if finish else compiled._flat(*leaves)
 
     # A call goes straight to the latest trace, with no Python frame between.
     _enter: Callable[..., Any] = _search
@@ -98,8 +99,8 @@ class Jitted:
 
     def profile(self, /, *args: Any, **kwargs: Any) -> str:
         """A report on the time that each part of a call takes. No shared variable changes."""
-        compiled, _, leaves = self._trace(self._bound(args, kwargs))
-        return compiled.profile(*unflatten(compiled._specification.input_layout, leaves))
+        with self._tracing(self._bound(args, kwargs)) as (compiled, _, leaves):
+            return compiled.profile(*unflatten(compiled._specification.input_layout, leaves))
 
     def _bound(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> inspect.BoundArguments:
         bound = signature_of(self.__wrapped__).bind_partial(*args, **kwargs)
@@ -130,8 +131,9 @@ class Jitted:
         finally:
             _is_tracing.reset(token)
 
-    def _trace(self, bound: inspect.BoundArguments) -> tuple[Function, Any, list[Any]]:
-        """Makes a trace for these arguments, and gives their leaves after what `_compiled` does."""
+    @contextmanager
+    def _tracing(self, bound: inspect.BoundArguments) -> Iterator[tuple[Function, Any, list[Any]]]:
+        """Surrounds the first run of a new trace. Gives what `_compiled` does, and the leaves."""
         self._drop_outdated()
         guard, inputs = Guard(), []
         guard.tests += (f"not {guard.name(x.get)}()" for x in (_is_tracing, open_steps))
@@ -146,13 +148,17 @@ class Jitted:
         result, watches = self._watched(bound, guard)
         with pinned(**self._pinned):
             compiled, finish = _compiled(inputs, result, {"name": self.__name__, **self._options})
-        guard.tests += (watch.test for watch in watches)
-        fits, enter = guard.functions(bound.signature, compiled._flat, finish, self._search)
-        enter.__qualname__ = self.__name__  # for the error of a call that does not fit
-        self._latest, self._enter = _Trace(fits, enter, compiled, guard, watches), enter
-        self._traces = (self._latest, *self._traces[: _MOST_TRACES - 1])
-        leaves, guard.leaves = [*guard.leaves.values()], {}
-        return compiled, finish, leaves
+        try:
+            yield compiled, finish, [*guard.leaves.values()]
+        finally:
+            # An external function may count or log its calls.
+            watches = [x for x in watches if x.kind != "tally" or guard.holds(x.test)]
+            guard.tests += (watch.test for watch in watches)
+            fits, enter = guard.functions(bound.signature, compiled._flat, finish, self._search)
+            enter.__qualname__ = self.__name__  # for the error of a call that does not fit
+            guard.leaves.clear()
+            self._latest, self._enter = _Trace(fits, enter, compiled, guard, watches), enter
+            self._traces = (self._latest, *self._traces[: _MOST_TRACES - 1])
 
     def _watched(self, bound: inspect.BoundArguments, guard: Guard) -> tuple[Any, list[Watch]]:
         """The function's symbolic result, and all else that this may depend on."""

@@ -241,6 +241,17 @@ def test_unpacking_checks_the_length_at_each_call():
         product(X)
 
 
+def test_an_external_function_that_logs_its_calls_does_not_end_the_trace():
+    calls = []
+
+    def double(x):
+        calls.append(x)
+        return 2 * x
+
+    f, traces = counting(lambda x: sc.external(double, "(n)->(n)")(x).sum())
+    assert (f(X), f(X[:2]), len(calls), len(traces)) == (12, 6, 2, 1)
+
+
 def test_changes_to_a_frame_are_seen():
     frame = pandas.DataFrame({"a": X})
     f, traces = counting(lambda x: x * frame["a"].sum())
