@@ -28,6 +28,7 @@ from symcomp.loops.elements import (
 from symcomp.loops.statements import External, If, Matrix, Stage
 from symcomp.loops.values import Value, Values
 from symcomp.ops import views
+from symcomp.ops.control import Filled
 from symcomp.ops.elementwise import Cast, Elementwise
 from symcomp.ops.formula import fn
 from symcomp.ops.indexing import Gather, Scatter
@@ -191,6 +192,11 @@ def stepped(values: Values, node: Node, position: Sequence[Size]) -> tuple[Size,
 @lowers(views.Slice)
 def _slice(values: Values, node: Node, op: views.Slice) -> None:
     _view(values, node, stepped(values, node, own_indices(node.shape)))
+
+
+@lowers(Filled)
+def _filled(values: Values, node: Node, op: Filled) -> None:
+    _view(values, node, own_indices(node.shape))
 
 
 @lowers(views.Reshape)

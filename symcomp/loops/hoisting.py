@@ -16,7 +16,7 @@ from symcomp.graph.traverse import dependents, toposort
 from symcomp.loops.elements import is_small
 from symcomp.loops.recomputation import depends_on_order
 from symcomp.ops import views
-from symcomp.ops.control import Cond, Loop, LoopParts, producer
+from symcomp.ops.control import Cond, Loop, LoopParts, producer, unfilled
 from symcomp.ops.elementwise import Cast, Elementwise, add_all
 from symcomp.ops.formula import Term
 from symcomp.ops.indexing import Gather, row
@@ -65,7 +65,7 @@ class _Hoister:
         rows = [node for node in self.order if bodies.sequence_of(node, parts) is not None]
         self.from_rows = dependents(self.order, rows)
         # A gradient reads traces. Only a product is worth keeping more arrays of their size.
-        traces = [node for node in rows if producer(node.inputs[0], Loop)]
+        traces = [node for node in rows if producer(unfilled(node.inputs[0]), Loop)]
         self.from_traces = dependents(self.order, traces)
         self.free: set[Node] = {parts.step}  # movable, and independent of the carries
         for node in self.order:

@@ -14,6 +14,7 @@ from symcomp.loops.assumptions import Assumptions
 from symcomp.loops.hoisting import hoist
 from symcomp.loops.staging import stage_program
 from symcomp.loops.statements import Procedure
+from symcomp.loops.trace_room import fit_traces
 from symcomp.loops.values import Allowed
 from symcomp.loops.variants import specialize, with_fitted_bodies
 from symcomp.ops.call import Body, Call
@@ -75,7 +76,8 @@ def lower(
             program = with_fitted_bodies(program, rewritten_body)
         if has_control := Loop in kinds or Cond in kinds:
             # Twins are merged first, since nothing sees a loop through its guard.
-            program = prune_loops(hoist(run_phases(prune_loops(program), [guard], firings)))
+            program = fit_traces(prune_loops(program))
+            program = prune_loops(hoist(run_phases(program, [guard], firings)))
         program = run_phases(program, [stacks, loops], firings)
         return prune_loops(program) if has_control else program
 

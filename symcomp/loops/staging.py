@@ -134,7 +134,8 @@ def _lower_block(values: Values, copies: Recomputation, roots: Sequence[Node]) -
             elif isinstance(op, Require):
                 condition, *details = (values[operand].element for operand in node.inputs)
                 if not is_true(condition):
-                    values.statements.append(Check(condition, details, is_size_check(node), node))
+                    waits = is_size_check(node) or values.waits_for_checks
+                    values.statements.append(Check(condition, details, waits, node))
                 values.known[node] = Value(constant(True))
             elif isinstance(op, control.Loop):
                 _lower_loop(values, copies, node)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from symcomp.graph import sizes
 from symcomp.graph.leaves import Extent, constant
 from symcomp.graph.node import Node, Shape, Size
-from symcomp.graph.traverse import operands_and_sizes, toposort
+from symcomp.graph.traverse import operands_and_sizes, toposort, with_held
 from symcomp.loops.axis_order import in_memory_order
 from symcomp.loops.elements import (
     Buffer,
@@ -102,6 +102,9 @@ class Values:
         order = toposort(roots, edges=operands_and_sizes)
         self.roots = set(roots)
         self.lengths = {size for node in order for size in _lengths(node)}
+        # A loop with `until` may rely on any check to come to an end.
+        loops = (x for x in toposort(roots, edges=with_held) if isinstance(x.op, Loop))
+        self.waits_for_checks = any(LoopParts.of(x).until for x in loops)
         self.use_counts = Counter(roots)
         self.consumers: dict[Node, list[Node]] = {}
         for node in order:

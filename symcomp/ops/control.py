@@ -16,6 +16,7 @@ from symcomp.graph import sizes
 from symcomp.graph.checks import is_true
 from symcomp.graph.leaves import constant
 from symcomp.graph.node import Identity, Node, Op, Output, Size, Type, intern, outputs_of
+from symcomp.ops import views
 
 _NEVER = constant(False)  # the `until` of a loop that has none
 
@@ -78,11 +79,48 @@ class Loop(Op):
         return LoopParts(self.scope, sizes.as_size(length), *groups, until, self.reverse)
 
 
+class Filled(Op):
+    """The rows of a trace that a loop with `until` has written, given their count.
+
+    It is no view, so that no rule looks through it at the other rows, which need not exist.
+    """
+
+    # A trace of no more elements than this is given all its room at once.
+    SMALL: ClassVar[int] = 2**17
+
+    def infer(self, trace: Node, count: Node) -> Type:
+        return Type(trace.dtype, (sizes.as_size(count), *trace.shape[1:]))
+
+    def evaluate(self, trace: Any, count: Any) -> Any:
+        return trace[:count]
+
+    def forward(self, node: Node, tangents: Any) -> Node:
+        return views.cut(tangents[0], 0, 0, node.shape[0])
+
+    def batch(self, inputs: Sequence[Node], batched: Sequence[bool], size: Size) -> Node:
+        if batched[1]:
+            raise views.Ragged("the lanes stop at different steps")
+        lanes, count = inputs
+        by_step = views.Transpose((1, 0, *range(2, lanes.ndim)))
+        return by_step(self(by_step.absorb(lanes) or by_step(lanes), count))
+
+
+def unfilled(rows: Node) -> Node:
+    """The whole trace of which these are the filled rows; any other array as it is."""
+    return rows.inputs[0] if isinstance(rows.op, Filled) else rows
+
+
 class LoopResults(NamedTuple):
     node: Node
     finals: list[Node]
     traces: list[Node]
     count: Node  # type: ignore[assignment]  # of the steps that ran
+
+    def filled(self) -> list[Node]:
+        """The traces, with a row for each step that ran."""
+        if LoopParts.of(self.node).until is None:
+            return self.traces
+        return [Filled()(trace, self.count) for trace in self.traces]
 
 
 @dataclass
@@ -91,7 +129,8 @@ class LoopParts:
 
     The step runs over ``range(length)``, backwards if `reverse`. Each step runs the `checks`,
     writes each of `traced` to its row of a stacked result, and replaces the `carries` by `nexts`.
-    If `until` holds after a step, the loop ends, and the rows that remain are unspecified.
+    If `until` holds after a step, the loop ends. The rows that remain are unspecified, and take no
+    memory if the traces are read through `Filled`.
     """
 
     scope: Identity

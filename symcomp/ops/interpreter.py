@@ -13,7 +13,7 @@ from symcomp.graph.leaves import Input
 from symcomp.graph.node import BUNDLE, Identity, Node
 from symcomp.graph.traverse import Either, operands_and_sizes
 from symcomp.ops.allocation import out_of_memory
-from symcomp.ops.control import Cond, Loop, LoopParts, branches
+from symcomp.ops.control import Cond, Filled, Loop, LoopParts, branches
 from symcomp.ops.schedule import schedule, shared_by_branches
 from symcomp.ops.user_functions import UserCall
 
@@ -116,12 +116,21 @@ class _Block:
     def loop(self, node: Node, values: Values) -> list[Any]:
         parts, [body] = LoopParts.of(node), self.inner[node]
         length, step = int(values[node.inputs[0]]), parts.step
-        traces = [_trace(node, y, [length, *_shape_of(y, values)]) for y in parts.traced]
+        shapes = [[*map(int, _shape_of(y, values))] for y in parts.traced]
+        room = length
+        if parts.until is not None and not parts.reverse:
+            room = min(length, Filled.SMALL // max(sum(map(math.prod, shapes)), 1) + 1)
+        traces = [_trace(node, y, [room, *shape]) for y, shape in zip(parts.traced, shapes)]
         state, count = [values[init] for init in parts.inits], 0
         for index in reversed(range(length)) if parts.reverse else range(length):
             values[step] = np.int64(index)
             values.update(zip(parts.carries, state))
             body.run(values)
+            if index == room:
+                room = min(2 * room, length)
+                for k, (y, full) in enumerate(zip(parts.traced, traces)):
+                    traces[k] = _trace(node, y, [room, *shapes[k]])
+                    traces[k][:index] = full
             for trace, y in zip(traces, parts.traced):
                 trace[index] = values[y]
             state, count = [values[value] for value in parts.nexts], count + 1

@@ -14,6 +14,7 @@ from symcomp.graph.node import BUNDLE, Node, Output, Shape, unchecked
 from symcomp.graph.sizes import Polynomial, SizeOp
 from symcomp.ops import implied, views
 from symcomp.ops.chain import MaskedProduct
+from symcomp.ops.control import Filled
 from symcomp.ops.elementwise import Cast, Pointwise, literal
 from symcomp.ops.indexing import Gather, Scatter
 from symcomp.ops.reduction import Reduce
@@ -21,6 +22,7 @@ from symcomp.ops.user_functions import UserCall
 
 Text = tuple[str, int]  # a formula, and how tightly it binds
 Names = Callable[[Node], str | None]
+_SUFFIXES = (views.View, AxisSize, Output, Filled)  # written after their operand
 
 # The text and the binding strength of each operator, as in Python.
 INFIX = {
@@ -155,7 +157,7 @@ def spell(
         solve = node.inputs[0]
         given = map(text_of, (*solve.inputs[:-1], vector))
         return _applied(solve.op.label, [*given, *((x, ATOM) for x in settings(solve))])
-    if isinstance(op, views.View | AxisSize | Output) and (text := _view(node, text_of, complete)):
+    if isinstance(op, _SUFFIXES) and (text := _view(node, text_of, complete)):
         return text, ATOM
     if isinstance(op, Polynomial):
         return polynomial(op.terms, [text_of(x) for x in node.inputs], "*")
@@ -236,6 +238,8 @@ def _view(node: Node, text_of: Callable[[Node], Text], complete: bool) -> str | 
         return f"{array}.T" if node.ndim == 2 else f"{array}.transpose{op.order}"
     if isinstance(op, views.Slice):
         return f"{array}[{_span(node, text_of, complete)}]"
+    if isinstance(op, Filled):
+        return f"{array}[:{text_of(node.inputs[1])[0] if complete else '<steps>'}]"
     if isinstance(op, views.Reshape):
         if complete and node.ndim:
             return f"{array}.reshape({', '.join(text_of(n)[0] for n in node.inputs[1:])})"

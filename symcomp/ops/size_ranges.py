@@ -12,9 +12,10 @@ import numpy as np
 from symcomp.graph import sizes
 from symcomp.graph.dtypes import is_integer
 from symcomp.graph.leaves import AxisSize, Extent
-from symcomp.graph.node import Node, Size
+from symcomp.graph.node import Node, Size, outputs_of
 from symcomp.graph.sizes import LARGEST_ARGUMENT, LARGEST_ARRAY
 from symcomp.graph.traverse import toposort
+from symcomp.ops.control import Loop, producer
 from symcomp.ops.elementwise import Cast
 
 
@@ -73,7 +74,9 @@ def exact_range(size: Size) -> Range:
         return Range(0, LARGEST_ARGUMENT)
     if isinstance(op, Cast) and is_integer(size.inputs[0].dtype):
         return Range.of_dtype(size.inputs[0].dtype)
-    return _STEPS if getattr(op, "counts", False) else INT64
+    loop = producer(size, Loop)
+    is_count = loop is not None and size is outputs_of(loop)[-1]
+    return _STEPS if is_count or getattr(op, "counts", False) else INT64
 
 
 def _of_term(coefficient: int, atoms: Sequence[Node]) -> Range:

@@ -7,7 +7,7 @@ from symcomp.graph.leaves import value_of
 from symcomp.graph.node import BUNDLE, Node, Output, outputs_of
 from symcomp.graph.traverse import toposort
 from symcomp.ops import views
-from symcomp.ops.control import Branch, Loop, LoopParts, cond, new_carry, producer
+from symcomp.ops.control import Branch, Loop, LoopParts, cond, new_carry, producer, unfilled
 from symcomp.ops.elementwise import zeros_like
 from symcomp.ops.formula import fn
 from symcomp.rewrite.engine import node_rule
@@ -17,8 +17,8 @@ from symcomp.rewrite.lifting import can_raise
 @node_rule("exact", "slice")
 def last_row_is_a_carry(node: Node) -> Node | None:
     """The row that a loop writes last is a final carry, and needs no trace."""
-    trace, start, length = node.inputs
-    loop = producer(trace, Loop)
+    rows, start, length = node.inputs
+    loop = producer(trace := unfilled(rows), Loop)
     if loop is None or node.op.parameters[0] != 0 or sizes.as_size(length) != 1:
         return None
     assert isinstance(trace.op, Output)

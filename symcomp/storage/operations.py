@@ -253,6 +253,7 @@ OPERATIONS = {
                   dtype=_dtype),
     "loop": _row(control.Loop, "nc.*", needs.loop, scope=_identity, carries=is_count,
                  traces=is_count, reverse=_flag),
+    "filled": _row(control.Filled, "An", needs.filled),
     "call": _row(call.Call, "A*", needs.called, body=_instance(call.Body), scope=_identity),
     "handle": _row(user_functions.Handle, "", needs.nothing, function=_user_function),
     "user_call": _row(user_functions.UserCall, "AA+", needs.nothing, function=_user_function),

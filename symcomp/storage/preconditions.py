@@ -223,6 +223,10 @@ def loop(op: control.Loop, *inputs: Node) -> Iterator[Term]:
         yield from same_shapes(carry.shape, init.shape)
 
 
+def filled(op: Op, trace: Node, count: Node) -> Iterable[Term]:
+    return cut(views.Slice(0), trace, sizes.size_node(0), count)
+
+
 def called(op: call.Call, *operands: Node) -> Iterator[Term]:
     for x, operand in zip(op.body.inputs, operands):
         if isinstance(x.op, leaves.Extent):

@@ -1,4 +1,4 @@
-"""The plain loop and the lazy branch."""
+"""The plain loops and the lazy branch."""
 
 from __future__ import annotations
 
@@ -11,10 +11,14 @@ from symcomp.graph import sizes
 from symcomp.graph.checks import literal_text, require
 from symcomp.graph.containers import aligned, flatten, unflatten
 from symcomp.graph.dtypes import is_float
-from symcomp.graph.node import Identity, Node, Size, checked, outputs_of
+from symcomp.graph.leaves import constant
+from symcomp.graph.node import BUNDLE, Checked, Identity, Node, Size, checked, outputs_of
+from symcomp.graph.traverse import Where, toposort
 from symcomp.ops import control, views
 from symcomp.ops.elementwise import Cast
+from symcomp.ops.formula import Term, fn
 from symcomp.ops.indexing import row
+from symcomp.rewrite.hoisted_checks import always_run
 from symcomp.tensor import promotion
 from symcomp.tensor.broadcasting import as_size, named, require_equal, require_shapes, term
 from symcomp.tensor.variable import Variable, as_tensor
@@ -22,6 +26,15 @@ from symcomp.transforms.bodies import stackable
 
 # The steps of the loops whose bodies are being written, outermost first. Random draws use them.
 open_steps: ContextVar[tuple[Node, ...]] = ContextVar("open_steps", default=())
+
+_ENDLESS = 2**52  # more steps than any loop has time for
+
+
+class until:
+    """Returned by a step of `loop` or `scan`, makes the first step where it holds the last."""
+
+    def __init__(self, condition: Any) -> None:
+        self.condition = Variable(as_condition(condition, "the condition of until"))
 
 
 class LoopBuilder:
@@ -68,10 +81,7 @@ class LoopBuilder:
             parts.traced.append(carried.get(y) or stackable(y, parts, message))
         parts.until = None if until is None else as_condition(until, "the condition of until")
         results = parts.build()
-        traces = results.traces
-        if until is not None:
-            traces = [views.cut(trace, 0, 0, results.count) for trace in traces]
-        return list(map(Variable, results.finals)), list(map(Variable, traces))
+        return list(map(Variable, results.finals)), list(map(Variable, results.filled()))
 
 
 def _as_next(carry: Node, value: Variable, label: str) -> Node:
@@ -100,7 +110,7 @@ def as_condition(value: Any, what: str) -> Node:
 
 
 def loop(
-    step: Callable[[Any, Any], tuple[Any, Any]], init: Any, xs: Any = None, length: Any = None
+    step: Callable[[Any, Any], tuple[Any, ...]], init: Any, xs: Any = None, length: Any = None
 ) -> tuple[Any, Any]:
     """Runs ``carry, y = step(carry, x)`` for each row `x` of `xs`, as a native loop.
 
@@ -108,6 +118,7 @@ def loop(
     ----------
     step : callable
         Called with symbolic values to write the body. It may use variables from outside.
+        To stop early, it returns ``carry, y, until(condition)``.
     init, xs : variables, or tuples, lists and dicts of them
         The first carry, and the sequences. A carry keeps its shape and its dtype; one that
         starts as a Python number takes the dtype that the step gives it.
@@ -134,16 +145,73 @@ def loop(
         with builder.body():
             rows = unflatten(row_layout, map(builder.row, sequences))
             result = step(unflatten(carry_layout, carries), rows)
+        stop = None
+        if isinstance(result, tuple | list) and result and isinstance(result[-1], until):
+            result, stop = result[:-1], result[-1].condition
         if not isinstance(result, tuple | list) or len(result) != 2:
-            raise TypeError("the step must return a pair (carry, y); y may be None")
+            raise TypeError(
+                "the step must return a pair (carry, y), or (carry, y, until(...)); y may be None"
+            )
         nexts = [as_tensor(x) for x in aligned(result[0], init, "the first and the next carry")]
         settled = [settle(first, value) for first, value in zip(firsts, nexts)]
         if all(new is old for new, old in zip(settled, firsts)):
             break
         firsts = settled
     ys, y_layout = flatten(result[1])
-    finals, traces = builder.finish(nexts, [as_tensor(y) for y in ys])
+    finals, traces = builder.finish(nexts, [as_tensor(y) for y in ys], stop)
     return unflatten(carry_layout, finals), unflatten(y_layout, traces)
+
+
+def while_loop(
+    condition: Callable[[Any], Any], step: Callable[[Any], Any], init: Any, max_steps: Any = None
+) -> Any:
+    """Runs ``carry = step(carry)`` while ``condition(carry)`` holds, and gives the last carry.
+
+    The condition is a scalar, and is tested before each step. The carry is as in `loop`.
+    Derivatives of any order go through the steps that ran, and take memory for only those.
+
+    Parameters
+    ----------
+    max_steps : int or integer scalar, optional
+        After so many steps the loop ends, without an error, and without testing the condition.
+
+    Examples
+    --------
+    >>> sc.while_loop(lambda x: x < 100, lambda x: 3 * x, 1.0).eval()
+    array(243.)
+    """
+    firsts, layout = flatten(init)
+    limit, checks = (_ENDLESS, []) if max_steps is None else step_count(max_steps, "max_steps")
+
+    def goes_on(leaves: Sequence[Any], taken: Size) -> Node:
+        carry = unflatten(layout, map(as_tensor, leaves))
+        test = as_condition(condition(carry), "the condition of while_loop")
+        return test if max_steps is None else _and_then(term(taken) < term(limit), test)
+
+    def stopping(carry: Any, _: None) -> tuple[Any, ...]:
+        nexts = aligned(step(carry), init, "the first and the next carry")
+        if any(as_tensor(a).ndim != as_tensor(b).ndim for a, b in zip(firsts, nexts)):
+            return unflatten(layout, nexts), None  # for `loop` to refuse, in better words
+        is_done = fn.invert(goes_on(nexts, sizes.add(open_steps.get()[-1], 1))).node
+        return unflatten(layout, nexts), None, until(Variable(is_done))
+
+    starts = checked(fn.where(goes_on(firsts, 0), term(limit), 0).node, *checks)
+    return loop(stopping, init, length=Variable(fn.maximum(starts, 0).node))[0]
+
+
+def _and_then(first: Term, second: Node) -> Node:
+    """Whether both hold, where the second is computed only if the first does."""
+    outside = Where(lambda x: first.node.free.isdisjoint(x.free))
+
+    def needed(x: Node) -> Sequence[Node]:
+        is_wrapper = isinstance(x.op, Checked) or x.op.marks
+        return x.inputs[:1] if is_wrapper else always_run(x)
+
+    # Listed on both sides, what is invariant is computed once and not at each step.
+    read = dict.fromkeys(x for node in toposort([second], outside, needed) for x in needed(node))
+    earlier = [x for x in read if x in outside and x.dtype != BUNDLE]
+    sides = (control.Branch([value], earlier) for value in (second, constant(False)))
+    return outputs_of(control.cond(first.node, *sides))[0]
 
 
 def settle(first: Variable, value: Variable) -> Variable:

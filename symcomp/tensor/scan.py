@@ -15,18 +15,11 @@ from symcomp.graph.state import state_of
 from symcomp.ops import views
 from symcomp.ops.indexing import row
 from symcomp.tensor.broadcasting import named, term
-from symcomp.tensor.control import LoopBuilder, as_condition, settle, step_count
+from symcomp.tensor.control import LoopBuilder, settle, step_count, until
 from symcomp.tensor.substitution import new_values, pairs_of
 from symcomp.tensor.variable import Variable, as_tensor
 from symcomp.transforms.bodies import substitute_apart
 from symcomp.transforms.exposing import expose
-
-
-class until:
-    """Returned by a step of `scan`, ends the loop after the first step where `condition` holds."""
-
-    def __init__(self, condition: Any) -> None:
-        self.condition = Variable(as_condition(condition, "the condition of until"))
 
 
 class _Sequence(NamedTuple):

@@ -143,9 +143,13 @@ class Jvp:
         traced = {k: t for k, t in enumerate(self.push(primal.traced, inner)) if t is not None}
 
         recorded = _recorded(primal)
-        length = primal.length if primal.until is None else sizes.as_size(recorded.count)
+        length = whole = primal.length
+        if primal.until is not None:
+            # A trace's tangent has only the rows that were filled, by whichever copy of the loop.
+            length = sizes.as_size(recorded.count)
+            whole = sizes.maximum(length, primal.build().count)
         linear = LoopParts(scope, length, reverse=primal.reverse)
-        history = zip(primal.carries, recorded.traces[len(primal.traced) :])
+        history = zip(primal.carries, recorded.filled()[len(primal.traced) :])
         reread = {primal.step: linear.step} | {c: row(trace, linear.step) for c, trace in history}
         body = bodies.substitute_in_body([*nexts, *traced.values()], primal.scope, reread)
         inits = [primal.inits[k] for k in active]
@@ -155,9 +159,9 @@ class Jvp:
         self.tangent_carries.update(carry.op for carry in linear.carries)
 
         results = linear.build()
-        whole = sizes.size_nodes([0, primal.length])
+        rows = sizes.size_nodes([0, whole])
         finals = dict(zip(active, results.finals))
-        traces = {k: Pad(0)(trace, *whole) for k, trace in zip(traced, results.traces)}
+        traces = {k: Pad(0)(trace, *rows) for k, trace in zip(traced, results.traces)}
         return [
             *map(finals.get, range(len(primal.carries))),
             *map(traces.get, range(len(primal.traced))),
@@ -191,7 +195,7 @@ def _residuals(values: Sequence[Node], rules: UserRules) -> Iterator[Node]:
     for x in toposort(values, edges=always_run):
         repeats = x.ndim > 1 and {y in spread for y in x.inputs if y.shape} == {True}
         if isinstance(x.op, Loop):
-            yield from _recorded(LoopParts.of(x)).traces
+            yield from _recorded(LoopParts.of(x)).filled()
         elif isinstance(x.op, Call):
             whole = x.op.body.once(_stabilized, rules)[1]
             if len(whole.results) <= _MOST_NESTED:

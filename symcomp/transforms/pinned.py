@@ -19,7 +19,7 @@ from symcomp.graph.node import BUNDLE, Node, Type
 from symcomp.graph.traverse import substitute, toposort
 from symcomp.ops import masks, views
 from symcomp.ops.call import Body, Call, applied
-from symcomp.ops.control import Carry, producer
+from symcomp.ops.control import Carry, Loop, LoopParts, producer
 from symcomp.ops.elementwise import StopGradient, full, literal, zeros_like
 from symcomp.ops.formula import Term
 from symcomp.ops.masks import Mask
@@ -39,7 +39,7 @@ _LEVEL_OFF = {"exp", "exp2", "sigmoid", "softplus", "erfc", "ndtr", "softmax"}
 GROWING = {"exp", "exp2", "expm1", "sinh", "cosh"}
 _NO_POLE = {
     *("tap", "output", "add", "subtract", "sum", "matmul", "sign", "sin", "cos", "sinh", "cosh"),
-    *("input", "placeholder", "tanh", *_LEVEL_OFF),
+    *("input", "placeholder", "filled", "tanh", *_LEVEL_OFF),
 }
 
 Question = tuple[str, Node]
@@ -236,7 +236,11 @@ def _levels_off(x: Node) -> Node | None:
 
 
 def _rearranges(x: Node) -> bool:
-    return isinstance(x.op, views.View) or x.op.label == "gather"
+    if not (isinstance(x.op, views.View) or x.op.label == "gather"):
+        return False
+    # Stored graphs may slice a trace themselves, whose rows beyond the last step need not exist.
+    loop = producer(x.inputs[0], Loop)
+    return loop is None or LoopParts.of(loop).until is None
 
 
 def is_finite(x: Node) -> bool:
@@ -255,7 +259,7 @@ def _is_constant(x: Node) -> bool:
 def measured(kind: str, x: Node) -> Mask:
     """Where a value that is held fixed is not zero, or is finite."""
     seen = []
-    while isinstance(x.op, views.View):
+    while isinstance(x.op, views.View) and _rearranges(x):
         seen.append(x)
         x = x.inputs[0]
     if _never_is(kind, x):

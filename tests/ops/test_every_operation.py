@@ -247,6 +247,10 @@ CASES = [
 
     Case("Loop Step Carry Output", [(3, 2), (2,)],
          lambda xs, h: sc.scan(lambda x, h: st.sin(h * x), xs, h)[0], recurrence),
+    Case("Filled", [(3, 2), (2,)],
+         lambda xs, h: sc.scan(lambda x, k, h: (st.sin(h * x), sc.until(k > 0)),
+                               [xs, st.arange(3)], h)[0],
+         lambda xs, h: recurrence(xs[:2], h)),
     Case("Cond", [(), (3,)], lambda t, x: sc.ifelse(t > 0.5, x * t, st.exp(x)),
          lambda t, x: x * t if t > 0.5 else np.exp(x)),
     Case("Choose", [(), (3,)], lambda t, x: sc.ifelse(t > 0.5, x, x[1:] * t).mean(),

@@ -31,7 +31,7 @@ _NOUNS = {
     "bitwise_and": "both", "bitwise_or": "either", "absolute": "magnitude", "slice": "part",
     "reshape": "reshaped", "transpose": "transposed", "exp": "exponential", "log": "logarithm",
     "sin": "sine", "cos": "cosine", "power": "raised", "stretch": "stretched", "shrink": "total",
-    "load_if": "neighbor", "multiply_add": "total",
+    "load_if": "neighbor", "multiply_add": "total", "filled": "part",
 }
 # fmt: on
 
