@@ -14,10 +14,10 @@ from symcomp.simplification import simplify
 from symcomp.storage import load
 from symcomp.sympy_bridge import from_sympy, lambdify, to_sympy
 from symcomp.tensor.checking import check
-from symcomp.tensor.control import ifelse, loop
+from symcomp.tensor.control import ifelse, loop, until, while_loop
 from symcomp.tensor.declare import shared
 from symcomp.tensor.external import external
-from symcomp.tensor.scan import foldl, foldr, map, reduce, scan, until
+from symcomp.tensor.scan import foldl, foldr, map, reduce, scan
 from symcomp.tensor.subgraph import OpFromGraph
 from symcomp.tensor.substitution import clone_replace, graph_replace
 from symcomp.tensor.theano_names import missing_attribute as _missing_attribute
@@ -30,7 +30,7 @@ __all__ = [
     "external", "foldl", "foldr", "from_sympy", "function", "grad", "gradient", "graph_replace",
     "hessian", "ifelse", "jacobian", "jit", "lambdify", "load", "loop", "map", "nn", "optim",
     "pprint", "reduce", "rule", "scan", "shared", "simplify", "stop_gradient", "tensor", "to_sympy",
-    "until", "value_and_grad", "vectorize",
+    "until", "value_and_grad", "vectorize", "while_loop",
 ]  # fmt: skip
 
 _register_with_threadpoolctl()
