@@ -78,6 +78,16 @@ def dprint(self: Function | Variable, **options: Any) -> str | None:
     return printing.dprint(self, **options)
 
 
+def _numba_type(self: Function | Jitted) -> Any:
+    """Numba asks for this, and so has been imported already."""
+    from symcomp.runtime.numba_types import type_of
+
+    return type_of(self)
+
+
+Function._numba_type_ = Jitted._numba_type_ = property(_numba_type)  # type: ignore[attr-defined]
+
+
 def _generated(form: str, doc: str, cpu: str, cuda: str) -> None:
     """Gives functions a property for one form of their code, given its language on each target."""
 

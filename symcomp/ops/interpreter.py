@@ -150,9 +150,11 @@ def _trace(loop: Node, traced: Node, shape: Sequence[int]) -> np.ndarray:
 
 def _blame_memory(error: Exception, node: Node, values: Values) -> None:
     """Raises our own error if memory was the cause. From 2**63 bytes, NumPy's is a ValueError."""
-    kinds = node.results if node.dtype == BUNDLE else [node]
-    arrays = [(x.dtype, [int(values.get(n, n)) for n in x.shape]) for x in kinds]
-    dtype, shape = max(arrays, key=lambda array: math.prod(array[1]))
+    if node.dtype != BUNDLE:
+        dtype, shape = node.dtype, [*map(int, _shape_of(node, values))]
+    else:  # a factorization. NumPy may say what it wanted, and else it was a copy of the operand
+        like: Any = error if hasattr(error, "shape") else values[node.inputs[0]]
+        dtype, shape = like.dtype.name, [*like.shape]
     if isinstance(error, MemoryError) or math.prod(shape) * np.dtype(dtype).itemsize >= 2**63:
         raise out_of_memory(node, dtype, shape) from None
 

@@ -67,6 +67,22 @@ def test_the_workspace_of_a_routine_is_named(tmp_path):
     assert re.search(r"\d+ MiB for the workspace of order\n.*model.py:4: order = ", said), said
 
 
+def test_a_users_own_error_is_not_reworded(target):
+    def greedy(value):
+        raise MemoryError("my own")
+
+    x = st.scalar("x")
+    f = sc.function([x], sc.external(greedy, "()->()")(x), target=target)
+    assert message_of(f, 1.0) == "my own"
+
+
+def test_a_factorization_of_the_interpreter_is_named():
+    n = st.lscalar("n")
+    q = st.linalg.qr(st.ones((n, 2)), mode="complete")[0]
+    message = message_of(sc.function([n], q, target="numpy"), 2**50)
+    assert re.search(r"PiB for .*1125899906842624.*\n.*q = ", message)
+
+
 def test_an_argument_that_cannot_be_copied_is_named():
     x = st.matrix("x")
     f = sc.function([x], x.sum(), target="numpy")

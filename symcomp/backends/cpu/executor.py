@@ -55,6 +55,13 @@ class CpuExecutor(CompiledExecutor):
         entry = forking.sheltered(lambda: entry_for(op.function))
         return np.array([id(op.function), entry], "uint64")
 
+    @functools.cached_property
+    def entrance(self) -> Any:
+        """The way in for other native code."""
+        from symcomp.backends.cpu.runtime.foreign import Entrance
+
+        return Entrance(self)
+
     def generate(self, assumed: Assumptions, **how: Any) -> tuple[Any, Any]:
         # Ctrl-C can leave Python's import lock held if it comes while another thread imports.
         with forking.lock:

@@ -21,6 +21,10 @@ _LARGE_RESULT = 64 << 10  # bytes from which a result is aligned and its memory 
 # Positions in NumPy's table of C functions, which are fixed for all of NumPy 2.
 _NUMPY_FUNCTIONS = {"DescrFromType": 45, "NewFromDescr": 94, "SetHandler": 304}
 
+# The state of a call: its arena, the thread's state while unlocked, the results, the failed check
+# or array, its details, a user's exception, and what allocates the results of a foreign caller.
+CALL = "{ ptr, ptr, ptr, i64, [4 x i64], ptr, ptr }"
+
 _DECLARATIONS = """
 %object = type { [$before_type x i8], ptr }
 ; data, rank, sizes, strides, base, dtype, flags
@@ -32,9 +36,7 @@ _DECLARATIONS = """
 ; a bit for each accepted dtype number, NumPy's scalar type, the width if a float, the Python type
 ; of its integers and their range, rank; then each size, or -1
 %input = type { i64, ptr, i64, ptr, i64, i64, i64 }
-; arena, the thread's state while unlocked, results, the failed check or array, its details,
-; the exception of a user's function
-%call = type { ptr, ptr, ptr, i64, [4 x i64], ptr }
+%call = type $call
 
 @PyFloat_Type = external global i8
 @symcomp_ndarray = external global i8
@@ -260,8 +262,12 @@ done:
 define void @symcomp_unlock(ptr %call) {
   %thread.at = getelementptr %call, ptr %call, i32 0, i32 1
   %thread = load ptr, ptr %thread.at
+  %make.at = getelementptr %call, ptr %call, i32 0, i32 6
+  %make = load ptr, ptr %make.at
   %locked = icmp eq ptr %thread, null
-  br i1 %locked, label %release, label %done
+  %from.python = icmp eq ptr %make, null
+  %ours = and i1 %locked, %from.python
+  br i1 %ours, label %release, label %done
 release:
   %saved = call ptr @PyEval_SaveThread()
   store ptr %saved, ptr %thread.at
@@ -332,9 +338,17 @@ failed:
 
 define ptr @symcomp_result(ptr %call, i64 %index, i64 %number, i64 %item, i64 %rank, ptr %shape) {
 entry:
-  %was.unlocked = call i1 @relock(ptr %call)
   %results.at = getelementptr %call, ptr %call, i32 0, i32 2
   %results = load ptr, ptr %results.at
+  %make.at = getelementptr %call, ptr %call, i32 0, i32 6
+  %make = load ptr, ptr %make.at
+  %from.python = icmp eq ptr %make, null
+  br i1 %from.python, label %python, label %foreign
+foreign:
+  %room = call ptr %make(ptr %results, i64 %index, i64 %item, i64 %rank, ptr %shape)
+  ret ptr %room
+python:
+  %was.unlocked = call i1 @relock(ptr %call)
   %result.at = getelementptr ptr, ptr %results, i64 %index
   %earlier = load ptr, ptr %result.at
   call void @Py_DecRef(ptr %earlier)
@@ -516,6 +530,7 @@ def install() -> int:
         llvm.add_symbol(f"symcomp_numpy_{name}", functions[position])
     llvm.add_symbol("symcomp_ndarray", id(np.ndarray))
     text = Template(_DECLARATIONS + _ARGUMENTS + _SERVICES + _ENTRY).substitute(
+        call=CALL,
         before_type=object.__basicsize__ - 8,
         largest_argument=LARGEST_ARGUMENT,
         large_result=_LARGE_RESULT,

@@ -1,7 +1,8 @@
 """The native function through which long calls run Python's signal handlers.
 
 Only the main thread runs handlers. If one raises, the exception stays set while the call unwinds,
-and the pool's workers learn of it from the status of their job.
+and the pool's workers learn of it from the status of their job. A call from other native code
+is not interrupted, since its caller may swallow the exception.
 """
 
 import ctypes
@@ -16,17 +17,20 @@ from symcomp.backends.cpu.runtime import native
 from symcomp.backends.cpu.status import INTERRUPTED
 from symcomp.graph.forking import after_fork
 
+# A thread's role, which is 0 for any other, is kept under the key `symcomp_role`.
+WORKER, FOREIGN = 1, 2
 # In milliseconds. Taking the interpreter lock from a busy thread takes five.
 _PERIOD = 200
 _LINUX_COARSE_CLOCK = 6  # several times faster to read than the usual one
 
 _POLL = """
 declare $identity @PyThread_get_thread_ident()
-declare ptr @PyGILState_GetThisThreadState()
+declare i64 @PyThread_tss_get(ptr)
 declare i32 @PyGILState_Ensure()
 declare void @PyGILState_Release(i32)
 declare i32 @PyErr_CheckSignals()
 
+@symcomp_role = external global i8
 @symcomp_main_thread = global i64 0
 @symcomp_job_status = global i32 0, align 128  ; of the pool's job: 0, or why it has to stop
 @due = internal global i64 0, align 128
@@ -41,7 +45,11 @@ time:
   %now = call i64 @milliseconds()
   %due = load i64, ptr @due
   %early = icmp slt i64 %now, %due
-  br i1 %early, label %go.on, label %handle
+  br i1 %early, label %go.on, label %consider
+consider:
+  %own.role = call i64 @PyThread_tss_get(ptr @symcomp_role)
+  %is.foreign = icmp eq i64 %own.role, $foreign
+  br i1 %is.foreign, label %go.on, label %handle
 handle:
   %next = add i64 %now, $period
   store i64 %next, ptr @due
@@ -56,8 +64,8 @@ other:
   %well = icmp eq i32 %status, 0
   br i1 %well, label %go.on, label %identify
 identify:
-  %state = call ptr @PyGILState_GetThisThreadState()
-  %is.worker = icmp eq ptr %state, null
+  %role = call i64 @PyThread_tss_get(ptr @symcomp_role)
+  %is.worker = icmp eq i64 %role, $worker
   %shared = select i1 %is.worker, i32 %status, i32 0
   ret i32 %shared
 go.on:
@@ -90,9 +98,12 @@ def definitions() -> str:
     else:
         number = _LINUX_COARSE_CLOCK if sys.platform == "linux" else time.CLOCK_MONOTONIC
         clock = Template(_POSIX_CLOCK).substitute(clock=number)
+    key = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_tss_alloc", ctypes.pythonapi))()
+    ctypes.pythonapi.PyThread_tss_create(ctypes.c_void_p(key))
+    llvm.add_symbol("symcomp_role", key)
     identity = f"i{8 * ctypes.sizeof(ctypes.c_ulong)}"
     return clock + Template(_POLL).substitute(
-        identity=identity, period=_PERIOD, interrupted=INTERRUPTED
+        identity=identity, period=_PERIOD, interrupted=INTERRUPTED, worker=WORKER, foreign=FOREIGN
     )
 
 

@@ -53,6 +53,12 @@ def load(artifact: Artifact, slow: SlowPath) -> Callable[..., Any]:
     return _new_builtin(method, state, None)
 
 
+def parts_of(function: Any) -> tuple[int, Any, Callable[..., Any]]:
+    """The start of a loaded function's code, its slow path, and what it calls after a failure."""
+    table, convert, recover = function.__self__
+    return struct.unpack_from("q", table)[0], convert.__self__, recover
+
+
 def _placed(artifact: Artifact, owner: object) -> tuple[int, int]:
     """The entry's method, and the start of the artifact's code, which outlives `owner`."""
     while _orphans:
@@ -75,12 +81,12 @@ def _table(start: int, signature: Signature) -> bytes:
         numbers = {np.dtype(code).num for code in "?bBhHiIlLqQfd" if np.dtype(code) == dtype}
         words += [sum(1 << number for number in numbers), id(dtype.type)]
         words += [dtype.itemsize if row.kind == "float" else 0]
-        words += [id(bool if row.kind == "bool" else int), *_exact_integers(row), len(shape)]
+        words += [id(bool if row.kind == "bool" else int), *exact_integers(row), len(shape)]
         words += [-1 if size is None else size for size in shape]
     return struct.pack(f"{len(words)}q", *words)
 
 
-def _exact_integers(row: DType) -> tuple[int, int]:
+def exact_integers(row: DType) -> tuple[int, int]:
     """A range of int64 values that a dtype holds without loss."""
     limit = 2 ** min(row.digits, 63)
     return -limit if row.kind in ("signed", "float") else 0, limit - (row.kind != "float")

@@ -16,6 +16,7 @@ from string import Template
 import llvmlite.binding as llvm
 
 from symcomp.backends.cpu.runtime import machine, native
+from symcomp.backends.cpu.runtime.interrupts import WORKER
 from symcomp.backends.cpu.threads import MOST_THREADS, thread_count
 from symcomp.graph.forking import after_fork
 from symcomp.graph.settings import config
@@ -28,10 +29,12 @@ declare i32 @PyThread_acquire_lock(ptr, i32)
 declare i32 @PyThread_acquire_lock_timed(ptr, i64, i32)
 declare void @PyThread_release_lock(ptr)
 declare i64 @PyThread_start_new_thread(ptr, ptr)
+declare i32 @PyThread_tss_set(ptr, i64)
 declare i64 @llvm.smin.i64(i64, i64)
 declare void @llvm.x86.sse2.pause()
 declare i32 @symcomp_yield()
 declare i32 @symcomp_poll()
+@symcomp_role = external global i8
 @symcomp_job_status = external global i32
 
 %job = type { ptr, ptr, i64, i64 }       ; task, its arguments, chunks, count
@@ -147,6 +150,7 @@ spin:
 
 define internal void @serve(ptr %number) {
 entry:
+  call i32 @PyThread_tss_set(ptr @symcomp_role, i64 $worker)
   %i = ptrtoint ptr %number to i64
   %asleep = getelementptr %worker, ptr @workers, i64 %i, i32 0
   %lock.at = getelementptr %worker, ptr @workers, i64 %i, i32 1
@@ -350,7 +354,9 @@ def _follow_limits() -> None:
 def _load() -> ctypes.c_int64:
     """Returns the number of threads, where native code reads it."""
     pause = "call void @llvm.x86.sse2.pause()" if machine.is_x86() else "fence seq_cst"
-    text = Template(_POOL).substitute(most_threads=MOST_THREADS, spins=_SPINS, pause=pause)
+    text = Template(_POOL).substitute(
+        most_threads=MOST_THREADS, spins=_SPINS, pause=pause, worker=WORKER
+    )
     llvm.add_symbol("symcomp_yield", native.address_of(_yield_function()))
     addresses = native.install(text)
     config._watchers.append(_follow_limits)
