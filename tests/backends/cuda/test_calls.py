@@ -92,8 +92,11 @@ def test_arrays_too_large_to_be_worth_a_copy_are_used_in_place(device, used, mon
     x = st.vector("x")
     f = sc.function([x], -x, target="cuda")
     batches = [device.upload(np.array([k, 1.0])) for k in range(20)]
-    assert [f(batch).get()[0] for batch in 2 * batches] == 2 * [-k for k in range(20)]
+    turns = [*range(20), *np.random.default_rng(0).integers(0, 20, 60).tolist()]
+    assert [-f(batches[k]).get()[0] for k in turns] == turns
     assert not used["capture"]
+    assert [f(batches[1]).get()[0] for _ in range(40)] == 40 * [-1]
+    assert used["graph"]
 
 
 def test_kernels_for_rare_sizes_are_built_when_a_call_has_them(device, used, monkeypatch, tmp_path):

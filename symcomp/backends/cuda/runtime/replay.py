@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
@@ -73,6 +73,7 @@ class Recording:
         ]
         self.movable = {("argument", k) for k in inputs} | {("result", k) for k in range(outputs)}
         self.starts: dict[Region, int] = {}
+        self.visits_to_capture = 2
         self.keep_in_scratch(("scratch", slot) for slot in call.of_kind("scratch"))
 
     def keep_in_scratch(self, more: Iterable[Region]) -> None:
@@ -86,12 +87,15 @@ class Recording:
             [(k, self.starts[x], self.sizes[x]) for k, x in copied if x[0] == kind]
             for kind in ("argument", "result")
         )
-        self.graphs: dict[tuple[int, ...], Graph | None] = {}
+        self.graphs: dict[tuple[int, ...], Graph] = {}
+        self.visits = Counter[tuple[int, ...]]()
 
     def replay(self, arguments: Sequence[Any], addresses: Sequence[int]) -> list[Any]:
         device = self.device
-        if len(self.graphs) > _MOST_ARRANGEMENTS:
-            self.keep_in_scratch(self.moving())
+        if len(self.visits) > _MOST_ARRANGEMENTS:
+            self.keep_in_scratch(moving := self.moving())
+            # What goes on moving, as shuffled batches do, comes twice to one place by chance.
+            self.visits_to_capture = 2 if moving else _MOST_ARRANGEMENTS
         scratch = device.empty((self.size,), "uint8")
         block = device.empty((self.updates_size,), "uint8") if self.updates else None
         results = [device.empty(*kind) for kind in self.outputs]
@@ -111,17 +115,18 @@ class Recording:
         return results
 
     def prepare(self, arrangement: tuple[int, ...], arrays: list[Any], scratch: Any) -> Graph:
-        """A capture costs more than a call, so it waits until an arrangement has come twice."""
+        """A capture costs more than a call, so it waits until an arrangement has come again."""
         places = {region: (array, 0) for region, array in zip(self.regions, arrays)}
         places |= {region: (scratch, start) for region, start in self.starts.items()}
         issue_all = functools.partial(issue, self.device, self.steps, places.__getitem__)
-        is_known = arrangement in self.graphs and bool(self.steps)
-        self.graphs[arrangement] = graph = self.device.capture(issue_all) if is_known else None
-        return graph or issue_all
+        self.visits[arrangement] += 1
+        if self.steps and self.visits[arrangement] >= self.visits_to_capture:
+            self.graphs[arrangement] = self.device.capture(issue_all)
+        return self.graphs.get(arrangement, issue_all)
 
     def moving(self) -> list[Region]:
         """The arrays that had the most addresses, unless a graph saves less than their copies."""
-        counts = [len(set(addresses)) for addresses in zip(*self.graphs)]
+        counts = [len(set(addresses)) for addresses in zip(*self.visits)]
         placed = zip(itertools.compress(self.regions, self.in_place), counts)
         found = [x for x, count in placed if 2 * count > max(counts) and x in self.movable]
         copied = self.movable.intersection([*self.starts, *found])
