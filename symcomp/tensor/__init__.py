@@ -5,7 +5,7 @@
 # fmt: off
 from math import e, inf, nan, pi
 
-from symcomp.tensor import linalg, random, special
+from symcomp.tensor import equality, linalg, random, special  # noqa: F401
 from symcomp.tensor.arithmetic import (
     abs, absolute, acos, acosh, add, arccos, arccosh, arcsin, arcsinh, arctan, arctan2, arctanh,
     around, asin, asinh, astype, atan, atan2, atanh, bitwise_and, bitwise_invert, bitwise_not,

@@ -37,7 +37,7 @@ def apply_scalar(name: str, *values: Any) -> Variable:
     """A row of the scalar table, with NumPy's promotion and broadcasting."""
     operands = [as_tensor(value) for value in values]
     weak = all(x._weak for x in operands)
-    kind = DTYPES[operands[0].dtype].kind
+    kind = DTYPES[operands[0]._node.dtype].kind
     if kind != "float":
         if name in _ON_WHOLE:
             [x] = (x._node for x in operands)
@@ -61,7 +61,7 @@ def apply_scalar(name: str, *values: Any) -> Variable:
 
 def _refuse_long_integers(values: tuple[Any, ...], operands: list[Variable]) -> None:
     """A Python integer beyond 64 bits is held as a float, which would round an integer array."""
-    floats = [type(value) for value, x in zip(values, operands) if is_float(x.dtype)]
+    floats = [type(value) for value, x in zip(values, operands) if is_float(x._node.dtype)]
     if floats == [int]:
         long = next(value for value in values if type(value) is int)
         raise OverflowError(f"the Python integer {long} is out of bounds for an integer array")

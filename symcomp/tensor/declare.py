@@ -146,6 +146,6 @@ def shared(
         raise TypeError(f"a shared variable needs a value, but {value} is symbolic")
     array = as_cupy(value) if is_on_gpu(value) else as_operand(value)
     kind = TensorType(as_dtype(array.dtype), (None,) * array.ndim if shape is None else shape)
-    variable = SharedVariable._of(new_input(kind.dtype, kind.shape, name, State(None)))
+    variable = SharedVariable._of(new_input(str(kind.dtype), kind.shape, name, State(None)))
     variable.set_value(array)
     return variable

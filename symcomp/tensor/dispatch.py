@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from symcomp import tensor
-from symcomp.tensor import arithmetic, reductions, shapes
+from symcomp.tensor import arithmetic, promotion, reductions, shapes
 from symcomp.tensor.advice import EXTERNAL, refusal
-from symcomp.tensor.variable import as_tensor
+from symcomp.tensor.variable import Variable, as_tensor
 
 # Where a function of each of NumPy's modules may have its counterpart.
 _HOMES = {"numpy": (tensor, tensor.special), "numpy.linalg": (tensor.linalg,)}
@@ -27,6 +27,20 @@ _METHODS: dict[tuple[str, str], Callable[..., Any]] = {
     ("logaddexp", "reduce"): reductions.logsumexp,
     ("add", "accumulate"): reductions.cumsum,
     ("multiply", "accumulate"): reductions.cumprod,
+}
+
+
+def _result_type(*given: Any) -> np.dtype:
+    return np.result_type(*(promotion.example(x) if isinstance(x, Variable) else x for x in given))
+
+
+# What generic code asks of any array, and `symcomp.tensor` has no need of.
+_GENERIC: dict[Any, Callable[..., Any]] = {
+    np.result_type: _result_type,
+    np.copy: lambda x, order=None: x.copy(),
+    np.real: Variable.copy,
+    np.iscomplexobj: lambda x: False,
+    np.isrealobj: lambda x: True,
 }
 
 
@@ -71,6 +85,8 @@ def call_ufunc(ufunc: Any, method: str, args: Sequence[Any], kwargs: Mapping[str
 
 
 def call_function(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    if function in _GENERIC:
+        return _GENERIC[function](*args)
     module, name = function.__module__, function.__name__
     homes = _HOMES.get(module, ())
     if module == "numpy.linalg" and name in _SAME_IN_LINALG:

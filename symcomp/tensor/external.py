@@ -92,7 +92,7 @@ class ExternalFunction:
         common = result_type(operands)
         operands = [x.astype(common) if x._weak and is_float(x.dtype) else x for x in operands]
         cores = (
-            tuple(map(Core, (x.dtype for x in operands), map(tuple, taken))),
+            tuple(map(Core, (x._node.dtype for x in operands), map(tuple, taken))),
             tuple(map(Core, self._dtypes or [common] * len(given), map(tuple, given))),
         )
         call = self._calls.setdefault(cores, UserCall(UserFunction(self._fn, *cores, self._rules)))

@@ -27,9 +27,15 @@ _ON_REALS: dict[str, Callable[..., Term]] = {
 
 
 def _kind(x: Variable) -> Any:
-    if x._weak and x.dtype != "bool":
-        return float if is_float(x.dtype) else int
-    return x.dtype
+    dtype = x._node.dtype
+    if x._weak and dtype != "bool":
+        return float if is_float(dtype) else int
+    return dtype
+
+
+def example(x: Variable) -> Any:
+    """What stands for `x` in ``np.result_type``."""
+    return kind if isinstance(kind := _kind(x), str) else kind(0)
 
 
 def _supported(dtype: np.dtype) -> str:
@@ -43,15 +49,14 @@ def named_dtype(dtype: Any) -> str:
 
 def result_type(operands: Sequence[Variable]) -> str:
     """The dtype that holds them all, as in ``np.where`` or ``np.concatenate``."""
-    kinds = {_kind(x) for x in operands}
-    return _supported(np.result_type(*(k if isinstance(k, str) else k(0) for k in kinds)))
+    return _supported(np.result_type(*map(example, operands)))
 
 
 def loop_types(ufunc: np.ufunc, operands: Sequence[Variable]) -> tuple[str, ...]:
     """The dtypes that NumPy casts the operands of a ufunc to."""
     kinds = tuple(map(_kind, operands))
     if all(x._weak for x in operands):
-        kinds = tuple(x.dtype for x in operands)
+        kinds = tuple(x._node.dtype for x in operands)
     try:
         return _resolve(ufunc, kinds)
     except TypeError as error:
@@ -69,7 +74,7 @@ def _resolve(ufunc: np.ufunc, kinds: tuple[Any, ...]) -> tuple[str, ...]:
 
 def fits(x: Variable, dtype: str) -> bool:
     """False for a weak integer, such as a length, that may lie outside an integer dtype."""
-    if not (x._weak and is_integer(x.dtype) and is_integer(dtype)) or x.ndim:
+    if not (x._weak and is_integer(dtype) and is_integer(x.dtype)) or x.ndim:
         return True
     if (value := literal(unchecked(x._node))) is not None:
         return Range(value, value).within(Range.of_dtype(dtype))
@@ -79,7 +84,7 @@ def fits(x: Variable, dtype: str) -> bool:
 
 def promoted(x: Variable, dtype: str) -> Node:
     """`x` in a dtype. Like a Python integer, a weak one raises where it does not fit."""
-    node = x._node
+    node, dtype = x._node, str(dtype)
     if fits(x, dtype):
         return Cast(dtype)(node)
     if literal(unchecked(node)) is not None:

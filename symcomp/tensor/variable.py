@@ -5,9 +5,7 @@ from __future__ import annotations
 import math
 import opcode
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from numbers import Number
-from types import FrameType
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -19,13 +17,13 @@ from symcomp.graph.dtypes import as_dtype, is_float
 from symcomp.graph.marks import Mark, built_in, mark
 from symcomp.graph.node import Node, checked, unchecked
 from symcomp.graph.traverse import toposort
-from symcomp.ops.elementwise import literal
 from symcomp.ops.notation import describe
 from symcomp.rewrite.lifting import lift_checks
 from symcomp.tensor.advice import EXTERNAL, refusal
 from symcomp.tensor.conversion import as_operand, in_order
+from symcomp.tensor.dtype_names import DTYPE_NAMES, DTypeName
 
-_COMPARE, _UNPACK = opcode.opmap["COMPARE_OP"], opcode.opmap["UNPACK_SEQUENCE"]
+_UNPACK = opcode.opmap["UNPACK_SEQUENCE"]
 _STATIC = "Under sc.jit, static_argnames keeps an argument a Python value"
 
 
@@ -47,6 +45,15 @@ def _method(name: str) -> Callable[..., Variable]:
     return method
 
 
+def _missing(name: str, replacement: str) -> Any:
+    """A name of JAX's or PyTorch's. A ``__getattr__`` would slow down every other attribute."""
+
+    def read(self: Variable) -> NoReturn:
+        raise AttributeError(f"a variable has no attribute {name!r}; use {replacement}")
+
+    return property(read)
+
+
 class Variable:
     """A symbolic array. Make one with `symcomp.tensor.tensor`, or by computing with others.
 
@@ -54,6 +61,7 @@ class Variable:
     ----------
     name, dtype, ndim
         Known as the expression is built. The name appears in messages and generated code.
+        The dtype equals both ``"float32"`` and ``np.float32``.
     shape, size
         Symbolic integers. ``type.shape`` has the sizes that are known already, and None.
     """
@@ -88,14 +96,14 @@ class Variable:
 
     @property
     def _owns_node(self) -> bool:
-        is_number = not self.ndim and not is_float(self.dtype)
+        is_number = not self.ndim and not is_float(self._node.dtype)
         return isinstance(self._node.op, Mark | leaves.Input) or not (
             is_number or isinstance(self._node.op, leaves.Constant)
         )
 
     @property
-    def dtype(self) -> str:
-        return self._node.dtype
+    def dtype(self) -> DTypeName:
+        return DTYPE_NAMES[self._node.dtype]
 
     @property
     def ndim(self) -> int:
@@ -146,6 +154,10 @@ class Variable:
         packed = len(axes) == 1 and not isinstance(axes[0], int)
         return language.transpose(self, axes[0] if packed else axes or None)
 
+    def astype(self, dtype: Any, *, copy: bool = True) -> Variable:
+        """See `symcomp.tensor.cast`. A variable never changes, so `copy` makes no difference."""
+        return language.cast(self, dtype)
+
     def copy(self, name: str | None = None) -> Variable:
         """A new variable of the same value, which can be named or replaced by itself."""
         copy = Variable._of(mark(self._node), self._weak)
@@ -192,8 +204,8 @@ class Variable:
         raise refusal(
             self,
             f"{self} is symbolic, so neither true nor false yet. Use st.where(condition, a, b)"
-            " or sc.ifelse in place of `if`, sc.while_loop in place of `while`, and &, | and ~ in "
-            f"place of `and`, `or` and `not`. {_STATIC}",
+            " or sc.ifelse in place of `if`, sc.while_loop in place of `while`, &, | and ~ in "
+            f"place of `and`, `or` and `not`, and sc.check in place of `assert`. {_STATIC}",
         )
 
     def __index__(self) -> int:
@@ -229,10 +241,10 @@ class Variable:
         return hash(self._node)
 
     def __eq__(self, other: Any) -> Any:
-        return _compare(self, other, equal=True)
+        return language.equality.compare(self, other, equal=True)
 
     def __ne__(self, other: Any) -> Any:
-        return _compare(self, other, equal=False)
+        return language.equality.compare(self, other, equal=False)
 
     def __repr__(self) -> str:
         return describe(self._node, 100)
@@ -256,7 +268,7 @@ class Variable:
     __neg__, __pos__ = _method("negative"), _method("positive")
     __abs__, __invert__, __round__ = _method("absolute"), _method("invert"), _method("round")
 
-    astype, clip, round, dot = _method("cast"), _method("clip"), _method("round"), _method("dot")
+    clip, round, dot = _method("clip"), _method("round"), _method("dot")
     sum, prod, mean = _method("sum"), _method("prod"), _method("mean")
     max, min, var, std = _method("max"), _method("min"), _method("var"), _method("std")
     argmax, argmin, any, all = _method("argmax"), _method("argmin"), _method("any"), _method("all")
@@ -266,6 +278,10 @@ class Variable:
     diagonal, trace, nonzero = _method("diagonal"), _method("trace"), _method("nonzero")
     sort, argsort, searchsorted = _method("sort"), _method("argsort"), _method("searchsorted")
     zeros_like, ones_like = _method("zeros_like"), _method("ones_like")
+
+    at = _missing("at", "x[index].set(values) or x[index].inc(values)")
+    item = _missing("item", "the variable itself, which has no numbers until .eval()")
+    detach, backward = _missing("detach", "sc.stop_gradient"), _missing("backward", "sc.grad")
 
 
 def _read_integer(node: Node) -> int | None:
@@ -282,52 +298,6 @@ def _is_plain_number(node: Node, weak: bool) -> bool:
     if node.shape or is_float(node.dtype) or isinstance(node.op, Mark | leaves.Input):
         return False
     return weak or isinstance(unchecked(node).op, leaves.Constant)
-
-
-class _Comparison(Variable):
-    """``x == y`` on two variables. It has a truth value only for a container that seeks one."""
-
-    __slots__ = ("_asker", "_failure", "_verdict")
-    __hash__ = Variable.__hash__
-    _asker: tuple[int, int] | None
-    _failure: Exception
-    _verdict: bool
-
-    def __bool__(self) -> bool:
-        # `x in params` compares and tests in one instruction, where `if x == y` takes two.
-        if self._asker is None or self._asker == _instruction(sys._getframe(1)):
-            return self._verdict
-        return super().__bool__()
-
-    def __getattr__(self, name: str) -> Any:
-        # `x in params` must work whatever the shapes, so their error waits for a real use.
-        raise self._failure if name == "_node" else AttributeError(name)
-
-
-def _instruction(frame: FrameType) -> tuple[int, int]:
-    return id(frame), frame.f_lasti
-
-
-def _compare(x: Variable, other: Any, equal: bool) -> Any:
-    function = language.equal if equal else language.not_equal
-    if not isinstance(other, Variable):
-        numeric = isinstance(other, Number | Sequence) and not isinstance(other, str | bytes)
-        is_array = hasattr(other, "__array__") or hasattr(other, "toarray")
-        return function(x, other) if numeric or is_array else NotImplemented
-    result, caller = _Comparison.__new__(_Comparison), sys._getframe(2)
-    is_same, is_written = x._node is other._node, caller.f_code.co_code[caller.f_lasti] == _COMPARE
-    result._verdict, result._weak = is_same == equal, False
-    result._asker = (0, 0) if is_written else _instruction(caller)
-    try:
-        result._node = function(x, other)._node
-    except ValueError as error:
-        result._failure = error
-    a, b = (None if y.ndim else literal(unchecked(y._node)) for y in (x, other))
-    if a is not None and b is not None:  # sizes that are known already
-        result._verdict, result._asker = (a == b) == equal, None
-    elif x is not other and unchecked(x._node) is unchecked(other._node):
-        result._verdict, result._asker = equal, None  # one size, or one shared variable
-    return result
 
 
 class SymbolicShape(tuple):
@@ -365,13 +335,14 @@ class TensorType:
     """A dtype and a shape with None for each unknown size. Calling it declares a variable."""
 
     def __init__(self, dtype: Any, shape: Any) -> None:
-        self.dtype, self.shape = as_dtype(dtype), tuple(map(_declared_size, in_order(shape)))
+        self.dtype = DTYPE_NAMES[as_dtype(dtype)]
+        self.shape = tuple(map(_declared_size, in_order(shape)))
         self.ndim = len(self.shape)
 
     def __call__(self, name: str | None = None) -> Variable:
         if name is not None and not isinstance(name, str):
             raise TypeError(f"a variable's name must be a string, not {name!r}")
-        return Variable._of(leaves.new_input(self.dtype, self.shape, name))
+        return Variable._of(leaves.new_input(str(self.dtype), self.shape, name))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, TensorType) and vars(self) == vars(other)

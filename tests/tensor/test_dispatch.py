@@ -1,5 +1,7 @@
 """NumPy's and SciPy's own functions on variables, and Theano's names."""
 
+import pickle
+
 import numpy as np
 import pytest
 import scipy.special
@@ -60,3 +62,20 @@ def test_a_missing_name_says_what_replaces_it(name, advice):
 def test_no_module_hides_a_public_function():
     hidden = [name for name in st.__all__ if isinstance(getattr(st, name), type(st))]
     assert sorted(hidden) == ["linalg", "random", "special"]
+
+
+@pytest.mark.parametrize("name", ["float32", "float64", "int64", "uint8", "bool"])
+def test_a_dtype_is_a_string_that_compares_as_numpys_does(name):
+    x, dtype = st.vector("x", name), np.dtype(name)
+    others = [np.float32, np.dtype("f8"), "float32", "f4", float, int, bool, np.uint8, "half", 3.5]
+    for own in (x.dtype, x.type.dtype, pickle.loads(pickle.dumps(x.dtype))):
+        expected = [not isinstance(other, float) and dtype == other for other in others]
+        assert [own == other for other in others] == [other == own for other in others] == expected
+        assert [own != other for other in others] == [not same for same in expected]
+        assert (own.name, own.kind, own.type) == (name, dtype.kind, dtype.type)
+        assert own not in (None, "floatX") and {name: 1}[own] and own.startswith(name[:3])
+    assert np.result_type(x, np.int8, st.constant(1)) == np.result_type(dtype, np.int8, 1)
+    graphs = x[0].set(1), st.vector("y", x.dtype), np.real(np.copy(x)).astype(x.dtype, copy=False)
+    assert all(type(y._node.dtype) is str for y in graphs) and not np.iscomplexobj(x)
+    with pytest.raises(AttributeError, match=r"x\[index\]\.set"):
+        x.at[0]
