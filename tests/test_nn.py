@@ -297,3 +297,10 @@ def test_bad_arguments_are_refused(build, error, words):
     x = st.tensor4("x")
     with pytest.raises(error, match=words):
         build(x).eval({x: IMAGES})
+
+
+def test_layer_norm_does_not_take_a_shape_for_its_weight():
+    x = st.matrix("x")
+    for shape in (6,), [6], x.shape[-1:]:
+        with pytest.raises(TypeError, match="takes no shape"):
+            nn.layer_norm(x, shape)

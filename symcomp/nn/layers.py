@@ -21,11 +21,18 @@ def layer_norm(
     x: Any, weight: Any = None, bias: Any = None, *, axis: Any = -1, eps: float = 1e-5
 ) -> Variable:
     """`x` with mean 0 and variance 1 along `axis`, then times `weight` and plus `bias`."""
+    if _is_shape(weight):
+        raise TypeError("layer_norm takes no shape, unlike PyTorch's; leave it out, or write axis=")
     x = st.as_tensor(x)
     centred = x - x.mean(axis, keepdims=True)
     y = centred * (1 / st.sqrt((centred * centred).mean(axis, keepdims=True) + eps))
     y = y if weight is None else y * weight
     return y if bias is None else y + bias
+
+
+def _is_shape(value: Any) -> bool:
+    is_short = isinstance(value, tuple) or (isinstance(value, list) and len(value) == 1)
+    return is_short and is_integer(st.as_tensor(value).dtype)
 
 
 def batch_norm(
