@@ -9,6 +9,7 @@ import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,6 +56,7 @@ class UserFunction(Identity):
         axes = (zip(core.axes, core.split(x.shape)[1]) for core, x in zip(self.operands, operands))
         return dict(itertools.chain(*axes))
 
+    @np.errstate(all="ignore")  # as for all else that a compiled function computes
     def __call__(self, *operands: np.ndarray) -> list[np.ndarray]:
         """The results for stacks that broadcast. Each case gets copies, to change or to keep."""
         stacks, cases = zip(*(core.split(x.shape) for core, x in zip(self.operands, operands)))
@@ -87,6 +89,8 @@ class UserFunction(Identity):
                 array = np.asarray(value)
             except ValueError as error:
                 raise ValueError(f"{self._returned(k)} is no array: {error}") from None
+            if isinstance(value, np.ndarray) and hasattr(value, "mask") and value.mask.any():
+                raise ValueError(f"{self._returned(k)} would lose its mask; fill it first")
             if array.dtype != result.dtype and not _is_weaker(value, array, result.dtype):
                 raise TypeError(
                     f"{self._returned(k)} must be {result.dtype}, but it is {array.dtype}: "
@@ -101,6 +105,11 @@ class UserFunction(Identity):
 
     def __str__(self) -> str:
         return f"the external function {self.name}"
+
+
+def is_in_user_function(frames: Iterable[tuple[FrameType, int]]) -> bool:
+    """Whether a stack or a traceback, as `traceback` walks them, passes through a call of one."""
+    return any(frame.f_globals is globals() for frame, _ in frames)
 
 
 def name_of(function: Callable[..., Any]) -> str:

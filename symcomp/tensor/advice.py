@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import opcode
 import sys
+import traceback
 from types import FrameType
+
+from symcomp.ops.user_functions import is_in_user_function
 
 EXTERNAL = "wrap the call with sc.external(function, signature)"
 
 # The first row with a module among those that are running gives the advice.
 _FOR_LIBRARY = {
     "scipy.stats": "write the formula with symcomp.tensor and st.special, draw from a "
-    f"st.random.RandomStream, or {EXTERNAL}",
+    'st.random.RandomStream, or wrap the call, as in sc.external(norm.logpdf, "(n)->(n)")(x)',
     "scipy.sparse": f"write matrix.toarray() @ x, or, to keep the matrix sparse, {EXTERNAL}",
     "scipy.special": f"look for the function in st.special, or {EXTERNAL}",
     "scipy.linalg": f"look for the function in st.linalg, or {EXTERNAL}",
@@ -37,6 +40,8 @@ def refusal(variable: object, otherwise: str) -> TypeError:
 
 def _advice_for_caller() -> str | None:
     frame: FrameType | None = sys._getframe()
+    if is_in_user_function(traceback.walk_stack(frame)):
+        return "an external function cannot use it; compute with NumPy there, on its operands alone"
     while frame and _module(frame).startswith("symcomp."):
         frame = frame.f_back
     running = []

@@ -183,5 +183,8 @@ class _LazyDerivative(Derivative):
         scopes = frozenset().union(*(x.free for x in values))
         for x in toposort(values, {x for group in groups[1:] for x in group}):
             if isinstance(x.op, Input | Placeholder) or x.free & scopes:
-                raise TypeError(f"the {what} reads {describe(x)}; make that one of its operands")
+                raise TypeError(
+                    f"the {what} reads {describe(x)}; make that one of its operands, or give the "
+                    "rule to an OpFromGraph around the call"
+                )
         return without_marks(values)

@@ -8,6 +8,7 @@ import scipy.sparse
 import scipy.special
 import scipy.stats
 
+import symcomp as sc
 import symcomp.tensor as st
 
 TABLE = np.arange(9.0).reshape(3, 3)
@@ -48,3 +49,16 @@ def test_converted_frames_and_tables_take_variables():
     frame = pytest.importorskip("pandas").DataFrame(TABLE)
     assert (st.as_tensor(frame) @ x).eval({x: [1, 0, 1]}).tolist() == [2, 8, 14]
     assert st.as_tensor(TABLE)[k].eval({k: 1}).tolist() == [3, 4, 5]
+
+
+def test_wrapped_calls_take_variables():
+    density = sc.external(scipy.stats.norm.logpdf, "(n)->(n)")(x)
+    product = sc.external(scipy.sparse.csr_array(TABLE).dot, "(3)->(3)")(x)
+    found = sc.function([x], [density, product], target="numpy")(TABLE[0])
+    np.testing.assert_allclose(found, [scipy.stats.norm.logpdf(TABLE[0]), TABLE @ TABLE[0]])
+
+
+@pytest.mark.parametrize("use", [lambda a: scipy.stats.norm.logpdf(a, x), lambda a: a * x, st.exp])
+def test_an_external_function_that_uses_variables_is_not_told_to_become_one(use):
+    with pytest.raises(TypeError, match="an external function cannot use it"):
+        sc.function([x], sc.external(use, "(n)->(n)")(x), target="numpy")([1])

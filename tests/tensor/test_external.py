@@ -6,6 +6,7 @@ import functools
 import gc
 import math
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -91,6 +92,7 @@ def test_errors_come_through_and_leave_the_function_usable(target):
         (300, "(n)->()", "uint8", TypeError, "must be uint8, but it is int64: 300"),
         (1.0, "(n)->(n)", None, ValueError, r"must have shape \(2,\), not \(\)"),
         ([[1.0], []], "(n)->(n)", None, ValueError, "is no array"),
+        (np.ma.masked, "(n)->()", None, ValueError, "would lose its mask"),
         ((1.0,), "(n)->(),()", None, TypeError, "must return 2 values"),
     ],
 )
@@ -128,6 +130,51 @@ def test_numba_results_of_every_kind_are_converted_or_refused():
         f(a, 255)
     with pytest.raises(TypeError, match="<lambda> must be float32, but it is float64"):
         f(a, 0)
+
+
+def test_numba_parameters_may_be_typed_omitted_or_starred_and_a_failure_leaks_nothing():
+    @njit
+    def guarded(a, *scales):
+        if scales[0] < 0:
+            raise ValueError("negative")
+        return a * scales[0] * scales[1]
+
+    typed = sc.external(njit("f8(f8[:], f8)")(lambda a, k: a[0] / k), "(n),()->()")
+    shifted = sc.external(njit(lambda a, by=3: a + by), "()->()")
+    starred = sc.external(guarded, "(n),(),()->(n)")
+    f = sc.function([x, s], [starred(x, s, 3), typed(x, 2), shifted(s)])
+    assert_allclose(np.hstack(f([1, 2], 2)), [6, 12, 0.5, 5])
+    large = np.ones(1 << 17)
+    tracemalloc.start()
+    try:
+        for _ in range(20):
+            f(large, 1)
+            with pytest.raises(ValueError, match="negative"):
+                f(large, -1)
+        assert tracemalloc.get_traced_memory()[0] < 10 * large.nbytes
+    finally:
+        tracemalloc.stop()
+    with pytest.raises(TypeError, match=r"<lambda> does not take \(array\(int64"):
+        run([n], typed(st.arange(n), 2.0), 3, target="cpu")
+
+
+def test_memory_errors_and_numpy_warnings_are_the_same_on_every_target(target):
+    def greedy(a):
+        if a[0] > 0:
+            raise MemoryError("my own")
+        return np.log(a)
+
+    f = sc.function([x], sc.external(greedy, "(n)->(n)")(x), target=target)
+    with pytest.raises(MemoryError, match=r"^my own$"):
+        f([1])
+    with np.errstate(all="raise"):
+        assert f([0]) == -np.inf
+
+
+def test_a_rule_that_captures_goes_on_a_graph_around_the_call():
+    doubled = sc.external(lambda a: 2 * a, "()->()")
+    op = sc.OpFromGraph([y], [doubled(y)], pullback=lambda ins, outs, grads: [s * grads[0]])
+    assert_array_equal(run([x, s], [op(x), sc.grad(op(x).sum(), x)], [1], 5), [[2], [5]])
 
 
 def test_wrong_declarations_and_operands_are_refused():

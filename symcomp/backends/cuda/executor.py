@@ -24,7 +24,7 @@ from symcomp.graph.node import Node
 from symcomp.graph.state import State
 from symcomp.loops.assumptions import Assumptions
 from symcomp.ops.allocation import out_of_memory
-from symcomp.ops.user_functions import UserFunction
+from symcomp.ops.user_functions import is_in_user_function
 from symcomp.tensor.arguments import as_argument, check_on_device
 
 _MOST_RECORDINGS = 16
@@ -37,11 +37,6 @@ class _Variant(NamedTuple):
     assumed: Assumptions
     driver: Callable[..., None]
     notes: list[Any]  # one for each check
-
-
-def _is_users(error: Exception) -> bool:
-    frames = traceback.walk_tb(error.__traceback__)
-    return any(frame.f_code is UserFunction.__call__.__code__ for frame, _ in frames)
 
 
 def _downloaded(value: Any, node: Node) -> np.ndarray:
@@ -79,7 +74,7 @@ class CudaExecutor(CompiledExecutor):
             try:
                 return self.run_on_device(given)
             except MemoryError as error:
-                if _is_users(error):
+                if is_in_user_function(traceback.walk_tb(error.__traceback__)):
                     raise
                 message = f"{self.binder.title} ran out of memory on {self.device.name}: {error}"
         # Raised here, so that no traceback keeps the call's arrays alive.

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba import cfunc, from_dtype, njit, types
+from numba import cfunc, from_dtype, types
 from numba.core import cgutils
+from numba.core.typing import fold_arguments
 from numba.extending import intrinsic, is_jitted
 from numba.np import arrayobj
 from numba.np.numpy_support import as_dtype
@@ -32,18 +33,21 @@ def njit_entry(function: UserFunction) -> int | None:
 
 @functools.cache
 def _compiled(dispatcher: Any, operands: Cores, results: Cores) -> Any:
-    one_case = njit(lambda given: dispatcher(*_copies(given)))
-    one_case.compile(taken := (types.BaseTuple.from_types([*map(_type_of, operands)]),))
-    compiled = one_case.overloads[taken]
-    returned = compiled.signature.return_type
+    taken = tuple(map(_type_of, operands))
+    signature = dispatcher.typingctx.resolve_function_type(types.Dispatcher(dispatcher), taken, {})
+    if signature is None:
+        given = ", ".join(map(str, taken))
+        raise TypeError(f"the external function {dispatcher.__name__} does not take ({given})")
+    compiled = dispatcher.overloads[signature.args]._replace(signature=signature)  # with `pysig`
+    returned = signature.return_type
     kinds = returned if len(results) > 1 and isinstance(returned, types.BaseTuple) else [returned]
     if len(kinds) != len(results) or not all(map(_fits, kinds, results)):
         return None
 
     @intrinsic
     def all_cases(typing: Any, call: Any, function: Any, words: Any) -> Any:
-        def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
-            _Entry(context, builder, args).emit(compiled, operands, results, kinds)
+        def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
+            _Entry(context, builder, args).emit(compiled, taken, operands, results, kinds)
             return WORD(status.DONE)
 
         return types.int64(call, function, words), emit
@@ -66,18 +70,6 @@ def _fits(kind: types.Type, core: Core) -> bool:
     return is_number and as_dtype(kind).kind in WEAKER_KINDS[np.dtype(core.dtype).kind]
 
 
-@intrinsic
-def _copies(typing: Any, operands: Any) -> Any:
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
-        values = cgutils.unpack_tuple(builder, args[0])
-        for k, kind in enumerate(operands):
-            if isinstance(kind, types.Array):
-                values[k] = context.compile_internal(builder, _copy, kind(kind), [values[k]])
-        return context.make_tuple(builder, operands, values)
-
-    return operands(operands), emit
-
-
 def _copy(array: np.ndarray) -> np.ndarray:
     return array.copy()
 
@@ -97,22 +89,23 @@ class _Entry:
     def __init__(self, context: Any, builder: ir.IRBuilder, args: Any) -> None:
         self.context, self.builder, self.args = context, builder, args
 
-    def emit(self, compiled: Any, operands: Cores, results: Cores, kinds: Any) -> None:
-        context, builder, signature = self.context, self.builder, compiled.signature
+    def emit(self, callee: Any, taken: Any, operands: Cores, results: Cores, kinds: Any) -> None:
+        context, builder, signature = self.context, self.builder, callee.signature
         words = (builder.load(builder.gep(self.args[2], [WORD(k)])) for k in itertools.count())
         sources, targets = ([_stack(core, words) for core in x] for x in (operands, results))
-        context.add_linking_libs([compiled.library])
+        context.add_linking_libs([callee.library])
         with cgutils.for_range(builder, targets[0].cases) as loop:
             polled = call_native(builder, "symcomp_poll", CODE, [])
             with builder.if_then(cgutils.is_not_null(builder, polled), likely=False):
                 self.leave(builder.sext(polled, WORD))
             given = [self.operand(x, loop.index) for x in sources]
+            arguments = self.arguments(signature, [*zip(given, taken)])
             outcome, returned = context.call_internal_no_propagate(
-                builder,
-                compiled.fndesc,
-                signature,
-                [context.make_tuple(builder, *signature.args, given)],
+                builder, callee.fndesc, signature, arguments
             )
+            # Here, and not in a wrapper: Numba frees nothing while an exception passes through.
+            for kind, value in zip(taken, given):
+                context.nrt.decref(builder, kind, value)
             with builder.if_then(outcome.is_error, likely=False):
                 self.raise_error(outcome)
             values = cgutils.unpack_tuple(builder, returned) if len(kinds) > 1 else [returned]
@@ -121,6 +114,22 @@ class _Entry:
             with builder.if_then(builder.not_(functools.reduce(builder.and_, stored))):
                 # Python has the words for a result that does not fit, and meets it again.
                 self.leave(call_native(builder, "symcomp_call_python", WORD, self.args))
+
+    def arguments(self, signature: Any, given: list[tuple[Any, types.Type]]) -> Any:
+        """Values with their types, as the parameters take them: some by default, or in a tuple."""
+        context, builder, wanted = self.context, self.builder, signature.args
+
+        def single(k: int, _: Any, pair: Any) -> ir.Value:
+            return context.cast(builder, *pair, wanted[k])
+
+        def default(k: int, _: Any, value: Any) -> ir.Value:
+            return context.get_constant_generic(builder, wanted[k], value)
+
+        def starred(k: int, _: Any, pairs: Any) -> ir.Value:
+            values = [context.cast(builder, *x, kind) for x, kind in zip(pairs, wanted[k])]
+            return context.make_tuple(builder, wanted[k], values)
+
+        return fold_arguments(signature.pysig, given, {}, single, default, starred)
 
     def leave(self, code: ir.Value) -> None:
         self.context.call_conv.return_value(self.builder, code)
@@ -149,7 +158,8 @@ class _Entry:
     def operand(self, stack: _Stack, lane: ir.Value) -> ir.Value:
         view = self.case(stack, lane)
         if stack.shape:
-            return view._getvalue()
+            signature = stack.kind(stack.kind)
+            return self.context.compile_internal(self.builder, _copy, signature, [view._getvalue()])
         return arrayobj.load_item(self.context, self.builder, stack.kind, view.data)
 
     def store(self, value: ir.Value, kind: types.Type, stack: _Stack, lane: ir.Value) -> ir.Value:
