@@ -13,6 +13,8 @@ import numpy as np
 from symcomp import tensor as st
 from symcomp.gradient import grad
 from symcomp.graph.containers import aligned, flatten, is_container, mapped
+from symcomp.runtime.jit import jit
+from symcomp.tensor.checking import check
 from symcomp.tensor.declare import SharedVariable, shared
 from symcomp.tensor.variable import Variable
 
@@ -86,7 +88,7 @@ def adamw(
 def clip_by_global_norm(gradients: Any, max_norm: Any) -> Any:
     """The gradients, all scaled by one factor so that their joint 2-norm is at most `max_norm`.
 
-    They keep their containers and their dtypes.
+    They keep their containers and their dtypes. Arrays give arrays.
 
     Examples
     --------
@@ -96,6 +98,13 @@ def clip_by_global_norm(gradients: Any, max_norm: Any) -> Any:
     """
     if not isinstance(max_norm, Variable) and not max_norm >= 0:
         raise ValueError(f"max_norm must be at least 0, not {max_norm}")
+    return _clipped(gradients, max_norm)
+
+
+@jit
+def _clipped(gradients: Any, max_norm: Any) -> Any:
+    if isinstance(max_norm, Variable):
+        max_norm = check(max_norm, max_norm >= 0, "max_norm must be at least 0")
     norms = [st.linalg.norm(st.cast(g, "float64").ravel()) for g in flatten(gradients)[0]]
     norm = st.linalg.norm(st.stack([0.0, *norms]))
     factor = st.where(norm <= max_norm, 1.0, max_norm / norm)

@@ -84,3 +84,9 @@ def test_clipping_by_the_global_norm(target):
     assert_allclose(f(np.float32([]), [[1e200]], 2)["b"][0], 2)
     with pytest.raises(ValueError, match="max_norm must be"):
         optim.clip_by_global_norm([a], -1)
+    with pytest.raises(ValueError, match="max_norm must be"):
+        f(np.float32([1]), [[1]], -1)
+
+
+def test_clipping_arrays_gives_arrays():
+    assert_allclose(optim.clip_by_global_norm({"w": np.array([3.0, 4.0])}, 1)["w"], [0.6, 0.8])

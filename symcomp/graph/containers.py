@@ -75,6 +75,18 @@ def unflatten(layout: Layout, leaves: Iterable[Any]) -> Any:
     return builder(layout)(list(leaves))
 
 
+def changed_at(tree: Any, path: tuple[Any, ...], function: Callable[[Any], Any]) -> Any:
+    """`tree` with `function` applied to one leaf. It is changed in place, except for tuples."""
+    if not path:
+        return function(tree)
+    key = path[0]
+    item = changed_at(getattr(tree, key) if is_record(tree) else tree[key], path[1:], function)
+    if isinstance(tree, tuple):
+        return getattr(tree, "_make", tuple)((*tree[:key], item, *tree[key + 1 :]))
+    (object.__setattr__ if is_record(tree) else operator.setitem)(tree, key, item)
+    return tree
+
+
 def builder(layout: Layout) -> Callable[[Any], Any]:
     """What arranges leaves as `layout` says. It is quick to use again."""
     if not is_container(layout):

@@ -68,6 +68,8 @@ class _Derivative:
             raise TypeError(f"argnums is {self.argnums}, but {name} has {len(args)} by position")
         for k in numbers:
             given[k] = mapped(functools.partial(_own, what=f"argument {k} of {name}"), args[k])
+            if given[k] is not None and not (is_container(given[k]) or is_data(given[k])):
+                raise TypeError(f"cannot differentiate by argument {k} of {name}, {given[k]!r:.60}")
         wrt = mapped(given.__getitem__, self.argnums)
         leaves, layout = flatten(wrt)  # before the function can change the containers
         value = self.__wrapped__(*given, **kwargs)
@@ -83,6 +85,7 @@ class _Derivative:
         found = self._by(leaves, layout, value)
         found = self._by(leaves, layout, found) if self.kind == "hessian" else found
         if self.kind == "value_and_grad":
+            value = as_tensor(value).astype(as_tensor(value).dtype)  # an array, as its gradient is
             return (value, aux) if self.has_aux else value, found
         return (found, aux) if self.has_aux else found
 
@@ -102,12 +105,17 @@ class _Derivative:
 def _own(leaf: Any, what: str) -> Any:
     """A new variable, so that no other way to the same value counts. A setting stays as it is."""
     if not is_data(leaf):
-        if isinstance(leaf, str | type | Enum | np.ufunc | Jitted) or inspect.isroutine(leaf):
+        if isinstance(leaf, str | bool | type | Enum | np.ufunc | Jitted) or inspect.isroutine(
+            leaf
+        ):
             return leaf
         raise TypeError(
             f"cannot differentiate by the {type(leaf).__name__} in {what}; "
             "keep the numbers in a dict or a dataclass"
         )
     if not is_differentiable((x := as_tensor(leaf)).dtype):
-        raise TypeError(f"cannot differentiate by {x} in {what}, which is {x.dtype}; give floats")
+        raise TypeError(
+            f"cannot differentiate by {x} in {what}, which is {x.dtype}; give floats, "
+            "or keep it in a dataclass's field with metadata={'static': True}"
+        )
     return x.copy(x.name)

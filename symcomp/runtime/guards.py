@@ -6,6 +6,7 @@ import inspect
 import numbers
 import weakref
 from collections.abc import Callable, Mapping
+from enum import Enum
 from types import MethodType
 from typing import Any
 
@@ -37,8 +38,8 @@ def enter{parameters}:
 
 
 def is_data(value: Any) -> bool:
-    """Whether a leaf is meant as numbers, and not as a setting such as a string or a function."""
-    if isinstance(value, str | bytes):
+    """Whether a leaf is meant as numbers, and not as a setting such as a flag or a function."""
+    if isinstance(value, str | bytes | bool | Enum):
         return False
     is_array = any(hasattr(type(value), name) for name in _PROTOCOLS) or _is_on_device(value)
     return is_array or isinstance(value, numbers.Number)

@@ -14,9 +14,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symcomp.graph.containers import builder, flatten, is_flat_list, mapped, paths, unflatten
+from symcomp.graph.containers import (
+    builder,
+    changed_at,
+    flatten,
+    is_flat_list,
+    mapped,
+    paths,
+    unflatten,
+)
 from symcomp.graph.settings import config
 from symcomp.rewrite.user_rules import rules_in_force
+from symcomp.runtime import effects
 from symcomp.runtime.function import Function, check_target, function
 from symcomp.runtime.guards import ABSENT, Guard, as_data, has_more_than_fields, is_data, never
 from symcomp.runtime.specifying import pinned
@@ -30,6 +39,8 @@ _SYMBOLIC = (
     "np.asarray, np.zeros, np.arange and the like: write st.stack, st.zeros or st.arange"
 )
 _EMPTY: dict[Any, Any] = {inspect.Parameter.VAR_POSITIONAL: (), inspect.Parameter.VAR_KEYWORD: {}}
+_WEAK = (int, float)
+_item = operator.methodcaller("item")
 _is_tracing = ContextVar("is_tracing", default=False)
 
 
@@ -103,7 +114,10 @@ class Jitted:
             return compiled.profile(*unflatten(compiled._specification.input_layout, leaves))
 
     def _bound(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> inspect.BoundArguments:
-        bound = signature_of(self.__wrapped__).bind_partial(*args, **kwargs)
+        try:
+            bound = signature_of(self.__wrapped__).bind_partial(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{self.__name__}(): {error}") from None
         bound.arguments = {name: x for name, x in bound.arguments.items() if x is not ABSENT}
         return bound
 
@@ -164,24 +178,16 @@ class Jitted:
         """The function's symbolic result, and all else that this may depend on."""
         roots, home = [self.__wrapped__, *guard.settings], str(self.__module__)
         guard.settings = []
-        before = Surroundings(roots, home, guard).watches
+        before, given = Surroundings(roots, home, guard), effects.variables_by_path(bound.arguments)
         try:
             result = self._called(bound)
         except TypeError as error:
             if "symbolic" in str(error) or "single integer" in str(error):  # the second is NumPy's
                 error.add_note(_SYMBOLIC)
             raise
-        changed = {key: x for key, x in before.items() if not guard.holds(x.test)}
-        for watch in changed.values():
-            if watch.kind == "generator":
-                raise TypeError(
-                    f"{self.__name__} draws from {watch.label}, so every call would repeat that "
-                    "draw; use st.random.RandomStream, or pass the numbers as an argument"
-                )
-        # What the function itself counts or logs would end every other trace.
-        ignored = {key for key, watch in changed.items() if watch.kind == "tally"}
-        after = Surroundings(roots, home, guard).watches.items()
-        return result, [x for key, x in after if key not in ignored and x.kind != "generator"]
+        name, left = self.__name__, effects.variables_by_path(bound.arguments)
+        effects.refuse_lost_writes(name, given, left, result)
+        return result, effects.watches_after(name, before, Surroundings(roots, home, guard))
 
     def _drop_outdated(self) -> None:
         current, change = [], None
@@ -199,7 +205,14 @@ class Jitted:
             )
 
 
-def jit(fn: Any = None, /, *, static_argnames: str | Iterable[str] = (), **options: Any) -> Any:
+def jit(
+    fn: Any = None,
+    /,
+    *,
+    static_argnames: str | Iterable[str] = (),
+    static_argnums: int | Iterable[int] = (),
+    **options: Any,
+) -> Any:
     """Compiles a function of arrays when it is called, once for each kind of arguments.
 
     The kind is their arrangement in containers, their ranks and their dtypes, but not their sizes.
@@ -212,7 +225,9 @@ def jit(fn: Any = None, /, *, static_argnames: str | Iterable[str] = (), **optio
         Without it, `jit` returns a decorator.
     static_argnames : str or strings
         Parameters that stay Python values, with a compilation for each value. So does anything
-        that is not numeric, such as a string or a function.
+        that is not numeric, such as a flag, a string or a function.
+    static_argnums : int or ints
+        The same, by position.
     **options
         Those of `symcomp.function`, such as `target`.
 
@@ -224,13 +239,23 @@ def jit(fn: Any = None, /, *, static_argnames: str | Iterable[str] = (), **optio
     >>> moment(np.array([1.0, 3.0]), degree=2)
     array(5.)
     """
+    again = functools.partial(
+        jit, static_argnames=static_argnames, static_argnums=static_argnums, **options
+    )
     if fn is None:
-        return functools.partial(jit, static_argnames=static_argnames, **options)
+        return again
+    if isinstance(fn, staticmethod | classmethod):
+        return type(fn)(again(fn.__func__))
     if not callable(fn):
         raise TypeError(f"jit takes a function, not {fn!r:.60}; sc.function compiles expressions")
     static = {static_argnames} if isinstance(static_argnames, str) else set(static_argnames)
-    if unknown := static - signature_of(fn).parameters.keys():
+    names = [*signature_of(fn).parameters]
+    if unknown := static.difference(names):
         raise ValueError(f"static_argnames has {min(unknown)!r}, which is no parameter of {fn}")
+    for k in [static_argnums] if isinstance(static_argnums, int) else static_argnums:
+        if not -len(names) <= k < len(names):
+            raise ValueError(f"static_argnums has {k}, but {fn} has {len(names)} parameters")
+        static.add(names[k])
     if isinstance(inner := getattr(fn, "__func__", fn), Jitted):
         static, options = static | inner._static, inner._options | options
         fn = inner.__wrapped__ if inner is fn else MethodType(inner.__wrapped__, fn.__self__)
@@ -263,7 +288,7 @@ def _declared(argument: Any, name: str, is_traced: Callable[[Any], bool]) -> Any
                 x = TensorType(array.dtype, [None] * len(array.shape))(label)
             except TypeError as error:
                 raise TypeError(f"the argument {label} cannot be used: {error}") from None
-            leaves[k] = Variable._of(x._node, weak=type(leaf) in (int, float))
+            leaves[k] = Variable._of(x._node, weak=type(leaf) in _WEAK)
     return unflatten(layout, leaves)
 
 
@@ -271,9 +296,29 @@ def _compiled(inputs: list[Any], result: Any, options: Any) -> tuple[Function, A
     """A function for a trace, and what makes its results into the traced one's, if they differ."""
     leaves, layout = flatten(result)
     computed = [k for k, x in enumerate(leaves) if _is_symbolic(x) or is_data(x)]
-    if layout is not None and len(computed) == len(leaves):
-        is_tuple = type(layout) is tuple and is_flat_list(list(layout))
-        return function(inputs, result, **options), tuple if is_tuple else None
-    build, settings = builder(layout), {k: x for k, x in enumerate(leaves) if k not in computed}
-    compiled = function(inputs, [leaves[k] for k in computed], **options)
-    return compiled, lambda values: build(settings | dict(zip(computed, values)))
+    settings = {k: x for k, x in enumerate(leaves) if k not in computed}
+    for leaf in settings.values():
+        effects.refuse_hidden_variables(options["name"], leaf)
+    finish: Any = tuple if type(layout) is tuple and is_flat_list(list(layout)) else None
+    if settings or layout is None:
+        result, build = [leaves[k] for k in computed], builder(layout)
+
+        def finish(values: list[Any]) -> Any:
+            return build(settings | dict(zip(computed, values)))
+
+    numbers = [path for path, x in zip(paths(layout), leaves) if _is_python_number(x)]
+    if 0 < len(numbers) < len(computed):
+        finish = functools.partial(_with_python_numbers, finish, numbers)
+    return function(inputs, result, **options), finish
+
+
+def _is_python_number(value: Any) -> bool:
+    return value._weak and not value.ndim if isinstance(value, Variable) else type(value) in _WEAK
+
+
+def _with_python_numbers(finish: Any, places: list[tuple[Any, ...]], results: Any) -> Any:
+    """As an array, a step count or a rate would widen the float32 arrays of the next call."""
+    results = finish(results) if finish else results
+    for path in places:
+        results = changed_at(results, path, _item)
+    return results

@@ -6,14 +6,17 @@ user's code mentions. It does not enter the code of libraries.
 
 from __future__ import annotations
 
+import dis
 import functools
 import itertools
 import math
 import pickle
+import random
 import sys
 from collections import deque
 from collections.abc import Iterator, Sequence
 from types import (
+    BuiltinMethodType,
     CodeType,
     FunctionType,
     GetSetDescriptorType,
@@ -36,11 +39,16 @@ _SCALARS = frozenset([bool, int, float, str, bytes, type(None)])
 _IMPLIED = ("__call__", "__getitem__", "__wrapped__", "_mgr", "blocks", "values")
 # Objects that only pass a call on, and where to.
 _WRAPPERS: dict[Any, tuple[str, ...]] = {
+    BuiltinMethodType: ("__self__",),
     MethodType: ("__func__", "__self__"),
     staticmethod | classmethod: ("__func__",),
     functools.partial: ("func", "args", "keywords"),
     functools.cached_property: ("func",),
     property: ("fget",),
+}
+_BALANCE = {
+    **dict.fromkeys(("LOAD_ATTR", "LOAD_DEREF", "LOAD_GLOBAL"), 1),
+    **dict.fromkeys(("STORE_ATTR", "STORE_DEREF", "STORE_GLOBAL"), -1),
 }
 
 
@@ -48,6 +56,8 @@ class Watch(NamedTuple):
     label: str
     test: str
     kind: str = "value"  # or "tally" for what counts or logs, or "generator"
+    place: str = ""  # an expression that can be assigned to
+    value: Any = None
 
 
 class Surroundings:
@@ -57,15 +67,23 @@ class Surroundings:
         self.home, self.source = home.partition(".")[0], source
         self.watches: dict[tuple[int, Any], Watch] = {}
         self.names = set(_IMPLIED)
+        self.codes: set[CodeType] = set()
         known = 0
         while known < len(self.names):  # new code may name more attributes of what has been seen
             known, seen = len(self.names), {}
             pending = [(getattr(root, "__name__", type(root).__name__), root) for root in roots]
+            if self.names & {"random", "rvs"}:
+                pending.append(("np.random", np.random.normal))
             while pending:
                 label, value = pending.pop()
                 if id(value) not in seen and type(value) not in _SCALARS:
                     seen[id(value)] = value
                     pending += self._reached(label, value)
+
+    def uses(self, name: str) -> bool:
+        """Whether the user's code reads a name more often than ``name += 1`` accounts for."""
+        steps = (x for code in self.codes for x in dis.get_instructions(code) if x.argval == name)
+        return sum(_BALANCE.get(x.opname, 0) for x in steps) > 0
 
     def _reached(self, label: str, value: Any) -> Iterator[tuple[str, Any]]:
         for kind, names in _WRAPPERS.items():
@@ -79,17 +97,18 @@ class Surroundings:
         elif isinstance(value, dict | list | tuple | deque | set):
             yield from self._in_collection(label, value)
         elif isinstance(value, ModuleType):
-            if value is np and "random" in self.names:
-                yield "np.random", np.random.mtrand.get_bit_generator()
+            if value is random:
+                yield label, random.random
             elif self._is_users(value.__name__):
                 yield from self._in_namespace(f"{label}.", vars(value), self.names)
         elif isinstance(value, type):
             for owner in value.__mro__:
                 if self._is_users(owner.__module__):
                     yield from self._in_namespace(f"{label}.", vars(owner), self.names)
-        elif type(value).__module__.startswith("numpy.random"):
+        elif type(value).__module__.startswith("numpy.random") or type(value) is random.Random:
             test = f"{self.source.name(pickle.dumps)}({self.source.name(value)})"
-            self._watch(value, None, label, f"{test} == {pickle.dumps(value)!r}", "generator")
+            test += f" == {self.source.name(pickle.dumps(value))}"
+            self.watches[id(value), None] = Watch(label, test, "generator")
         elif isinstance(value, SharedVariable) and "get_value" in self.names:
             state = value._state
             self._binding(state, None, label, f"{self.source.name(state)}.value", state.value)
@@ -100,8 +119,10 @@ class Surroundings:
 
     def _in_function(self, function: FunctionType) -> Iterator[tuple[str, Any]]:
         if self._is_users(function.__globals__.get("__name__", "")):
-            names, texts = _mentioned(function.__code__)
-            self.names |= names | texts
+            self.codes.update(codes := _with_inner(function.__code__))
+            names = {name for code in codes for name in code.co_names}
+            texts = {x for code in codes for x in code.co_consts if isinstance(x, str)}
+            self.names |= names | texts  # `getattr` may get the second
             yield from self._in_namespace("", function.__globals__, names)
         yield f"the defaults of {function.__name__}", function.__defaults__
         yield f"the defaults of {function.__name__}", function.__kwdefaults__
@@ -121,7 +142,7 @@ class Surroundings:
                     yield self._binding(value, name, f"{label}.{name}", place, getattr(value, name))
             elif hasattr(value, "__dict__") and inherited is not ABSENT and not _is_code(inherited):
                 test = f"{name!r} not in {self.source.name(own)}"  # it would hide the class's
-                self._watch(own, name, f"{label}.{name}", test)
+                self.watches[id(own), name] = Watch(f"{label}.{name}", test)
 
     def _in_namespace(self, prefix: str, space: Any, names: set[str]) -> Iterator[tuple[str, Any]]:
         for name in sorted(names.intersection(space)):
@@ -137,11 +158,11 @@ class Surroundings:
         if isinstance(value, tuple):
             yield from ((f"{label}[{k}]", item) for k, item in items.items())
         elif isinstance(value, set) or _is_table(value, items):
-            self._watch(value, ..., label, f"{here} == {self.source.name(value.copy())}", "tally")
+            test = f"{here} == {self.source.name(value.copy())}"
+            self.watches[id(value), ...] = Watch(label, test, "tally")
         else:
-            self._watch(
-                value, ..., label, f"{self.source.name(len)}({here}) == {len(value)}", "tally"
-            )
+            test = f"{self.source.name(len)}({here}) == {len(value)}"
+            self.watches[id(value), ...] = Watch(label, test, "tally")
             for key, item in items.items():
                 place = f"{here}[{self.source.name(key)}]"
                 yield self._binding(value, key, f"{label}[{key!r}]", place, item)
@@ -154,17 +175,15 @@ class Surroundings:
             # With no factor in common with a size, the step does not keep to some columns.
             part = part[:: next(k for k in steps if math.gcd(k, array.size) == 1)]
         test = f"{self.source.name(part.tobytes)}() == {self.source.name(part.tobytes())}"
-        self._watch(array, None, label, test)
+        self.watches[id(array), None] = Watch(label, test, value=array)
 
     def _binding(
         self, holder: Any, key: Any, label: str, place: str, value: Any
     ) -> tuple[str, Any]:
         kind = "tally" if type(value) is int else "value"
-        self._watch(holder, key, label, f"{place} is {self.source.name(value)}", kind)
+        test = f"{place} is {self.source.name(value)}"
+        self.watches[id(holder), key] = Watch(label, test, kind, place, value)
         return label, value
-
-    def _watch(self, holder: Any, key: Any, label: str, test: str, kind: str = "value") -> None:
-        self.watches[id(holder), key] = Watch(label, test, kind)
 
     def _is_users(self, module: str) -> bool:
         package = str(module).partition(".")[0]
@@ -184,9 +203,6 @@ def _is_code(attribute: Any) -> bool:
     return hasattr(attribute, "__get__") or callable(attribute)
 
 
-def _mentioned(code: CodeType) -> tuple[set[str], set[str]]:
-    """The names in some code and the code within it, and the strings that `getattr` may get."""
-    names, texts = set(code.co_names), {x for x in code.co_consts if isinstance(x, str)}
-    for inner in (_mentioned(x) for x in code.co_consts if isinstance(x, CodeType)):
-        names, texts = names | inner[0], texts | inner[1]
-    return names, texts
+def _with_inner(code: CodeType) -> list[CodeType]:
+    inner = (x for x in code.co_consts if isinstance(x, CodeType))
+    return [code, *itertools.chain.from_iterable(map(_with_inner, inner))]

@@ -37,21 +37,20 @@ def _operator(name: str, swap: bool = False) -> Callable[..., Any]:
     return method
 
 
+def _in_place(name: str) -> Callable[..., Any]:
+    def method(self: Variable, other: Any) -> Any:
+        self._is_outdated = bool(self.ndim)  # NumPy would change the array, under all its names
+        return getattr(self, f"__{name}__")(other)
+
+    return method
+
+
 def _method(name: str) -> Callable[..., Variable]:
     def method(self: Variable, *args: Any, **kwargs: Any) -> Variable:
         return getattr(language, name)(self, *args, **kwargs)
 
     method.__name__, method.__doc__ = name, f"See `symcomp.tensor.{name}`."
     return method
-
-
-def _missing(name: str, replacement: str) -> Any:
-    """A name of JAX's or PyTorch's. A ``__getattr__`` would slow down every other attribute."""
-
-    def read(self: Variable) -> NoReturn:
-        raise AttributeError(f"a variable has no attribute {name!r}; use {replacement}")
-
-    return property(read)
 
 
 class Variable:
@@ -66,9 +65,10 @@ class Variable:
         Symbolic integers. ``type.shape`` has the sizes that are known already, and None.
     """
 
-    __slots__ = ("_name", "_node", "_weak")
+    __slots__ = ("_is_outdated", "_name", "_node", "_weak")
     __array_priority__ = 1000
     __pandas_priority__ = 5000
+    _is_outdated: bool
 
     def __init__(self, node: Node, weak: bool = False) -> None:
         """A new variable of this value, which no other variable is."""
@@ -263,6 +263,8 @@ class Variable:
     __xor__, __rxor__ = _operator("bitwise_xor"), _operator("bitwise_xor", swap=True)
     __lshift__, __rlshift__ = _operator("left_shift"), _operator("left_shift", swap=True)
     __rshift__, __rrshift__ = _operator("right_shift"), _operator("right_shift", swap=True)
+    __iadd__, __isub__ = _in_place("add"), _in_place("sub")
+    __imul__, __itruediv__ = _in_place("mul"), _in_place("truediv")
     __lt__, __le__ = _operator("less"), _operator("less_equal")
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
     __neg__, __pos__ = _method("negative"), _method("positive")
@@ -278,10 +280,6 @@ class Variable:
     diagonal, trace, nonzero = _method("diagonal"), _method("trace"), _method("nonzero")
     sort, argsort, searchsorted = _method("sort"), _method("argsort"), _method("searchsorted")
     zeros_like, ones_like = _method("zeros_like"), _method("ones_like")
-
-    at = _missing("at", "x[index].set(values) or x[index].inc(values)")
-    item = _missing("item", "the variable itself, which has no numbers until .eval()")
-    detach, backward = _missing("detach", "sc.stop_gradient"), _missing("backward", "sc.grad")
 
 
 def _read_integer(node: Node) -> int | None:

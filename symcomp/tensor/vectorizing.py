@@ -14,9 +14,8 @@ from symcomp.graph.leaves import placeholder
 from symcomp.graph.node import Node, Size, Type, checked
 from symcomp.graph.traverse import dependents, substitute, toposort
 from symcomp.ops import views
-from symcomp.tensor import substitution
+from symcomp.tensor import control, substitution
 from symcomp.tensor.broadcasting import broadcast_shape, expand, require_equal
-from symcomp.tensor.control import open_steps
 from symcomp.tensor.draws import at_lane, keys_tied_to
 from symcomp.tensor.philox import flat_positions
 from symcomp.tensor.variable import Variable, as_tensor
@@ -117,6 +116,7 @@ def _vectorize_function(function: Callable[..., Any], signature: str | None) -> 
         nodes = [_with_sizes(x._node, core, named_sizes) for x, core in zip(stacks, cores)]
         lanes = [_lane(x, len(core)) for x, core in zip(nodes, cores)]
         number = _lane_number()
+        open_steps = control.open_steps  # as a global, it would be pickled with this function
         token = open_steps.set((*open_steps.get(), number))
         try:
             leaves, layout = flatten(

@@ -3,14 +3,20 @@
 import collections
 import copy
 import dataclasses
+import enum
+import functools
 import gc
 import inspect
 import pickle
+import random
+import sys
+import types
 import weakref
 
 import numpy as np
 import pandas
 import pytest
+import scipy.stats
 from numpy.testing import assert_allclose
 
 import symcomp as sc
@@ -103,6 +109,87 @@ def test_static_values_that_are_equal_but_differ_get_their_own_traces():
     assert len(traces) == len(values)
     with pytest.raises(ValueError, match="'n', which is no parameter"):
         sc.jit(lambda x: x, static_argnames="n")
+
+
+def test_flags_members_of_enums_and_numbered_parameters_are_static():
+    Mode = enum.IntEnum("Mode", "train test")
+    f = jit(lambda x, n, flag, mode: [x] * n if flag is True and mode is Mode.test else [])
+    f = sc.jit(f, static_argnums=1)
+    calls = [(2, True, Mode.test), (2, False, Mode.test), (2, True, Mode.train)]
+    assert [len(f(X, *call)) for call in calls] == [2, 0, 0]
+    assert type("Owner", (), {"f": jit(staticmethod(lambda x: 2 * x))})().f(1.0) == 2
+    with pytest.raises(TypeError, match="cannot differentiate by argument 1"):
+        sc.grad(jit(lambda x, flag: x), 1)(1.0, True)
+
+
+def test_a_carried_count_or_rate_does_not_widen_float32(target):
+    def step(w, state, t):
+        return w - state["rate"].first / t, {"rate": Pair(state["rate"].first / 2, w)}, t + 1
+
+    f, traces = counting(step, target=target)
+    found = wanted = X.astype("float32"), {"rate": Pair(0.5, X.astype("float32"))}, 1
+    for _ in range(3):
+        found, wanted = f(*found), step(*wanted)
+    assert_allclose(found[0], wanted[0], strict=True)
+    assert (found[1]["rate"].first, found[2], len(traces)) == (0.0625, 4, 1)
+    layer = jit(lambda layer, x: (layer, x))(Layer(0.5), X)[0]
+    assert type(layer.w) is float and type(found[2]) is int
+
+
+def test_state_that_the_function_advances_is_not_frozen():
+    state, total = types.SimpleNamespace(n=0, rate=1.0, w=X.copy(), traces=0), sc.shared(0.0)
+
+    def count(x):
+        state.n += 1
+        return x * state.n
+
+    def decay(x):
+        state.rate /= 2
+        return x * state.rate
+
+    def double(x):
+        state.w *= 2
+        return x * state.w[0]
+
+    def store(x):
+        total.set_value(total.get_value() + 1)
+        return x * total
+
+    def log(x):
+        state.traces += 1
+        return x
+
+    found = [[f(1.0) for _ in range(2)] for f in map(jit, (count, decay, double, store, log))]
+    assert found == [[1, 2], [0.5, 0.25], [2, 4], [1, 2], [1, 1]] and state.traces == 1
+
+
+def test_writes_that_would_be_lost_are_refused():
+    def assign(self, x):
+        self.w = self.w - x
+        return self.w
+
+    def update(params, keep):
+        params["w"] -= 1
+        return params if keep else None
+
+    def descend(params):
+        for p in params:
+            p -= 1
+        return params
+
+    model, record = Model(X), dataclasses.make_dataclass("Record", ["w"])(X)
+    assert jit(update)({"w": X}, True)["w"].tolist() == [0, 1, 2]
+    for fn, arguments, cause in [
+        (assign, (model, 1.0), "assigns a symbolic value to Model.w"),
+        (assign, (record, 1.0), r"assigns to self\['w'\]"),
+        (update, ({"w": X}, False), r"assigns to params\['w'\]"),
+        (descend, ([X],), "cannot change it in place"),
+        (lambda x: types.SimpleNamespace(y=x + 1), (X,), "arrays in a SimpleNamespace"),
+        (lambda x: (x * k for k in range(2)), (X,), "arrays in a generator"),
+    ]:
+        with pytest.raises(TypeError, match=cause):
+            jit(fn)(*arguments)
+    assert model.w is X
 
 
 def test_dict_order_dataclasses_and_settings():
@@ -209,9 +296,10 @@ def test_streams_draw_anew_and_numpys_generators_are_refused():
     stream, generator = st.random.RandomStream(0), np.random.default_rng(0)
     f, traces = counting(lambda x: x + stream.normal())
     assert f(0.0) != f(0.0) and len(traces) == 1
-    for frozen in (lambda x: x + generator.normal(), lambda x: x + np.random.normal()):
+    draws = generator.normal, lambda: np.random.normal(), lambda: scipy.stats.norm.rvs()
+    for draw in (*draws, random.random, lambda: random.gauss()):
         with pytest.raises(TypeError, match=r"every call would repeat.*RandomStream"):
-            jit(frozen)(0.0)
+            jit(lambda x, draw: x + draw())(0.0, draw)
     assert jit(lambda: np.random.default_rng(0).random())() == np.random.default_rng(0).random()
 
 
@@ -281,6 +369,18 @@ def test_pickles_and_copies():
         slope, method, own, v = duplicate((sc.grad(local), sc.grad(model.predict), local, w))
         v.set_value(3.0)
         assert (slope(1.0), method(1.0), own(1.0), local(1.0)) == (3, 6, 12, 8)
+
+
+def test_pickles_hold_wrapped_lambdas_and_name_the_classes_of_a_script(monkeypatch):
+    Result = collections.namedtuple("Result", "y", module="__main__")
+    monkeypatch.setattr(sys.modules["__main__"], "Result", Result, raising=False)
+    wrapped = functools.partial(lambda a, x: a * x, 2.0), sc.vectorize(lambda x: 2 * x)
+    for fn in wrapped:
+        assert pickle.loads(pickle.dumps(jit(fn)))(3.0) == 6
+    data = pickle.dumps(jit(lambda x: Result(x)))
+    other = collections.namedtuple("Result", "y")  # as another process defines it
+    monkeypatch.setattr(sys.modules["__main__"], "Result", other)
+    assert type(pickle.loads(data)(1.0)) is other
 
 
 def test_the_latest_compilation_is_saved_and_profiled(tmp_path):

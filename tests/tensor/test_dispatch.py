@@ -77,5 +77,3 @@ def test_a_dtype_is_a_string_that_compares_as_numpys_does(name):
     assert np.result_type(x, np.int8, st.constant(1)) == np.result_type(dtype, np.int8, 1)
     graphs = x[0].set(1), st.vector("y", x.dtype), np.real(np.copy(x)).astype(x.dtype, copy=False)
     assert all(type(y._node.dtype) is str for y in graphs) and not np.iscomplexobj(x)
-    with pytest.raises(AttributeError, match=r"x\[index\]\.set"):
-        x.at[0]
