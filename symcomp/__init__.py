@@ -35,7 +35,7 @@ __all__ = [
 
 _register_with_threadpoolctl()
 
-# Names of Theano and PyTensor that are not ours, and what to use in their place.
+# Names of Theano, PyTensor and JAX that are not ours, and what to use in their place.
 _REPLACEMENTS = {
     "In": "the variable itself, and functools.partial for a default value",
     "Param": "the variable itself, and functools.partial for a default value",
@@ -46,6 +46,12 @@ _REPLACEMENTS = {
     "pp": "symcomp.pprint",
     "clone": "symcomp.clone_replace",
     "vectorize_graph": "symcomp.vectorize",
+    "vmap": "symcomp.vectorize",
+    "jacfwd": "symcomp.jacobian",
+    "jacrev": "symcomp.jacobian",
+    "jvp": "symcomp.gradient.pushforward",
+    "vjp": "symcomp.gradient.pullback",
+    "cond": "symcomp.ifelse",
     "scan_module": "symcomp.scan and symcomp.until",
     "pullback": "symcomp.gradient.pullback",
     "pushforward": "symcomp.gradient.pushforward",

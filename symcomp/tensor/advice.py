@@ -18,8 +18,9 @@ _FOR_LIBRARY = {
     "scipy.sparse": f"write matrix.toarray() @ x, or, to keep the matrix sparse, {EXTERNAL}",
     "scipy.special": f"look for the function in st.special, or {EXTERNAL}",
     "scipy.linalg": f"look for the function in st.linalg, or {EXTERNAL}",
-    "scipy": EXTERNAL,
+    "scipy": f"look for the function in st.linalg or st.special, or {EXTERNAL}",
     "pandas": "convert the frame or column first, as in st.as_tensor(frame) @ x",
+    "numpy.lib._index_tricks_impl": "write np.hstack or np.column_stack for np.r_ or np.c_",
     "numpy.ma": "fill the masked array first, as in array.filled(0) * x",
 }
 _PASSED_THROUGH = ("numpy", "scipy", "pandas")
@@ -50,7 +51,7 @@ def _advice_for_caller() -> str | None:
         frame = frame.f_back
     for library, advice in _FOR_LIBRARY.items():
         if any(module.startswith(f"{library}.") for module in running):
-            return f"{library} cannot compute with it; {advice}"
+            return f"{library.partition('.lib.')[0]} cannot compute with it; {advice}"
     instruction = opcode.opname[frame.f_code.co_code[frame.f_lasti]] if frame else ""
     return _FOR_INSTRUCTION.get(instruction.partition("_")[0])
 

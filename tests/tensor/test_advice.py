@@ -36,6 +36,8 @@ def assign():
         (lambda: scipy.special.logsumexp(x), "in st.special"),
         (lambda: scipy.special.jv(1, x), "jv does not work .* sc.external"),
         (lambda: scipy.linalg.solve(TABLE, x), "in st.linalg"),
+        (lambda: scipy.linalg.solve_triangular(TABLE, x), "in st.linalg"),
+        (lambda: np.c_[x, x], "np.column_stack"),
         (lambda: scipy.interpolate.CubicSpline([0, 1], [0, 1])(x), "scipy .* sc.external"),
     ],
 )
