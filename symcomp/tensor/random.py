@@ -4,29 +4,32 @@ from __future__ import annotations
 
 import copy
 import operator
-from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
 
 from symcomp.graph import sizes
 from symcomp.graph.checks import require
-from symcomp.graph.dtypes import as_dtype, inexact, is_float, is_integer
+from symcomp.graph.dtypes import as_dtype, is_float
 from symcomp.graph.leaves import new_input
-from symcomp.graph.node import Node, Shape
-from symcomp.graph.settings import config
 from symcomp.ops import views
-from symcomp.ops.formula import Term
-from symcomp.ops.reduction import reduce_all
-from symcomp.tensor import samplers
-from symcomp.tensor.axes import Witnesses, as_axis, as_length, as_shape, result
-from symcomp.tensor.broadcasting import broadcast, broadcast_to, named, require_equal, term
+from symcomp.tensor.axes import as_axis, as_length, result
+from symcomp.tensor.broadcasting import require_equal, term
 from symcomp.tensor.creation import counting
 from symcomp.tensor.declare import SharedVariable
+from symcomp.tensor.distributions import Distributions
+from symcomp.tensor.draw_parameters import (
+    converted,
+    distribution,
+    parameters,
+    require_all,
+    text,
+    whole,
+)
 from symcomp.tensor.draws import drawing, tied
 from symcomp.tensor.indexing import take
 from symcomp.tensor.ordering import argsort, searchsorted
-from symcomp.tensor.philox import Bits, Source
+from symcomp.tensor.philox import Source
 from symcomp.tensor.stream_state import StreamState, first_value, source_of
 from symcomp.tensor.theano_names import missing_attribute
 from symcomp.tensor.variable import Variable, as_tensor
@@ -40,7 +43,7 @@ def __getattr__(name: str) -> Any:
     raise missing_attribute("module 'symcomp.tensor.random'", name, advice)
 
 
-class RandomStream:
+class RandomStream(Distributions):
     """A source of random variables, with the arguments of ``numpy.random.Generator``.
 
     Each method makes a new, independent draw. A draw has one value throughout a call, gradients
@@ -88,72 +91,6 @@ class RandomStream:
         return cast(StreamState, self._state._state)
 
     @drawing
-    def random(self, size: Any = None, dtype: Any = None) -> Variable:
-        """Uniform in [0, 1)."""
-        shape, _, kept = _parameters(size)
-        return result(self._bits(shape).first.uniform(_float_type(dtype)).node, *kept)
-
-    @drawing
-    def uniform(
-        self, low: Any = 0.0, high: Any = 1.0, size: Any = None, dtype: Any = None
-    ) -> Variable:
-        """Uniform from `low` to `high`, and differentiable by both."""
-        dtype = _float_type(dtype)
-        shape, (a, b), kept = _parameters(size, _cast(low, dtype), _cast(high, dtype))
-        return result((a + (b - a) * self._bits(shape).first.uniform(dtype)).node, *kept)
-
-    @drawing
-    def standard_normal(self, size: Any = None, dtype: Any = None) -> Variable:
-        """Normal with mean 0 and standard deviation 1."""
-        shape, _, kept = _parameters(size)
-        return result(self._bits(shape).normal(_float_type(dtype)).node, *kept)
-
-    @drawing
-    def normal(
-        self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None, dtype: Any = None
-    ) -> Variable:
-        """Normal with mean `loc` and standard deviation `scale`, and differentiable by both."""
-        dtype = _float_type(dtype)
-        shape, (mean, spread), kept = _parameters(
-            size, _cast(loc, dtype), _nonnegative(scale, dtype, "scale")
-        )
-        return result((mean + spread * self._bits(shape).normal(dtype)).node, *kept)
-
-    @drawing
-    def exponential(self, scale: Any = 1.0, size: Any = None, dtype: Any = None) -> Variable:
-        """Exponential with mean `scale`, and differentiable by it."""
-        dtype = _float_type(dtype)
-        shape, [mean], kept = _parameters(size, _nonnegative(scale, dtype, "scale"))
-        return result((mean * self._bits(shape).first.exponential(dtype)).node, *kept)
-
-    @drawing
-    def gamma(self, shape: Any, scale: Any = 1.0, size: Any = None, dtype: Any = None) -> Variable:
-        """Gamma with mean ``shape * scale``. It is differentiable by `scale` only."""
-        dtype = _float_type(dtype)
-        _, (k, factor), kept = _parameters(
-            size, _nonnegative(shape, "float64", "shape"), _nonnegative(scale, dtype, "scale")
-        )
-        drawn = samplers.gamma(self._source(), Term(samplers.GammaShape()(k.node)))
-        return result((factor * drawn.astype(dtype)).node, *kept)
-
-    @drawing
-    def bernoulli(self, p: Any = 0.5, size: Any = None, dtype: Any = "int64") -> Variable:
-        """1 with probability `p`, else 0."""
-        shape, [chance], kept = _parameters(size, _probability(p))
-        success = self._bits(shape).first.uniform("float64") < chance
-        return result(success.astype(as_dtype(dtype)).node, *kept)
-
-    @drawing
-    def binomial(self, n: Any, p: Any, size: Any = None, dtype: Any = "int64") -> Variable:
-        """The number of successes in `n` trials. It takes about ``log2(n)`` steps."""
-        if isinstance(n, int) and n == 1:
-            return self.bernoulli(p, size, dtype)
-        trials = _nonnegative(_whole(n, "n"), "int64", "n")
-        _, parameters, kept = _parameters(size, trials, _probability(p))
-        count = samplers.binomial(self._source(), *parameters)
-        return result(count.astype(as_dtype(dtype)).node, *kept)
-
-    @drawing
     def integers(
         self,
         low: Any,
@@ -169,22 +106,24 @@ class RandomStream:
         low, high = (0, low) if high is None else (low, high)
         if isinstance(high, int) and not endpoint:
             high, endpoint = high - 1, True  # 2**64 itself fits no dtype
-        first, last = _whole(low, "low"), _whole(high, "high")
+        first, last = whole(low, "low"), whole(high, "high")
         ordered = first <= last if endpoint else first < last
         last = last if endpoint else last - 1
         least, most = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         checks = [
-            _require_all(ordered, f"there are no integers from {_text(first)} to {_text(last)}"),
-            _require_all((first >= least) & (last <= most), f"the bounds do not fit {dtype}"),
+            require_all(ordered, f"there are no integers from {text(first)} to {text(last)}"),
+            require_all((first >= least) & (last <= most), f"the bounds do not fit {dtype}"),
         ]
-        shape, (a, b), kept = _parameters(size, _cast(first, "uint64"), _cast(last, "uint64"))
+        shape, (a, b), kept = parameters(
+            size, converted(first, "uint64"), converted(last, "uint64")
+        )
         return result((a + self._bits(shape).below(b - a + 1)).astype(dtype).node, *kept, *checks)
 
     @drawing
     def categorical(self, p: Any, size: Any = None) -> Variable:
         """An index along the last axis of `p`, which holds probabilities that sum to 1."""
-        running = _distribution(p).cumsum(-1)
-        shape, [total], kept = _parameters(size, running[..., -1]._node)
+        running = distribution(p).cumsum(-1)
+        shape, [total], kept = parameters(size, running[..., -1]._node)
         level = result((total * self._bits(shape).first.uniform("float64")).node, *kept)
         if running.ndim == 1:
             return searchsorted(running, level, side="right")
@@ -221,12 +160,12 @@ class RandomStream:
         return take(items, picks, axis) if as_tensor(a).ndim else result(picks._node, *kept)
 
     def _distinct(self, count: Any, size: Any, p: Variable | None) -> Variable:
-        shape, _, kept = _parameters(size)
+        shape, _, kept = parameters(size)
         if p is None:
             order, possible = self._order(count), count
         else:
             # Of exponential clocks with these rates, each rings first in proportion to its rate.
-            rates = _distribution(p)
+            rates = distribution(p)
             order = argsort(self.exponential(size=rates.shape, dtype="float64") / rates)
             possible = (rates > 0).sum()._node
         wanted = sizes.product(shape)
@@ -245,67 +184,6 @@ class RandomStream:
         key, time = source_of(self._state._node)
         self._draws += 1
         return Source(tied(key + (self._draws - 1)), time)
-
-    def _bits(self, shape: Shape) -> Bits:
-        return self._source().bits(shape)
-
-
-def _parameters(size: Any, *given: Node) -> tuple[Shape, Sequence[Term], Witnesses]:
-    """The shape of a draw, its parameters in that shape, and the nodes whose checks it keeps."""
-    if size is None:
-        nodes = broadcast(given) if given else []
-        return nodes[0].shape if nodes else (), [Term(x) for x in nodes], [*nodes]
-    shape, kept = as_shape(size)
-    nodes = [broadcast_to(x, shape, "the size of the draw") for x in given]
-    return shape, [Term(x) for x in nodes], [*kept, *nodes]
-
-
-def _float_type(dtype: Any) -> str:
-    dtype = config.floatX if dtype in (None, "floatX") else as_dtype(dtype)
-    if not is_float(dtype):
-        raise TypeError(f"this distribution needs the dtype float32 or float64, not {dtype}")
-    return dtype
-
-
-def _cast(value: Any, dtype: str) -> Node:
-    return as_tensor(value).astype(dtype)._node
-
-
-def _text(x: Variable) -> str:
-    return named(x._node)
-
-
-def _require_all(holds: Variable, message: str) -> Node:
-    return require(reduce_all("min", holds._node), ValueError, message)
-
-
-def _nonnegative(value: Any, dtype: str, name: str) -> Node:
-    x = as_tensor(value)
-    check = _require_all(~(x < 0), f"{name} cannot be negative, as {_text(x)} is")
-    return result(_cast(x, dtype), check)._node
-
-
-def _whole(value: Any, name: str) -> Variable:
-    x = as_tensor(value)
-    if not is_integer(x.dtype):
-        raise TypeError(f"{name} must be an integer, but {x} is {x.dtype}")
-    return x
-
-
-def _probability(p: Any) -> Node:
-    x = as_tensor(p)
-    check = _require_all((x >= 0) & (x <= 1), f"the probability {_text(x)} is not within [0, 1]")
-    return result(_cast(x, "float64"), check)._node
-
-
-def _distribution(p: Any) -> Variable:
-    x = as_tensor(p)
-    if not x.ndim:
-        raise ValueError(f"the probabilities {x} need at least one dimension")
-    slack = float(np.finfo(inexact(x.dtype)).eps) ** 0.5
-    chances = Variable(_nonnegative(x, "float64", "a probability"))
-    message = f"the probabilities {_text(x)} do not sum to 1"
-    return result(chances._node, _require_all(abs(chances.sum(-1) - 1) <= slack, message))
 
 
 def _population(a: Any) -> Variable:
