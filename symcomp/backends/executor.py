@@ -193,13 +193,16 @@ class CompiledExecutor:
         self, lowered: Any, buffer: Buffer, size: Sequence[int] | int, is_workspace: bool = False
     ) -> MemoryError:
         """For a buffer, or for the bytes that the routine which fills it needs to work in."""
-        from symcomp.loops.statements import all_statements
-
-        filling = (s.source for s in all_statements(lowered.procedure) if buffer in s.writes)
-        source = buffer.source or next(filter(None, filling), None)
+        source = self.held_by(lowered, buffer)
         if is_workspace:
             return out_of_memory(source, "uint8", size, "workspace")
         return out_of_memory(source, buffer.dtype, size, buffer.hint)
+
+    def held_by(self, lowered: Any, buffer: Buffer) -> Node | None:
+        from symcomp.loops.statements import all_statements
+
+        filling = (s.source for s in all_statements(lowered.procedure) if buffer in s.writes)
+        return buffer.source or next(filter(None, filling), None)
 
     def error_for(self, note: Any, details: Sequence[int]) -> Exception:
         if isinstance(note, list):

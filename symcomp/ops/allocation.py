@@ -20,9 +20,7 @@ def out_of_memory(
 
     `size` is its shape, or the number of its elements. A negative length has overflowed.
     """
-    what = describe(node) if node else "a temporary array"
-    what += " in a gradient" * bool(node and node.origin and node.origin.in_gradient)
-    what = f"the {part.replace('_', ' ')} of {what}" if part else what
+    what, line = array_and_line(node, part)
     lengths = (size,) if isinstance(size, int) else tuple(map(int, size))
     if min(lengths, default=0) < 0:
         text = f"cannot allocate {what}, which has over 2**63 elements of {dtype}"
@@ -30,7 +28,14 @@ def out_of_memory(
         amount = _amount(math.prod(lengths) * np.dtype(dtype).itemsize)
         text = f"cannot allocate {amount} for {what}"
         text += "" if isinstance(size, int) else f", with shape {lengths} of {dtype}"
-    return MemoryError(f"{text}\n  {node.origin.quote()}" if node and node.origin else text)
+    return MemoryError(text + line)
+
+
+def array_and_line(node: Node | None, part: str | None) -> tuple[str, str]:
+    what, origin = (describe(node), node.origin) if node else ("a temporary array", None)
+    what += " in a gradient" * bool(origin and origin.in_gradient)
+    what = f"the {part.replace('_', ' ')} of {what}" if part else what
+    return what, f"\n  {origin.quote()}" if origin else ""
 
 
 def _amount(size: int) -> str:

@@ -49,6 +49,18 @@ def attempt(f, *args):
         return type(error), str(error)
 
 
+def test_a_memory_error_names_the_array(tmp_path):
+    n = st.lscalar("n")
+    table = st.ones((n, 3), "float32").cumsum(axis=0)
+    table.name = "{table}"
+    sc.function([n], table, name="f").export(tmp_path / "model.py")
+    f = runpy.run_path(tmp_path / "model.py")["f"]
+    assert f(2).tolist() == [[1, 1, 1], [2, 2, 2]]
+    for rows in 2**50, 2**59:
+        with pytest.raises(MemoryError, match=rf"{12 * rows:,} bytes for {{table}}\n.*table = "):
+            f(rows)
+
+
 def test_values_errors_state_and_compiled_calls(tmp_path):
     x, y, at = st.vector("x"), st.vector('y"""\n{0}'), st.lscalar("np")
     w, table = sc.shared(np.array([1.0, 2.0]), "w"), np.linspace(0, 1, 100)

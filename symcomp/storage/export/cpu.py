@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import re
+from typing import Any
+
 from symcomp.backends.cpu.executor import CpuExecutor
 from symcomp.backends.cpu.source.vocabulary import FOREIGN, HOMES, MARKS, ROUTINES
 from symcomp.backends.source.layout import as_tuple, wrapped
 from symcomp.backends.source.names import Names
 from symcomp.backends.source.writer import type_name
+from symcomp.graph.checks import literal_text
+from symcomp.loops.assumptions import Assumptions
 from symcomp.loops.variants import argument_names
+from symcomp.ops.allocation import array_and_line
 from symcomp.storage.export.file import CALLING, ExportedFile
 
 _CPU, _STANDALONE = "symcomp.backends.cpu", "symcomp.storage.export.standalone"
@@ -36,6 +42,7 @@ PORTABLE_HOMES = {
     **dict.fromkeys(("as_input", "detached", "entry", "variant"), f"{_STANDALONE}.entering"),
 }
 
+_ALLOCATION = re.compile(r"^ +(\w+) = empty\(.*?(?:slot|result)=\d+", re.DOTALL | re.MULTILINE)
 _DOCSTRING = """The function `{entry}`, exported by symcomp. It needs Numba, NumPy and SciPy.
 
 `{entry}` checks its arguments, and keeps the shared values in the dict `{state}`.
@@ -48,9 +55,9 @@ def module_text(executor: CpuExecutor) -> str:
     """The function's source and its support, and then the variant for all other sizes."""
     file = ExportedFile(executor, REPLACED)
     reserved = [*file.imports, *PORTABLE_HOMES, "njit", "partial", "arrays"]
-    modules = {"_usual": executor.generate(executor.USUAL, reserved=reserved)[1]}
+    modules = {"_usual": _generated(executor, executor.USUAL, reserved)}
     if any(check.source is None for check in modules["_usual"].checks):
-        modules["_general"] = executor.generate(executor.GENERAL, reserved=reserved)[1]
+        modules["_general"] = _generated(executor, executor.GENERAL, reserved)
     used = {"as_input", "detached", "variant", *(type_name(x.dtype) for x in executor.leaves)}
     used = used.union(*(module.imports for module in modules.values()))
     routines = sorted(used.intersection(ROUTINES))
@@ -71,6 +78,22 @@ def module_text(executor: CpuExecutor) -> str:
     ]
     marks = " = ".join([*MARKS, 'njit(error_model="numpy", nogil=True)'])
     return file.text(_DOCSTRING, [marks, *modules["_usual"].code], rest)
+
+
+def _generated(executor: CpuExecutor, assumed: Assumptions, reserved: list[str]) -> Any:
+    """A variant whose allocations carry their errors, since no graph will be there to word them."""
+    lowered, module = executor.generate(assumed, reserved=reserved)
+    arrays, errors = module.arrays, []
+
+    def with_error(match: re.Match[str]) -> str:
+        array, name = arrays[match[1]], module.names.fresh(f"NO_ROOM_{len(errors)}")
+        what, line = map(literal_text, array_and_line(executor.held_by(lowered, array), array.hint))
+        message = f"cannot allocate {{0:,.0f}} bytes for {what}{line}"
+        errors.append(f"{name} = {message!r}")
+        return f"{match[0]}, error={name}"
+
+    code = [_ALLOCATION.sub(with_error, text) for text in module.code]
+    return module._replace(code=[*code, "\n".join(errors)])
 
 
 def _compiled_entry(file: ExportedFile, scope: Names, variants: list[str]) -> str:

@@ -14,7 +14,10 @@ from numba.np import arrayobj
 
 from symcomp.backends.cpu.compiler.target import Pointer
 from symcomp.backends.cpu.status import ROUTINE_SLOTS
+from symcomp.storage.export.standalone.calling import Failure
 from symcomp.storage.export.standalone.native import ADDRESS, WORD, free, jit
+
+_NO_ROOM = "cannot allocate {0:,.0f} bytes"
 
 
 class Direct(types.Array):
@@ -51,15 +54,44 @@ def _write(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> No
     arrayobj.store_item(context, builder, kind, value, address)
 
 
+@intrinsic
+def _width(typing: Any, dtype: Any) -> Any:
+    return types.int64(dtype), lambda *_: WORD(np.dtype(dtype.instance_type.name).itemsize)
+
+
 @register_jitable
-def empty(shape: Any, dtype: Any, slot: int = 0, result: int = 0) -> Any:
+def empty(shape: Any, dtype: Any, slot: int = 0, result: int = 0, error: str = _NO_ROOM) -> Any:
     """Give a new array. Only symcomp's own runtime keeps memory in slots."""
-    size = 8.0
+    size = np.float64(_width(dtype))
     for length in (np.int64(1), *shape):
         size *= length
-    if size > 2.0**62:
-        raise MemoryError("could not allocate an array")
-    return _direct(np.empty(shape, dtype))
+    return _filling(_memory(size, error), shape, dtype)
+
+
+@jit
+def _memory(size: float, error: str) -> Any:
+    """Bytes, so that the way to the error is compiled once for all kinds of array."""
+    try:
+        if size <= 2.0**62:
+            return np.empty(int(size), np.uint8)
+    except Exception:
+        pass
+    raise Failure(("MemoryError", error), size)
+
+
+@intrinsic
+def _filling(typing: Any, memory: Any, shape: Any, dtype: Any) -> Any:
+    kind = Direct(types.Array(dtype.instance_type, len(shape), "C"))
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        raw = context.make_array(memory)(context, builder, args[0])
+        given = zip(cgutils.unpack_tuple(builder, args[1]), shape)
+        sizes = [context.cast(builder, *each, types.int64) for each in given]
+        data = builder.bitcast(raw.data, context.get_data_type(kind.dtype).as_pointer())
+        context.nrt.incref(builder, memory, args[0])
+        return _array(context, builder, kind, data, sizes, raw.meminfo)
+
+    return kind(memory, shape, dtype), emit
 
 
 def _array(
@@ -145,7 +177,6 @@ def _without_owner(array: Any) -> ir.Value:
     return array._getvalue()
 
 
-_direct = _for_each_array(Direct)
 ordinary = _for_each_array(lambda kind: kind.copy())
 # The caller keeps these alive.
 borrowed = _for_each_array(Direct, _without_owner)
@@ -168,6 +199,6 @@ def on_arrays(routine: Any) -> Any:
         for k in range(ROUTINE_SLOTS):
             free(state[k])
         if status:
-            raise MemoryError("could not allocate an array")
+            raise MemoryError("cannot allocate the workspace of a routine")
 
     return jit(call)
