@@ -33,7 +33,9 @@ _types: weakref.WeakKeyDictionary[Function, FunctionType] = weakref.WeakKeyDicti
 _held: set[Function] = set()  # Numba never frees the code that has their addresses
 
 
-class _Callable(types.Callable):
+class FunctionType(types.Callable):
+    """That of a `Function`, whose `identity` is its interface."""
+
     def __init__(self, name: str, identity: Any) -> None:
         self.identity = identity
         super().__init__(name)
@@ -46,7 +48,7 @@ class _Callable(types.Callable):
         return (), True
 
     def get_impl_key(self, signature: Any) -> type:
-        return type(self)
+        return FunctionType
 
     def get_call_type(self, context: Any, args: Any, keywords: Any) -> Any:
         if keywords:
@@ -61,11 +63,7 @@ class _Callable(types.Callable):
         return self.identity
 
 
-class FunctionType(_Callable):
-    """That of a `Function`."""
-
-
-class JittedType(_Callable):
+class JittedType(FunctionType):
     """A function is traced when its caller is compiled, as Numba's own globals are read then."""
 
     def __init__(self, jitted: Jitted) -> None:
@@ -85,7 +83,7 @@ def _announce() -> None:
     cpu_target.target_context.refresh()
 
 
-def type_of(function: Function | Jitted) -> _Callable:
+def type_of(function: Function | Jitted) -> FunctionType:
     _announce()
     if isinstance(function, Jitted):
         return JittedType(function)
@@ -157,7 +155,7 @@ def _example(kind: types.Type) -> Any:
 @register_model(FunctionType)
 @register_model(JittedType)
 class _Model(models.StructModel):
-    def __init__(self, manager: Any, kind: _Callable) -> None:
+    def __init__(self, manager: Any, kind: FunctionType) -> None:
         fields = {"record": types.voidptr, "owner": types.MemInfoPointer(types.voidptr)}
         super().__init__(manager, kind, [*fields.items(), ("function", types.pyobject)])
 
@@ -167,8 +165,8 @@ def _record_of(function: Function | Jitted) -> int:
     return function._executor.entrance.address if is_callable else 0
 
 
-@unbox(_Callable)
-def _unbox(kind: _Callable, function: Any, c: Any) -> NativeValue:
+@unbox(FunctionType)
+def _unbox(kind: FunctionType, function: Any, c: Any) -> NativeValue:
     python, value = c.pyapi, c.context.make_helper(c.builder, kind)
     find = python.unserialize(python.serialize_object(_record_of))
     address = python.call_function_objargs(find, [function])
@@ -180,15 +178,15 @@ def _unbox(kind: _Callable, function: Any, c: Any) -> NativeValue:
     return NativeValue(value._getvalue(), is_error=cgutils.is_null(c.builder, address))
 
 
-@box(_Callable)
-def _box(kind: _Callable, value: Any, c: Any) -> Any:
+@box(FunctionType)
+def _box(kind: FunctionType, value: Any, c: Any) -> Any:
     c.pyapi.incref(function := c.context.make_helper(c.builder, kind, value).function)
     c.context.nrt.decref(c.builder, kind, value)
     return function
 
 
-@lower_constant(_Callable)
-def _constant(context: Any, builder: Any, kind: _Callable, function: Any) -> Any:
+@lower_constant(FunctionType)
+def _constant(context: Any, builder: Any, kind: FunctionType, function: Any) -> Any:
     _held.add(function)
     value = context.make_helper(builder, kind)
     value.record = context.add_dynamic_addr(builder, _record_of(function), info=kind.name)
@@ -197,7 +195,6 @@ def _constant(context: Any, builder: Any, kind: _Callable, function: Any) -> Any
 
 
 @lower_builtin(FunctionType, FunctionType, types.VarArg(types.Any))
-@lower_builtin(JittedType, JittedType, types.VarArg(types.Any))
 def _call(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     kind, value, kinds = signature.args[0], args[0], signature.args[1:]
     if isinstance(kind, JittedType):

@@ -2,6 +2,8 @@
 
 import ctypes
 import gc
+import os
+import signal
 import subprocess
 import sys
 import threading
@@ -159,6 +161,33 @@ def test_a_jitted_integrand_for_scipy():
     assert_array_equal(call(density, single, 3.0), density(single, 3.0), strict=True)
 
 
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_a_cfunc_gives_nan_for_an_error():
+    x = st.scalar("x")
+    f = sc.function([x], sc.check(x, x > 0, "x must be positive"))
+    twice = numba.cfunc("float64(float64)")(lambda t: 2 * f(t)).ctypes
+    assert_array_equal([twice(1), twice(-1)], [2, np.nan])
+
+
+def test_ctrl_c_outlasts_an_except_in_compiled_code():
+    def interrupted(value):
+        signal.raise_signal(signal.SIGINT)
+
+    x = st.scalar("x")
+    f = sc.function([x], sc.external(interrupted, "()->()")(x))
+
+    @njit
+    def careless(f):
+        for _ in range(3):
+            try:
+                f(1.0)
+            except Exception:
+                continue
+
+    with pytest.raises(KeyboardInterrupt):
+        careless(f)
+
+
 def test_functions_live_as_long_as_they_can_be_called():
     @njit
     def later(g, x):
@@ -206,14 +235,18 @@ def as_argument(f, x):
     return f(x, 0)
 
 @njit(cache=True, parallel=sys.argv[2] == "parallel")
-def as_global(rows):
+def as_global(rows, last):
     sums = np.zeros(len(rows))
     for k in prange(len(rows)):
-        sums[k] = f(rows[k], 0)
+        sums[k] = f(rows[k], last * (k == len(rows) - 1))
     return sums
 
-sums = set(as_global(np.ones((16, 300_000))))
+sums = set(as_global(np.ones((16, 300_000)), 0))
 print(as_argument(f, np.ones(2)), len(as_argument.stats.cache_hits), *sums)
+try:
+    as_global(np.ones((16, 1)), 7)  # in a worker, if it is parallel
+except IndexError as error:
+    print(error)
 """
 
 
@@ -223,6 +256,7 @@ def test_threads_and_numbas_own_cache(tmp_path):
         (["1", "parallel"], "2.0 0 300000.0"),
         (["5", "serial"], "10.0 1 1500000.0"),
     ]:
-        done = subprocess.run([sys.executable, script, *arguments], capture_output=True, text=True)
-        assert done.stdout.strip() == expected, done.stderr
+        command, threads = [sys.executable, script, *arguments], {"NUMBA_NUM_THREADS": "2"}
+        done = subprocess.run(command, capture_output=True, text=True, env=os.environ | threads)
+        assert done.stdout.startswith(f"{expected}\nindex 7 is out of bounds"), done.stderr
         assert 'Cannot cache compiled function "as_global"' in done.stderr

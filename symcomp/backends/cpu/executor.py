@@ -60,7 +60,8 @@ class CpuExecutor(CompiledExecutor):
         """The way in for other native code."""
         from symcomp.backends.cpu.runtime.foreign import Entrance
 
-        return Entrance(self)
+        # If two threads get here, the record that the first is using must not be replaced.
+        return vars(self).setdefault("entrance", Entrance(self))
 
     def generate(self, assumed: Assumptions, **how: Any) -> tuple[Any, Any]:
         # Ctrl-C can leave Python's import lock held if it comes while another thread imports.

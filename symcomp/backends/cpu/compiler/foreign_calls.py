@@ -1,7 +1,8 @@
 """Emits the call of a compiled function inside the user's own Numba code."""
 
-import functools
+import math
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ _ADDRESS, _WORDS = cgutils.voidptr_t, WORD.as_pointer()
 _MAKE = ir.FunctionType(_ADDRESS, [_WORDS, WORD, WORD, WORD, _WORDS])
 _RUN = ir.FunctionType(CODE, [_WORDS, _WORDS, WORD, _WORDS, _MAKE.as_pointer()])
 _OWNER = types.MemInfoPointer(types.voidptr)
+_FLOATS = ir.FloatType, ir.DoubleType
 _ALIGNMENT = 64
 
 
@@ -81,6 +83,9 @@ class CallEmitter:
 
     def call(self, record: ir.Value, kinds: Any, values: Any) -> ir.Value:
         builder, (constants, inputs, returns, _) = self.builder, self.interface
+        # After an error, a `cfunc` returns what it finds here, which would otherwise be zero.
+        if isinstance(returned := builder.function.args[0].type.pointee, _FLOATS):
+            builder.store(returned(math.nan), builder.function.args[0])
         record = builder.bitcast(record, _WORDS)
         given = [*zip(inputs, self.flattened(kinds, values), strict=True)]
         sizes = [size for wanted, argument in given for size in self.sizes(wanted, *argument)]
@@ -89,21 +94,25 @@ class CallEmitter:
         are_one = (builder.zext(builder.icmp_signed("==", n, WORD(1)), WORD) for n in sizes)
         bits = (builder.shl(bit, WORD(k % 64)) for k, bit in enumerate(are_one))
         room = in_words(builder, [WORD(0)] * (self.stride * len(self.results)))
-        request = [
-            in_words(builder, pointers + sizes),
-            functools.reduce(builder.or_, bits, WORD(0)),
-        ]
+        words, ones = in_words(builder, pointers + sizes), reduce(builder.or_, bits, WORD(0))
         run = self.word(record, 0, _RUN.as_pointer())
-        succeeded = builder.call(run, [record, *request, room, self.maker()])
-        for copy in self.copies:
-            self.context.nrt.decref(builder, *copy)
+        succeeded = builder.call(run, [record, words, ones, room, self.maker()])
         starts = [builder.gep(room, [WORD(k * self.stride)]) for k in range(len(self.results))]
         with builder.if_then(cgutils.is_null(builder, succeeded), likely=False):
             for kind, start in zip(self.results, starts):
                 if isinstance(kind, types.Array):
                     self.context.nrt.decref(builder, _OWNER, self.word(start, 0, _ADDRESS))
-            self.context.call_conv.return_user_exc(builder, FailedCall)
+            self.fail()
+        self.free_copies()
         return self.result(returns, iter(starts))
+
+    def free_copies(self) -> None:
+        for copy in self.copies:
+            self.context.nrt.decref(self.builder, *copy)
+
+    def fail(self, *reason: Any) -> None:
+        self.free_copies()
+        self.context.call_conv.return_user_exc(self.builder, FailedCall, reason)
 
     def word(self, words: ir.Value, k: int | ir.Value, held: ir.Type = WORD) -> ir.Value:
         return self.builder.load(word_at(self.builder, words, k, held))
@@ -117,15 +126,14 @@ class CallEmitter:
 
     def require(self, condition: ir.Value, error: type[Exception], message: str) -> None:
         with self.builder.if_then(self.builder.not_(condition), likely=False):
-            self.context.call_conv.return_user_exc(self.builder, error, (message,))
+            self.fail(error, message)
 
     def sizes(self, wanted: Input, kind: types.Type, value: ir.Value) -> list[ir.Value]:
         """Checks the lengths that are declared, and gives the others."""
         if not wanted.shape:
             return []
         builder, volume = self.builder, WORD(1)
-        array = self.context.make_array(kind)(self.context, builder, value)
-        shape = cgutils.unpack_tuple(builder, array.shape)
+        shape = cgutils.unpack_tuple(builder, self.context.make_helper(builder, kind, value).shape)
         for axis, (size, declared) in enumerate(zip(shape, wanted.shape)):
             if declared is not None:
                 message = f"axis {axis} of {wanted.label} must have length {declared}"
@@ -147,10 +155,8 @@ class CallEmitter:
         array = context.make_array(kind)(context, builder, value)
         if (kind.dtype, kind.layout, kind.aligned) == (element, "C", True):
             return array.data
-        plain, shape = (
-            types.Array(element, kind.ndim, "C"),
-            cgutils.unpack_tuple(builder, array.shape),
-        )
+        plain = types.Array(element, kind.ndim, "C")
+        shape = cgutils.unpack_tuple(builder, array.shape)
         copy = arrayobj._empty_nd_impl(context, builder, plain, shape)
         self.copies.append((plain, copy._getvalue()))
         with cgutils.loop_nest(builder, shape, WORD) as position:

@@ -30,6 +30,7 @@ _RUN = """
 %route = type { ptr, i64, i64, ptr, ptr }
 
 @symcomp_role = external global i8
+@deferred = internal global ptr null
 @format = internal constant [6 x i8] c"(KKK)\\00"
 declare i64 @PyThread_tss_get(ptr)
 declare i32 @PyThread_tss_set(ptr, i64)
@@ -37,10 +38,37 @@ declare i32 @PyGILState_Ensure()
 declare void @PyGILState_Release(i32)
 declare ptr @Py_BuildValue(ptr, ...)
 declare ptr @PyLong_AsVoidPtr(ptr)
+declare void @Py_IncRef(ptr)
 declare void @Py_DecRef(ptr)
-declare void @PyErr_Clear()
+declare ptr @PyObject_Type(ptr)
+declare void @PyErr_SetObject(ptr, ptr)
+declare i32 @Py_AddPendingCall(ptr, ptr)
+declare void @symcomp_keep_error(ptr)
 declare void @symcomp_return_arena(ptr)
 declare ptr @symcomp_recover(ptr, i64, ptr, ptr)
+
+; Have the main thread raise an exception as soon as it runs Python, as it does for Ctrl-C.
+define void @symcomp_defer(ptr %error) {
+  call void @Py_IncRef(ptr %error)
+  %earlier = atomicrmw xchg ptr @deferred, ptr %error monotonic
+  call void @Py_DecRef(ptr %earlier)
+  call i32 @Py_AddPendingCall(ptr @deliver, ptr null)
+  ret void
+}
+
+define internal i32 @deliver(ptr %unused) {
+  %error = atomicrmw xchg ptr @deferred, ptr null monotonic
+  %delivered = icmp eq ptr %error, null
+  br i1 %delivered, label %done, label %raise
+raise:
+  %type = call ptr @PyObject_Type(ptr %error)
+  call void @PyErr_SetObject(ptr %type, ptr %error)
+  call void @Py_DecRef(ptr %type)
+  call void @Py_DecRef(ptr %error)
+  ret i32 -1
+done:
+  ret i32 0
+}
 
 define internal i64 @attempt(ptr %start, ptr %call, ptr %words) {
   %role = call i64 @PyThread_tss_get(ptr @symcomp_role)
@@ -98,9 +126,19 @@ ask:
   %recover = load ptr, ptr %recover.at
   %place = call ptr (ptr, ...) @Py_BuildValue(ptr @format, ptr %start, ptr %words, i64 %ones)
   %answer = call ptr @symcomp_recover(ptr %recover, i64 %status, ptr %call, ptr %place)
+  %is.interrupted = icmp eq ptr %answer, null
+  br i1 %is.interrupted, label %interrupted, label %answered
+interrupted:  ; which must outlast the caller's `except`
+  call void @symcomp_keep_error(ptr %call)
+  %error.at = getelementptr %call, ptr %call, i32 0, i32 5
+  %error = load ptr, ptr %error.at
+  call void @symcomp_defer(ptr %error)
+  call void @Py_DecRef(ptr %error)
+  call void @PyGILState_Release(i32 %lock)
+  br label %fail
+answered:
   %new = call ptr @PyLong_AsVoidPtr(ptr %answer)
   call void @Py_DecRef(ptr %answer)
-  call void @PyErr_Clear()
   call void @PyGILState_Release(i32 %lock)
   %failed = icmp eq ptr %new, null
   br i1 %failed, label %fail, label %learn
@@ -122,10 +160,10 @@ _errors: dict[int, BaseException] = {}  # of each thread's latest call that fail
 class FailedCall(Exception):
     """What a native caller raises after a failure. Making it raises the real error instead."""
 
-    def __init__(self) -> None:
-        error = _errors.pop(threading.get_ident(), self)
+    def __init__(self, kind: type[Exception] | None = None, message: str = "") -> None:
+        error = kind(message) if kind else _errors.pop(threading.get_ident(), self)
         if sys._getframe().f_back is None:  # Numba drops what the workers of a `prange` raise
-            sys.excepthook(type(error), error, None)
+            ctypes.PYFUNCTYPE(None, ctypes.py_object)(_install()["symcomp_defer"])(error)
         raise error
 
 
@@ -136,7 +174,8 @@ class Entrance:
         self.executor, self.routes, self.recover = executor, list[Any](), self._recover
         self.variants = {(start := parts_of(executor.entry)[0]): executor.entry}
         constants = (array.ctypes.data for array in executor.constants)
-        self.record = _words(sheltered(_install), start, 0, id(self.recover), *constants)
+        run = sheltered(_install)["symcomp_run"]
+        self.record = _words(run, start, 0, id(self.recover), *constants)
         self.address = ctypes.addressof(self.record)
 
     def _recover(self, code: int, check: int, details: Any, place: Any, errors: list) -> int:
@@ -147,7 +186,7 @@ class Entrance:
             if code != status.CHECK_FAILED or not isinstance(note := slow.notes[check], str):
                 recover(code, check, details, [], errors)  # which raises
             variant = self.executor.next_variant(slow.assumed, self._arguments(words), note)
-        except BaseException as error:
+        except Exception as error:
             _errors[threading.get_ident()] = error
             return 0
         self.variants[following := parts_of(variant)[0]] = variant
@@ -167,11 +206,11 @@ def _words(*values: int) -> Any:
 
 
 @cache
-def _install() -> int:
+def _install() -> dict[str, int]:
     text = Template(_RUN).substitute(
         call=entry.CALL,
         foreign=interrupts.FOREIGN,
         done=status.DONE,
         check_failed=status.CHECK_FAILED,
     )
-    return native.install(text)["symcomp_run"]
+    return native.install(text)
