@@ -83,7 +83,7 @@ def module_text(executor: CpuExecutor) -> str:
 def _generated(executor: CpuExecutor, assumed: Assumptions, reserved: list[str]) -> Any:
     """A variant whose allocations carry their errors, since no graph will be there to word them."""
     lowered, module = executor.generate(assumed, reserved=reserved)
-    arrays, errors = module.arrays, []
+    arrays, errors = module.arrays, list[str]()
 
     def with_error(match: re.Match[str]) -> str:
         array, name = arrays[match[1]], module.names.fresh(f"NO_ROOM_{len(errors)}")

@@ -21,7 +21,7 @@ from symcomp.tensor.arguments import as_argument
 class Failure(Exception):
     """Compiled code cannot format a message, so it raises this, and gets the real error."""
 
-    def __new__(cls, wording: tuple[str, str] | None, *details: int) -> Any:
+    def __new__(cls, wording: tuple[str, str] | None, *details: float) -> Any:
         if wording is None:
             return OtherSizes()
         kind, message = wording
