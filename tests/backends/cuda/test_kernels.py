@@ -273,6 +273,20 @@ def test_independent_lanes_loop_inside_one_kernel(each_device):
     assert "for " not in f.source[f.source.index("def run(") :]
 
 
+def test_every_lane_repeats_the_small_work_of_a_step(each_device):
+    def build(x):
+        rates = st.tanh(x.sum(0))
+
+        def step(lanes, rate):
+            small = st.cumsum(st.cos(np.arange(3) + rate))
+            return st.sin(lanes * rates) + small.sum(), lanes
+
+        return list(sc.loop(step, x.sum(0), rates))
+
+    f = check(each_device, build, "float64", shapes=[(2, 4), (2, 11)])
+    assert "for " not in f.source[f.source.index("def run(") :], f.source
+
+
 def test_other_loops_and_branches(each_device):
     def build(x):
         coupled, _ = sc.loop(lambda c, row: (row - c / (1 + c @ c), None), x.sum(0), x)

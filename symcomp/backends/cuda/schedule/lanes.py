@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 
 from symcomp.backends.cuda.schedule.statements import GridKernel
@@ -16,10 +17,10 @@ from symcomp.backends.cuda.schedule.threads import (
 from symcomp.graph import sizes
 from symcomp.graph.node import Node, Size
 from symcomp.graph.traverse import toposort
-from symcomp.loops.elements import SMALL, Buffer, Load, buffer_of, index, is_small
+from symcomp.loops.elements import SMALL, Buffer, Load, buffer_of, index, is_small, reindex
 from symcomp.loops.fusion import places
 from symcomp.loops.outlining import DEEPEST, depth_of
-from symcomp.loops.statements import Check, If, Loop, Stage, Statement, Store, walk
+from symcomp.loops.statements import Check, If, Loop, Stage, Statement, Store, walk, with_blocks
 
 
 def is_tiny(stage: Stage) -> bool:
@@ -63,7 +64,7 @@ def one_thread_kernel(block: Sequence[Statement], placement: Placement) -> GridK
             loops, at = ({}, 0) if count == 1 else ({index(0): count}, index(0))
             builder.opening += builder.nested(loops, Store(home.buffer, at, element(buffer, at)))
             closing += builder.nested(loops, Store(buffer, at, element(home.buffer, at)))
-    kernel = builder.kernel(1, [*builder.program(block, {}), *closing])
+    kernel = builder.kernel(1, [*builder.program(block), *closing])
     kernel.is_light = not any(isinstance(statement, Loop) for statement in walk(block))
     return kernel
 
@@ -94,9 +95,10 @@ def lanes_kernel(loop: Loop, placement: Placement) -> GridKernel | None:
     common = [s for s in statements if s not in wide]
     repeated = {b: None for s in common if isinstance(s, Stage) for b in s.writes}
     counts = {buffer: sizes.static_count(buffer.shape) for buffer in repeated}
+    read_by_all = {buffer_of(load).storage for s in common for load in s.loads}
     if (
         any(axes[buffer] is None or buffer in repeated for buffer in by_lanes)
-        or any(buffer_of(load).storage in by_lanes for s in common for load in s.loads)
+        or not read_by_all.isdisjoint(by_lanes)
         or not own.issuperset(repeated)
         or any(count is None or count > MOST_PRIVATE for count in counts.values())
     ):
@@ -108,14 +110,37 @@ def lanes_kernel(loop: Loop, placement: Placement) -> GridKernel | None:
         fetches: list[Statement] = []
         returns: list[Statement] = []
         for buffer, along in axes.items():
-            if along is not None and buffer not in repeated:
+            if along is not None and buffer not in repeated and buffer not in read_by_all:
                 fetch, give_back = _keep_in_thread(builder, buffer, along)
                 if buffer not in own:
                     fetches += fetch
                     returns += give_back if buffer in by_lanes else []
-        return [*fetches, *builder.program([loop], dict.fromkeys(wide, depth)), *returns]
+        return [*fetches, *builder.program(_in_lanes([loop], depth), depth), *returns]
 
     return builder.across_grid(loops_of(wide[0], range(depth)), body)
+
+
+def _in_lanes(block: Sequence[Statement], depth: int) -> list[Statement]:
+    """Gives the tiny stages leading axes too, so that their loops spare the lanes' indices."""
+
+    def moved(stage: Stage) -> Stage:
+        later = {axis: index(depth + axis) for axis in range(len(stage.extents))}
+        parts = [stage.value, stage.factor or stage.value, *sizes.size_nodes(stage.position)]
+        value, factor, *position = reindex(parts, later)
+        return dataclasses.replace(
+            stage,
+            position=sizes.as_shape(position),
+            extents=(1,) * depth + stage.extents,
+            value=value,
+            factor=stage.factor and factor,
+        )
+
+    return [
+        moved(s)
+        if isinstance(s, Stage) and is_tiny(s)
+        else with_blocks(s, lambda inner: _in_lanes(inner, depth))
+        for s in block
+    ]
 
 
 def _keep_in_thread(

@@ -17,7 +17,7 @@ class Sweep(NamedTuple):
     """Stages that walk along some axes of a row together. With no axes, they run once a row.
 
     Each reduces all of these axes or none. Its other loops are short, but for those of the rows,
-    which only `columns_kernel` reduces.
+    which only `holding_kernel` reduces.
     """
 
     axes: tuple[int, ...]

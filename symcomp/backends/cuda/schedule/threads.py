@@ -212,24 +212,24 @@ class ThreadBuilder:
             Store(*self.place(stage), Cast(stage.target.dtype)(element(total))),
         ]
 
-    def program(self, block: Sequence[Statement], shared: Mapping[Stage, int]) -> list[Statement]:
-        """Whole statements for one thread. Some stages have leading axes `shared` among threads."""
+    def program(self, block: Sequence[Statement], depth: int = 0) -> list[Statement]:
+        """Whole statements for one thread, which has its own place along `depth` leading axes."""
         done: list[Statement] = []
         for s in block:
             if isinstance(s, Stage):
-                done += self.serially(s, range(shared.get(s, 0), len(s.extents)))
+                done += self.serially(s, range(depth, len(s.extents)))
             elif isinstance(s, Check):
                 details = [self.flat(detail) for detail in s.details]
                 done.append(
                     dataclasses.replace(s, condition=self.flat(s.condition), details=details)
                 )
             elif isinstance(s, Loop):
-                length, body = self.size(s.length), self.program(s.body, shared)
+                length, body = self.size(s.length), self.program(s.body, depth)
                 stop = s.stop and self.flat(s.stop)
                 done.append(dataclasses.replace(s, length=length, body=body, stop=stop))
             else:
                 assert isinstance(s, If)
-                then, otherwise = (self.program(side, shared) for side in s.blocks())
+                then, otherwise = (self.program(side, depth) for side in s.blocks())
                 done.append(If(self.flat(s.condition), then, otherwise, s.source))
         return done
 
