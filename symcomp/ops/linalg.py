@@ -37,7 +37,7 @@ def each_matrix(compute: Callable[..., Any], operands: Sequence[Any], *results: 
                     result[index] = value
 
 
-def _scipy_routine(library: str, name: str, like: np.ndarray) -> Callable[..., Any]:
+def scipy_routine(library: str, name: str, like: np.ndarray) -> Callable[..., Any]:
     prefix = DTYPES[like.dtype.name].blas
     return getattr(importlib.import_module(f"scipy.linalg.{library}"), prefix + name)
 
@@ -119,7 +119,7 @@ class TriangularSolve(Solver, LibraryOp):
     unit: bool = False
 
     def evaluate(self, a: Any, b: Any) -> Any:
-        trsm, x = _scipy_routine("blas", "trsm", a), np.empty(b.shape, b.dtype)
+        trsm, x = scipy_routine("blas", "trsm", a), np.empty(b.shape, b.dtype)
         each_matrix(lambda *ab: [trsm(1, *ab, lower=self.lower, diag=self.unit)], [a, b], x)
         return x
 
@@ -156,7 +156,7 @@ class LU(LibraryOp):
 
     def evaluate(self, a: Any) -> Any:
         def factor(matrix: np.ndarray) -> tuple[np.ndarray, list[int]]:
-            packed, swaps, _ = _scipy_routine("lapack", "getrf", a)(matrix)
+            packed, swaps, _ = scipy_routine("lapack", "getrf", a)(matrix)
             order = list(range(len(matrix)))
             for i, k in enumerate(swaps):
                 order[i], order[k] = order[k], order[i]

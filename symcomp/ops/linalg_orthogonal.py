@@ -39,7 +39,7 @@ class Eigh(LibraryOp):
 
     def evaluate(self, a: Any) -> Any:
         def factor(matrix: np.ndarray) -> Any:
-            matrix = _finite(np.tril(matrix))
+            matrix = finite(np.tril(matrix))
             return np.linalg.eigh(matrix) if self.vectors else [np.linalg.eigvalsh(matrix)]
 
         shapes = [a.shape[:-1], a.shape][: 1 + self.vectors]
@@ -78,8 +78,8 @@ class SVD(LibraryOp):
     def evaluate(self, a: Any) -> Any:
         def factor(matrix: np.ndarray) -> Any:
             if not self.vectors:
-                return [np.linalg.svdvals(_finite(matrix))]
-            u, s, vh = np.linalg.svd(_finite(matrix), self.complete)
+                return [np.linalg.svdvals(finite(matrix))]
+            u, s, vh = np.linalg.svd(finite(matrix), self.complete)
             return s, u, vh
 
         s, *vectors = (np.full(shape, np.nan, a.dtype) for shape in self.shapes(a.shape))
@@ -138,18 +138,18 @@ def _singular_vectors_tangent(basis: Node, s: Node, uncertainty: Term, moved: No
     turn = fn.scale(weighted + swap_last(weighted.node), reciprocal).node
     # A value of 0 ties with the directions outside the vectors, if there are any.
     vanishes = Term(s) <= uncertainty
-    lost = vanishes & views.spread(_is_tall(u), s.shape)
+    lost = vanishes & views.spread(is_tall(u), s.shape)
     outside = Term(moved) - matmul(u, inside)
     outside = fn.scale(outside, per_column((1 / fn.where(vanishes, 1, s)).node, u.shape))
     return basis_tangent(basis, turn, outside, tied | lost, over_last("max", lost))
 
 
-def _is_tall(vectors: Node) -> Node:
+def is_tall(vectors: Node) -> Node:
     height, width = sizes.size_nodes(vectors.shape[-2:])
     return (Term(width) < height).node
 
 
-def _finite(matrix: np.ndarray) -> np.ndarray:
+def finite(matrix: np.ndarray) -> np.ndarray:
     if not np.isfinite(matrix).all():
         raise np.linalg.LinAlgError
     return matrix
@@ -179,7 +179,7 @@ def basis_tangent(basis: Node, turn: Node, outside: Term, lost: Term, rest_is_lo
     if k == basis.shape[-2]:
         return _except_columns(lost, tangent)
     # In a square matrix this is all rounding error, which a small divisor has made large.
-    outside = fn.where(views.spread(_is_tall(first), first.shape), outside, 0)
+    outside = fn.where(views.spread(is_tall(first), first.shape), outside, 0)
     tangent = _except_columns(lost, (outside + tangent).node)
     if k == basis.shape[-1]:
         return tangent

@@ -22,6 +22,7 @@ from symcomp.ops import (
     indexing,
     joining,
     linalg,
+    linalg_banded,
     ordering,
     reduction,
     views,
@@ -174,6 +175,16 @@ def matrices(op: Op, *arrays: Node) -> Iterable[Term]:
 def square(op: Op, a: Node, *right_sides: Node) -> Iterable[Term]:
     stacks = matrices(op, a, *right_sides)
     return [*stacks, *same_shapes(a.shape[-1:], *(x.shape[-2:-1] for x in (a, *right_sides)))]
+
+
+def banded(op: linalg_banded.BandedSolve, band: Node, b: Node) -> Iterable[Term]:
+    expect(op.lower + op.upper < 2**31, "a band that LAPACK can take")
+    stacks = matrices(op, band, b)
+    return [*stacks, *same_shapes(band.shape[-2:], (op.lower + op.upper + 1, b.shape[-2]))]
+
+
+def sylvester(op: Op, a: Node, b: Node, c: Node) -> Iterable[Term]:
+    return [*square(op, a, c), *square(op, b), *product(op, c, b)]
 
 
 def product(op: Op, a: Node, b: Node) -> Iterable[Term]:

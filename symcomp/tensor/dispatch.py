@@ -15,7 +15,6 @@ from symcomp.tensor.variable import Variable, as_tensor
 
 # Where a function of each of NumPy's modules may have its counterpart.
 _HOMES = {"numpy": (tensor, tensor.special), "numpy.linalg": (tensor.linalg,)}
-_SAME_IN_LINALG = ("cross", "matmul", "matrix_transpose", "outer", "tensordot", "vecdot")
 _UFUNC_NAMES = {"psi": "digamma", "conjugate": "positive"}
 _METHODS: dict[tuple[str, str], Callable[..., Any]] = {
     ("add", "reduce"): reductions.sum,
@@ -89,7 +88,5 @@ def call_function(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any])
         return _GENERIC[function](*args)
     module, name = function.__module__, function.__name__
     homes = _HOMES.get(module, ())
-    if module == "numpy.linalg" and name in _SAME_IN_LINALG:
-        homes = _HOMES["numpy"]
     called = f"{module}.{name}"
     return _counterpart(name, homes, called)(*args, **_without_out(kwargs, called))

@@ -12,7 +12,8 @@ from symcomp.graph.dtypes import as_dtype, inexact
 from symcomp.graph.node import Shape
 from symcomp.ops import joining
 from symcomp.ops.formula import Term, fn
-from symcomp.tensor import arithmetic, control, samplers, shapes
+from symcomp.ops.linalg_equations import SymmetricRoot
+from symcomp.tensor import arithmetic, control, linalg, samplers, shapes
 from symcomp.tensor.axes import result
 from symcomp.tensor.draw_parameters import (
     converted,
@@ -199,6 +200,50 @@ class Distributions:
         given, _ = vectors(Variable(nonnegative(alpha, "float64", "alpha")), "alpha", size)
         shares = samplers.dirichlet(self._source(), Term(samplers.GammaShape()(given._node)))
         return result(shares.astype(float_type(dtype)).node, given._node)
+
+    @drawing
+    def multivariate_normal(
+        self,
+        mean: Any,
+        cov: Any,
+        size: Any = None,
+        check_valid: str = "warn",
+        tol: float = 1e-8,
+        *,
+        method: str = "svd",
+        dtype: Any = None,
+    ) -> Variable:
+        """Normal vectors along a last axis, and differentiable by `mean` and `cov`.
+
+        `cov` may be singular, unless `method` is "cholesky", which is the quickest. Unless
+        `check_valid` is "ignore", it is an error if `cov` is not symmetric and semidefinite.
+        """
+        linalg._option("method", method, dict.fromkeys(["svd", "eigh", "cholesky"]))
+        ignores = linalg._option(
+            "check_valid", check_valid, {"warn": False, "raise": False, "ignore": True}
+        )
+        given = as_tensor(cov)
+        matrix = Variable(linalg._square(converted(given, "float64"), "multivariate_normal"))
+        # Correlations have one scale, so a small variance keeps its digits beside a large one.
+        variance = linalg.diagonal(matrix)
+        unit = arithmetic.sqrt(where(variance > 0, variance, 1))
+        correlation = matrix / unit[..., None] / unit[..., None, :]
+        symmetric = (correlation + correlation.mT) / 2
+        root = (
+            linalg.cholesky(symmetric)
+            if method == "cholesky"
+            else Variable(SymmetricRoot()(symmetric._node))
+        )
+        slack = max(tol, 64 * float(np.finfo(inexact(given.dtype)).eps))
+        message = f"the covariance {text(given)} is not symmetric and positive semidefinite"
+        check = (
+            None if ignores else require_all(abs(root @ root.mT - correlation) <= slack, message)
+        )
+        centre, _ = vectors(mean, "mean", size, matrix.sum((-2, -1))._node)
+        centre = shapes.specify_shape(centre, [*[None] * (centre.ndim - 1), matrix.shape[-1]])
+        noise = self.standard_normal(centre.shape, "float64")
+        turned = noise @ root.mT if root.ndim == 2 else (root @ noise[..., None])[..., 0]
+        return result(converted(centre + unit * turned, float_type(dtype)), check)
 
     @drawing
     def vonmises(self, mu: Any, kappa: Any, size: Any = None, dtype: Any = None) -> Variable:

@@ -37,15 +37,42 @@ from symcomp.tensor.broadcasting import (
     term,
 )
 from symcomp.tensor.failures import Failure, OnError
+from symcomp.tensor.matrix_equations import (
+    cho_factor,
+    logm,
+    lu_factor,
+    lu_solve,
+    polar,
+    solve_banded,
+    solve_continuous_lyapunov,
+    solve_discrete_lyapunov,
+    solve_sylvester,
+    sqrtm,
+)
 from symcomp.tensor.matrix_functions import block_diag, expm
+from symcomp.tensor.matrix_tools import (
+    cond,
+    lstsq,
+    matrix_rank,
+    multi_dot,
+    outer,
+    tensorinv,
+    tensorsolve,
+    toeplitz,
+)
 from symcomp.tensor.norms import matrix_norm, norm, vector_norm
+from symcomp.tensor.products import cross, matmul, tensordot, vecdot
+from symcomp.tensor.shapes import matrix_transpose
 from symcomp.tensor.theano_names import missing_linalg_name as __getattr__  # noqa: F401
 from symcomp.tensor.variable import Variable, as_tensor
 
 __all__ = [
-    "LinAlgError", "block_diag", "cho_solve", "cholesky", "det", "diagonal", "eigh", "eigvalsh",
-    "expm", "inv", "matrix_norm", "matrix_power", "norm", "pinv", "qr", "slogdet", "solve",
-    "solve_triangular", "svd", "svdvals", "trace", "vector_norm",
+    "LinAlgError", "block_diag", "cho_factor", "cho_solve", "cholesky", "cond", "cross", "det",
+    "diagonal", "eigh", "eigvalsh", "expm", "inv", "logm", "lstsq", "lu_factor", "lu_solve",
+    "matmul", "matrix_norm", "matrix_power", "matrix_rank", "matrix_transpose", "multi_dot", "norm",
+    "outer", "pinv", "polar", "qr", "slogdet", "solve", "solve_banded", "solve_continuous_lyapunov",
+    "solve_discrete_lyapunov", "solve_sylvester", "solve_triangular", "sqrtm", "svd", "svdvals",
+    "tensordot", "tensorinv", "tensorsolve", "toeplitz", "trace", "vecdot", "vector_norm",
 ]  # fmt: skip
 
 _STRUCTURES = {"gen": "gen", "general": "gen", "pos": "pos", "positive definite": "pos"}

@@ -62,7 +62,7 @@ def missing_linalg_name(name: str) -> Any:
         return _in_tensor(_LINALG_SYNONYMS[name])
     if name == "matrix_dot":
         return missing_name(name)
-    advice = {"lstsq": "st.linalg.pinv(a) @ b", "eig": "st.linalg.eigh, if it is symmetric"}
+    advice = {"eig": "st.linalg.eigh, if it is symmetric"}
     raise missing_attribute("module 'symcomp.tensor.linalg'", name, advice.get(name))
 
 

@@ -26,6 +26,7 @@ from symcomp.ops.formula import Term, fn
 from symcomp.ops.indexing import Scatter
 from symcomp.ops.joining import Concatenate, Pad
 from symcomp.ops.linalg import Solver, TriangularSolve
+from symcomp.ops.linalg_equations import SylvesterSolver
 from symcomp.ops.masks import Mask
 from symcomp.ops.reduction import Cumulative, Shrink
 from symcomp.ops.user_functions import UserCall
@@ -391,6 +392,8 @@ def _carried(old: Node, value: Node, known: Known) -> Linear:
         # The system of an unselected column may hold NaN. Other zeros keep their derivatives.
         wide = views.conform(wides[1], value.shape)
         value = fn.where(Term(wide) | ~fn.isnan(value), value, 0).node
+    elif wide and isinstance(old.op, SylvesterSolver) and not any(linear[:2]):
+        value = fn.where(Term(wide) | ~fn.isnan(value), value, 0).node
     adds_up = not isinstance(old.op, Pointwise | views.View | Shrink | Pad | Concatenate)
     return Linear(value, wide, tight, adds_up or any(x.costly for x in terms))
 
@@ -426,6 +429,8 @@ def _mask_of(node: Node, value: Node, given: Sequence[Mask], linear: Sequence[bo
         return masks.through(reach, own)
     if isinstance(op, Solver) and not linear[0]:
         return masks.of_product(None, own[0], node.shape)
+    if isinstance(op, SylvesterSolver) and not any(linear[:2]):
+        return _widened(masks.any_over(own[0], [node.ndim - 2, node.ndim - 1]), node)
     # Of any other operation, a zero that comes out is structural where nothing went in.
     if not isinstance(op, Pointwise):
         own = [_widened(mask and masks.any_over(mask, range(mask.ndim)), node) for mask in own]

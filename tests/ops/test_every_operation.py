@@ -97,6 +97,25 @@ def definite(name, shapes, reference):
     )
 
 
+def prepared(name, shapes, prepare, reference):
+    """A case whose square operands pass through `prepare`."""
+
+    def operands(xs):
+        return [prepare(x, m) if m == n else x for x, (m, n) in zip(xs, shapes)]
+
+    return Case(
+        name, shapes, lambda *xs: op(name)(*operands(xs)), lambda *xs: reference(*operands(xs))
+    )
+
+
+def dominant(a, n):
+    return a + 2 * np.eye(n)
+
+
+def gram(a, n):
+    return a @ a.T + np.eye(n)
+
+
 def unsigned(name, parameters, shape, reference):
     """A case of a factorization, whose vectors are squared because their signs are free."""
     return Case(
@@ -241,6 +260,14 @@ CASES = [
     direct("AdjugateDerivative", (), SQUARE * 2,
            lambda a, e: det(a) * (np.trace(solve(a, e)) * inv(a) - solve(a, e) @ inv(a))),
     direct("PseudoInverse", (), MATRIX, np.linalg.pinv, 1e-12),
+    Case("BandedSolve", [(4, 5), (5, 2)],
+         lambda a, b: op("BandedSolve", 1, 2)(a + 3 * np.eye(4, 1, -2), b),
+         lambda a, b: scipy.linalg.solve_banded((1, 2), a + 3 * np.eye(4, 1, -2), b)),
+    prepared("Sylvester", [(3, 3), (2, 2), (3, 2)], dominant, scipy.linalg.solve_sylvester),
+    prepared("SymmetricSylvester", [(3, 3), (2, 2), (3, 2)], gram, scipy.linalg.solve_sylvester),
+    prepared("SquareRoot", SQUARE, dominant, scipy.linalg.sqrtm),
+    prepared("SymmetricRoot", SQUARE, gram, scipy.linalg.sqrtm),
+    direct("PolarFactor", (), [(3, 2)], lambda a: scipy.linalg.polar(a)[0]),
     unsigned("Eigh", [True], (3, 3), np.linalg.eigh),
     unsigned("QR", [False], (3, 2), np.linalg.qr),
     unsigned("SVD", [True], (2, 3), lambda a: [np.linalg.svd(a, False)[k] for k in (1, 0, 2)]),

@@ -114,6 +114,9 @@ def test_vectors_have_the_right_margins_and_totals():
         ("standard_t", [0.0], "positive"),
         ("geometric", [0.0], "positive"),
         ("negative_binomial", [1.0, 0], "too small"),
+        ("multivariate_normal", [[0, 0], [[1, 2], [2, 1]]], "semidefinite"),
+        ("multivariate_normal", [[0, 0], [[1, 0.5], [0, 1]]], "symmetric"),
+        ("multivariate_normal", [[0], np.eye(2)], "2"),
         ("dirichlet", [1.0], "dimension"),
         ("multinomial", [3, [0.7, 0.7, 0]], "more than 1"),
     ],
@@ -132,6 +135,30 @@ def test_derivatives_follow_the_draw_or_are_refused():
     for y in rng.beta(x, 1), rng.standard_t(x), rng.vonmises(0, x), rng.chisquare(x):
         with pytest.raises(TypeError, match="no derivative"):
             sc.grad(y, x)
+
+
+def test_multivariate_normal_with_graded_singular_and_stacked_covariances():
+    rng, scales = RandomStream(8), np.array([1e-9, 1, 1e9])
+    factor = np.array([[1, 0, 0], [0.5, 1, 0], [-2, 1, 0.5]])
+    cov = factor @ factor.T * scales * scales[:, None]
+    *full, flat = draw(
+        *(rng.multivariate_normal(scales, cov, COUNT, method=m) for m in ("svd", "cholesky")),
+        rng.multivariate_normal([0, 0], [np.ones((2, 2)), np.diag([0, 4])], (COUNT, 2)),
+    )
+    for values in full:
+        white = np.linalg.solve(factor, (values / scales - 1).T)
+        assert_follows((white**2).sum(0), stats.chi2(3))
+        assert_allclose(np.cov(white), np.eye(3), atol=0.05)
+    assert_allclose(flat[:, 0, 0], flat[:, 0, 1], atol=1e-7)
+    assert not flat[:, 1, 0].any()
+    assert_follows(flat[:, 1, 1], stats.norm(0, 2))
+
+
+def test_multivariate_normal_has_a_derivative_at_the_identity():
+    t, direction = st.scalar("t"), np.array([[1, 2], [2, -3]])
+    y = RandomStream(9).multivariate_normal([0, 0], np.eye(2) + t * direction)
+    value, slope = sc.function([t], [y, sc.jacobian(y, t)], target="numpy")(0)
+    assert_allclose(slope, direction @ value / 2)
 
 
 def test_each_lane_has_its_own_draw():

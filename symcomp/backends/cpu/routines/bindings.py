@@ -15,6 +15,8 @@ from symcomp.graph.node import Shape, Size
 from symcomp.loops.elements import Buffer, index, indices
 from symcomp.ops.convolution import Convolve, ConvolveToInput, ConvolveToKernels
 from symcomp.ops.linalg import LU, Cholesky, TriangularSolve
+from symcomp.ops.linalg_banded import BandedSolve
+from symcomp.ops.linalg_equations import SquareRoot, Sylvester, noise_level
 from symcomp.ops.linalg_orthogonal import SVD, Eigh
 from symcomp.ops.linalg_qr import QR
 from symcomp.ops.matmul import Matmul
@@ -63,6 +65,18 @@ def _solve(call: Any) -> tuple:
     return *call.operands, x, *_stack(x), flip, call.op.lower, call.op.unit
 
 
+def _sylvester(call: Any) -> tuple:
+    return *call.operands, *call.targets, *_stack(call.targets[0])
+
+
+def _banded(call: Any) -> tuple:
+    return *_sylvester(call), call.op.lower, call.op.upper
+
+
+def _root(call: Any) -> tuple:
+    return *_squares(call), noise_level(call.targets[0].dtype)
+
+
 def _qr(call: Any) -> tuple:
     [a], [q, r] = call.operands, call.targets
     return a, q, r, *_stack(a), q.shape[-1]
@@ -105,6 +119,7 @@ _PRODUCTS, _CONVOLUTIONS, _TRIANGULAR, _LAPACK, _SORTING = (
     f"{__package__}.{module}"
     for module in ("products", "convolutions", "triangular", "factorizations", "sorting")
 )
+_EQUATIONS = f"{__package__}.equations"
 BINDINGS: Bindings = {
     Matmul: Binding(_PRODUCTS, "matrix_product", _product, lambda call: call.targets[0].shape[:-2]),
     Convolve: Binding(_CONVOLUTIONS, "convolve", _convolution),
@@ -118,6 +133,9 @@ BINDINGS: Bindings = {
     QR: Binding(_LAPACK, "qr", _qr),
     Eigh: Binding(_LAPACK, "eigh", _eigh),
     SVD: Binding(_LAPACK, "svd", _svd),
+    BandedSolve: Binding(_EQUATIONS, "solve_banded", _banded),
+    Sylvester: Binding(_EQUATIONS, "solve_sylvester", _sylvester),
+    SquareRoot: Binding(_EQUATIONS, "square_root", _root),
     Argsort: Binding(_SORTING, "argsort", _rows),
     UserCall: Binding(f"{__package__}.shared", "call_external", _user_call, _outer_axes),
 }

@@ -58,7 +58,7 @@ def eigh(call: Any, a: Array, w: Array, v: Array, count: int, n: int, wanted: bo
         basis, values = offset(v, which * n * n) if wanted else spare, offset(w, which * n)
         _copy_lower(n, offset(a, which * n * n), basis)
         info[0] = 1
-        if _all_finite(n * n, basis):
+        if all_finite(n * n, basis):
             fortran(
                 threads_for(n), "?syevd", job, "U", n, basis, n, values,
                 work, room, whole, whole_room, info,
@@ -123,7 +123,7 @@ def svd(
         left, right = offset(u, which * m * width), offset(vh, which * height * n)
         copy(spoiled, offset(a, which * m * n), m * n)
         info[0] = 1
-        if rank and _all_finite(m * n, spoiled):
+        if rank and all_finite(m * n, spoiled):
             fortran(
                 threads, "?gesdd", job, n, m, spoiled, n, values, right, n, left, ldu,
                 work, room, whole, info,
@@ -164,7 +164,7 @@ def _identity(m: int, n: int, matrix: Array) -> None:
 
 
 @routine
-def _all_finite(count: int, array: Array) -> bool:
+def all_finite(count: int, array: Array) -> bool:
     finite = True
     for i in range(count):
         finite &= isfinite(array[i])
