@@ -16,7 +16,7 @@ ERRORS: dict[str, type[Exception]] = {
     kind.__name__: kind
     for kind in (
         *(ValueError, IndexError, TypeError, FloatingPointError, ZeroDivisionError),
-        *(MemoryError, OverflowError, np.linalg.LinAlgError),
+        *(MemoryError, OverflowError, RuntimeError, np.linalg.LinAlgError),
     )
 }
 MOST_DETAILS = 4
