@@ -317,6 +317,16 @@ def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
     )
 
 
+def isposinf(x: Any) -> Variable:
+    """Elementwise, as ``numpy.isposinf``."""
+    return equal(x, math.inf)
+
+
+def isneginf(x: Any) -> Variable:
+    """Elementwise, as ``numpy.isneginf``."""
+    return equal(x, -math.inf)
+
+
 def _in_loop_types(ufunc: np.ufunc, *values: Any) -> list[Variable]:
     """The operands in the dtypes that NumPy would compute this function in."""
     operands = [as_tensor(value) for value in values]
@@ -333,5 +343,6 @@ abs, mod, pow, true_divide, around, fix = absolute, remainder, power, divide, ro
 asin, acos, atan, atan2 = arcsin, arccos, arctan, arctan2
 asinh, acosh, atanh, radians, degrees = arcsinh, arccosh, arctanh, deg2rad, rad2deg
 bitwise_not = bitwise_invert = invert
+bitwise_left_shift, bitwise_right_shift = left_shift, right_shift
 switch, eq, neq, sqr, astype, expit = where, equal, not_equal, square, cast, sigmoid
 lt, le, gt, ge = less, less_equal, greater, greater_equal

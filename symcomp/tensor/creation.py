@@ -1,4 +1,4 @@
-"""Arrays made from a shape, a range or a grid."""
+"""Arrays made from data, a shape, a range or a grid."""
 
 from __future__ import annotations
 
@@ -8,13 +8,14 @@ import numpy as np
 
 from symcomp.graph import sizes
 from symcomp.graph.checks import require
+from symcomp.graph.containers import flatten
 from symcomp.graph.dtypes import is_float
 from symcomp.graph.node import Size
 from symcomp.graph.settings import config
 from symcomp.ops import views
 from symcomp.ops.elementwise import Cast, literal
 from symcomp.ops.joining import Iota
-from symcomp.tensor import arithmetic, promotion, shapes
+from symcomp.tensor import arithmetic, checking, joining, promotion, shapes
 from symcomp.tensor.axes import as_length, result
 from symcomp.tensor.broadcasting import as_size, broadcast_to
 from symcomp.tensor.slicing import step_count
@@ -23,6 +24,29 @@ from symcomp.tensor.variable import Variable, as_tensor
 
 def float_by_default(dtype: Any) -> Any:
     return config.floatX if dtype is None else dtype
+
+
+def array(object: Any, dtype: Any = None, *, copy: Any = True, ndmin: int = 0) -> Variable:
+    """A new variable of an array, or of nested lists of variables and numbers.
+
+    As in NumPy, a Python number has 64 bits here. `copy` makes no difference.
+    """
+    nested = isinstance(object, list | tuple)
+    if nested and any(isinstance(leaf, Variable) for leaf in flatten(list(object))[0]):
+        object = joining.stack([array(item, dtype) for item in object])
+    x = as_tensor(object, dtype=None if dtype is None else promotion.named_dtype(dtype))
+    return Variable(as_tensor(x, ndim=max(x.ndim, ndmin))._node)
+
+
+def asarray(a: Any, dtype: Any = None, *, copy: bool | None = None) -> Variable:
+    """`array`, but a variable that needs no conversion is returned itself, unless `copy`."""
+    is_ready = isinstance(a, Variable) and not a._weak and (dtype is None or a.dtype == dtype)
+    return a if is_ready and not copy else array(a, dtype)
+
+
+def copy(a: Any, order: str = "K") -> Variable:
+    """A new variable of the same value. It has no memory layout, so `order` makes no difference."""
+    return array(a)
 
 
 def full(shape: Any, fill_value: Any, dtype: Any = None) -> Variable:
@@ -152,14 +176,35 @@ def linspace(
 
 
 def logspace(
-    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base: Any = 10.0, dtype: Any = None
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: bool = True,
+    base: Any = 10.0,
+    dtype: Any = None,
+    axis: int = 0,
 ) -> Variable:
     """`base` raised to evenly spaced powers."""
     if isinstance(endpoint, Variable) or np.ndim(endpoint) or endpoint not in (True, False):
         raise TypeError(f"logspace's endpoint cannot be {endpoint}; give the base as base=")
     rank = as_tensor(base).ndim  # the samples' axis comes before those of the base
     start = shapes.shape_padleft(start, rank - as_tensor(start).ndim) if rank else start
-    values = arithmetic.power(base, linspace(start, stop, num, endpoint))
+    values = shapes.moveaxis(arithmetic.power(base, linspace(start, stop, num, endpoint)), 0, axis)
+    return values if dtype is None else values.astype(dtype)
+
+
+def geomspace(
+    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
+) -> Variable:
+    """`num` numbers from `start` to `stop`, each a fixed multiple of the one before."""
+    first, last = shapes.broadcast_arrays(array(start, "float64"), array(stop, "float64"))
+    sign = checking.check(
+        arithmetic.sign(first), (first != 0) & (last != 0), "geomspace cannot reach 0"
+    )
+    powers = logspace(arithmetic.log10(first * sign), arithmetic.log10(last * sign), num, endpoint)
+    index = shapes.shape_padright(arange(num), first.ndim)
+    values = arithmetic.where((index == num - 1) & bool(endpoint), last, sign * powers)
+    values = shapes.moveaxis(arithmetic.where(index == 0, first, values), 0, axis)
     return values if dtype is None else values.astype(dtype)
 
 

@@ -101,6 +101,11 @@ def diag(v: Any, k: Any = 0) -> Variable:
     return result(fn.where(_mask((n, n), "on", offset), by_row, 0).node, witness)
 
 
+def diagflat(v: Any, k: Any = 0) -> Variable:
+    """The square matrix that has the flattened array on diagonal `k`."""
+    return diag(Variable(node_of(v)).ravel(), k)
+
+
 def trace(a: Any, offset: Any = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Variable:
     """The sum of a diagonal."""
     return reductions.sum(diagonal(a, offset, axis1, axis2), -1, dtype)

@@ -36,7 +36,6 @@ def _result_type(*given: Any) -> np.dtype:
 # What generic code asks of any array, and `symcomp.tensor` has no need of.
 _GENERIC: dict[Any, Callable[..., Any]] = {
     np.result_type: _result_type,
-    np.copy: lambda x, order=None: x.copy(),
     np.real: Variable.copy,
     np.iscomplexobj: lambda x: False,
     np.isrealobj: lambda x: True,

@@ -12,7 +12,7 @@ from symcomp.ops import views
 from symcomp.ops.elementwise import Cast
 from symcomp.ops.formula import fn
 from symcomp.ops.joining import Iota
-from symcomp.tensor import arithmetic, promotion, shapes
+from symcomp.tensor import arithmetic, creation, promotion, shapes
 from symcomp.tensor.axes import along, flat, require_rank
 from symcomp.tensor.broadcasting import broadcast_to
 from symcomp.tensor.positions import true_positions
@@ -90,14 +90,16 @@ def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") 
     x, axis = along(node_of(a), axis)
     [item] = read_items((indices,))
     index = Variable(Cast("int64")(item) if is_mask(item) or mode != "raise" else item)
-    n = Variable(x).shape[axis]
-    if mode == "wrap":
-        index = index % n
-    elif mode == "clip":
-        index = arithmetic.maximum(arithmetic.minimum(index, n - 1), 0)
-    elif mode != "raise":
+    return Variable(x)[(*[slice(None)] * axis, confined(index, Variable(x).shape[axis], mode))]
+
+
+def confined(index: Variable, n: Any, mode: str) -> Variable:
+    """Indices brought within a length by "wrap" or "clip". With "raise" they stay as they are."""
+    if mode not in ("raise", "wrap", "clip"):
         raise ValueError(f"mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
-    return Variable(x)[(*[slice(None)] * axis, index)]
+    if mode == "clip":
+        return arithmetic.maximum(arithmetic.minimum(index, n - 1), 0)
+    return index % n if mode == "wrap" else index
 
 
 def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Variable:
@@ -126,6 +128,23 @@ def flatnonzero(a: Any) -> Variable:
     return nonzero(Variable(flat(node_of(a))))[0]
 
 
+def compress(condition: Any, a: Any, axis: int | None = None) -> Variable:
+    """The slices along an axis, or the elements, for which a vector of conditions holds."""
+    return take(a, flatnonzero(shapes.specify_shape(condition, [None])), axis)
+
+
+def extract(condition: Any, arr: Any) -> Variable:
+    """The elements for which the condition holds, with both flattened."""
+    return take(arr, flatnonzero(condition))
+
+
+def delete(arr: Any, obj: Any, axis: int | None = None) -> Variable:
+    """`arr` without what an index names along an axis, or in the flattened array."""
+    x, axis = along(node_of(arr), axis)
+    staying = creation.ones(Variable(x).shape[axis], "bool")[obj,].set(False)
+    return compress(staying, Variable(x), axis)
+
+
 def where(condition: Any, x: Any = None, y: Any = None, /) -> Any:
     """`x` where the condition holds, else `y`; with a condition alone, its `nonzero`.
 
@@ -136,3 +155,17 @@ def where(condition: Any, x: Any = None, y: Any = None, /) -> Any:
     if x is None or y is None:
         raise ValueError("where takes both x and y, or neither")
     return arithmetic.where(condition, x, y)
+
+
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Variable:
+    """For each element, the choice of the first condition that holds, or else the default."""
+    conditions, choices = ([as_tensor(x) for x in items] for items in (condlist, choicelist))
+    if not conditions or len(conditions) != len(choices):
+        raise ValueError("select needs at least one condition, and a choice for each")
+    if any(condition.dtype != "bool" for condition in conditions):
+        raise TypeError("the conditions of select must be boolean")
+    dtype = promotion.result_type([*choices, as_tensor(default)])
+    chosen = arithmetic.cast(default, dtype)
+    for condition, choice in zip(conditions[::-1], choices[::-1]):
+        chosen = arithmetic.where(condition, choice, chosen)
+    return chosen

@@ -96,6 +96,25 @@ def column_stack(tup: Iterable[Any]) -> Variable:
     return concatenate(columns, 1)
 
 
+def block(arrays: Any) -> Variable:
+    """One array from nested lists of blocks. The innermost lists run along the last axis."""
+    return Variable(_assembled(arrays)[0]._node)
+
+
+def _assembled(blocks: Any) -> tuple[Variable, int]:
+    """The array, and how deep its lists go."""
+    if isinstance(blocks, tuple):
+        raise TypeError("blocks are arranged by lists, not by tuples")
+    if not isinstance(blocks, list):
+        return as_tensor(blocks), 0
+    parts = [_assembled(item) for item in blocks]
+    if len({depth for _, depth in parts}) != 1:
+        raise ValueError("the lists of blocks must all be equally deep, and none can be empty")
+    depth = parts[0][1] + 1
+    rank = max(depth, *(x.ndim for x, _ in parts))
+    return concatenate([as_tensor(x, ndim=rank) for x, _ in parts], -depth), depth
+
+
 def unstack(x: Any, /, *, axis: int = 0) -> tuple[Variable, ...]:
     """The slices along an axis whose length is known."""
     return tuple(shapes.moveaxis(x, axis, 0))
@@ -157,6 +176,22 @@ def split(
     each = sizes.quotient(length, count)
     check = require_equal(length, sizes.multiply(each, count), f"{start} {count} equal sections")
     return _pieces(checked(x, check), axis, [each] * count)
+
+
+def hsplit(ary: Any, indices_or_sections: Any) -> list[Variable]:
+    """`split` along the second axis, or the only one."""
+    return split(ary, indices_or_sections, min(shapes.ndim(ary) - 1, 1))
+
+
+def vsplit(ary: Any, indices_or_sections: Any) -> list[Variable]:
+    """`split` along the first of two or more axes."""
+    require_rank(node_of(ary), 2, "vsplit")
+    return split(ary, indices_or_sections, 0)
+
+
+def dsplit(ary: Any, indices_or_sections: Any) -> list[Variable]:
+    """`split` along the third axis."""
+    return split(ary, indices_or_sections, 2)
 
 
 concat = concatenate

@@ -18,7 +18,7 @@ from symcomp.ops.indexing import Gather, Scatter
 from symcomp.ops.joining import positions
 from symcomp.ops.ordering import Argsort
 from symcomp.ops.reduction import reduce_all
-from symcomp.tensor import arithmetic, joining
+from symcomp.tensor import arithmetic, checking, control, indexing, joining, shapes
 from symcomp.tensor.axes import along, as_length, require_rank, result
 from symcomp.tensor.broadcasting import named, require_equal, sized, term
 from symcomp.tensor.variable import Variable, as_tensor, node_of
@@ -46,6 +46,21 @@ def sort(
     return Variable(Gather(in_range=True)(x, *leading))
 
 
+def lexsort(keys: Any, axis: int = -1) -> Variable:
+    """The indices that sort by several keys. The last decides, and those before it break ties."""
+
+    def refined(order: Variable, key: Any) -> tuple[Variable, None]:
+        ranked = indexing.take_along_axis(shapes.specify_shape(key, order.shape), order, axis)
+        return indexing.take_along_axis(order, argsort(ranked, axis), axis), None
+
+    if isinstance(keys, list | tuple):  # each keeps its own dtype
+        order = argsort(keys[0], axis)
+        for key in keys[1:]:
+            order, _ = refined(order, key)
+        return order
+    return control.loop(refined, argsort(keys[0], axis), keys[1:])[0]
+
+
 def _as_vector(value: Any, what: str, dtype: str | None = None) -> Node:
     x = as_tensor(value, dtype=dtype)
     if x.ndim != 1:
@@ -68,6 +83,16 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Vari
         check, table = _require_same_length(order, table), Variable(table)[Variable(order)]._node
     common = Cast(np.result_type(table.dtype, values.dtype).name)
     return result(_bisect(common(table), common(values), side), check, table, values)
+
+
+def digitize(x: Any, bins: Any, right: bool = False) -> Variable:
+    """The bin of each element, among edges that rise or fall. `right` closes them above."""
+    edges = Variable(_as_vector(bins, "bins"))
+    rises, falls = ((e[1:] >= e[:-1]).all() for e in (edges, edges[::-1]))
+    rises = checking.check(rises, rises | falls, "the bins of digitize must rise or fall")
+    rising = arithmetic.where(rises, edges, edges[::-1])
+    found = searchsorted(rising, x, "left" if right else "right")
+    return arithmetic.where(rises, found, edges.size - found)
 
 
 def _bisect(table: Node, values: Node, side: str) -> Node:

@@ -68,6 +68,17 @@ def matmul(x1: Any, x2: Any, /) -> Variable:
     return result(drop_axes(product, [len(stack)] if a.ndim == 1 else []), check, *checks)
 
 
+def matvec(x1: Any, x2: Any, /) -> Variable:
+    """The products of a stack of matrices with a stack of vectors."""
+    require_rank(node_of(x2), 1, "a product with a matrix")
+    return matmul(as_tensor(x2)[..., None, :], shapes.matrix_transpose(x1))[..., 0, :]
+
+
+def vecmat(x1: Any, x2: Any, /) -> Variable:
+    """The products of a stack of vectors with a stack of matrices."""
+    return matvec(shapes.matrix_transpose(x2), x1)
+
+
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Variable:
     """Sums products over pairs of axes: two lists, or a count of `a`'s last and `b`'s first."""
     x, y = in_one_dtype(a, b)

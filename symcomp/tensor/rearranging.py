@@ -20,7 +20,7 @@ from symcomp.ops.joining import Concatenate, Pad
 from symcomp.ops.reduction import Cumulative, reduce_all
 from symcomp.ops.size_limits import is_exact
 from symcomp.ops.size_ranges import NEAR, range_of
-from symcomp.tensor import arithmetic, joining, promotion
+from symcomp.tensor import arithmetic, joining, promotion, shapes
 from symcomp.tensor.axes import (
     along,
     as_axes,
@@ -109,6 +109,23 @@ def flip(m: Any, axis: Any = None) -> Variable:
     for k in as_axes(axis, x):
         x = views.cut(x, k, sizes.subtract(x.shape[k], 1), x.shape[k], -1)
     return Variable(x)
+
+
+def fliplr(m: Any) -> Variable:
+    """Reverses the second axis."""
+    return flip(m, 1)
+
+
+def flipud(m: Any) -> Variable:
+    """Reverses the first axis."""
+    return flip(m, 0)
+
+
+def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Variable:
+    """Turns an array by `k` right angles, from the first of two axes towards the second."""
+    first, second = as_axes(axes, node_of(m))
+    flipped = flip(m, [(), second, (first, second), first][k % 4])
+    return shapes.swapaxes(flipped, first, second) if k % 2 else flipped
 
 
 def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Variable:

@@ -139,6 +139,16 @@ def allclose(
     return all(arithmetic.isclose(a, b, rtol, atol, equal_nan))
 
 
+def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Variable:
+    """Whether the shapes and all elements are equal, as a symbolic boolean."""
+    x, y = as_tensor(a1), as_tensor(a2)
+    if x.ndim != y.ndim:
+        return result(node_of(False), x._node, y._node)
+    alike = all([True, *map(arithmetic.equal, x.shape, y.shape)])
+    x, y = (z.ravel()[: arithmetic.minimum(x.size, y.size)] for z in (x, y))
+    return alike & all((x == y) | ((x != x) & (y != y) & equal_nan))
+
+
 def _position(kind: str, a: Any, axis: Any, keepdims: bool) -> Variable:
     x = _nonempty(node_of(a), axis, "arg" + kind)
     if axis is None or not x.ndim:
@@ -169,8 +179,10 @@ def _divided(total: Variable, count: Variable) -> Variable:
     return (total / count.astype(inexact(total.dtype))).astype(total.dtype)
 
 
-def _for_averaging(a: Any, dtype: Any) -> Variable:
+def _for_averaging(a: Any, dtype: Any, given_mean: Any = None) -> Variable:
     x = as_tensor(a)
+    if given_mean is not None:
+        x = x.astype(promotion.result_type([x, as_tensor(given_mean)]))
     return x.astype(inexact(x.dtype) if dtype is None else dtype)
 
 
@@ -183,7 +195,9 @@ def mean(
     return _divided(total, _count(x, axis, keepdims, where))
 
 
-def _deviation(x: Variable, axis: Any, where: Any) -> Variable:
+def _deviation(x: Variable, axis: Any, where: Any, given_mean: Any) -> Variable:
+    if given_mean is not None:
+        return (x - given_mean).astype(x.dtype)
     centre = mean(x, axis, x.dtype, where=where)._node
     return x - Variable(views.restore_axes(centre, _sorted_axes(axis, x._node), x._node.shape))
 
@@ -203,11 +217,12 @@ def var(
     ddof: Any = 0,
     keepdims: bool = False,
     where: Any = True,
+    mean: Any = None,
     correction: Any = None,
 ) -> Variable:
     """The sum of squared deviations from the mean, over the count less `ddof` (or `correction`)."""
-    x = _for_averaging(a, dtype)
-    deviation = _deviation(x, axis, where)
+    x = _for_averaging(a, dtype, mean)
+    deviation = _deviation(x, axis, where, mean)
     total = sum(deviation * deviation, axis, x.dtype, keepdims=keepdims, where=where)
     return _divided(total, _freedom(x, axis, keepdims, where, ddof, correction))
 
@@ -220,13 +235,14 @@ def std(
     ddof: Any = 0,
     keepdims: bool = False,
     where: Any = True,
+    mean: Any = None,
     correction: Any = None,
 ) -> Variable:
     """The square root of `var`, even where that leaves the range. Its slope at 0 is 0."""
-    x = _for_averaging(a, dtype)
+    x = _for_averaging(a, dtype, mean)
     if not is_float(x.dtype):
         raise TypeError(f"a standard deviation needs a float dtype, not {x.dtype}")
-    axes, deviation = _sorted_axes(axis, x._node), _deviation(x, axis, where)._node
+    axes, deviation = _sorted_axes(axis, x._node), _deviation(x, axis, where, mean)._node
     if where is not True:
         deviation = fn.where(_mask(where, deviation), deviation, 0).node
     freedom = _freedom(x, axis, False, where, ddof, correction).astype(x.dtype)

@@ -69,7 +69,7 @@ def reshape(a: Any, shape: Any, order: str = "C", *, ndim: int | None = None) ->
     if ndim is not None and isinstance(shape, Variable) and shape.ndim:
         shape = specify_shape(shape, [ndim])
     wanted = as_sequence(shape)
-    if _is_fortran(order):
+    if is_fortran(order):
         return transpose(reshape(transpose(a), wanted[::-1]))
     free = [axis for axis, value in enumerate(wanted) if _at_present(as_size(value)[0]) == -1]
     if len(free) > 1:
@@ -100,7 +100,7 @@ def _remaining_size(count: Size, given: Size, message: str) -> tuple[Size, Node]
     return rest, require(fits.node, ValueError, message, count, given)
 
 
-def _is_fortran(order: str) -> bool:
+def is_fortran(order: str) -> bool:
     if order not in ("C", "F"):
         raise ValueError(f"a variable has no memory layout, so order is 'C' or 'F', not {order!r}")
     return order == "F"
@@ -108,7 +108,7 @@ def _is_fortran(order: str) -> bool:
 
 def ravel(a: Any, order: str = "C") -> Variable:
     """The elements as one vector."""
-    return Variable(flat(node_of(transpose(a) if _is_fortran(order) else a)))
+    return Variable(flat(node_of(transpose(a) if is_fortran(order) else a)))
 
 
 def flatten(x: Any, ndim: int | str = 1) -> Variable:

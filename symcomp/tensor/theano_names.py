@@ -33,8 +33,6 @@ _REPLACEMENTS = {
     "patternbroadcast": "the variable itself, since sizes of 1 always broadcast",
     "unbroadcast": "the variable itself, since sizes of 1 always broadcast",
     "fill_diagonal": "x[i, i].set(value), with i = st.arange(x.shape[0])",
-    "tril_indices": "st.nonzero(st.tri(n))",
-    "triu_indices": "st.nonzero(st.tri(n).T)",
     "shared": "symcomp.shared",
     "vectorize": "symcomp.vectorize",
 }
