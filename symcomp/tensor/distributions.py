@@ -30,6 +30,7 @@ from symcomp.tensor.draw_parameters import (
 from symcomp.tensor.draws import drawing
 from symcomp.tensor.indexing import where
 from symcomp.tensor.joining import concatenate
+from symcomp.tensor.matrix_operands import as_square, option
 from symcomp.tensor.philox import Bits, Source
 from symcomp.tensor.variable import Variable, as_tensor
 
@@ -218,12 +219,12 @@ class Distributions:
         `cov` may be singular, unless `method` is "cholesky", which is the quickest. Unless
         `check_valid` is "ignore", it is an error if `cov` is not symmetric and semidefinite.
         """
-        linalg._option("method", method, dict.fromkeys(["svd", "eigh", "cholesky"]))
-        ignores = linalg._option(
+        option("method", method, dict.fromkeys(["svd", "eigh", "cholesky"]))
+        ignores = option(
             "check_valid", check_valid, {"warn": False, "raise": False, "ignore": True}
         )
         given = as_tensor(cov)
-        matrix = Variable(linalg._square(converted(given, "float64"), "multivariate_normal"))
+        matrix = Variable(as_square(converted(given, "float64"), "multivariate_normal"))
         # Correlations have one scale, so a small variance keeps its digits beside a large one.
         variance = linalg.diagonal(matrix)
         unit = arithmetic.sqrt(where(variance > 0, variance, 1))

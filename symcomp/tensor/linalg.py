@@ -4,39 +4,24 @@ With ``on_error="nan"``, a matrix that fails has NaN for its results and their d
 raises no `LinAlgError`. The others of its stack keep theirs.
 """
 
-from __future__ import annotations
-
-import operator
-from collections.abc import Sequence
-from typing import Any, NamedTuple
-
-import numpy as np
 from numpy.linalg import LinAlgError
 
-from symcomp.graph import sizes
-from symcomp.graph.checks import require
-from symcomp.graph.dtypes import is_float
-from symcomp.graph.node import Node, checked, outputs_of
-from symcomp.ops import linalg_composites as composites
-from symcomp.ops import matrices, views
-from symcomp.ops.elementwise import Cast
-from symcomp.ops.formula import Term, fn
-from symcomp.ops.linalg import Cholesky, Solver, TriangularSolve
-from symcomp.ops.linalg_determinants import Det, DetSign, LogAbsDet
-from symcomp.ops.linalg_orthogonal import SVD, Eigh
-from symcomp.ops.linalg_positive import PositiveSolve
-from symcomp.ops.linalg_qr import QR
-from symcomp.ops.matmul import matmul as _matmul  # not to be taken for NumPy's linalg.matmul
-from symcomp.tensor import diagonals, promotion
-from symcomp.tensor.broadcasting import (
-    broadcast_shape,
-    broadcast_to,
-    expand,
-    named,
-    require_equal,
-    term,
+from symcomp.tensor.factorizations import (
+    cho_solve,
+    cholesky,
+    det,
+    eigh,
+    eigvalsh,
+    inv,
+    matrix_power,
+    pinv,
+    qr,
+    slogdet,
+    solve,
+    solve_triangular,
+    svd,
+    svdvals,
 )
-from symcomp.tensor.failures import Failure, OnError
 from symcomp.tensor.matrix_equations import (
     cho_factor,
     logm,
@@ -52,6 +37,7 @@ from symcomp.tensor.matrix_equations import (
 from symcomp.tensor.matrix_functions import block_diag, expm
 from symcomp.tensor.matrix_tools import (
     cond,
+    diagonal,
     lstsq,
     matrix_rank,
     multi_dot,
@@ -59,12 +45,12 @@ from symcomp.tensor.matrix_tools import (
     tensorinv,
     tensorsolve,
     toeplitz,
+    trace,
 )
 from symcomp.tensor.norms import matrix_norm, norm, vector_norm
 from symcomp.tensor.products import cross, matmul, tensordot, vecdot
 from symcomp.tensor.shapes import matrix_transpose
 from symcomp.tensor.theano_names import missing_linalg_name as __getattr__  # noqa: F401
-from symcomp.tensor.variable import Variable, as_tensor
 
 __all__ = [
     "LinAlgError", "block_diag", "cho_factor", "cho_solve", "cholesky", "cond", "cross", "det",
@@ -74,328 +60,3 @@ __all__ = [
     "solve_discrete_lyapunov", "solve_sylvester", "solve_triangular", "sqrtm", "svd", "svdvals",
     "tensordot", "tensorinv", "tensorsolve", "toeplitz", "trace", "vecdot", "vector_norm",
 ]  # fmt: skip
-
-_STRUCTURES = {"gen": "gen", "general": "gen", "pos": "pos", "positive definite": "pos"}
-_STRUCTURES |= dict.fromkeys(["sym", "symmetric", "her", "hermitian"], "sym")
-_STRUCTURES |= {"lower triangular": "lower", "upper triangular": "upper"}
-_TRANSPOSES = {0: False, "N": False, 1: True, "T": True, 2: True, "C": True}
-
-
-class SlogdetResult(NamedTuple):
-    sign: Variable
-    logabsdet: Variable
-
-
-class EighResult(NamedTuple):
-    eigenvalues: Variable
-    eigenvectors: Variable
-
-
-class QRResult(NamedTuple):
-    Q: Variable
-    R: Variable
-
-
-class SVDResult(NamedTuple):
-    U: Variable
-    S: Variable
-    Vh: Variable
-
-
-def cholesky(
-    a: Any,
-    lower: bool = True,
-    *,
-    upper: bool = False,
-    check_finite: bool = True,
-    on_error: OnError = "raise",
-) -> Variable:
-    """The lower factor `L` with ``L @ L.T == a``, or the upper one, ``L.T``.
-
-    Only that triangle of `a` is read, and only it gets a gradient. Raises `LinAlgError` unless
-    `a` is positive definite; with ``on_error="nan"``, such a matrix of a stack gives NaN instead.
-    `check_finite` is accepted for SciPy's sake, and changes nothing.
-    """
-    lower = lower and not upper
-    given = _square(_floats(a)[0], "cholesky")
-    matrix = _flipped(given, not lower)
-    failure = _unless_positive(matrix, given, on_error)
-    # NaN goes in and not on the result, so that rules still see a factor.
-    factor = _flipped(Cholesky()(failure.spoil(matrix)), not lower)
-    return Variable(checked(factor, failure.check))
-
-
-def solve(
-    a: Any,
-    b: Any,
-    lower: bool = False,
-    *,
-    assume_a: str | None = "gen",
-    transposed: bool = False,
-    check_finite: bool = True,
-    b_ndim: int | None = None,
-    on_error: OnError = "raise",
-) -> Variable:
-    """The `x` with ``a @ x == b``. Raises `LinAlgError` if `a` is singular.
-
-    Parameters
-    ----------
-    lower : bool
-        For a symmetric `a`, read its lower triangle and not its upper one.
-    assume_a : {"gen", "sym", "pos", "lower triangular", "upper triangular"}
-        What is known of `a`. "pos" takes half the time, and raises unless it holds.
-    transposed : bool
-        Solve ``a.T @ x == b``.
-    b_ndim : {1, 2}, optional
-        Whether `b` is a stack of vectors or of matrices. By default only a 1-d `b` is a vector.
-    on_error : {"raise", "nan"}
-        With "nan", each system that fails has a solution of NaN, and nothing is raised.
-    """
-    structure = _option("assume_a", assume_a or "gen", _STRUCTURES)
-    if structure in ("lower", "upper"):
-        lower = structure == "lower"
-        return solve_triangular(a, b, int(transposed), lower, b_ndim=b_ndim, on_error=on_error)
-    given, right = _floats(a, b)
-    matrix = given = _square(given, "solve")
-    if structure == "pos":
-        matrix = _flipped(given, not lower)
-        failure = _unless_positive(matrix, given, on_error)
-        return _solved(PositiveSolve(), matrix, right, b_ndim, failure)
-    if structure == "sym":
-        matrix = matrices.mirrored(_flipped(given, not lower))
-    failure = _unless_regular(composites.pivots(matrix), given, on_error)
-    return _solved(composites.Solve(bool(transposed)), matrix, right, b_ndim, failure)
-
-
-def solve_triangular(
-    a: Any,
-    b: Any,
-    trans: int | str = 0,
-    lower: bool = False,
-    unit_diagonal: bool = False,
-    *,
-    check_finite: bool = True,
-    b_ndim: int | None = None,
-    on_error: OnError = "raise",
-) -> Variable:
-    """`solve` for a triangular `a`, as ``scipy.linalg.solve_triangular``."""
-    transposed = _option("trans", trans, _TRANSPOSES)
-    given, right = _floats(a, b)
-    given = _square(given, "solve_triangular")
-    failure = _unless_regular(matrices.diagonal(given), given, on_error)
-    op = TriangularSolve(bool(lower) != transposed, bool(unit_diagonal))
-    return _solved(
-        op, _flipped(given, transposed), right, b_ndim, Failure() if op.unit else failure
-    )
-
-
-def cho_solve(
-    c_and_lower: tuple[Any, bool],
-    b: Any,
-    *,
-    check_finite: bool = True,
-    b_ndim: int | None = None,
-    on_error: OnError = "raise",
-) -> Variable:
-    """`solve`, given the pair of a Cholesky factor and whether it is the lower one."""
-    if not isinstance(c_and_lower, tuple | list) or len(c_and_lower) != 2:
-        raise TypeError("cho_solve takes a pair: cho_solve((factor, lower), b)")
-    factor, lower = c_and_lower
-    b_ndim = b_ndim or min(as_tensor(b).ndim, 2)
-    half = solve_triangular(factor, b, int(not lower), lower, b_ndim=b_ndim, on_error=on_error)
-    return solve_triangular(factor, half, int(lower), lower, b_ndim=b_ndim, on_error=on_error)
-
-
-def inv(a: Any, *, on_error: OnError = "raise") -> Variable:
-    """The inverse. Raises `LinAlgError` if `a` is singular. ``inv(a) @ b`` becomes a solve."""
-    matrix = _square(_floats(a)[0], "inv")
-    failure = _unless_regular(composites.pivots(matrix), matrix, on_error)
-    return Variable(checked(composites.Inverse()(failure.spoil(matrix)), failure.check))
-
-
-def det(a: Any) -> Variable:
-    """The determinant. Its derivatives of every order are right for singular matrices too."""
-    return Variable(Det()(_square(_floats(a)[0], "det")))
-
-
-def slogdet(a: Any) -> SlogdetResult:
-    """The sign of the determinant and the logarithm of its absolute value."""
-    matrix = _square(_floats(a)[0], "slogdet")
-    sign, logarithm = DetSign()(matrix), LogAbsDet()(matrix)
-    return SlogdetResult(Variable(sign), Variable(logarithm))
-
-
-def eigh(a: Any, UPLO: str = "L", *, on_error: OnError = "raise") -> EighResult:
-    """Increasing eigenvalues, and eigenvectors as columns, from one triangle of a symmetric `a`."""
-    return EighResult(*_eigen(a, UPLO, on_error, vectors=True))
-
-
-def eigvalsh(a: Any, UPLO: str = "L", *, on_error: OnError = "raise") -> Variable:
-    """The eigenvalues of `eigh` alone."""
-    return _eigen(a, UPLO, on_error, vectors=False)[0]
-
-
-def qr(a: Any, mode: str = "reduced", *, on_error: OnError = "raise") -> Any:
-    """Orthogonal `Q` and upper triangular `R`. `mode` is "reduced", "complete", or "r" for `R`.
-
-    It never raises. With ``on_error="nan"``, a matrix that is not finite gives nothing but NaN.
-    """
-    complete = _option("mode", mode, {"reduced": False, "complete": True, "r": False})
-    matrix = _matrices(_floats(a)[0], "qr")
-    failure = Failure.unless(matrices.over_last("min", fn.isfinite(matrix)), "", on_error)
-    factors = QRResult(*(Variable(failure.spoil(x)) for x in outputs_of(QR(complete)(matrix))))
-    return factors.R if mode == "r" else factors
-
-
-def svd(
-    a: Any, full_matrices: bool = True, compute_uv: bool = True, *, on_error: OnError = "raise"
-) -> Any:
-    """`U`, decreasing singular values `S`, and `Vh`; only `S` unless `compute_uv`."""
-    matrix = _matrices(_floats(a)[0], "svd")
-    op = SVD(bool(compute_uv), bool(compute_uv and full_matrices))
-    s, *vectors = _converged(op(matrix), "singular values", matrix, on_error)
-    return SVDResult(vectors[0], s, vectors[1]) if compute_uv else s
-
-
-def svdvals(x: Any, /, *, on_error: OnError = "raise") -> Variable:
-    """The singular values of `svd` alone."""
-    return svd(x, compute_uv=False, on_error=on_error)
-
-
-def pinv(
-    a: Any,
-    rcond: Any = None,
-    hermitian: bool = False,
-    *,
-    rtol: Any = 1e-15,
-    on_error: OnError = "raise",
-) -> Variable:
-    """The pseudo-inverse. Singular values up to `rcond` or `rtol` times the largest count as 0.
-
-    An `rtol` of None means the longer side times the machine epsilon. If `hermitian`, only the
-    lower triangle is read.
-    """
-    if isinstance(rcond, bool | np.bool_):
-        raise TypeError(f"the second argument of pinv is rcond; write hermitian={rcond}")
-    given = _matrices(_floats(a)[0], "pinv")
-    if rcond is None and rtol is None:
-        rtol = Variable(sizes.size_node(sizes.maximum(*given.shape[-2:])))
-        rtol = rtol * float(np.finfo(given.dtype).eps)
-    # As in NumPy, this works in float64: float32's rounding errors would pass for singular values.
-    matrix = Cast("float64")(matrices.mirrored(_square(given, "pinv")) if hermitian else given)
-    cutoff = Cast("float64")(as_tensor(rtol if rcond is None else rcond)._node)
-    inverse = composites.PseudoInverse()(
-        matrix, broadcast_to(cutoff, given.shape[:-2], "the stack")
-    )
-    failure = _unless_converged(SVD(vectors=True)(matrix), "singular values", given, on_error)
-    return Variable(failure.result(Cast(given.dtype)(inverse)))
-
-
-def diagonal(x: Any, /, *, offset: Any = 0) -> Variable:
-    """A diagonal of each matrix in the last two axes. `st.diagonal` takes the first two."""
-    return diagonals.diagonal(x, offset, -2, -1)
-
-
-def trace(x: Any, /, *, offset: Any = 0, dtype: Any = None) -> Variable:
-    """The sum of `diagonal`."""
-    return diagonals.trace(x, offset, -2, -1, dtype)
-
-
-def matrix_power(a: Any, n: int, *, on_error: OnError = "raise") -> Variable:
-    """A square matrix to a fixed integer power, by repeated squaring."""
-    left = operator.index(n)
-    square = _square(
-        (inv(a, on_error=on_error) if left < 0 else as_tensor(a))._node, "matrix_power"
-    )
-    result, left = None, abs(left)
-    while left:
-        if left & 1:
-            result = square if result is None else _matmul(result, square)
-        square, left = _matmul(square, square), left >> 1
-    return Variable(result or checked(matrices.identity(square.type), square))
-
-
-def _option(name: str, value: Any, meanings: dict[Any, Any]) -> Any:
-    if value not in meanings:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, meanings))}, not {value!r}")
-    return meanings[value]
-
-
-def _floats(*values: Any) -> list[Node]:
-    """The operands in one float dtype. Integers count as float64, as in ``numpy.linalg``."""
-    operands: Sequence[Variable] = [as_tensor(value) for value in values]
-    floats = all(is_float(x.dtype) for x in operands)
-    dtype = promotion.result_type(operands) if floats else "float64"
-    return [Cast(dtype)(x._node) for x in operands]
-
-
-def _matrices(a: Node, function: str) -> Node:
-    if a.ndim < 2:
-        raise LinAlgError(f"{function} needs matrices, but {Variable(a)} is {a.ndim}-dimensional")
-    return a
-
-
-def _square(a: Node, function: str) -> Node:
-    *stack, m, n = _matrices(a, function).shape
-    if m == n:
-        return a
-    message = f"{function} needs square matrices, but {named(a)} has {{0}} rows and {{1}} columns"
-    check = require(fn.equal(term(m), term(n)).node, LinAlgError, message, m, n)
-    [size] = sizes.common_shape([(m,), (n,)])
-    return checked(views.conform(a, (*stack, size, size)), check)
-
-
-def _flipped(a: Node, flip: bool) -> Node:
-    return views.swap_last(a) if flip else a
-
-
-def _unless_positive(matrix: Node, given: Node, on_error: OnError) -> Failure:
-    message = f"the matrix {named(given)} is not positive definite"
-    return Failure.unless(Term(matrices.diagonal(Cholesky()(matrix))) > 0, message, on_error)
-
-
-def _unless_regular(pivots: Node, given: Node, on_error: OnError) -> Failure:
-    message = f"the matrix {named(given)} is singular"
-    return Failure.unless(fn.not_equal(pivots, 0), message, on_error)
-
-
-def _unless_converged(bundle: Node, what: str, given: Node, on_error: OnError) -> Failure:
-    message = f"the {what} of {named(given)} did not converge; does it hold NaN or infinity?"
-    return Failure.unless(~fn.isnan(outputs_of(bundle)[0]), message, on_error)
-
-
-def _converged(bundle: Node, what: str, given: Node, on_error: OnError) -> list[Variable]:
-    failure = _unless_converged(bundle, what, given, on_error)
-    return [Variable(failure.result(x)) for x in outputs_of(bundle)]
-
-
-def _eigen(a: Any, triangle: str, on_error: OnError, vectors: bool) -> list[Variable]:
-    if not isinstance(triangle, str):
-        raise TypeError('the second argument is UPLO, "L" or "U"; there is no generalized problem')
-    upper = _option("UPLO", triangle.upper(), {"L": False, "U": True})
-    given = _square(_floats(a)[0], "eigh")
-    return _converged(Eigh(vectors)(_flipped(given, upper)), "eigenvalues", given, on_error)
-
-
-def _solved(op: Solver, a: Node, b: Node, b_ndim: int | None, failure: Failure) -> Variable:
-    """A solver applied with broadcasting. Matrices that `b` alone stacks up are factored once."""
-    core = min(b.ndim, 2) if b_ndim is None else b_ndim
-    if core not in (1, 2) or b.ndim < core:
-        raise ValueError(
-            f"cannot solve for {Variable(b)}, of {b.ndim} dimensions, with b_ndim={b_ndim}"
-        )
-    n, rows = a.shape[-1], b.shape[-core]
-    message = f"cannot solve {named(a)}, of {{0}} rows, for {named(b)}, of {{1}}"
-    fits = require_equal(n, rows, message)
-    columns = views.insert_axes(b, {b.ndim: 1}) if core == 1 else b
-    stack, checks = broadcast_shape([a, columns], "solve", "for", core=2)
-    columns = views.conform(columns, views.replaced(columns.shape, columns.ndim - 2, n))
-    columns = expand(columns, (*stack, *columns.shape[-2:]))
-    # NaN in `a` spoils the derivative by it, but a library need not spread that to all of `x`.
-    a = expand(failure.spoil(a), (*stack[len(stack) - (a.ndim - 2) :], n, n))
-    if failure.failed is not None:
-        columns = matrices.spoiled(columns, expand(failure.failed, stack))
-    x = op.for_many(a, columns)
-    return Variable(
-        checked(views.reshape(x, x.shape[:-1]) if core == 1 else x, fits, *checks, failure.check)
-    )

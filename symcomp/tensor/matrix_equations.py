@@ -14,11 +14,14 @@ from symcomp.ops.linalg import LU
 from symcomp.ops.linalg_banded import BandedSolve
 from symcomp.ops.linalg_composites import pivots
 from symcomp.ops.linalg_equations import PolarFactor, SquareRoot, Sylvester
-from symcomp.tensor import arithmetic, control, diagonals, linalg, shapes
+from symcomp.tensor import arithmetic, control, diagonals, shapes
 from symcomp.tensor.broadcasting import broadcast_shape, expand, named, require_equal
 from symcomp.tensor.creation import counting, ones
+from symcomp.tensor.factorizations import cholesky, solve, solve_triangular
 from symcomp.tensor.failures import Failure, OnError
 from symcomp.tensor.indexing import take_along_axis, where
+from symcomp.tensor.matrix_operands import as_floats, as_matrices, as_square, option, unless_regular
+from symcomp.tensor.norms import matrix_norm
 from symcomp.tensor.variable import Variable, as_tensor
 
 # Gauss's rule of this degree gives log(I + x) and its derivatives to rounding, up to this norm.
@@ -29,12 +32,12 @@ def cho_factor(
     a: Any, lower: bool = False, *, check_finite: bool = True, on_error: OnError = "raise"
 ) -> tuple[Variable, bool]:
     """The pair that `cho_solve` takes. The factor is the upper one by default, as in SciPy."""
-    return linalg.cholesky(a, lower, on_error=on_error), lower
+    return cholesky(a, lower, on_error=on_error), lower
 
 
 def lu_factor(a: Any, *, check_finite: bool = True) -> tuple[Variable, Variable]:
     """Both factors of a square matrix in one, and the row that each row was exchanged with."""
-    packed, order = map(Variable, outputs_of(LU()(_square(a, "lu_factor"))))
+    packed, order = map(Variable, outputs_of(LU()(as_square(as_floats(a)[0], "lu_factor"))))
 
     def find(rows: Variable, wanted: tuple[Variable, Variable]) -> tuple[Variable, Variable]:
         is_wanted = arithmetic.equal(rows, wanted[1][..., None])
@@ -71,9 +74,7 @@ def lu_solve(
         return take_along_axis(as_tensor(x, ndim=rank), as_tensor(order, ndim=rank), -core)
 
     def half(x: Variable, lower: bool) -> Variable:
-        return linalg.solve_triangular(
-            packed, x, trans, lower, lower, b_ndim=core, on_error=on_error
-        )
+        return solve_triangular(packed, x, trans, lower, lower, b_ndim=core, on_error=on_error)
 
     if trans in (0, "N"):
         return half(half(shuffled(right, order), True), False)
@@ -111,12 +112,12 @@ def solve_banded(
     lower, upper = map(operator.index, l_and_u)
     if lower < 0 or upper < 0:
         raise ValueError(f"a band cannot have {l_and_u} diagonals")
-    given, right = linalg._floats(ab, b)
+    given, right = as_floats(ab, b)
     core = b_ndim or min(right.ndim, 2)
     if core not in (1, 2) or right.ndim < core:
         raise ValueError(f"cannot solve for {Variable(right)} with b_ndim={b_ndim}")
     columns = views.insert_axes(right, {right.ndim: 1}) if core == 1 else right
-    n = linalg._matrices(given, "solve_banded").shape[-1]
+    n = as_matrices(given, "solve_banded").shape[-1]
     band, columns = _stacked(
         _sized(given, lower + upper + 1, n), _sized(columns, n, columns.shape[-1])
     )
@@ -130,9 +131,9 @@ def solve_banded(
 
 def solve_sylvester(a: Any, b: Any, q: Any, *, on_error: OnError = "raise") -> Variable:
     """The `x` with ``a @ x + x @ b == q``. `a` and ``-b`` must have no eigenvalue in common."""
-    left, right, given = linalg._floats(a, b, q)
-    left, right = (linalg._square(x, "solve_sylvester") for x in (left, right))
-    given = _sized(linalg._matrices(given, "solve_sylvester"), left.shape[-1], right.shape[-1])
+    left, right, given = as_floats(a, b, q)
+    left, right = (as_square(x, "solve_sylvester") for x in (left, right))
+    given = _sized(as_matrices(given, "solve_sylvester"), left.shape[-1], right.shape[-1])
     message = f"the matrix equation in {named(left)} has no single solution, or is not finite"
     return _unless_nan(Sylvester()(*_stacked(left, right, given)), message, on_error)
 
@@ -146,13 +147,13 @@ def solve_discrete_lyapunov(
     a: Any, q: Any, method: str | None = None, *, on_error: OnError = "raise"
 ) -> Variable:
     """The `x` with ``a @ x @ a.T - x + q == 0``. Each `method` means the bilinear transform."""
-    linalg._option("method", method, dict.fromkeys([None, "direct", "bilinear"]))
-    given, right = linalg._floats(a, q)
-    matrix = Variable(linalg._square(given, "solve_discrete_lyapunov"))
+    option("method", method, dict.fromkeys([None, "direct", "bilinear"]))
+    given, right = as_floats(a, q)
+    matrix = Variable(as_square(given, "solve_discrete_lyapunov"))
     unit = diagonals.eye(matrix.shape[-1], dtype=matrix.dtype)
 
     def divided(x: Variable) -> Variable:
-        return linalg.solve(matrix + unit, x, b_ndim=2, on_error=on_error)
+        return solve(matrix + unit, x, b_ndim=2, on_error=on_error)
 
     noise = divided(divided(Variable(right)).mT).mT
     return solve_continuous_lyapunov(divided(matrix - unit), -2 * noise, on_error=on_error)
@@ -160,7 +161,7 @@ def solve_discrete_lyapunov(
 
 def sqrtm(A: Any, *, on_error: OnError = "raise") -> Variable:
     """The principal square root. Raises `LinAlgError` if that is complex or does not exist."""
-    given = _square(A, "sqrtm")
+    given = as_square(as_floats(A)[0], "sqrtm")
     message = (
         f"the square root of {named(given)} is complex, as an eigenvalue is negative; "
         "or it is too singular for one, or not finite"
@@ -170,18 +171,18 @@ def sqrtm(A: Any, *, on_error: OnError = "raise") -> Variable:
 
 def logm(A: Any, *, on_error: OnError = "raise") -> Variable:
     """The principal logarithm. Raises `LinAlgError` if that is complex, or `A` is singular."""
-    matrix = _square(A, "logm")
-    given = Variable(linalg._unless_regular(pivots(matrix), matrix, "nan").spoil(matrix))
+    matrix = as_square(as_floats(A)[0], "logm")
+    given = Variable(unless_regular(pivots(matrix), matrix, "nan").spoil(matrix))
     unit = diagonals.eye(given.shape[-1], dtype=given.dtype)
 
     def is_far(excess: Variable) -> Variable:
-        return linalg.matrix_norm(excess, keepdims=True, ord=1) > _LOG_RADIUS
+        return matrix_norm(excess, keepdims=True, ord=1) > _LOG_RADIUS
 
     def take_root(carry: tuple[Variable, ...]) -> tuple[Variable, ...]:
         old, excess, power = carry
         root, far = sqrtm(old, on_error="nan"), is_far(excess)
         # This is `root - unit`, without the cancellation.
-        smaller = linalg.solve(root + unit, excess, b_ndim=2, on_error="nan")
+        smaller = solve(root + unit, excess, b_ndim=2, on_error="nan")
         return where(far, root, old), where(far, smaller, excess), where(far, 2 * power, power)
 
     start = given, given - unit, ones([*given.shape[:-2], 1, 1], given.dtype)
@@ -189,7 +190,7 @@ def logm(A: Any, *, on_error: OnError = "raise") -> Variable:
     _, excess, power = control.while_loop(lambda x: is_far(x[1]).any(), take_root, start, most)
     points, weights = (x.astype(given.dtype) for x in np.polynomial.legendre.leggauss(_LOG_DEGREE))
     systems = unit + (1 + points[:, None, None]) / 2 * excess[..., None, :, :]
-    terms = linalg.solve(systems, excess[..., None, :, :], on_error="nan")
+    terms = solve(systems, excess[..., None, :, :], on_error="nan")
     value = power * (weights[:, None, None] / 2 * terms).sum(-3)
     message = (
         f"the logarithm of {named(matrix)} is complex, as an eigenvalue is negative; "
@@ -202,8 +203,8 @@ def logm(A: Any, *, on_error: OnError = "raise") -> Variable:
 
 def polar(a: Any, side: str = "right", *, on_error: OnError = "raise") -> tuple[Variable, Variable]:
     """`u` with orthonormal columns or rows, and semidefinite `p`: ``u @ p`` or ``p @ u`` is `a`."""
-    left = linalg._option("side", side, {"right": False, "left": True})
-    given = linalg._matrices(linalg._floats(a)[0], "polar")
+    left = option("side", side, {"right": False, "left": True})
+    given = as_matrices(as_floats(a)[0], "polar")
     matrix = Variable(given)
     u = Variable(PolarFactor()(given))
     if given.shape[-2] != given.shape[-1]:
@@ -212,10 +213,6 @@ def polar(a: Any, side: str = "right", *, on_error: OnError = "raise") -> tuple[
     u = _unless_nan(u._node, f"the matrix {named(given)} is not finite", on_error)
     p = matrix @ u.mT if left else u.mT @ matrix
     return u, p / 2 + p.mT / 2
-
-
-def _square(a: Any, function: str) -> Node:
-    return linalg._square(linalg._floats(a)[0], function)
 
 
 def _sized(x: Node, rows: Size, columns: Size) -> Node:

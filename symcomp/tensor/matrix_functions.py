@@ -18,6 +18,7 @@ from symcomp.tensor import (
     rearranging,
     shapes,
 )
+from symcomp.tensor.factorizations import matrix_power, solve
 from symcomp.tensor.joining import concatenate
 from symcomp.tensor.variable import Variable
 
@@ -28,8 +29,6 @@ _PADE = [math.comb(_DEGREE, k) / math.perm(2 * _DEGREE, k) for k in range(_DEGRE
 
 def expm(a: Any) -> Variable:
     """The matrix exponential, by scaling and squaring."""
-    from symcomp.tensor.linalg import matrix_power, solve
-
     x = matrix_power(a, 1)  # which checks that it is square
     x = x if is_float(x.dtype) else x.astype("float64")
     size = abs(x).sum(-2, keepdims=True).max(-1, keepdims=True, initial=0)

@@ -12,13 +12,16 @@ from numpy.linalg import LinAlgError
 
 from symcomp.graph import sizes
 from symcomp.ops import views
-from symcomp.tensor import arithmetic, linalg, products, shapes
+from symcomp.tensor import arithmetic, diagonals, products, shapes
 from symcomp.tensor.axes import result
 from symcomp.tensor.broadcasting import broadcast_shape, expand
 from symcomp.tensor.creation import counting
+from symcomp.tensor.factorizations import eigvalsh, inv, pinv, solve, svd, svdvals
 from symcomp.tensor.failures import OnError
 from symcomp.tensor.indexing import where
 from symcomp.tensor.joining import concatenate
+from symcomp.tensor.matrix_operands import as_floats, as_matrices
+from symcomp.tensor.norms import matrix_norm
 from symcomp.tensor.variable import Variable, as_tensor
 
 _UNKNOWN_SIZE = 1000  # what an undeclared size counts as, in choosing an order of products
@@ -32,7 +35,7 @@ def lstsq(
     As in NumPy, the residuals are empty unless `a` is tall and has full rank, and singular values
     up to `rcond` times the largest count as 0. It works in float64.
     """
-    given = linalg._floats(a, b)
+    given = as_floats(a, b)
     matrix, right = (Variable(x).astype("float64") for x in given)
     if matrix.ndim != 2 or right.ndim not in (1, 2):
         raise LinAlgError(f"lstsq needs a matrix and a vector or matrix, not {matrix} and {right}")
@@ -42,8 +45,8 @@ def lstsq(
         if rcond is None
         else where(as_tensor(rcond) < 0, eps / 2, rcond)
     )
-    x = linalg.pinv(matrix, cutoff, on_error=on_error) @ right
-    s = linalg.svd(matrix, full_matrices=False, on_error=on_error).S
+    x = pinv(matrix, cutoff, on_error=on_error) @ right
+    s = svd(matrix, full_matrices=False, on_error=on_error).S
     rank = (s > cutoff * s.max(initial=0)).sum()
     squares = shapes.atleast_1d(((matrix @ x - right) ** 2).sum(0))
     residuals = squares[: where(arithmetic.equal(rank, n) & (m > n), squares.shape[0], 0)]
@@ -58,7 +61,7 @@ def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any =
     x = as_tensor(A)
     if x.ndim < 2:
         return arithmetic.not_equal(x, 0).any().astype("int64")
-    s = abs(linalg.eigvalsh(x)) if hermitian else linalg.svdvals(x)
+    s = abs(eigvalsh(x)) if hermitian else svdvals(x)
     if tol is None:
         rounding = arithmetic.maximum(*x.shape[-2:]) * float(np.finfo(s.dtype).eps)
         tol = s.max(-1, initial=0) * (rounding if rtol is None else rtol)
@@ -67,13 +70,13 @@ def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any =
 
 def cond(x: Any, p: Any = None) -> Variable:
     """The condition number in the norm of order `p`, or else 2. It is inf if `x` is singular."""
-    a = Variable(linalg._matrices(linalg._floats(x)[0], "cond"))
+    a = Variable(as_matrices(as_floats(x)[0], "cond"))
     if p in (None, 2, -2):
-        s = linalg.svdvals(a, on_error="nan")
+        s = svdvals(a, on_error="nan")
         ratio = s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
     else:
-        inverse = linalg.inv(a, on_error="nan")
-        ratio = linalg.matrix_norm(a, ord=p) * linalg.matrix_norm(inverse, ord=p)
+        inverse = inv(a, on_error="nan")
+        ratio = matrix_norm(a, ord=p) * matrix_norm(inverse, ord=p)
     return where(arithmetic.isnan(ratio) & ~arithmetic.isnan(a).any((-2, -1)), math.inf, ratio)
 
 
@@ -116,9 +119,7 @@ def tensorinv(a: Any, ind: int = 2, *, on_error: OnError = "raise") -> Variable:
     if ind < 1:
         raise ValueError(f"ind must be positive, not {ind}")
     x = as_tensor(a)
-    return linalg.inv(_as_matrix(x, ind), on_error=on_error).reshape(
-        [*x.shape[ind:], *x.shape[:ind]]
-    )
+    return inv(_as_matrix(x, ind), on_error=on_error).reshape([*x.shape[ind:], *x.shape[:ind]])
 
 
 def tensorsolve(
@@ -127,7 +128,7 @@ def tensorsolve(
     """The `x` with ``tensordot(a, x, x.ndim) == b``, once these `axes` of `a` are moved last."""
     x, right = as_tensor(a), as_tensor(b)
     x = x if axes is None else shapes.moveaxis(x, axes, range(-len(axes), 0))
-    solution = linalg.solve(_as_matrix(x, right.ndim), right.ravel(), on_error=on_error)
+    solution = solve(_as_matrix(x, right.ndim), right.ravel(), on_error=on_error)
     return solution.reshape(x.shape[right.ndim :])
 
 
@@ -143,6 +144,16 @@ def toeplitz(c: Any, r: Any = None) -> Variable:
     ends = [result(expand(x._node, (*stack, x._node.shape[-1])), *checks) for x in (column, row)]
     i, j = counting(column._node.shape[-1])[:, None], counting(row._node.shape[-1])
     return concatenate(ends, -1)[..., where(i >= j, i - j, column.shape[-1] + j - i)]
+
+
+def diagonal(x: Any, /, *, offset: Any = 0) -> Variable:
+    """A diagonal of each matrix in the last two axes. `st.diagonal` takes the first two."""
+    return diagonals.diagonal(x, offset, -2, -1)
+
+
+def trace(x: Any, /, *, offset: Any = 0, dtype: Any = None) -> Variable:
+    """The sum of `diagonal`."""
+    return diagonals.trace(x, offset, -2, -1, dtype)
 
 
 def outer(x1: Any, x2: Any, /) -> Variable:

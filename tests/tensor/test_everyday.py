@@ -29,6 +29,7 @@ SMOOTH = lines(f"""
     xp.polyint(u, 2, s); xp.vander(v - v[0]); xp.trapezoid(T, u, axis=1); xp.trapezoid(A, dx=s)
     xp.gradient(A, s); xp.gradient(A, rising, axis=1, edge_order=2); xp.corrcoef(A, v)
     xp.cov(A, fweights=counts, aweights=v**2); xp.histogram(w, 3, density=True, weights=w**2)
+    xp.linalg.svd(S, compute_uv=False, hermitian=True)
 """)
 OTHERS = lines(f"""
     xp.array(1, ndmin=2) * F32; xp.array([F32[0, 0], 0.1]); xp.asarray(A, "int8"); xp.copy(M)
