@@ -40,6 +40,11 @@ whole_power = np.power
 
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 _SQRT_HALF = math.sqrt(0.5)
+_INVERSE_E = (0.36787944117144233, -1.2428753672788363e-17)  # the nearest float, and the rest
+_LAMBERT_SERIES = (
+    -1.0, 1.0, -1 / 3, 11 / 72, -43 / 540, 769 / 17280, -221 / 8505, 680863 / 43545600,
+    -1963 / 204120, 226287557 / 37623398400,
+)  # fmt: skip
 
 
 def multiply_add(x: Real, y: Real, z: Real) -> Real:
@@ -250,3 +255,22 @@ def i1(x: Real) -> Real:
     size = abs(x)
     far = _grow(polynomial(1.0 / size, I1_FAR) / sqrt(size), size)
     return copysign(where(size < 16.0, size * polynomial(x * x, I1_NEAR), far), x)
+
+
+def lambertw(x: Real, branch: Real) -> Real:
+    is_upper = branch == 0.0
+    # Near -1/e, both branches are a series in the square root of the distance from there.
+    distance = (x + _INVERSE_E[0]) + _INVERSE_E[1]
+    p = where(is_upper, 1.0, -1.0) * sqrt(2.0 * math.e * where(distance < 0.0, 0.0, distance))
+    series = polynomial(p, _LAMBERT_SERIES)
+    upper, lower = log1p(x), log(-x)
+    upper = upper * (1.0 - log1p(upper) / (2.0 + upper))
+    w = where(x < -0.25, series, where(is_upper, upper, lower - log(-lower) * (1.0 - 1.0 / lower)))
+    for _ in range(2):  # Fritsch's iteration, of the fourth order
+        error = where(w < -40.0, lower - log(-w), log(x / w)) - w
+        q = 2.0 * (1.0 + w) * (1.0 + w + error * (2 / 3))
+        w = w + w * (error / (1.0 + w) * (q - error) / (q - 2.0 * error))
+    w = where(abs(p) < 0.04, series, w)
+    w = where(is_upper, where((x == 0.0) | (x == math.inf), x, w), where(x == 0.0, -math.inf, w))
+    is_real = (x >= -_INVERSE_E[0]) & (is_upper | ((branch == -1.0) & (x <= 0.0)))
+    return where(is_real, w, math.nan)

@@ -32,7 +32,7 @@ class Code(NamedTuple):
     """For each target, the module of its package that has a function of the row's name."""
 
     cpu: str
-    cuda: str
+    cuda: str | None  # None if it cannot run there
 
 
 class Scalar(NamedTuple):

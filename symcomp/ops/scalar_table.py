@@ -63,8 +63,8 @@ def row(
     SCALARS[name] = Scalar(cost, compute, partials, jvp, code, sympy, boolean, commutative)
 
 
-def coded_in(target: str, module: str) -> list[str]:
-    """The functions that a target takes from one of its modules."""
+def coded_in(target: str, module: str | None) -> list[str]:
+    """The functions that a target takes from one of its modules; for None, those that it lacks."""
     return [name for name, entry in SCALARS.items() if getattr(entry.code, target) == module]
 
 

@@ -51,7 +51,7 @@ def betaln(a: Term, b: Term) -> Term:
 
 
 def i1(out: Term, x: Term) -> Term:
-    return fn.i0(x) - _i1_over_x(out, x, 1)
+    return fn.i0(x) - _first_order_over_x(out, x, 1, 1)
 
 
 def i0e(out: Term, x: Term) -> Term:
@@ -60,12 +60,13 @@ def i0e(out: Term, x: Term) -> Term:
 
 
 def i1e(out: Term, x: Term) -> Term:
-    near = fn.i0e(x) - fn.sign(x) * out - _i1_over_x(out, x, fn.exp(-abs(x)))
+    near = fn.i0e(x) - fn.sign(x) * out - _first_order_over_x(out, x, 1, fn.exp(-abs(x)))
     return fn.where(_beyond(abs(x), 30, 10), _scaled_bessel_tail(1, abs(x)), near)
 
 
-def _i1_over_x(out: Term, x: Term, scale: Any) -> Term:
-    series = [0.5 / (4**k * math.factorial(k) * math.factorial(k + 1)) for k in range(7)]
+def _first_order_over_x(out: Term, x: Term, sign: int, scale: Any) -> Term:
+    """``i1(x) / x`` for a positive sign, and ``j1(x) / x`` for a negative one."""
+    series = [0.5 / ((4 * sign) ** k * math.factorial(k) * math.factorial(k + 1)) for k in range(7)]
     return fn.where(abs(x) < 0.5, _polynomial(x * x, series) * scale, out / x)
 
 
@@ -77,3 +78,34 @@ def _scaled_bessel_tail(order: int, x: Term) -> Term:
         term *= ((2 * k + 1) ** 2 - 4 * order**2) / (8 * (k + 1))
     inverse = 1 / x
     return _polynomial(inverse, series) * inverse * fn.sqrt(inverse)
+
+
+def j1(out: Term, x: Term) -> Term:
+    return fn.bessel_j0(x) - _first_order_over_x(out, x, -1, 1)
+
+
+def over_x(sine: Term, x: Term, sign: int) -> Term:
+    """``sin(x) / x`` for a negative sign, and ``sinh(x) / x`` for a positive one."""
+    series = [sign**k / math.factorial(2 * k + 1) for k in range(9)]
+    return fn.where(abs(x) < 0.5, _polynomial(x * x, series), sine / x)
+
+
+def dawsn(out: Term, x: Term) -> Term:
+    u = 0.5 / (x * x)
+    series = [float(math.prod(range(1, 2 * k + 2, 2))) for k in range(_ASYMPTOTIC_TERMS)]
+    return fn.where(_beyond(abs(x), 8, 4), -u * _polynomial(u, series), 1 - 2 * x * out)
+
+
+def ellipk(out: Term, m: Term) -> Term:
+    far = (fn.ellipe(m) / (1 - m) - out) / (2 * m)
+    return fn.where(abs(m) < 0.5, math.pi / 8 * fn.hyp2f1(1.5, 1.5, 2, m), far)
+
+
+def ellipe(out: Term, m: Term) -> Term:
+    far = (out - fn.ellipk(m)) / (2 * m)
+    return fn.where(abs(m) < 0.5, -math.pi / 8 * fn.hyp2f1(0.5, 1.5, 2, m), far)
+
+
+def lpmv(out: Term, order: Term, degree: Term, x: Term) -> Term:
+    square = (1 - x) * (1 + x)
+    return -fn.lpmv(order + 1, degree, x) / fn.sqrt(square) - order * x * out / square

@@ -289,10 +289,12 @@ INTEGER_ROWS = {"invert", "left_shift", "right_shift", "multiply_high"}
 # What turns numbers between 0 and 1 into a row's operands, where they are not that already.
 OPERANDS = {
     "arccosh": lambda x: [x + 1],
+    "lambertw": lambda x, k: [x, 0 * k],
     "polygamma": lambda n, x: [whole(n, 3).astype("float64"), x],
     "where": lambda c, x, y: [c > 0.5, x, y],
 }
 REFERENCES = {
+    "lambertw": lambda x, k: scipy.special.lambertw(x, tol=1e-15).real,
     "multiply_high": lambda a, b: (a.astype("uint64") * b) >> 32,
     "scale": np.multiply,
     "sigmoid": scipy.special.expit,
@@ -322,7 +324,8 @@ def scalar_case(name):
 
 
 TABLE = {f"{case.covers.split()[0]}-{k}": case for k, case in enumerate(CASES)}
-TABLE |= {name: scalar_case(name) for name in SCALARS}
+# SciPy's own functions are in tests/tensor/test_scipy_functions.py.
+TABLE |= {k: scalar_case(k) for k, row in SCALARS.items() if row.code.cpu != "scipy_special"}
 each_case = pytest.mark.parametrize("case", TABLE.values(), ids=TABLE)
 
 

@@ -34,7 +34,7 @@ def assign():
         (lambda: scipy.stats.zscore(x), "scipy.stats .* sc.external"),
         (lambda: scipy.stats.norm.rvs(x[0]), "RandomStream"),
         (lambda: scipy.special.logsumexp(x), "in st.special"),
-        (lambda: scipy.special.jv(1, x), "jv does not work .* sc.external"),
+        (lambda: scipy.special.struve(1, x), "struve does not work .* sc.external"),
         (lambda: scipy.linalg.solve(TABLE, x), "in st.linalg"),
         (lambda: scipy.linalg.solve_triangular(TABLE, x), "in st.linalg"),
         (lambda: np.c_[x, x], "np.column_stack"),

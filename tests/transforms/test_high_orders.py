@@ -81,6 +81,8 @@ BUILT = {
 # The value of the first moves by whole steps, and so does the order of the second.
 ROWS = [n for n, row in SCALARS.items() if any(row.partials) and n not in ("nextafter", "where")]
 ROWS = [*(name for name in ROWS if name != "polygamma"), "scale"]
+# These are in tests/tensor/test_scipy_functions.py.
+ROWS = [name for name in ROWS if name != "lambertw" and SCALARS[name].code.cpu != "scipy_special"]
 SMOOTH = [
     *("add", "subtract", "multiply", "multiply", "negative", "sin", "cos", "tanh", "expm1"),
     *("arctan", "sigmoid", "softplus", "logaddexp", "erf", "arcsinh", *BUILT),

@@ -13,3 +13,4 @@ ROUTINE_SLOTS = 3  # of scratch memory, numbered down from -1, which a routine h
 
 # How the symbol of a routine that all compiled functions share begins.
 SHARED_PREFIX = "symcomp_shared."
+SPECIAL_PREFIX = "symcomp_scipy_"  # and then a name that scipy.special.cython_special exports

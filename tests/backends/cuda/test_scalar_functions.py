@@ -8,7 +8,7 @@ import pytest
 import symcomp as sc
 import symcomp.tensor as st
 from symcomp.ops.elementwise import Elementwise
-from symcomp.ops.scalar_table import SCALARS
+from symcomp.ops.scalar_table import SCALARS, coded_in
 from symcomp.tensor.variable import Variable
 
 ON_BITS = ["invert", "bitwise_and", "bitwise_or", "bitwise_xor"]
@@ -19,7 +19,7 @@ ON_INTEGERS += ["power", *INTEGERS_ONLY]
 # For float32, these only convert to and from their float64 form.
 LIKE_GAMMALN = ["digamma", "polygamma", "betaln", "log_ndtr", "i0", "i1", "i0e", "i1e"]
 # At their poles and at infinity, SciPy has conventions of its own.
-FINITE_ONLY = ["polygamma", "betaln", "i0", "i1"]
+FINITE_ONLY = ["polygamma", "betaln", "i0", "i1", *(k for k in SCALARS if k.startswith("bessel"))]
 
 
 def compare(names, dtype, values, tolerance=0.0):
@@ -50,6 +50,7 @@ def compare(names, dtype, values, tolerance=0.0):
 def test_on_floats(each_device, dtype, tolerance):
     values = [0, 0.3, -0.7, 1.5, -2.25, 21.0, np.inf, -np.inf, np.nan]
     left_out = INTEGERS_ONLY + (LIKE_GAMMALN if dtype == "float32" else [])
+    left_out += coded_in("cuda", None)
     compare([name for name in SCALARS if name not in left_out], dtype, values, tolerance)
 
 

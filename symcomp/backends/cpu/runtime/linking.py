@@ -1,13 +1,14 @@
-"""Defines the symbols that compiled code needs: the pool, BLAS, and the shared routines."""
+"""Defines the symbols that compiled code needs: the pool, SciPy's, and the shared routines."""
 
 from collections.abc import Sequence
 from functools import cache as once
+from importlib import import_module
 
 import llvmlite.binding as llvm
 
 from symcomp.backends import cache
-from symcomp.backends.cpu.runtime import blas, machine, pool
-from symcomp.backends.cpu.status import SHARED_PREFIX
+from symcomp.backends.cpu.runtime import blas, machine, native, pool
+from symcomp.backends.cpu.status import SHARED_PREFIX, SPECIAL_PREFIX
 from symcomp.graph.collecting import without_collector
 
 
@@ -19,6 +20,10 @@ def provide(symbols: Sequence[str]) -> None:
     for symbol in symbols:
         if symbol.startswith(SHARED_PREFIX):
             _install_routine(symbol)
+        elif symbol.startswith(SPECIAL_PREFIX):
+            capsules = import_module("scipy.special.cython_special").__pyx_capi__
+            capsule = capsules[symbol.removeprefix(SPECIAL_PREFIX)]
+            llvm.add_symbol(symbol, native.capsule_pointer(capsule))
 
 
 @once

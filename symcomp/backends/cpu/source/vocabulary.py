@@ -24,6 +24,7 @@ _SCALARS = (*COMBINERS.values(), "accumulate_dot", "convert", "multiply_add", "s
 HOMES = {
     **dict.fromkeys((*coded_in("cpu", "scalars"), *_SCALARS), "symcomp.backends.cpu.scalars"),
     **dict.fromkeys(coded_in("cpu", "special"), "symcomp.backends.cpu.special"),
+    **dict.fromkeys(coded_in("cpu", "scipy_special"), "symcomp.backends.cpu.scipy_special"),
     **dict.fromkeys(("offset", "poll", "unlock"), "symcomp.backends.cpu.support"),
     **ROUTINES,
 }

@@ -68,6 +68,8 @@ def write_module(procedure: Procedure) -> Module:
     writer = _DriverWriter(names, procedure)
     written = (each for each in procedures(procedure) if each.definition is each)
     driver = "\n\n\n".join(writer.function(each, each is procedure) for each in written)
+    if lacking := sorted(writer.imports.union(writer.kernel_imports) & {*coded_in("cuda", None)}):
+        raise NotImplementedError(f"CUDA has no code for {', '.join(lacking)}; use target='cpu'")
     sources = [definition.source for definition in writer.kernels]
     imports = "\n".join(import_lines(_HOMES, writer.imports | writer.kernel_imports))
     return Module(

@@ -11,7 +11,7 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import get_cython_function_address
 
-from symcomp.backends.cpu.status import ROUTINE_SLOTS
+from symcomp.backends.cpu.status import ROUTINE_SLOTS, SPECIAL_PREFIX
 
 WORD, ADDRESS = ir.IntType(64), ir.IntType(8).as_pointer()
 # Numba turns a status that it does not know into a SystemError.
@@ -44,6 +44,9 @@ def _scratch(builder: ir.IRBuilder, call: Any, slot: Any, count: Any, item_size:
 
 
 def _address_of(name: str) -> int:
+    if name.startswith(SPECIAL_PREFIX):
+        function = name.removeprefix(SPECIAL_PREFIX)
+        return get_cython_function_address("scipy.special.cython_special", function)
     routine = name.removeprefix("symcomp_fortran_")
     try:
         return get_cython_function_address("scipy.linalg.cython_blas", routine)
