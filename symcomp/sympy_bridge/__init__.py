@@ -7,7 +7,15 @@ from typing import Any
 
 
 def lambdify(
-    args: Any, exprs: Any, modules: Any = None, *, cse: bool = True, **options: Any
+    args: Any,
+    exprs: Any,
+    modules: Any = None,
+    printer: None = None,
+    use_imps: bool = True,
+    dummify: bool = False,
+    cse: Any = True,
+    docstring_limit: int | None = 1000,
+    **options: Any,
 ) -> Any:
     """Compiles SymPy expressions into a function of numbers and arrays, in float64.
 
@@ -19,7 +27,9 @@ def lambdify(
     exprs : expression or matrix, or a list, tuple or dict of them
         What a call returns, in the same arrangement. Each result has the shape that the arguments
         broadcast to, followed by a matrix's own axes.
-    modules, cse
+    printer, use_imps
+        There can be no printer, and with ``use_imps=False`` no `implemented_function`.
+    modules, dummify, cse, docstring_limit
         Accepted for the sake of calls written for `sympy.lambdify`, and without effect. `modules`
         may name NumPy, SciPy and math. Shared subexpressions are always computed once.
     **options
@@ -31,9 +41,9 @@ def lambdify(
     >>> sc.lambdify(t, (t**3).diff(t))([1, 2])
     array([ 3., 12.])
     """
-    from symcomp.sympy_bridge.lambdified import Lambdified, check_modules
+    from symcomp.sympy_bridge.lambdified import Lambdified, check_keywords
 
-    check_modules(modules)
+    check_keywords(exprs, modules, printer, use_imps)
     return Lambdified(args, exprs, options)
 
 

@@ -12,11 +12,10 @@ import numpy as np
 import sympy
 
 from symcomp import tensor as st
-from symcomp.gradient import stop_gradient
-from symcomp.graph.dtypes import is_float
+from symcomp.tensor import gamma_ratios, special
+from symcomp.tensor.precision import is_whole, rounded
 from symcomp.tensor.variable import Variable
 
-_STIRLING_FROM = 30
 _LONGEST_PRODUCT = 32
 _HIGHEST_ORDER = 100
 
@@ -27,104 +26,51 @@ def choice(condition: Any, a: Any, b: Any) -> Variable:
     return Variable(st.where(condition, a, b)._node, weak)
 
 
-def _is_whole(x: Any) -> Variable:
-    return st.equal(x, st.floor(x))
-
-
-def _rounded(x: Variable, condition: Variable) -> Variable:
-    """`x` made whole where the condition holds, with its own derivative."""
-    return x + stop_gradient(st.where(condition & st.isfinite(x), st.rint(x) - x, 0))
-
-
-def _without_slope(value: Variable, by: Any, condition: Any) -> Variable:
-    """`value`, with NaN as its derivative where its formula holds for whole values of `by` only."""
-    if not isinstance(by, Variable) or not is_float(by.dtype):
-        return value
-    root = st.sqrt(by - stop_gradient(by))
-    return value - st.where(condition & st.isfinite(by), root * root, 0)
-
-
-def _gamma_sign(x: Any) -> Variable:
-    return choice((st.as_tensor(x) < 0) & st.equal(st.floor(x) % 2, 1), -1.0, 1.0)
-
-
 def beta(a: Any, b: Any = None) -> Variable:
-    b = a if b is None else b
-    return st.exp(st.special.betaln(a, b)) * (_gamma_sign(a) * _gamma_sign(b) * _gamma_sign(a + b))
+    return special.beta(a, a if b is None else b)
 
 
 def binomial(n: Any, k: Any) -> Variable:
     n = st.as_tensor(n)
     if isinstance(k, float) and k.is_integer() and 0 < k <= _LONGEST_PRODUCT:
         factors = ((n - j) / (j + 1) for j in range(1, int(k)))
-        return _rounded(math.prod(factors, start=n), _is_whole(n))
-    # binomial(n, k) is (-1)**k binomial(k - n - 1, k), which avoids poles and rounding near them.
-    k = st.as_tensor(k)
-    whole = _is_whole(n) & _is_whole(k)
-    reflected = st.where(whole, n < 0, _is_whole(k) & (k > 0) & (n < k / 2))
-    top = st.where(reflected, k - n - 1, n)
-    rest = st.where(reflected, -n, n - (k - 1))
-    ratio = st.where(reflected, 1 - k % 2 * 2, 1) / ((top + 1) * beta(k + 1, rest))
-    at_pole = whole & ((k < 0) | (k > top))
-    value = st.where(at_pole, 0, _rounded(ratio, whole))
-    return _without_slope(_without_slope(value, n, at_pole), k, at_pole | reflected)
-
-
-def _stirling_remainder(x: Any) -> Any:
-    u = 1 / (x * x)
-    return (1 / 12 - u * (1 / 360 - u * (1 / 1260 - u / 1680))) / x
-
-
-def _gamma_ratio(x: Any, k: Any) -> Variable:
-    """``gamma(x + k) / gamma(x)``."""
-    y = x + k
-    remainders = _stirling_remainder(y) - _stirling_remainder(x)
-    by_stirling = (x - 0.5) * st.log1p(k / x) - k + k * st.log(y) + remainders
-    is_large = st.minimum(x, y) > _STIRLING_FROM
-    size = st.exp(st.where(is_large, by_stirling, st.gammaln(y) - st.gammaln(x)))
-    return size * (_gamma_sign(x) * _gamma_sign(y))
-
-
-def rising_factorial(x: Any, k: Any) -> Variable:
-    # Where both gammas have poles, rf(x, k) is (-1)**k rf(1 - x - k, k).
-    x, k = st.as_tensor(x), st.as_tensor(k)
-    whole = _is_whole(x) & _is_whole(k)
-    reflected = whole & (st.maximum(x, x + k) <= 0)
-    size = _gamma_ratio(st.where(reflected, 1 - x - k, x), k)
-    value = _rounded(st.where(reflected, 1 - k % 2 * 2, 1) * size, whole & (k >= 0))
-    return _without_slope(value, k, reflected)
+        return rounded(math.prod(factors, start=n), is_whole(n))
+    return gamma_ratios.binomial(n, k)
 
 
 def falling_factorial(x: Any, k: Any) -> Variable:
-    # For whole k it is (-1)**k rf(-x, k), which keeps the digits of a small x.
-    reflected = _is_whole(k) & (k > 0) & (x < k / 2)
-    sign = choice(reflected & st.equal(k % 2, 1), -1.0, 1.0)
-    value = sign * rising_factorial(st.where(reflected, -x, x - (k - 1)), k)
-    return _without_slope(value, k, reflected)
+    # It is rf(-x, k) times a ratio of sines, which keeps the digits of a small x.
+    x, k = st.as_tensor(x), st.as_tensor(k)
+    reflected = is_whole(k) & (k > 0) & (abs(x) < 0.5) & st.not_equal(x, 0)
+    value = special.poch(st.where(reflected, -x, x - (k - 1)), k)
+    return st.where(reflected, gamma_ratios.sine_ratio(-x, k), 1) * value
 
 
 def catalan(n: Any) -> Variable:
     root = st.exp2(n)
-    value = root * _gamma_ratio(n + 2, -1.5) / math.sqrt(math.pi) * root
-    return _rounded(value, _is_whole(n) & (n >= 0))
+    value = root * special.poch(n + 2, -1.5) / math.sqrt(math.pi) * root
+    return rounded(value, is_whole(n) & (n >= 0))
 
 
 def double_factorial(n: Any) -> Variable:
     scale = choice(st.equal(n % 2, 1), math.sqrt(2 / math.pi), 1.0)
-    value = _rounded(scale * st.exp2(n / 2) * st.gamma(n / 2 + 1), n >= -1)
-    return st.where(_is_whole(n), value, math.nan)
+    value = rounded(scale * st.exp2(n / 2) * st.gamma(n / 2 + 1), n >= -1)
+    return st.where(is_whole(n), value, math.nan)
 
 
-def _order(name: str, order: Any, least: int) -> int:
-    if not isinstance(order, float) or order not in range(least, _HIGHEST_ORDER + 1):
-        raise NotImplementedError(
-            f"symcomp has {name} only for a fixed whole order from {least} to {_HIGHEST_ORDER}"
-        )
-    return int(order)
+def _is_fixed(order: Any, least: int) -> bool:
+    return isinstance(order, float) and order in range(least, _HIGHEST_ORDER + 1)
+
+
+def bernoulli(n: Any, x: Any = None) -> Variable:
+    return st.where(st.equal(n, 0), 1.0, -n * special.zeta(1 - n, x))
 
 
 def harmonic(x: Any, order: Any = 1.0) -> Variable:
-    m, series = _order("harmonic", order, 1), 0.0
+    if not _is_fixed(order, 1):
+        value = special.zeta(order) - special.zeta(order, x + 1)
+        return st.where(st.equal(order, 1), harmonic(st.as_tensor(x)), value)
+    m, series = int(order), 0.0
     for k in range(13, 0, -1):
         series = x * (float(math.comb(m + k - 1, k) * sympy.zeta(m + k)) - series)
     tail = st.polygamma(m - 1, x + 1) / float((-1) ** m * math.factorial(m - 1))
@@ -139,8 +85,14 @@ def _spherical_upward(n: int, x: Any, before: Variable, value: Variable) -> Vari
     return value
 
 
+def _spherical(bessel: Any, order: Any, x: Any, parity: Any) -> Variable:
+    return st.sign(x) ** parity * st.sqrt(math.pi / 2 / abs(x)) * bessel(order + 0.5, abs(x))
+
+
 def spherical_y(order: Any, x: Any) -> Variable:
-    value = _spherical_upward(_order("yn", order, 0), x, st.sin(x) / x, -st.cos(x) / x)
+    if not _is_fixed(order, 0):
+        return _spherical(special.yv, order, x, order + 1)
+    value = _spherical_upward(int(order), x, st.sin(x) / x, -st.cos(x) / x)
     # Past an overflow the recurrence subtracts infinities.
     pole = -math.inf * choice(x < 0, (-1.0) ** (order + 1), 1.0)
     return st.where(st.isnan(value) & (abs(x) < 1), pole, value)
@@ -148,7 +100,11 @@ def spherical_y(order: Any, x: Any) -> Variable:
 
 def spherical_j(order: Any, x: Any) -> Variable:
     """Where x is below the order, the recurrence is stable only downward."""
-    n = _order("jn", order, 0)
+    if not _is_fixed(order, 0):
+        series = special.hyp0f1(order + 1.5, -x * x / 4) * special.rgamma(order + 1.5)
+        near = math.sqrt(math.pi) / 2 * (st.as_tensor(x) / 2) ** order * series
+        return st.where((abs(x) < 1) & (order > -1), near, _spherical(special.jv, order, x, order))
+    n = int(order)
     upward = _spherical_upward(n, x, st.cos(x) / x, st.sin(x) / x)
     # Up to one factor, h[k] is jn(k, x) (2k + 1)!! / x**k, h[-1] is cos(x) and x h[0] is sin(x).
     top = n + 12 + 3 * math.isqrt(n)
@@ -158,6 +114,38 @@ def spherical_j(order: Any, x: Any) -> Variable:
     scaled = h[n] / (h[-1] * st.cos(x) + h[0] * x * st.sin(x))
     downward = math.prod((x / (2 * k + 1) for k in range(1, n + 1)), start=scaled)
     return st.where(abs(x) < n + 1, downward, upward)
+
+
+def beta_between(a: Any, b: Any, start: Any, stop: Any) -> Variable:
+    """The regularized incomplete beta function, between two limits."""
+    if isinstance(start, float) and start == 0:
+        return special.betainc(a, b, stop)
+    below = special.betainc(a, b, start)
+    in_tail = special.betaincc(a, b, start) - special.betaincc(a, b, stop)
+    return st.where(below > 0.5, in_tail, special.betainc(a, b, stop) - below)
+
+
+def exponential_integral(order: Any, x: Any) -> Variable:
+    if not _is_fixed(order, 0):
+        raise NotImplementedError(
+            f"symcomp has expint only for a fixed whole order from 0 to {_HIGHEST_ORDER}"
+        )
+    return special.expn(order, x)
+
+
+def elliptic_e(*operands: Any) -> Variable:
+    if len(operands) > 1:
+        raise NotImplementedError("symcomp has elliptic_e only as the complete integral")
+    return special.ellipe(*operands)
+
+
+def dirac_delta(x: Any, order: Any = 0.0) -> Variable:
+    at_point = choice(st.equal(order, 0) & st.equal(x, 0), math.inf, math.nan)
+    return choice(abs(x) > 0, 0.0, at_point)
+
+
+def power_less_one(x: Any, y: Any) -> Variable:
+    return st.where(x > 0, st.expm1(y * st.log(x)), st.power(x, y) - 1)
 
 
 def erf_between(a: Any, b: Any) -> Variable:

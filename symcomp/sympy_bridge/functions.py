@@ -12,6 +12,7 @@ import sympy
 from symcomp import tensor as st
 from symcomp.ops.scalar_table import SCALARS
 from symcomp.sympy_bridge import compound
+from symcomp.tensor import special
 from symcomp.tensor.arithmetic import apply_scalar
 
 # From sympy.codegen.
@@ -26,10 +27,15 @@ def _folded(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *values: functools.reduce(function, values)
 
 
-def _bessel_i(order: Any, x: Any) -> Any:
-    if not isinstance(order, float) or order not in (0, 1):
-        raise NotImplementedError("symcomp has besseli only for the orders 0 and 1")
-    return apply_scalar(f"i{order:.0f}", x)
+def _bessel(kind: str) -> Callable[..., Any]:
+    """The orders 0 and 1 have quicker functions, and most of those run on CUDA too."""
+
+    def function(order: Any, x: Any) -> Any:
+        if isinstance(order, float) and order in (0, 1):
+            return getattr(special, f"{kind}{int(order)}")(x)
+        return apply_scalar(f"{kind}v", order, x)
+
+    return function
 
 
 FROM_SYMPY: dict[str, Callable[..., Any]] = {
@@ -56,7 +62,7 @@ FROM_SYMPY: dict[str, Callable[..., Any]] = {
     "loggamma": lambda x: st.where(x < 0, math.nan, st.gammaln(x)),
     "factorial": lambda x: apply_scalar("gamma", x + 1),
     "factorial2": compound.double_factorial,
-    "RisingFactorial": compound.rising_factorial,
+    "RisingFactorial": special.poch,
     "FallingFactorial": compound.falling_factorial,
     "beta": compound.beta,
     "binomial": compound.binomial,
@@ -67,12 +73,29 @@ FROM_SYMPY: dict[str, Callable[..., Any]] = {
     "logaddexp2": st.logaddexp2,
     "SingularityFunction": compound.singularity,
     "LeviCivita": compound.levi_civita,
-    "erfcinv": lambda x: -math.sqrt(0.5) * apply_scalar("ndtri", 0.5 * x),
-    "besseli": _bessel_i,
+    "erfcinv": special.erfcinv,
+    **{f"bessel{kind}": _bessel(kind) for kind in "ijky"},
+    "LambertW": lambda x, branch=0.0: apply_scalar("lambertw", x, branch),
+    "lowergamma": lambda a, x: st.exp(special.log_gammainc(a, x) + st.gammaln(a)),
+    "uppergamma": lambda a, x: st.exp(special.log_gammaincc(a, x) + st.gammaln(a)),
+    "betainc": lambda a, b, *ends: special.beta(a, b) * compound.beta_between(a, b, *ends),
+    "betainc_regularized": compound.beta_between,
+    "zeta": special.zeta,
+    "bernoulli": compound.bernoulli,
+    "elliptic_e": compound.elliptic_e,
+    "expint": compound.exponential_integral,
+    "li": lambda x: special.expi(st.log(x)),
+    "Ci": lambda x: st.where(x < 0, math.nan, special.sici(x)[1]),
+    "Chi": lambda x: st.where(x < 0, math.nan, special.shichi(x)[1]),
+    "laguerre": special.eval_laguerre,
+    "assoc_legendre": lambda degree, order, x: special.lpmv(order, degree, x),
+    "cosm1": lambda x: -2 * st.sin(x / 2) ** 2,
+    "powm1": compound.power_less_one,
+    "DiracDelta": compound.dirac_delta,
     "jn": compound.spherical_j,
     "yn": compound.spherical_y,
-    "Max": _folded(st.maximum),
-    "Min": _folded(st.minimum),
+    **dict.fromkeys(["Max", "maximum"], _folded(st.maximum)),
+    **dict.fromkeys(["Min", "minimum"], _folded(st.minimum)),
     "Heaviside": lambda x, at_zero=0.5: st.heaviside(x, at_zero),
     "KroneckerDelta": lambda i, j: compound.choice(st.equal(i, j), 1.0, 0.0),
     "StrictGreaterThan": st.greater,

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 import sympy
 from sympy.core.function import AppliedUndef
+from sympy.matrices.expressions.matexpr import MatrixElement
 
 from symcomp import tensor as st
 from symcomp.graph.checks import literal_text, require
@@ -23,6 +24,7 @@ from symcomp.sympy_bridge.compound import choice
 from symcomp.sympy_bridge.functions import FROM_SYMPY
 from symcomp.sympy_bridge.labels import by_label
 from symcomp.sympy_bridge.matrices import own_rank
+from symcomp.tensor.external import external
 from symcomp.tensor.variable import Variable
 
 # The subexpressions to convert first, and what to do with their values.
@@ -31,6 +33,9 @@ Plan: TypeAlias = tuple[Sequence[Any], Callable[..., Any]]
 # The functions that are complex for some real operands.
 _BRANCHED = {"log", "log1p", "log2", "log10", "loggamma", "Sqrt", "erfinv", "erfcinv"}
 _BRANCHED |= {"asin", "acos", "asec", "acsc", "acosh", "atanh", "acoth", "asech"}
+_BRANCHED |= {"besselj", "bessely", "besseli", "besselk", "jn", "yn", "Ci", "Chi", "li", "expint"}
+_BRANCHED |= {"LambertW", "lowergamma", "uppergamma", "betainc", "betainc_regularized", "hyper"}
+_BRANCHED |= {"elliptic_k", "elliptic_e", "assoc_legendre", "zeta", "powm1"}
 
 
 def import_formulas(exprs: Any, variables: Mapping[Any, Any]) -> Any:
@@ -74,10 +79,15 @@ def subexpressions(exprs: Sequence[Any]) -> Iterator[Any]:
 
 
 class Importer:
-    """Converts with these values for symbols. Outside an index, integers count as floats."""
+    """Converts with these values for symbols. Outside an index, integers count as floats.
 
-    def __init__(self, values: Mapping[Any, Variable], keep_integers: bool = False) -> None:
-        self.values, self.keep_integers = values, keep_integers
+    In a piece of a `Piecewise`, the `guard` holds where that piece is chosen.
+    """
+
+    def __init__(
+        self, values: Mapping[Any, Variable], keep_integers: bool = False, guard: Any = None
+    ) -> None:
+        self.values, self.keep_integers, self.guard = values, keep_integers, guard
         # By identity, since SymPy compares two equal expressions as trees.
         self.done: dict[int, tuple[Any, Any]] = {}
 
@@ -93,13 +103,18 @@ class Importer:
         return cls(known)
 
     def within(self, values: Mapping[Any, Any]) -> Importer:
-        return Importer({**self.values, **values})
+        return Importer({**self.values, **values}, guard=self.guard)
+
+    def guarded(self, condition: Any) -> Importer:
+        guard = st.logical_and(condition, True if self.guard is None else self.guard)
+        return Importer(self.values, self.keep_integers, guard)
 
     def rank_of(self, expr: Any) -> int:
         """How many axes broadcast in an expression. A running index takes the axis before them."""
         used = (x for x in subexpressions([expr]) if x in self.values)
         scalars = (x for x in used if not isinstance(x, sympy.IndexedBase))
-        return max((self.values[x].ndim - own_rank(x) for x in scalars), default=0)
+        ranks = (self.values[x].ndim - own_rank(x) for x in scalars)
+        return max([0 if self.guard is None else self.guard.ndim, *ranks])
 
     def convert(self, root: Any) -> Any:
         """A variable, or a Python number for an expression without symbols."""
@@ -113,9 +128,14 @@ class Importer:
                 stack += [(expr, plan), *((part, None) for part in plan[0])]
         return self.done[id(root)][1]
 
-    def index(self, expr: Any) -> Variable:
+    def position(self, expr: Any) -> Variable:
+        """An index into an array. It is 0 where a `Piecewise` does not use it."""
+        return self.index(expr, self.guard)
+
+    def index(self, expr: Any, is_used: Any = None) -> Variable:
         """An index, a size or a limit, as int64."""
-        x = st.as_tensor(Importer(self.values, keep_integers=True).convert(expr))
+        x = st.as_tensor(Importer(self.values, True, self.guard).convert(expr))
+        x = x if is_used is None else st.where(is_used, x, 0)
         if not is_float(x.dtype):
             return x.astype("int64")
         whole = st.all(st.equal(x, st.floor(x)) & (abs(x) < 2.0**62))._node
@@ -131,7 +151,7 @@ class Importer:
         if expr.is_Atom and expr.is_number:
             return (), lambda: int(expr) if self.keep_integers and expr.is_Integer else _real(expr)
         if isinstance(expr, AppliedUndef) and hasattr(expr, "_imp_"):
-            return expr.args, expr._imp_
+            return _implemented(expr)
         if isinstance(expr, sympy.Symbol | sympy.MatrixSymbol | sympy.Idx | AppliedUndef):
             if isinstance(expr, sympy.Idx) and expr.label in self.values:
                 return [expr.label], lambda x: x
@@ -181,6 +201,28 @@ def _expanded(importer: Importer, expr: Any) -> Plan:
             raise refusal from None
 
     return list(dummies), build
+
+
+def _implemented(expr: Any) -> Plan:
+    """An `implemented_function` joins the graph if it takes variables, and is called if not."""
+    function = expr._imp_
+    if isinstance(function, sympy.Lambda):
+        return [function(*expr.args)], lambda x: x
+
+    def build(*values: Any) -> Any:
+        try:
+            return st.as_tensor(function(*values))
+        except Exception:  # one that numbers cause too comes again at the call
+            return external(function, ",".join(["()"] * len(values)) + "->()")(*values)
+
+    return expr.args, build
+
+
+def _hypergeometric(importer: Importer, expr: Any) -> Plan:
+    function = getattr(st.special, f"hyp{len(expr.ap)}f{len(expr.bq)}", None)
+    if function is None:
+        return _constant(expr) if expr.is_number else _expanded(importer, expr)
+    return [*expr.ap, *expr.bq, expr.argument], function
 
 
 def _missing(expr: Any) -> ValueError:
@@ -306,6 +348,16 @@ def _piecewise(importer: Importer, expr: Any) -> Plan:
             result = value if condition is True else choice(condition, value, result)
         return result
 
+    def build_guarded() -> Any:
+        values, remaining = [], importer
+        for piece, condition in expr.args:
+            holds = remaining.convert(condition)
+            values += [remaining.guarded(holds).convert(piece), holds]
+            remaining = remaining.guarded(st.logical_not(holds))
+        return build(*values)
+
+    if any(isinstance(x, sympy.Indexed | MatrixElement) for x in subexpressions([expr])):
+        return (), build_guarded
     return [part for pair in expr.args for part in pair], build
 
 
@@ -316,7 +368,7 @@ def _indexed(importer: Importer, expr: Any) -> Plan:
             raise _missing(expr.base)
         if array.ndim != len(expr.indices):
             raise TypeError(f"{expr} needs {len(expr.indices)} dimensions, not {array.ndim}")
-        return importer.given(array[tuple(map(importer.index, expr.indices))])
+        return importer.given(array[tuple(map(importer.position, expr.indices))])
 
     return (), build
 
@@ -360,4 +412,5 @@ _PLANS: dict[str, Callable[[Importer, Any], Plan]] = {
     "Pow": _power,
     "Piecewise": _piecewise,
     "Indexed": _indexed,
+    "hyper": _hypergeometric,
 }

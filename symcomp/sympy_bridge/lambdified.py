@@ -134,13 +134,18 @@ class Lambdified:
         return self._entries[pattern]
 
 
-def check_modules(modules: Any) -> None:
-    """Refuses the `modules` of `sympy.lambdify` that ask for more than floats and arrays."""
+def check_keywords(exprs: Any, modules: Any, printer: Any, use_imps: bool) -> None:
+    """Refuses the keywords of `sympy.lambdify` that ask for more than floats and arrays."""
+    if printer is not None:
+        raise ValueError("symcomp generates its own code, and takes no printer")
+    parts = () if use_imps else subexpressions(flatten(as_formulas(exprs))[0])
+    if implemented := [x.func for x in parts if hasattr(x, "_imp_")]:
+        raise ValueError(f"with use_imps=False, {implemented[0]} has no implementation")
     for module in listed(modules):
         if getattr(module, "__name__", module) not in (None, "math", "numpy", "scipy"):
             raise ValueError(
                 f"modules may only name math, numpy and scipy, not {module!r:.60}; for a function "
-                "of your own, use sympy's implemented_function with those of symcomp.tensor"
+                "of your own, use sympy's implemented_function"
             )
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import sympy
 
 from symcomp import tensor as st
+from symcomp.tensor.control import loop
 from symcomp.tensor.promotion import result_type
 from symcomp.tensor.variable import Variable
 
@@ -69,9 +70,22 @@ def _matrix_product(importer: Importer, expr: Any) -> Plan:
 
 
 def _matrix_power(importer: Importer, expr: Any) -> Plan:
-    if not expr.exp.is_Integer:
+    if expr.exp.is_Integer:
+        return [expr.base], lambda a: st.linalg.matrix_power(a, int(expr.exp))
+    if not expr.exp.is_integer:
         raise NotImplementedError(f"symcomp has only whole powers of matrices, not {expr!s:.80}")
-    return [expr.base], lambda a: st.linalg.matrix_power(a, int(expr.exp))
+    return [expr.base], lambda a: _by_squaring(a, importer.index(expr.exp)[..., None, None])
+
+
+def _by_squaring(a: Variable, exponent: Variable) -> Variable:
+    def step(carry: Any, _: Any) -> Any:
+        power, square, left = carry
+        return (st.where(left % 2, power @ square, power), square @ square, left // 2), None
+
+    one = st.eye(a.shape[-1], dtype=a.dtype)
+    base = st.where(exponent < 0, st.linalg.inv(st.where(exponent < 0, a, one)), a)
+    bits = st.ceil(st.log2(st.max(abs(exponent), initial=0) + 1.5)).astype("int64")
+    return loop(step, (one + st.zeros_like(base), base, abs(exponent)), length=bits)[0][0]
 
 
 def _filled(fill: Callable[..., Variable]) -> Callable[[Importer, Any], Plan]:
@@ -80,7 +94,7 @@ def _filled(fill: Callable[..., Variable]) -> Callable[[Importer, Any], Plan]:
 
 def _element(importer: Importer, expr: Any) -> Plan:
     def build(a: Variable) -> Variable:
-        i, j = importer.index(expr.i), importer.index(expr.j)
+        i, j = importer.position(expr.i), importer.position(expr.j)
         if not i.ndim and not j.ndim:
             return a[..., i, j]
         outer = a.shape[:-2]

@@ -64,11 +64,11 @@ def test_scalar_functions(expr):
 
 
 def test_every_function_has_a_sympy_name():
-    from sympy.codegen import numpy_nodes
+    from sympy.codegen import numpy_nodes, scipy_nodes
 
-    modules = (sp, cfunctions, numpy_nodes)
+    modules = (sp, cfunctions, numpy_nodes, scipy_nodes)
     unknown = [name for name in FROM_SYMPY if not any(hasattr(m, name) for m in modules)]
-    assert set(unknown) <= {"isinf"}  # new in SymPy 1.14
+    assert set(unknown) <= {"isinf", "maximum", "minimum"}  # new in SymPy 1.14
 
 
 def test_binomials_of_whole_numbers_are_whole():
@@ -208,8 +208,8 @@ def test_scipy_takes_it_as_it_is(target):
 @pytest.mark.parametrize(
     ("args", "expr", "error", "words"),
     [
-        (x, sp.besselj(y, x).subs(y, 2), NotImplementedError, "besselj"),
-        (x, sp.LambertW(x), NotImplementedError, "LambertW"),
+        (x, sp.mathieuc(1, 2, x), NotImplementedError, "mathieuc"),
+        (x, sp.elliptic_e(x, 0.5), NotImplementedError, "complete integral"),
         (x, sp.I * x, NotImplementedError, "real numbers"),
         (x, sp.Sum(sp.sin(x**i), (i, 0, sp.oo)), NotImplementedError, "finite limits"),
         (x, x + y, ValueError, "depends on y"),

@@ -93,9 +93,9 @@ def test_counting_functions_are_whole():
 @pytest.mark.parametrize(
     ("expr", "words"),
     [
-        (sp.jn(y, x), "jn"),
+        (sp.expint(y, x), "expint"),
         (sp.lerchphi(x, 1, 2), "lerchphi"),
-        (sp.hyper([1], [4], x), "hyper"),
+        (sp.hyper([1], [4, 5], x), "hyper"),
         *((f(z), "may not be one") for f in (sp.re, sp.im, sp.arg) for z in (x**y, sp.acos(x))),
         (sp.exp(sp.MatrixSymbol("A", 2, 2)), "applyfunc"),
         (sp.Sum(x**i, (i, 0, sp.oo)), "finite limits"),

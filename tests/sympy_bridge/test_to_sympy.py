@@ -24,9 +24,11 @@ def test_elementwise_formulas_and_gradients():
 
 @pytest.mark.parametrize("name", sorted(TO_SYMPY.keys() - {"where", "scale", "polygamma"}))
 def test_each_scalar_function(name):
-    inputs = [st.scalar(s) for s in "xy"[: SCALARS[name].arity]]
-    value, point = apply_scalar(name, *inputs), [1.3 if name == "arccosh" else 0.7, 0.4]
-    form = sc.to_sympy(value).subs(dict(zip([x, y], point)))
+    inputs = [st.scalar(s) for s in "xyzw"[: SCALARS[name].arity]]
+    first = 2 if name.startswith(("eval_", "expn")) else 1.3 if name == "arccosh" else 0.7
+    point = {"lambertw": [0.7, 0], "lpmv": [1, 2, 0.3]}.get(name, [first, 0.4, 0.6, 0.2])
+    value = apply_scalar(name, *inputs)
+    form = sc.to_sympy(value).subs(dict(zip(sp.symbols("x y z w"), point)))
     found = bool(form) if value.dtype == "bool" else float(form.rewrite(sp.erfinv))
     assert_allclose(found, value.eval(dict(zip(inputs, point))), rtol=1e-12)
 
