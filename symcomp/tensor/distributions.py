@@ -225,26 +225,15 @@ class Distributions:
         )
         given = as_tensor(cov)
         matrix = Variable(as_square(converted(given, "float64"), "multivariate_normal"))
-        # Correlations have one scale, so a small variance keeps its digits beside a large one.
-        variance = linalg.diagonal(matrix)
-        unit = arithmetic.sqrt(where(variance > 0, variance, 1))
-        correlation = matrix / unit[..., None] / unit[..., None, :]
-        symmetric = (correlation + correlation.mT) / 2
-        root = (
-            linalg.cholesky(symmetric)
-            if method == "cholesky"
-            else Variable(SymmetricRoot()(symmetric._node))
-        )
         slack = max(tol, 64 * float(np.finfo(inexact(given.dtype)).eps))
+        root, fits = _covariance_root(matrix, slack, method == "cholesky")
         message = f"the covariance {text(given)} is not symmetric and positive semidefinite"
-        check = (
-            None if ignores else require_all(abs(root @ root.mT - correlation) <= slack, message)
-        )
+        check = None if ignores else require_all(fits, message)
         centre, _ = vectors(mean, "mean", size, matrix.sum((-2, -1))._node)
         centre = shapes.specify_shape(centre, [*[None] * (centre.ndim - 1), matrix.shape[-1]])
         noise = self.standard_normal(centre.shape, "float64")
         turned = noise @ root.mT if root.ndim == 2 else (root @ noise[..., None])[..., 0]
-        return result(converted(centre + unit * turned, float_type(dtype)), check)
+        return result(converted(centre + turned, float_type(dtype)), check)
 
     @drawing
     def vonmises(self, mu: Any, kappa: Any, size: Any = None, dtype: Any = None) -> Variable:
@@ -309,3 +298,21 @@ class Distributions:
         conditional = arithmetic.minimum(where(remaining > 0, rows / remaining, 0), 1)
         _, counts = control.loop(share_out, Variable(total.node), conditional)
         return result(shapes.moveaxis(counts, 0, -1).astype(dtype)._node, check, chances._node)
+
+
+def _covariance_root(cov: Variable, slack: float, triangular: bool) -> tuple[Variable, Variable]:
+    """A matrix with ``root @ root.T == cov``, and whether that holds within the slack."""
+
+    def in_units(square: Variable) -> tuple[Variable, Variable]:
+        unit = arithmetic.sqrt(square)[..., None]
+        scaled = cov / unit / unit.mT
+        even = (scaled + scaled.mT) / 2
+        root = linalg.cholesky(even) if triangular else Variable(SymmetricRoot()(even._node))
+        return unit * root, (abs(root @ root.mT - scaled) <= slack).all((-2, -1))
+
+    # Correlations have one scale, so a small variance keeps its digits beside a large one. But in
+    # a conditional covariance it may be mere rounding, and then `slack` is absolute, as in NumPy.
+    variance = linalg.diagonal(cov)
+    own, common = where(variance > 0, variance, 1), variance.max(-1, keepdims=True, initial=1)
+    root, fits = in_units(own)
+    return control.ifelse(fits.all(), (root, fits), in_units(where(fits[..., None], own, common)))

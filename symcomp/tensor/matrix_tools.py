@@ -12,6 +12,7 @@ from numpy.linalg import LinAlgError
 
 from symcomp.graph import sizes
 from symcomp.ops import views
+from symcomp.ops.elementwise import StopGradient
 from symcomp.tensor import arithmetic, diagonals, products, shapes
 from symcomp.tensor.axes import result
 from symcomp.tensor.broadcasting import broadcast_shape, expand
@@ -45,13 +46,22 @@ def lstsq(
         if rcond is None
         else where(as_tensor(rcond) < 0, eps / 2, rcond)
     )
-    x = pinv(matrix, cutoff, on_error=on_error) @ right
-    s = svd(matrix, full_matrices=False, on_error=on_error).S
-    rank = (s > cutoff * s.max(initial=0)).sum()
+    inverse = pinv(matrix, cutoff, on_error=on_error)
+    u, s, vh = svd(matrix, full_matrices=False, on_error=on_error)
+    kept = s > cutoff * s.max(initial=0)
+    # A product with the inverse has derivatives at ties, but its residual grows with the condition
+    # number. So the factors give the value, and a step of refinement mends the derivatives.
+    rough, close = inverse @ right, where(kept, right.T @ u / s, 0) @ vh
+    x = _fixed(close.T) + (rough - _fixed(rough))
+    x, rank = x + inverse @ (right - matrix @ x), kept.sum()
     squares = shapes.atleast_1d(((matrix @ x - right) ** 2).sum(0))
     residuals = squares[: where(arithmetic.equal(rank, n) & (m > n), squares.shape[0], 0)]
     dtype = given[0].dtype
     return x.astype(dtype), residuals.astype(dtype), rank.astype("int32"), s.astype(dtype)
+
+
+def _fixed(x: Variable) -> Variable:
+    return Variable(StopGradient()(x._node))
 
 
 def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Variable:

@@ -154,6 +154,15 @@ def test_multivariate_normal_with_graded_singular_and_stacked_covariances():
     assert_follows(flat[:, 1, 1], stats.norm(0, 2))
 
 
+@pytest.mark.parametrize("check_valid", ["warn", "ignore"])
+def test_multivariate_normal_where_a_variance_is_only_rounding(check_valid):
+    cov = np.array([[[1e-32, 1e-15], [1e-15, 1]], [[1e-40, 5e-21], [5e-21, 1]]])
+    [values] = draw(RandomStream(3).multivariate_normal([0, 0], cov, (COUNT, 2), check_valid))
+    assert abs(values[:, 0, 0]).max() < 1e-13
+    assert_follows(values[:, 0, 1], stats.norm())
+    assert_follows(values[:, 1, 0] * 1e20, stats.norm())
+
+
 def test_multivariate_normal_has_a_derivative_at_the_identity():
     t, direction = st.scalar("t"), np.array([[1, 2], [2, -3]])
     y = RandomStream(9).multivariate_normal([0, 0], np.eye(2) + t * direction)

@@ -63,3 +63,12 @@ def test_derivatives_of_least_squares_at_equal_singular_values(check_derivatives
         return st.concatenate([x, residuals])
 
     check_derivatives(build, np.eye(4, 2), normal(4))
+
+
+def test_lstsq_leaves_only_rounding_in_an_ill_conditioned_fit():
+    design, t = np.vander(np.linspace(0, 1, 100), 16), st.scalar("t")
+    y = design.sum(1)
+    fitted = design @ st.linalg.lstsq(t * design, y)[0]
+    value, slope = sc.function([t], [fitted, sc.jacobian(fitted, t)], target="numpy")(1)
+    assert_allclose(value, y, 1e-13)
+    assert_allclose(slope, -y, 1e-7)
