@@ -41,7 +41,9 @@ def compare(names, dtype, values, tolerance=0.0):
     )
     for name in names:
         if tolerance and expected[name].dtype != bool:
-            np.testing.assert_allclose(found[name], expected[name], tolerance, 1e-37, err_msg=name)
+            # Beyond 8, NVIDIA bounds only the absolute error of its Bessel functions.
+            floor = 5e-12 if name.startswith("bessel") else 1e-37
+            np.testing.assert_allclose(found[name], expected[name], tolerance, floor, err_msg=name)
         else:
             np.testing.assert_array_equal(found[name], expected[name], name, strict=True)
 
