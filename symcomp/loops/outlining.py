@@ -55,6 +55,12 @@ def outline_procedures(main: Procedure, for_length: bool, by_value: Container[Bu
     _share_definitions(main, forms, by_value)
 
 
+def outline_lanes(procedure: Procedure, lanes: Iterable[Loop]) -> None:
+    """Makes the body of each of these loops one call, so that a thread has its own temporaries."""
+    for loop in lanes:
+        loop.body[:] = [_Outliner(procedure, Forms()).outlined(list(loop.body), "lanes")]
+
+
 def as_call(run: list[Statement], shared: Container[Buffer], name: str, forms: Forms) -> Call:
     """Makes a procedure of statements. What they write is its own, unless it is `shared`."""
     written, steps = {b for statement in run for b in statement.writes}, _steps(run)

@@ -21,6 +21,7 @@ from symcomp.loops.statements import (
     For,
     If,
     Kernel,
+    Lanes,
     Loop,
     Procedure,
     Stage,
@@ -152,6 +153,8 @@ class _Printer:
                 return f"{'check' if s.source else 'assume'} {text(s.condition)}"
             case If():
                 return f"if {text(s.condition)}"
+            case Lanes():
+                return f"lanes {text(s.step)} < {text(s.length)}"
             case Loop():
                 until = f" until {text(s.stop)}" if s.stop else ""
                 return f"loop {text(s.step)} < {text(s.length)}{' backwards' * s.reverse}{until}"

@@ -36,6 +36,7 @@ class Recomputation:
     def __init__(self, given: dict[Loops, list[Instance]]) -> None:
         self.given = given
         self.loops: Loops = ()
+        self.groups: set[Identity] = set()  # of lanes, which share no flag with what is outside
         self.numbers = count()
         self.places: dict[Instance, list[tuple[Loops, Shape]]] = {}
         self.flags: dict[Instance, Buffer] = {}
@@ -67,7 +68,8 @@ class Recomputation:
         self.loops = self.loops[:-1]
 
     def lower(self, values: Values, node: Node, lowering: Callable[[Values, Node], None]) -> None:
-        instance = node, tuple(loop for loop in self.loops if loop[0] in node.free)
+        scopes = self.groups | node.free
+        instance = node, tuple(loop for loop in self.loops if loop[0] in scopes)
         if (flag := self.flags.get(instance)) is None:
             lowering(values, node)
             # On CUDA, one copy of a scalar may run on the host and another on the device.

@@ -12,13 +12,14 @@ from collections.abc import Callable, Sequence
 from symcomp.graph import sizes
 from symcomp.graph.checks import Require, is_size_check, is_true
 from symcomp.graph.leaves import Extent, constant
-from symcomp.graph.node import Identity, Node, Output, Shape, Type
+from symcomp.graph.node import Identity, Node, Output, Shape, Size, Type
 from symcomp.graph.origin import derived_from
 from symcomp.loops.array_staging import lower_operation
 from symcomp.loops.contraction import contract, count_users
 from symcomp.loops.elements import Buffer, buffer_of, load, loads_in, own_indices, whole
 from symcomp.loops.forms import Forms
 from symcomp.loops.fusion import Nest, fuse
+from symcomp.loops.lanes import group_sizes, has_lanes
 from symcomp.loops.outlining import as_call
 from symcomp.loops.pads import is_deferred, lower_padding
 from symcomp.loops.recomputation import Recomputation
@@ -26,6 +27,7 @@ from symcomp.loops.statements import (
     Call,
     Check,
     If,
+    Lanes,
     Loop,
     Procedure,
     Stage,
@@ -282,43 +284,95 @@ def _lower_loop(values: Values, copies: Recomputation, node: Node) -> None:
     for invariant in needs(node)[1 + len(states) :]:
         if isinstance(values.known[invariant], Value):
             values.cheap(invariant, 1)
-    count = Value(sizes.size_node(length))
     loop = Loop(parts.step, length, parts.reverse, source=node)
+    if has_lanes(parts, values.known):
+        _lower_lanes(values, copies, loop, states, traces)
+        count = sizes.size_node(length)
+    else:
+        count = _lower_steps(values, copies, loop, parts.step, states, traces)
+    values.known[node] = [*_stored([*states, *traces]), Value(count, parts.until is not None)]
+
+
+def _lower_steps(
+    values: Values,
+    copies: Recomputation,
+    loop: Loop,
+    step: Size,
+    states: list[Buffer],
+    traces: list[Buffer],
+) -> Node:
+    """Fills in a loop, whose source sees `step` as its own. Gives the number of steps that ran."""
+    assert loop.source is not None
+    parts, count = LoopParts.of(loop.source), sizes.size_node(loop.length)
     if parts.until is not None:
         counter = Buffer("int64", (), hint="steps_run")
         values.assign(counter, constant(0, "int64"))
-        count = Value(whole(counter), 1)
+        count = whole(counter)
     with values.block() as loop.body:
-        values.known[parts.step] = Value(parts.step)
+        values.known[parts.step] = Value(sizes.size_node(step))
         for carry, state in zip(parts.carries, states):
-            values.bind(carry, values.own(state).alias(state.shape) if state.shape else state)
+            values.own(state.storage)
+            values.bind(carry, state.alias(state.shape) if state.shape else state)
         with copies.in_loop(values, parts.scope):
             _lower_block(values, copies, parts.body)
         if parts.until is not None:
             loop.stop = whole(values.copy(parts.until))
-            values.assign(counter, (Term(count.element) + 1).node)
-        _finish_step(values, parts, states, traces)
+            values.assign(counter, (Term(count) + 1).node)
+        moves = _moves(values, states, parts.nexts)
+        for trace, y in zip(traces, parts.traced):
+            shape = trace.shape[1:]
+            values.stage(trace, (step, *own_indices(shape)), shape, values[y].element, source=y)
+        for move in moves:
+            values.assign(*move)
     values.statements.append(loop)
-    values.known[node] = [*_stored(buffers), count]
+    return count
 
 
-def _finish_step(
-    values: Values, parts: LoopParts, states: list[Buffer], traces: list[Buffer]
-) -> None:
-    """Writes the traces, and then replaces all the carries at once."""
-    moves = []
-    for state, value in zip(states, parts.nexts):
+def _moves(
+    values: Values, states: Sequence[Buffer], nexts: Sequence[Node]
+) -> list[tuple[Buffer, Node, Node]]:
+    """The assignments that replace what some buffers hold, as if all at once."""
+    moves, storages = [], {state.storage for state in states}
+    for state, value in zip(states, nexts):
         held = values.buffer_holding(value)
-        if held is not None and held.storage is state:
+        if held is not None and held.storage is state.storage:
             continue  # unchanged, or updated in place
-        if any(buffer_of(load).storage in states for load in loads_in([values[value].element])):
+        if any(buffer_of(load).storage in storages for load in loads_in([values[value].element])):
             values.materialize_anew(value)
         moves.append((state, values.cheap(value, 1).element, value))
-    for trace, y in zip(traces, parts.traced):
-        shape = trace.shape[1:]
-        values.stage(trace, (parts.step, *own_indices(shape)), shape, values[y].element, source=y)
-    for move in moves:
-        values.assign(*move)
+    return moves
+
+
+def _lower_lanes(
+    values: Values, copies: Recomputation, loop: Loop, states: list[Buffer], traces: list[Buffer]
+) -> None:
+    """Puts the steps into groups, each of which sums from zero into its row of the totals."""
+    assert loop.source is not None
+    parts, count, scope = LoopParts.of(loop.source), loop.length, Identity()
+    totals = [x for x, carry, y in zip(states, parts.carries, parts.nexts) if carry is not y]
+    in_totals = sizes.total(x.count for x in totals)
+    groups, each = group_sizes(count, in_totals, values.allowed.most_groups)
+    lanes = Lanes(control.Step(scope)(), groups, False, source=loop.source, count=count)
+    rows = {x: Buffer(x.dtype, (groups, *x.shape), hint="partial") for x in totals}
+    own = {x: Buffer(x.dtype, x.shape, x.source) for x in totals}
+    first = sizes.multiply(lanes.step, each)
+    loop.length, loop.reverse = sizes.minimum(each, sizes.subtract(count, first)), False
+    step = sizes.add(first, loop.step)
+    step = sizes.subtract(sizes.add(count, -1), step) if parts.reverse else step
+    copies.groups.add(scope)
+    with values.block() as lanes.body, copies.in_loop(values, scope):
+        values.shared = {}  # other threads may not fill them in
+        for total in own.values():
+            values.assign(total, constant(0, total.dtype))
+        _lower_steps(values, copies, loop, step, [own.get(x, x) for x in states], traces)
+        for x in totals:
+            values.stage(rows[x], (lanes.step, *own_indices(x.shape)), x.shape, whole(own[x]))
+    values.statements.append(lanes)
+    for x in totals:
+        how, shape = "max" if x.dtype == "bool" else "sum", rows[x].shape
+        joined = Buffer(x.dtype, x.shape, x.source)
+        values.stage(joined, own_indices(shape)[1:], shape, whole(rows[x]), combine=how)
+        values.assign(x, fn.add(whole(x), whole(joined)).node)
 
 
 def _without_unused(block: list[Statement]) -> list[Statement]:

@@ -5,6 +5,7 @@
     statement := check condition                          Check
                | if condition: block else: block          If
                | loop step < length: block until stop     Loop
+               | lanes group < length: block              Lanes, a loop in any order
                | results = name(arguments; extents)       Call, of another procedure
                | targets = routine(operands)              External
                | for i, j < extents: target[position] = value      Stage, until scheduling
@@ -224,6 +225,16 @@ class Loop(Statement):
 
     def blocks(self) -> Sequence[list[Statement]]:
         return (self.body,)
+
+
+@dataclass(eq=False)
+class Lanes(Loop):
+    """A loop whose steps may run at once. Each is a group of some of `count` lanes.
+
+    A group writes only its own temporaries, and its own rows of other arrays, which it never reads.
+    """
+
+    count: Size = 0
 
 
 @dataclass(eq=False)

@@ -41,6 +41,7 @@ class Allowed(NamedTuple):
 
     masked_loads: bool  # a load under a condition costs little more than any other
     fused_formulas: bool  # a multiplication may fuse with an addition outside a sum too
+    most_groups: int  # of lanes that may run at the same time
 
 
 class Value(NamedTuple):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from symcomp.backends.cpu.schedule.kernels import ChunkKernel, make_kernels
+from symcomp.backends.cpu.schedule.lanes import thread_lanes
 from symcomp.backends.cpu.schedule.polling import add_polls, unlock_interpreter
 from symcomp.backends.cpu.schedule.product_updates import update_in_gemm
 from symcomp.graph.node import Node
@@ -32,6 +33,7 @@ def plan_memory(main: Procedure) -> None:
 PASSES: list[Pass] = [
     unlock_interpreter,
     update_in_gemm,
+    thread_lanes,
     make_kernels,
     add_polls,
     outline,

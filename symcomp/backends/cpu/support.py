@@ -198,15 +198,26 @@ def copy(typing: Any, destination: Any, source: Any, count: Any) -> Any:
 @intrinsic
 def launch(typing: Any, call: Any, body: Any, chunks: Any, count: Any, arguments: Any) -> Any:
     """Run a kernel on each of `chunks` parts of ``range(count)``, on several threads."""
+    return _launching(body, arguments, is_apart=False)
+
+
+@intrinsic
+def launch_apart(typing: Any, call: Any, body: Any, chunks: Any, count: Any, arguments: Any) -> Any:
+    """Like `launch`, for a body that may allocate and fail. It takes a call in place of `chunk`."""
+    return _launching(body, arguments, is_apart=True)
+
+
+def _launching(body: Any, arguments: Any, is_apart: bool) -> Any:
     arguments = types.Tuple([types.unliteral(kind) for kind in arguments])
-    compiled = body.dispatcher.specialize((types.int64,) * 3 + tuple(arguments))
+    first = CALL if is_apart else types.int64
+    compiled = body.dispatcher.specialize((first, types.int64, types.int64, *arguments))
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
         context.add_linking_libs([compiled.library])
         task = _task(context, builder.module, compiled)
-        words = in_words(builder, members(builder, args[4]))
-        status = call_native(builder, "symcomp_launch", CODE, [task, words, args[2], args[3]])
-        leave_unless_zero(builder, status)
+        job = [task, in_words(builder, members(builder, args[4])), args[2], args[3]]
+        name, given = ("symcomp_apart", [args[0], *job]) if is_apart else ("symcomp_launch", job)
+        leave_unless_zero(builder, call_native(builder, name, CODE, given))
 
     return types.void(CALL, body, types.int64, types.int64, arguments), emit
 
@@ -216,10 +227,11 @@ def _task(context: Any, module: ir.Module, compiled: Any) -> ir.Function:
     name = f"task.{compiled.fndesc.mangled_name}"
     if name in module.globals:
         return module.globals[name]
-    task = ir.Function(module, ir.FunctionType(CODE, [WORD.as_pointer(), *[WORD] * 3]), name)
+    signature = compiled.signature
+    leading = map(context.get_value_type, signature.args[:3])
+    task = ir.Function(module, ir.FunctionType(CODE, [WORD.as_pointer(), *leading]), name)
     task.linkage = "internal"
     builder = ir.IRBuilder(task.append_basic_block())
-    signature = compiled.signature
     packed = from_words(builder, task.args[0], [*map(context.get_value_type, signature.args[3:])])
     if len(packed) > _MOST_ARGUMENTS_OPTIMIZED:
         task.attributes.add("noinline")

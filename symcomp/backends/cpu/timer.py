@@ -18,6 +18,7 @@ from symcomp.backends.cpu.compiler.short_calls import WORD
 from symcomp.backends.cpu.executor import CpuExecutor
 from symcomp.backends.cpu.runtime.load import load
 from symcomp.backends.cpu.schedule.kernels import ChunkKernel
+from symcomp.backends.cpu.schedule.lanes import ThreadedLanes
 from symcomp.backends.cpu.source.drivers import DriverWriter
 from symcomp.backends.cpu.support import call_native
 from symcomp.backends.executor import CompiledExecutor, Timer
@@ -91,7 +92,12 @@ class _TimingWriter(DriverWriter):
 
 
 def _timed(main: Procedure) -> list[Statement]:
-    return [s for s in all_statements(main) if isinstance(s, ChunkKernel | External | Loop)]
+    """Lanes are timed as a whole, since their threads would share the clock."""
+    lanes = (s for s in all_statements(main) if isinstance(s, ThreadedLanes))
+    calls = (s for loop in lanes for s in loop.body if isinstance(s, Call))
+    inside = {s for call in calls for s in all_statements(call.procedure)}
+    parts = (s for s in all_statements(main) if isinstance(s, ChunkKernel | External | Loop))
+    return [s for s in parts if s not in inside]
 
 
 class _TimedExecutor(CompiledExecutor):

@@ -171,7 +171,7 @@ class CudaExecutor(CompiledExecutor):
             from symcomp.backends.cuda.routines.bindings import TARGET_RULES
             from symcomp.backends.cuda.source.module import write_module
 
-            lowered = self.lowered(assumed, TARGET_RULES, passes=PASSES)
+            lowered = self.lowered(assumed, TARGET_RULES, passes=PASSES, most_groups=1 << 20)
             return lowered, write_module(lowered.procedure)
 
     def build(self, module: Any, key: str) -> bytes:

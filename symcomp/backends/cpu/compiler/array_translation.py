@@ -10,6 +10,7 @@ import functools
 import math
 import operator
 from abc import ABC, abstractmethod
+from collections import ChainMap
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -258,21 +259,26 @@ class ArrayTranslator(Translator):
         return given + [self.expression(sizes[name]) for name in function.parameters[len(given) :]]
 
     def launch(self, chunks: ast.expr, extent: ast.expr, body: list[ast.stmt]) -> None:
-        """The body becomes a function of all that it mentions, for the pool of threads to call."""
+        """The body becomes a function of all that it mentions, for the pool of threads to call.
+
+        One that calls a procedure is given a state of its own, in the place of its number.
+        """
         names = dict.fromkeys(_names_in(body))
         shapes = {name: self.shapes[name] for name in names if name in self.shapes}
         names |= dict.fromkeys(_names_in(list(shapes.values())))
-        taken = [name for name in names if name in self.values or name in self.cells]
+        held = ChainMap[str, Any](self.values, self.cells, self.words)
+        taken = [name for name in names if name in held and name not in ("start", "stop")]
+        calls = any(isinstance(self.namespace.get(name), Generated) for name in names)
         task = dataclasses.replace(
             self.generated,
-            name=f"{self.builder.function.name}.chunk",
+            name=f"{self.builder.function.name}.chunk.{self.builder.block.name}",
             mark="kernel",
-            parameters=["chunk", "start", "stop", *taken],
+            parameters=[CALL if calls else "chunk", "start", "stop", *taken],
             shapes=shapes,
             body=body,
         )
         self.apply(
-            support.launch,
+            support.launch_apart if calls else support.launch,
             self.values[CALL],
             Typed(self.context.get_dummy_value(), task),
             *map(self.expression, (chunks, extent)),

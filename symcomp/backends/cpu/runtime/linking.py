@@ -14,7 +14,7 @@ from symcomp.graph.collecting import without_collector
 
 def provide(symbols: Sequence[str]) -> None:
     """Define those of `symbols` that are not part of every process. Hold `forking.lock`."""
-    if "symcomp_launch" in symbols or "symcomp_threads" in symbols:
+    if {"symcomp_apart", "symcomp_launch", "symcomp_threads"}.intersection(symbols):
         pool.install()
     blas.provide(symbols)
     for symbol in symbols:

@@ -15,7 +15,8 @@ from string import Template
 
 import llvmlite.binding as llvm
 
-from symcomp.backends.cpu.runtime import machine, native
+from symcomp.backends.cpu import status
+from symcomp.backends.cpu.runtime import entry, machine, native
 from symcomp.backends.cpu.runtime.interrupts import WORKER
 from symcomp.backends.cpu.threads import MOST_THREADS, thread_count
 from symcomp.graph.forking import after_fork
@@ -34,6 +35,7 @@ declare i64 @llvm.smin.i64(i64, i64)
 declare void @llvm.x86.sse2.pause()
 declare i32 @symcomp_yield()
 declare i32 @symcomp_poll()
+declare void @symcomp_return_arena(ptr)
 @symcomp_role = external global i8
 @symcomp_job_status = external global i32
 
@@ -89,7 +91,7 @@ define internal void @record(i32 %status) {
   %well = icmp eq i32 %status, 0
   br i1 %well, label %done, label %fail
 fail:
-  store atomic i32 %status, ptr @symcomp_job_status monotonic, align 4
+  atomicrmw umax ptr @symcomp_job_status, i32 %status monotonic  ; an interrupt outranks the rest
   br label %done
 done:
   ret void
@@ -330,6 +332,45 @@ alone:
 leave:
   ret i32 %status
 }
+
+; Run a chunk with a call's state of its own, which only lends it memory.
+define internal i32 @run_apart(ptr %job.at, i64 %chunk, i64 %start, i64 %stop) {
+  %call = alloca $call
+  store $call zeroinitializer, ptr %call
+  %job = load {ptr, ptr}, ptr %job.at
+  %task = extractvalue {ptr, ptr} %job, 0
+  %arguments = extractvalue {ptr, ptr} %job, 1
+  %status = call i32 %task(ptr %arguments, ptr %call, i64 %start, i64 %stop)
+  %arena = load ptr, ptr %call
+  %borrowed = icmp ne ptr %arena, null
+  br i1 %borrowed, label %give.back, label %done
+give.back:
+  call void @symcomp_return_arena(ptr %arena)
+  br label %done
+done:
+  ret i32 %status
+}
+
+; Launch a task that may fail. If it does, the caller repeats the work in order, and so reports
+; the first failure whichever a thread has met.
+define i32 @symcomp_apart(ptr %call, ptr %task, ptr %arguments, i64 %chunks, i64 %count) {
+  %job.at = alloca {ptr, ptr}
+  %threads = load atomic i64, ptr @symcomp_threads monotonic, align 8
+  %team = call i64 @llvm.smin.i64(i64 %threads, i64 %chunks)
+  %several = icmp sgt i64 %team, 1
+  br i1 %several, label %share, label %in.order
+share:
+  %job.0 = insertvalue {ptr, ptr} poison, ptr %task, 0
+  %job = insertvalue {ptr, ptr} %job.0, ptr %arguments, 1
+  store {ptr, ptr} %job, ptr %job.at
+  %joint = call i32 @symcomp_launch(ptr @run_apart, ptr %job.at, i64 %chunks, i64 %count)
+  switch i32 %joint, label %done [i32 $failed, label %in.order  i32 $no_memory, label %in.order]
+in.order:
+  %status = call i32 %task(ptr %arguments, ptr %call, i64 0, i64 %count)
+  ret i32 %status
+done:
+  ret i32 %joint
+}
 """
 
 
@@ -355,7 +396,11 @@ def _load() -> ctypes.c_int64:
     """Returns the number of threads, where native code reads it."""
     pause = "call void @llvm.x86.sse2.pause()" if machine.is_x86() else "fence seq_cst"
     text = Template(_POOL).substitute(
-        most_threads=MOST_THREADS, spins=_SPINS, pause=pause, worker=WORKER
+        {"call": entry.CALL, "failed": status.CHECK_FAILED, "no_memory": status.OUT_OF_MEMORY},
+        most_threads=MOST_THREADS,
+        spins=_SPINS,
+        pause=pause,
+        worker=WORKER,
     )
     llvm.add_symbol("symcomp_yield", native.address_of(_yield_function()))
     addresses = native.install(text)

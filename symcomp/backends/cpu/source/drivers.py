@@ -8,6 +8,7 @@ from itertools import zip_longest
 
 from symcomp.backends.cpu.routines.bindings import BINDINGS
 from symcomp.backends.cpu.schedule.kernels import ChunkKernel
+from symcomp.backends.cpu.schedule.lanes import ThreadedLanes
 from symcomp.backends.cpu.schedule.polling import Poll, Unlock
 from symcomp.backends.cpu.source.kernels import KernelWriter, is_copy, purpose_of
 from symcomp.backends.cpu.source.statements import Callee, Parameter, StatementWriter
@@ -151,6 +152,8 @@ class DriverWriter(StatementWriter):
             self.kernel(statement)
         elif isinstance(statement, Check):
             self.check(statement)
+        elif isinstance(statement, ThreadedLanes):
+            self.on_threads(statement)
         elif isinstance(statement, Loop) and (poll := _poll_of_strips(statement)):
             self.in_strips(statement, poll)
         elif isinstance(statement, External):
@@ -181,6 +184,14 @@ class DriverWriter(StatementWriter):
                 wording = self.names.of(check, f"CHECK_{len(self.checks)}")
                 self.line(f"raise {self.call('Failure', wording, *map(self.text, check.details))}")
         self.checks.append(check)
+
+    def on_threads(self, lanes: ThreadedLanes) -> None:
+        chunks, groups = self.names.fresh("chunks"), self.text(lanes.length)
+        self.line(f"{chunks} = {self.text(lanes.chunks)}")
+        with self.indented(f"for chunk in {self.call('prange', chunks)}:", lanes.writes):
+            self.line(f"start, stop = {self.call('bounds', 'chunk', chunks, groups)}")
+            with self.indented(f"for {self.names.of(lanes.step, 'group')} in range(start, stop):"):
+                self.block(lanes.body)
 
     def in_strips(self, loop: Loop, poll: Poll) -> None:
         """Writes a tight loop with its poll outside, so that LLVM can still unroll it."""

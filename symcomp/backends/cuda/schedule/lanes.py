@@ -20,7 +20,17 @@ from symcomp.graph.traverse import toposort
 from symcomp.loops.elements import SMALL, Buffer, Load, buffer_of, index, is_small, reindex
 from symcomp.loops.fusion import places
 from symcomp.loops.outlining import DEEPEST, depth_of
-from symcomp.loops.statements import Check, If, Loop, Stage, Statement, Store, walk, with_blocks
+from symcomp.loops.statements import (
+    Check,
+    If,
+    Lanes,
+    Loop,
+    Stage,
+    Statement,
+    Store,
+    walk,
+    with_blocks,
+)
 
 
 def is_tiny(stage: Stage) -> bool:
@@ -48,7 +58,8 @@ def _is_self_contained(statement: Statement) -> bool:
 
 def suits_one_thread(statement: Statement) -> bool:
     stages = (s for s in walk([statement]) if isinstance(s, Stage))
-    return all(map(is_tiny, stages)) and _is_self_contained(statement)
+    are_few = all(is_small([s.count]) for s in walk([statement]) if isinstance(s, Lanes))
+    return all(map(is_tiny, stages)) and are_few and _is_self_contained(statement)
 
 
 def one_thread_kernel(block: Sequence[Statement], placement: Placement) -> GridKernel:

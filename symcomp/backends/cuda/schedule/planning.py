@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
 
-from symcomp.backends.cuda.schedule import held_rows, lanes, ordered
+from symcomp.backends.cuda.schedule import groups, held_rows, lanes, ordered
 from symcomp.backends.cuda.schedule.rows import Teams, rows_kernel
 from symcomp.backends.cuda.schedule.statements import (
     MISALIGNED,
@@ -37,6 +37,7 @@ from symcomp.loops.statements import (
     Call,
     Check,
     If,
+    Lanes,
     Loop,
     Procedure,
     Stage,
@@ -118,7 +119,10 @@ class _Planner:
         return isinstance(statement, Check)
 
     def statement(self, statement: Statement) -> None:
-        if lanes.suits_one_thread(statement):
+        if isinstance(statement, Lanes) and groups.suits_threads(statement):
+            self.launch_small()
+            self.done += groups.on_threads(statement, self.placement, self.block)
+        elif lanes.suits_one_thread(statement):
             self.add_small(statement)
         elif isinstance(statement, Loop):
             kernel = lanes.lanes_kernel(statement, self.placement)

@@ -167,6 +167,11 @@ class Barrier(Statement):
     """Waits until all threads of the block are here, and their writes can be read."""
 
 
+@dataclass(eq=False)
+class Leave(Statement):
+    """Ends the thread."""
+
+
 def host_variables(main: Procedure) -> set[Buffer]:
     """The scalars that the host computes itself. All else is on the device."""
     return {b for s in all_statements(main) if isinstance(s, Ask | Stage) for b in s.writes}

@@ -13,6 +13,7 @@ from symcomp.backends.cuda.schedule.statements import (
     Barrier,
     Exchange,
     GridKernel,
+    Leave,
     Let,
     Section,
     WideAccess,
@@ -160,6 +161,8 @@ class KernelWriter(Writer):
         elif isinstance(statement, Barrier):
             self.imports.add("cuda")
             self.line("cuda.syncthreads()")
+        elif isinstance(statement, Leave):
+            self.line("return")
         elif isinstance(statement, Check):
             self.check(statement)
         elif isinstance(statement, For) and statement.step != 1:

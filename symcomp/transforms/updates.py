@@ -1,0 +1,56 @@
+"""Follows an array through the updates that a loop's step makes to it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from symcomp.graph.node import Node
+from symcomp.graph.traverse import dependents, toposort
+from symcomp.ops.control import Cond, Loop, LoopParts, branches, producer
+from symcomp.ops.indexing import Scatter
+from symcomp.transforms import bodies
+
+
+def handed_through(node: Node) -> Sequence[Node]:
+    """For a branch's result, its two values; for a loop's last carry, its first. Else nothing."""
+    if bundle := producer(node, Cond):
+        return [side.values[node.op.parameters[0]] for side in branches(bundle)[1:]]
+    bundle = producer(node, Loop)
+    return LoopParts.of(bundle).inits[node.op.parameters[0] :][:1] if bundle else ()
+
+
+def updated(node: Node) -> Sequence[Node]:
+    """The arrays that a node is, but for a few elements, if it is an update."""
+    if node.op.label == "add" and any(x.op.label == "pad" for x in node.inputs):
+        return [x for x in node.inputs if x.op.label != "pad"]
+    return node.inputs[:1] if isinstance(node.op, Scatter) else handed_through(node)
+
+
+def is_total(parts: LoopParts, k: int) -> bool:
+    """Whether a step only adds to a carry, so that nothing else depends on its value."""
+    order, sums = toposort(parts.body, bodies.outside(parts.scope)), {parts.carries[k]}
+    if parts.nexts[k] not in dependents(order, sums):
+        return False
+    others = [*parts.nexts[:k], *parts.nexts[k + 1 :], *parts.traced, parts.until]
+    for node in order:
+        if (read := sum(x in sums for x in node.inputs)) and isinstance(node.op, Cond):
+            pairs = zip(*(side.values for side in branches(node)[1:]))
+            if node.inputs[0] in sums or any((a in sums) != (b in sums) for a, b in pairs):
+                return False
+        elif read and isinstance(node.op, Loop):
+            inner = LoopParts.of(node)
+            if read != sum(x in sums and is_total(inner, j) for j, x in enumerate(inner.inits)):
+                return False
+        elif read > 1 or (read and sums.isdisjoint(_added_to(node))):
+            return False
+        elif read or not sums.isdisjoint(handed_through(node)):
+            sums.add(node)
+    return parts.nexts[k] in sums and sums.isdisjoint(others)
+
+
+def _added_to(node: Node) -> Sequence[Node]:
+    label = node.op.label
+    if label == "add" or (label == "bitwise_or" and node.dtype == "bool"):
+        return node.inputs
+    adds = label == "subtract" or (isinstance(node.op, Scatter) and node.op.mode == "add")
+    return node.inputs[:1] if adds else ()
