@@ -30,6 +30,7 @@ from symcomp.storage.graphs import GraphReader, GraphWriter, new_state, state_fi
 from symcomp.storage.layouts import classes_in, describe_layout, read_layout
 from symcomp.storage.replacing import replacing
 from symcomp.tensor.declare import SharedVariable
+from symcomp.tensor.deferred import Deferred
 from symcomp.tensor.external import Rules
 from symcomp.tensor.substitution import stand_in
 from symcomp.tensor.variable import Variable
@@ -169,6 +170,8 @@ def reduced(thing: Function | Jitted | Variable | Node | Identity) -> Any:
             return unpickle_node, _pickled(writer, writer.document(root=writer.position[thing]))
         case State():
             return unpickle_state, (Pickled(thing), *state_fields(thing))
+        case Deferred():
+            return unpickle_deferred, (thing.rule, *thing.graphs[:4])
         case Derivative():
             return unpickle_derivative, thing.graphs
         case Body():
@@ -181,6 +184,8 @@ def reduced(thing: Function | Jitted | Variable | Node | Identity) -> Any:
 
 def _without_rules(identity: Identity) -> Identity:
     """A compiled function takes no more derivatives, and rules are often lambdas."""
+    if isinstance(identity, Deferred):
+        return Derivative(*identity.graphs)
     return replace(identity, forward=Rules()) if isinstance(identity, UserFunction) else identity
 
 
@@ -210,6 +215,10 @@ def unpickle_state(value: np.ndarray, *fields: Any) -> State:
 
 def unpickle_derivative(*graphs: Sequence[Node]) -> Derivative:
     return Derivative(*graphs)
+
+
+def unpickle_deferred(rule: Any, *stand_ins: Sequence[Node]) -> Deferred:
+    return Deferred(rule, *stand_ins)
 
 
 def unpickle_body(*graphs: Sequence[Node]) -> Body:

@@ -33,6 +33,10 @@ class Derivative(Identity):
     def graphs(self) -> tuple[Sequence[Node], ...]:
         return self.inputs, self.outputs, self.tangents, self.cotangents, self.pushed, self.pulled
 
+    def by(self, varying: tuple[bool, ...]) -> Derivative:
+        """The derivative to use where only some of the inputs have a tangent."""
+        return self
+
     def at(self, roots: Sequence[Node], seeds: Sequence[Node], *values: Node) -> list[Node]:
         """`roots` for values of the outputs, inputs and seeds, which may have batch axes."""
         if not roots:
@@ -71,7 +75,8 @@ class Custom(Composite):
         if not any(tangents):
             return None
         operands = *outputs_of(node), *inputs, *or_zeros(tangents[:count], inputs)
-        return outputs_of(CustomTangent(self.derivative)(*operands))
+        rule = self.derivative.by(tuple(map(bool, tangents[:count])))
+        return outputs_of(CustomTangent(rule)(*operands))
 
     def batch(self, inputs: Sequence[Node], batched: Sequence[bool], size: Size) -> Node:
         rule = self.derivative
