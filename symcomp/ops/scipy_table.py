@@ -25,8 +25,20 @@ _BY_DEGREE = ("eval_", "expn")
 
 def _row(name: str, *partials: Any, sympy: Any, code: Code = CPU_ONLY) -> None:
     """A partial that is a string names an operand by which the derivative has no formula."""
-    rules = (_refusal(name, x) if isinstance(x, str) else x for x in partials)
+    rules = (_refusal(name, x) if isinstance(x, str) else _in_double(name, x) for x in partials)
     row(name, _CALL, *rules, sympy=sympy, code=code, compute=functools.partial(_compute, name))
+
+
+def _in_double(name: str, partial: Callable[..., Term]) -> Callable[..., Term]:
+    """Most of these formulas subtract neighbors, for which float32 has no digits to spare."""
+
+    def rule(out: Term, *operands: Term) -> Term:
+        if out.node.dtype == "float64":
+            return partial(out, *operands)
+        wide = [x.astype("float64") for x in operands]
+        return partial(getattr(fn, name)(*wide), *wide).astype(out.node.dtype)
+
+    return rule
 
 
 def _refusal(name: str, operand: str) -> Callable[..., Any]:
@@ -47,9 +59,10 @@ def _compute(name: str, *operands: Any) -> Any:
         return function(first, *rest) if position is None else function(first, *rest)[position]
     is_whole = (first == np.floor(first)) & (abs(first) < 2**31)
     by_degree = function(np.where(is_whole, first, 0).astype("long"), *rest)
-    if is_whole.all() or source in ("eval_hermite", "expn"):
+    is_done = is_whole & ~np.isnan(by_degree)
+    if is_done.all() or source in ("eval_hermite", "expn"):
         return np.where(is_whole, by_degree, np.nan)
-    return np.where(is_whole, by_degree, function(first, *rest))
+    return np.where(is_done, by_degree, function(first, *rest))
 
 
 def _lambert_w(x: Any, branch: Any) -> Any:
@@ -100,9 +113,9 @@ _row("jv", "its order", lambda z, v, x: _beside("jv", -1, v, x), sympy="besselj"
 _row("yv", "its order", lambda z, v, x: _beside("yv", -1, v, x), sympy="bessely")
 _row("iv", "its order", lambda z, v, x: _beside("iv", 1, v, x), sympy="besseli")
 _row("kv", "its order", lambda z, v, x: -_beside("kv", 1, v, x), sympy="besselk")
-_row("ive", "its order", lambda z, v, x: _beside("ive", 1, v, x) - fn.sign(x) * z,
+_row("ive", "its order", special_derivatives.ive,
      sympy=lambda sp, v, x: sp.besseli(v, x) * sp.exp(-abs(x)))
-_row("kve", "its order", lambda z, v, x: z - _beside("kve", 1, v, x),
+_row("kve", "its order", special_derivatives.kve,
      sympy=lambda sp, v, x: sp.besselk(v, x) * sp.exp(x))
 
 _row("airy_ai", lambda z, x: fn.airy_ai_prime(x), sympy="airyai")
@@ -157,8 +170,8 @@ _row("eval_gegenbauer", "its degree", "alpha",
 _row("eval_genlaguerre", "its degree", "alpha",
      lambda z, n, a, x: _lowered(n, -fn.eval_genlaguerre(n - 1, a + 1, x)), sympy="assoc_laguerre")
 _row("eval_jacobi", "its degree", "alpha", "beta",
-     lambda z, n, a, b, x: _lowered(n, (n + a + b + 1) / 2
-                                 * fn.eval_jacobi(n - 1, a + 1, b + 1, x)),
+     lambda z, n, a, b, x: _lowered(n * (n + a + b + 1), (n + a + b + 1) / 2
+                                    * fn.eval_jacobi(n - 1, a + 1, b + 1, x)),
      sympy="jacobi")
 _row("lpmv", "its order", "its degree", special_derivatives.lpmv,
      sympy=lambda sp, m, v, x: sp.assoc_legendre(v, m, x))

@@ -70,14 +70,24 @@ def _first_order_over_x(out: Term, x: Term, sign: int, scale: Any) -> Term:
     return fn.where(abs(x) < 0.5, _polynomial(x * x, series) * scale, out / x)
 
 
-def _scaled_bessel_tail(order: int, x: Term) -> Term:
-    """The derivative of Hankel's expansion of ``exp(-x) * I(order, x)``."""
-    series, term = [], 1 / math.sqrt(2 * math.pi)
-    for k in range(_ASYMPTOTIC_TERMS):
-        series.append(-(k + 0.5) * term)
-        term *= ((2 * k + 1) ** 2 - 4 * order**2) / (8 * (k + 1))
-    inverse = 1 / x
-    return _polynomial(inverse, series) * inverse * fn.sqrt(inverse)
+def _scaled_bessel_tail(order: Any, x: Term, sign: int = 1) -> Term:
+    """The derivative of Hankel's expansion of `ive`, or with a negative sign of ``kve / pi``."""
+    inverse, square = 1 / x, 4 * order * order
+    total: Any = 0.0
+    for k in reversed(range(_ASYMPTOTIC_TERMS)):
+        total = ((2 * k + 1) ** 2 - square) * (sign / (8 * (k + 1))) * inverse * total - (k + 0.5)
+    return total * inverse * fn.sqrt(inverse) * (1 / math.sqrt(2 * math.pi))
+
+
+def ive(out: Term, order: Term, x: Term) -> Term:
+    near = 0.5 * (fn.ive(order - 1, x) + fn.ive(order + 1, x)) - fn.sign(x) * out
+    far = fn.sign(x) * fn.sign(out) * _scaled_bessel_tail(order, abs(x))
+    return fn.where(abs(x) > 30 + order * order, far, near)
+
+
+def kve(out: Term, order: Term, x: Term) -> Term:
+    near = out - 0.5 * (fn.kve(order - 1, x) + fn.kve(order + 1, x))
+    return fn.where(x > 30 + order * order, math.pi * _scaled_bessel_tail(order, x, -1), near)
 
 
 def j1(out: Term, x: Term) -> Term:

@@ -96,7 +96,8 @@ def poch(z: Variable, m: Variable, /) -> Variable:
     size = where(straddles, gammaln(high) + gammaln(1 - low), on_one_side)
     size = exp(where(rises, size, -size))
     across = where(rises, _sin_pi(z) / math.pi, math.pi / _sin_pi(z, m))
-    factor = where(straddles, across, where(is_left, 1 / sine_ratio(z, m), 1))
+    reflected = where(is_whole(m), 1 / sine_ratio(z, m), _sin_pi(z) / _sin_pi(z, m))
+    factor = where(straddles, across, where(is_left, reflected, 1))
     value = rounded(
         factor * where(equal(factor, 0) & isinf(size), 1, size), _all_whole(z, m) & rises
     )
@@ -116,7 +117,8 @@ def beta(a: Variable, b: Variable, /) -> Variable:
     second = where(high <= 0, 1 - high, where((low <= 0) & (total > 0), total, high))
     size = betaln(first, second)
     sines = sine_ratio(low, high)
-    one_left = where(total > 0, math.pi / (high * _sin_pi(low)) * exp(-size), sines * exp(size))
+    reflected = math.pi / _sin_pi(low) * exp(-size - log(high))
+    one_left = where(total > 0, reflected, sines * exp(size))
     both_left = math.pi * sines / (_sin_pi(high) * (1 - total)) * exp(-size)
     value = where(low > 0, exp(size), where(high > 0, one_left, both_left))
     at_pole = (high <= 0) & is_whole(high)
@@ -131,7 +133,8 @@ def binomial(n: Variable, k: Variable, /) -> Variable:
     low, high = where(k < rest, k, rest), where(k < rest, rest, k)
     inside, both_left, is_above = low > -1, high <= -1, n > -1
     first = where(inside, k + 1, where(both_left, -high, where(is_above, n, high) + 1))
-    second = where(inside, n - (k - 1), where(both_left | is_above, -low, -n))
+    after = where(k < 2, n - (k - 1), rest + 1)
+    second = where(inside, after, where(both_left | is_above, -low, -n))
     size = betaln(first, second)
     of_k, of_rest = _sin_pi(k), _sin_pi(n, -k)
     sine = where(both_left, of_k * of_rest / _sin_pi(n), where(k < rest, of_k, of_rest))
@@ -205,8 +208,11 @@ def _riemann(s: Variable) -> Variable:
 
 @in_double
 def _hurwitz(s: Variable, q: Variable) -> Variable:
-    left = _parity(s) * apply_scalar("polygamma", s - 1, q) / gamma(s)
-    value = where(q > 0, _euler_maclaurin(s, q), where(is_whole(q), math.inf, left))
+    # From a negative `q`: the sum along the whole line, less the terms before `q`.
+    rest, sign = q - floor(q), where(is_whole(s), _parity(s), math.nan)
+    onward = _euler_maclaurin(s, where(q > 0, q, 1 - q))
+    left = _euler_maclaurin(s, rest) + sign * _euler_maclaurin(s, floor(q) + 1 - q) - sign * onward
+    value = where(q > 0, onward, where(is_whole(q), math.inf, left))
     return where(s > 1, value, where(equal(s, 1), math.inf, math.nan))
 
 

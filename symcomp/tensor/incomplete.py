@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,7 @@ from symcomp.tensor.variable import Variable, as_tensor
 _LOG_TWO_PI = math.log(2 * math.pi)
 _NODES = 48
 _DECAY = 39.0  # the integral ends where the logarithm of the density has fallen this far
+_SHORT = 1e-3  # huge parameters make the steps so short that the linear terms would cancel
 
 
 @functools.cache
@@ -49,6 +50,18 @@ def _reach(slope: Variable, bend: Variable) -> Variable:
     """Where ``slope * u + bend * u**2 / (2 + u)``, a lower bound on the fall, reaches `_DECAY`."""
     middle = slope - _DECAY / 2
     return 2 * _DECAY / (middle + hypot(middle, math.sqrt(2 * _DECAY) * sqrt(slope + bend)))
+
+
+def _series(x: Variable, coefficients: Sequence[Any]) -> Variable:
+    """The polynomial with these coefficients, from the constant term up."""
+    return functools.reduce(lambda total, c: total * x + c, coefficients[::-1])
+
+
+def _deviance(x: Variable, mean: Variable, gap: Variable) -> Variable:
+    """``mean * log(x / mean) - gap``, where `gap` is ``x - mean``."""
+    ratio = opaque(gap / mean)
+    near = -gap * ratio * _series(-ratio, [1 / k for k in range(2, 11)])
+    return where(abs(ratio) < 0.01, near, mean * log_ratio(x, mean, gap) - gap)
 
 
 def _integral(
@@ -75,10 +88,12 @@ def _gamma_tail(a: Variable, x: Variable) -> tuple[Variable, Variable]:
 
     def log_density(u: Variable) -> Variable:
         step = side[..., None] * u
-        return shape[..., None] * step - x[..., None] * expm1(step)
+        near = step * step * _series(step, [1 / math.factorial(k) for k in range(2, 7)])
+        bend = where(u < _SHORT, near, expm1(step) - step)
+        return (shape - x)[..., None] * step - x[..., None] * bend
 
     integral = _integral(log_density, reach, is_steep, a)
-    height = a * log_ratio(x, a, x - a) - (x - a) + 0.5 * (log(a) - _LOG_TWO_PI) - stirling_rest(a)
+    height = _deviance(x, a, x - a) + 0.5 * (log(a) - _LOG_TWO_PI) - stirling_rest(a)
     by_parts = a * log(x) - log_poch(as_tensor(1.0), a) + log1p(opaque(x * exp(-x) * integral))
     tail = where(is_steep, by_parts, height + log(integral))
     # At a finite edge the logarithm leaves the slope undefined, where a constant would give zero.
@@ -88,11 +103,11 @@ def _gamma_tail(a: Variable, x: Variable) -> tuple[Variable, Variable]:
     return is_lower, tail + where(is_valid, 0, math.nan)
 
 
-def _beta_tail(a: Variable, b: Variable, x: Variable, y: Variable) -> tuple[Variable, Variable]:
-    """As `_gamma_tail`. `y` is ``1 - x``, and the smaller of the two must be accurate."""
-    a, b, x, y = map(opaque, (a, b, x, y))
-    total, gap = a + b, b * x - a * y
-    height = a * log_ratio(x * total, a, gap) + b * log_ratio(y * total, b, -gap)
+def _beta_tail(a: Variable, b: Variable, x: Variable, gap: Any = None) -> tuple[Variable, Variable]:
+    """As `_gamma_tail`. A caller may know ``(a + b) * x - a`` better than `x` tells it."""
+    a, b, x, y = map(opaque, (a, b, x, 1 - x))
+    total, gap = a + b, b * x - a * y if gap is None else opaque(gap)
+    height = _deviance(x * total, a, gap) + _deviance(y * total, b, -gap)
     height += 0.5 * (log(opaque(a / total)) + log(b) - _LOG_TWO_PI)
     height += stirling_rest(total) - stirling_rest(a) - stirling_rest(b)
     is_valid = (a >= 0) & (b >= 0) & (x >= 0) & (y >= 0) & (total > 0) & ~(isinf(a) & isinf(b))
@@ -102,16 +117,21 @@ def _beta_tail(a: Variable, b: Variable, x: Variable, y: Variable) -> tuple[Vari
     a, b, x, y = (opaque(where(is_lower, p, q)) for p, q in [(a, b), (b, a), (x, y), (y, x)])
     is_steep = a < 1
     p, q = where(is_steep, 1, a), where(is_steep, total, b)
-    reach = _reach(p * y - q * x, (p + q) * x * y)
+    slope = where(is_steep, y - total * x, where(is_lower, -gap, gap))
+    variance = x * y
+    reach = _reach(slope, (p + q) * variance)
     for _ in range(3):
         reach = log1p(opaque(expm1((_DECAY + q * reach) / (p + q)) / y))
     side, shape, near = where(x < y, -1.0, 1.0), where(x < y, p, q), where(x < y, x, y)
+    # The cumulants of a trial with the chance `x`, over its variance and their factorials.
+    cumulants = [0.5, (x - y) / 6, 1 / 24 - variance / 4, (x - y) * (1 / 120 - variance / 10)]
 
     def log_density(u: Variable) -> Variable:
-        step = side[..., None] * u
-        return shape[..., None] * step - (p + q)[..., None] * log1p(
-            near[..., None] * opaque(expm1(step))
-        )
+        step, count = side[..., None] * u, (p + q)[..., None]
+        far = shape[..., None] * step - count * log1p(near[..., None] * opaque(expm1(step)))
+        bend = _series(u, [as_tensor(c)[..., None] for c in cumulants])
+        short = -u * (slope[..., None] + count * variance[..., None] * u * bend)
+        return where(u < _SHORT, short, far)
 
     integral = _integral(log_density, reach, is_steep, a)
     log_y = log1p(-x)
@@ -142,13 +162,13 @@ def log_gammaincc(a: Variable, x: Variable, /) -> Variable:
 @in_double
 def log_betainc(a: Variable, b: Variable, x: Variable, /) -> Variable:
     """``log(betainc(a, b, x))``, accurate in both tails."""
-    return _side(*_beta_tail(a, b, x, 1 - x))
+    return _side(*_beta_tail(a, b, x))
 
 
 @in_double
 def log_betaincc(a: Variable, b: Variable, x: Variable, /) -> Variable:
     """``log(betaincc(a, b, x))``, accurate in both tails."""
-    is_lower, tail = _beta_tail(a, b, x, 1 - x)
+    is_lower, tail = _beta_tail(a, b, x)
     return _side(~is_lower, tail)
 
 
@@ -199,9 +219,9 @@ def _log_stdtr(df: Variable, t: Variable) -> Variable:
     # Student's t is a symmetric beta variable in disguise, and in this form is smooth at 0.
     radius = hypot(sqrt(df), t)
     is_left = t < 0
-    sum_of_sides = radius + where(is_left, -t, t)
-    small = df / sum_of_sides / radius / 2
-    is_lower, tail = _beta_tail(df / 2, df / 2, small, 1 - small)
+    size = where(is_left, -t, t)
+    small = df / (radius + size) / radius / 2
+    is_lower, tail = _beta_tail(df / 2, df / 2, small, -df / 2 * (size / radius))
     value = where(isinf(df), apply_scalar("log_ndtr", t), _side(equal(is_lower, is_left), tail))
     return where(df > 0, value, math.nan)
 

@@ -112,7 +112,6 @@ eval_hermite = scalar_function("eval_hermite", "The physicists' Hermite polynomi
 eval_gegenbauer = scalar_function("eval_gegenbauer", "Gegenbauer's polynomial ``C(n, alpha, x)``.")
 eval_genlaguerre = scalar_function("eval_genlaguerre", "Laguerre's polynomial ``L(n, alpha, x)``.")
 eval_jacobi = scalar_function("eval_jacobi", "Jacobi's polynomial ``P(n, alpha, beta, x)``.")
-lpmv = scalar_function("lpmv", "The associated Legendre function, of an order, a degree and `x`.")
 
 
 def polygamma(n: Any, x: Any) -> Variable:
@@ -165,6 +164,12 @@ def shichi(x: Any, /) -> tuple[Variable, ...]:
 
 def _results(function: str, x: Any) -> tuple[Variable, ...]:
     return tuple(apply_scalar(row, x) for row in rows_of(function))
+
+
+def lpmv(m: Any, v: Any, x: Any, /) -> Variable:
+    """The associated Legendre function of order `m` and degree `v`."""
+    # For the order 0, SciPy's routine goes on beyond 1 with a series that diverges there.
+    return where(as_tensor(m) == 0, eval_legendre(v, x), apply_scalar("lpmv", m, v, x))
 
 
 def eval_laguerre(n: Any, x: Any, /) -> Variable:

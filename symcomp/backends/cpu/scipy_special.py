@@ -44,12 +44,11 @@ def _one_of_several(symbol: str, count: int, position: int, x: Value) -> Value:
 def _by_degree(whole: str, general: str | None, n: Value, *rest: Value) -> Value:
     """Takes the version for a whole degree where it can, and gives NaN if there is no other."""
     builder, result = n.builder, cgutils.alloca_once_value(n.builder, DOUBLE(float("nan")))
-    with builder.if_else(((n == llvm("floor", n)) & (abs(n) < 2.0**31)).ir) as (then, otherwise):
-        with then:
-            builder.store(_call(whole, n.cast("fptosi", ir.IntType(64)), *rest).ir, result)
-        with otherwise:
-            if general:
-                builder.store(_call(general, n, *rest).ir, result)
+    with builder.if_then(((n == llvm("floor", n)) & (abs(n) < 2.0**31)).ir):
+        builder.store(_call(whole, n.cast("fptosi", ir.IntType(64)), *rest).ir, result)
+    if general:  # also where the recurrence has divided zero by zero
+        with builder.if_then(builder.fcmp_unordered("uno", builder.load(result), DOUBLE(0))):
+            builder.store(_call(general, n, *rest).ir, result)
     return n.wrap(builder.load(result))
 
 
