@@ -43,6 +43,16 @@ def attempt(search: Callable[[], Any]) -> Any:
     return None if found.has(*UNDONE, sympy.AccumBounds, sympy.nan) else found
 
 
+def solved_pieces(form: Any) -> Any:
+    """A form without the last pieces, in which SymPy repeats a series where it may diverge."""
+
+    def shortened(*pieces: Any) -> Any:
+        solved = list(itertools.takewhile(lambda piece: not piece.has(*UNDONE), pieces))
+        return sympy.Piecewise(*(solved or pieces))
+
+    return form.replace(sympy.Piecewise, shortened)
+
+
 def can_cancel(form: Any) -> bool:
     """Whether a sum in it may subtract values that have been rounded."""
 

@@ -13,7 +13,7 @@ import sympy
 
 from symcomp import tensor as st
 from symcomp.tensor import gamma_ratios, special
-from symcomp.tensor.precision import is_whole, rounded
+from symcomp.tensor.precision import is_whole, rounded, without_slope
 from symcomp.tensor.variable import Variable
 
 _LONGEST_PRODUCT = 32
@@ -63,7 +63,13 @@ def _is_fixed(order: Any, least: int) -> bool:
 
 
 def bernoulli(n: Any, x: Any = None) -> Variable:
-    return st.where(st.equal(n, 0), 1.0, -n * special.zeta(1 - n, x))
+    n = st.as_tensor(n)
+    far = -n * special.zeta(1 - n, x)
+    if x is not None:
+        return without_slope(st.where(st.equal(n, 0), 1.0, far), n, st.equal(n, 0))
+    # Reflected, the zero and the pole at 0 are gone.
+    near = -2 * math.tau**-n * st.cos(math.pi / 2 * n) * st.gamma(n + 1) * special.zeta(n)
+    return st.where(abs(n) < 0.25, near, far)
 
 
 def harmonic(x: Any, order: Any = 1.0) -> Variable:

@@ -75,7 +75,7 @@ FROM_SYMPY: dict[str, Callable[..., Any]] = {
     "LeviCivita": compound.levi_civita,
     "erfcinv": special.erfcinv,
     **{f"bessel{kind}": _bessel(kind) for kind in "ijky"},
-    "LambertW": lambda x, branch=0.0: apply_scalar("lambertw", x, branch),
+    "LambertW": lambda x, branch=0.0: apply_scalar("lambertw", x, st.trunc(branch)),
     "lowergamma": lambda a, x: st.exp(special.log_gammainc(a, x) + st.gammaln(a)),
     "uppergamma": lambda a, x: st.exp(special.log_gammaincc(a, x) + st.gammaln(a)),
     "betainc": lambda a, b, *ends: special.beta(a, b) * compound.beta_between(a, b, *ends),

@@ -300,6 +300,12 @@ def _is_in_range(number: Any) -> bool:
 
 
 def _product(importer: Importer, expr: Any) -> Plan:
+    # The slope of Abs(u) comes as sign(u) * (re(u) * re(u)' + ...) / u. For real u, that cancels.
+    parts = subexpressions([expr]) if any(isinstance(x, sympy.sign) for x in expr.args) else ()
+    if any(x.is_Derivative and isinstance(x.expr, sympy.re) for x in parts):
+        real = with_real_symbols(expr, lambda x: x.replace(sympy.Derivative, sympy.diff))
+        if real != expr:
+            return [real], lambda x: x
     above, below, sign = [], [], 1
     for factor in _factors_in_range(importer, expr):
         if factor.is_Rational and max(abs(factor.p), factor.q) < 2**53:

@@ -11,7 +11,13 @@ import sympy
 
 from symcomp import tensor as st
 from symcomp.graph.checks import literal_text, require
-from symcomp.sympy_bridge.closed_forms import attempt, can_cancel, magnitude, with_real_symbols
+from symcomp.sympy_bridge.closed_forms import (
+    attempt,
+    can_cancel,
+    magnitude,
+    solved_pieces,
+    with_real_symbols,
+)
 from symcomp.sympy_bridge.matrices import own_rank
 from symcomp.tensor.axes import result
 from symcomp.tensor.variable import Variable
@@ -34,7 +40,7 @@ def unevaluated(what: str, expr: Any) -> NotImplementedError:
 
 def in_closed_form(what: str, expr: Any) -> Plan:
     """SymPy's closed form, if it soon finds one that cannot cancel. Else symcomp needs `what`."""
-    form = attempt(lambda: with_real_symbols(expr, lambda x: x.doit()))
+    form = attempt(lambda: with_real_symbols(expr, lambda x: solved_pieces(x.doit())))
     if form is None or can_cancel(form):
         raise unevaluated(what, expr)
     return [form], lambda x: x

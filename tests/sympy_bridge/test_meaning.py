@@ -1,6 +1,7 @@
 """A SymPy expression keeps its meaning at small, large and negative arguments, or is refused."""
 
 import itertools
+import math
 
 import mpmath
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import special
 from sympy.codegen import cfunctions, numpy_nodes
 from sympy.logic.boolalg import Exclusive
+from sympy.utilities.lambdify import implemented_function
 
 import symcomp as sc
 import symcomp.tensor as st
@@ -98,7 +100,6 @@ def test_counting_functions_are_whole():
         (sp.hyper([1], [4, 5], x), "hyper"),
         *((f(z), "may not be one") for f in (sp.re, sp.im, sp.arg) for z in (x**y, sp.acos(x))),
         (sp.exp(sp.MatrixSymbol("A", 2, 2)), "applyfunc"),
-        (sp.Sum(x**i, (i, 0, sp.oo)), "finite limits"),
         (sp.Sum(x / (i**3 + j**3), (i, 1, sp.oo), (j, 1, 3)), "finite limits"),
         (sp.Product(1 + x / i**3, (i, 1, sp.oo)), "finite limits"),
         (sp.Derivative(sp.Sum(sp.sin(i * x) / i**3, (i, 1, sp.oo)), x), "finite limits"),
@@ -170,6 +171,64 @@ def test_closed_forms_that_cannot_cancel():
     exprs = [x * sp.Sum(1 / i**2, (i, 1, sp.oo)), sp.Sum(x**i / sp.factorial(i), (i, 0, sp.oo))]
     exprs += [sp.Limit(sp.sin(x * t) / t, t, 0), sp.Integral(x**2, x)]
     assert_allclose(interpreted(x, exprs)(3), [np.pi**2 / 2, np.exp(3), 3, 9], 1e-14)
+
+
+def test_a_series_is_nan_where_it_diverges():
+    f = interpreted(x, [sp.Sum(x**i, (i, 0, sp.oo)), sp.Sum(3 * i * x**i, (i, 1, sp.oo))])
+    assert_allclose(f([0.5, 2, -1]), [[2, np.nan, np.nan], [6, np.nan, np.nan]])
+
+
+def test_slopes_of_absolute_values_at_their_kinks():
+    exprs = [abs(x).diff(x), (y * abs(x - y)).diff(x), abs(x**2 - 4).diff(x)]
+    found = interpreted([x, y], exprs)([-2, 0, 3], 3)
+    assert_allclose(found, [[-1, 0, 1], [-3, -3, 0], [0, 0, 6]])
+
+
+def test_bernoulli_numbers_have_a_slope_at_zero():
+    a = st.vector("a")
+    value = sc.from_sympy(sp.bernoulli(x), {x: a})
+    found, slope = sc.function([a], [value, sc.grad(value.sum(), a)], target="numpy")([0, 2, 3])
+    assert_allclose([*found, slope[0]], [1, 1 / 6, 0, -np.euler_gamma])
+
+
+def test_dirac_delta_away_from_its_point():
+    r = sp.Symbol("r", real=True)
+    assert interpreted(r, (abs(r) ** 3).diff(r, 2))([-2, 3]).tolist() == [12, 18]
+    assert interpreted(r, sp.DiracDelta(r))([0, 1]).tolist() == [np.inf, 0]
+
+
+def test_a_piecewise_guards_its_indices():
+    a = sp.IndexedBase("a")
+    steps = sp.Piecewise((a[i + 1] - a[i], i < n), (0, True))
+    f = interpreted([a, n], sp.Sum(steps, (i, 0, 2)))
+    assert f([1, 4, 9], 2) == 8
+    with pytest.raises(IndexError):
+        f([1, 4, 9], 3)
+
+
+def test_symbolic_powers_of_matrices():
+    B, given = sp.MatrixSymbol("B", 2, 2), np.array([[1.0, 1], [1, 0]])
+    expected = [np.linalg.matrix_power(given, k) for k in (5, 0, -3, 8)]
+    assert_allclose(interpreted([B, n], B**n)(given, [5, 0, -3, 8]), expected)
+
+
+def test_implemented_functions_and_sympys_keywords():
+    on_variables = implemented_function("on_variables", lambda u: np.exp(u) + 1)
+    on_numbers = implemented_function("on_numbers", math.erf)
+    expr = on_variables(x) + on_numbers(2 * x)
+    f = sc.lambdify(x, expr, "scipy", dummify=True, docstring_limit=0, target="numpy")
+    assert_allclose(f([0, 1]), [2, np.e + 1 + math.erf(2)])
+    with pytest.raises(ValueError, match="no implementation"):
+        sc.lambdify(x, expr, use_imps=False)
+
+
+def test_special_functions_keep_sympys_order_of_operands():
+    exprs = [sp.besselj(y, x), sp.besselk(1, x), sp.lowergamma(y, x), sp.uppergamma(y, x)]
+    exprs += [sp.LambertW(-x / 2, -1), sp.zeta(y, x), sp.expint(3, x), sp.li(x), sp.Ci(x)]
+    exprs += [sp.assoc_legendre(y, 1, x), sp.assoc_laguerre(y, 2, x), sp.hyper([1, y], [4], x)]
+    exprs += [sp.betainc(y, 2, x / 2, x), sp.elliptic_e(x), sp.airybiprime(x), sp.jn(y, x)]
+    exact = [float(expr.subs({x: sp.Rational(1, 2), y: 3}).evalf(30)) for expr in exprs]
+    assert_allclose(interpreted([x, y], exprs)(0.5, 3), exact, 1e-12)
 
 
 def test_coefficients_beyond_float64():
