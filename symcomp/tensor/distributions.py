@@ -17,6 +17,7 @@ from symcomp.tensor import arithmetic, control, linalg, samplers, shapes
 from symcomp.tensor.axes import result
 from symcomp.tensor.draw_parameters import (
     converted,
+    counts,
     float_type,
     nonnegative,
     parameters,
@@ -110,7 +111,7 @@ class Distributions:
         trials = nonnegative(whole(n, "n"), "int64", "n")
         _, given, kept = parameters(size, trials, probability(p))
         count = samplers.binomial(self._source(), *given)
-        return result(count.astype(as_dtype(dtype)).node, *kept)
+        return counts(count.node, dtype, *kept)
 
     @drawing
     def standard_exponential(self, size: Any = None, dtype: Any = None) -> Variable:
@@ -252,9 +253,7 @@ class Distributions:
         rate = Variable(nonnegative(given, "float64", "lam"))
         check = require_all(rate <= _LARGEST_RATE, f"the rate {text(given)} is too large or NaN")
         _, [mean], kept = parameters(size, rate._node)
-        return result(
-            samplers.poisson(self._source(), mean).astype(as_dtype(dtype)).node, *kept, check
-        )
+        return counts(samplers.poisson(self._source(), mean).node, dtype, *kept, check)
 
     @drawing
     def negative_binomial(self, n: Any, p: Any, size: Any = None, dtype: Any = "int64") -> Variable:
@@ -264,9 +263,7 @@ class Distributions:
         fits = odds * (wanted + 10 * fn.sqrt(wanted)) <= _LARGEST_RATE
         check = require_all(Variable(fits.node), "n is too large or p too small for int64")
         rate = fn.minimum(odds * samplers.gamma(self._source(), wanted), _LARGEST_RATE)
-        return result(
-            samplers.poisson(self._source(), rate).astype(as_dtype(dtype)).node, *kept, check
-        )
+        return counts(samplers.poisson(self._source(), rate).node, dtype, *kept, check)
 
     @drawing
     def geometric(self, p: Any, size: Any = None, dtype: Any = "int64") -> Variable:
@@ -275,7 +272,7 @@ class Distributions:
         failures = samplers.waiting_time(self._bits(shape).first) / -fn.log1p(-chance)
         fits = failures < 2.0**63
         count = fn.where(fits, fn.where(fits, failures, 0).astype("int64") + 1, 2**63 - 1)
-        return result(count.astype(as_dtype(dtype)).node, *kept)
+        return counts(count.node, dtype, *kept)
 
     @drawing
     def multinomial(self, n: Any, pvals: Any, size: Any = None, dtype: Any = "int64") -> Variable:
@@ -296,8 +293,8 @@ class Distributions:
             return left - count, count
 
         conditional = arithmetic.minimum(where(remaining > 0, rows / remaining, 0), 1)
-        _, counts = control.loop(share_out, Variable(total.node), conditional)
-        return result(shapes.moveaxis(counts, 0, -1).astype(dtype)._node, check, chances._node)
+        _, drawn = control.loop(share_out, Variable(total.node), conditional)
+        return counts(shapes.moveaxis(drawn, 0, -1)._node, dtype, check, chances._node)
 
 
 def _covariance_root(cov: Variable, slack: float, triangular: bool) -> tuple[Variable, Variable]:

@@ -35,6 +35,14 @@ def float_type(dtype: Any) -> str:
     return dtype
 
 
+def counts(drawn: Node, dtype: Any, *kept: Node | None) -> Variable:
+    """Counts in int64 as another dtype, in which they must not wrap around."""
+    x, dtype = Variable(drawn), as_dtype(dtype)
+    if is_integer(dtype) and np.iinfo(dtype).bits < 64:
+        kept += (require_all(x <= np.iinfo(dtype).max, f"a drawn count is too large for {dtype}"),)
+    return result(converted(x, dtype), *kept)
+
+
 def converted(value: Any, dtype: str) -> Node:
     return as_tensor(value).astype(dtype)._node
 

@@ -170,6 +170,24 @@ def test_multivariate_normal_has_a_derivative_at_the_identity():
     assert_allclose(slope, direction @ value / 2)
 
 
+@pytest.mark.parametrize(
+    ("name", "given"),
+    [
+        ("poisson", [900]),
+        ("binomial", [900, 0.5]),
+        ("negative_binomial", [900, 0.5]),
+        ("geometric", [1e-3]),
+        ("multinomial", [900, [0.5, 0.5]]),
+    ],
+)
+def test_counts_do_not_wrap_around(name, given):
+    method = getattr(RandomStream(0), name)
+    [wide] = draw(method(*given, size=5, dtype="int16"))
+    assert wide.dtype == "int16" and wide.max() > 255
+    with pytest.raises(ValueError, match="too large for uint8"):
+        draw(method(*given, size=5, dtype="uint8"))
+
+
 def test_each_lane_has_its_own_draw():
     rng, n = RandomStream(6), st.lscalar("n")
     one = [rng.poisson(n), rng.multinomial(n, [0.4, 0.6])[0]]
