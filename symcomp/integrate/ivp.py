@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import symcomp.tensor as st
-from symcomp.integrate.directions import real
+from symcomp.integrate.arrays import real
 from symcomp.integrate.methods import METHODS
 from symcomp.integrate.sensitivities import Flow
 from symcomp.integrate.stepping import Course
@@ -71,11 +71,11 @@ def solve_ivp(
         raise ValueError(f"method must be 'RK45', or 'Radau' for stiff problems, not {method!r}")
     if isinstance(t_span, Variable):
         t_span = st.specify_shape(t_span, (2,))
-    if len(span := [_with_rank(x, "each of t_span", 0) for x in t_span]) != 2:
+    if len(span := [real(x, "each of t_span", 0) for x in t_span]) != 2:
         raise ValueError("t_span must be the start and the end; give other times as t_eval")
     start, end = span
-    first = _with_rank(y0, "y0", 1)
-    times = end[None] if t_eval is None else _in_order(_with_rank(t_eval, "t_eval", 1), start, end)
+    first = real(y0, "y0", 1)
+    times = end[None] if t_eval is None else _in_order(real(t_eval, "t_eval", 1), start, end)
 
     def slope(t: Variable, y: Variable) -> Variable:
         return st.atleast_1d(real(fun(t, y, *(() if args is None else args)), "the slope"))
@@ -86,21 +86,15 @@ def solve_ivp(
     if first.type.shape == (None,):  # a known length gives much faster code
         first = st.specify_shape(first, slope(start, first).type.shape[-1:])
     closure, captured = traced(fitting, start.copy("t"), first.copy("y"))
-    rtol, atol = _with_rank(rtol, "rtol", 0), real(atol, "atol")
+    rtol, atol = real(rtol, "rtol", 0), real(atol, "atol")
     if atol.ndim:
         atol = Variable(conforming(atol, first._node, "atol"))
-    max_step, max_steps = _with_rank(max_step, "max_step", 0), _with_rank(max_steps, "max_steps", 0)
+    max_step, max_steps = real(max_step, "max_step", 0), real(max_steps, "max_steps", 0)
     first = check(first, (rtol >= 0) & (atol >= 0), "rtol and atol must not be negative")
     first = check(first, max_step > 0, "max_step must be positive")
     course = Course(start, times, end, rtol, atol, max_step, max_steps)
     [path] = apply(Flow(closure, method, on_error), [*course, first, *captured])
     return OdeResult(times, path.T)
-
-
-def _with_rank(value: Any, what: str, rank: int) -> Variable:
-    if (found := real(value, what)).ndim != rank:
-        raise ValueError(f"{what} must be a {'vector' if rank else 'scalar'}, not {found.ndim}-d")
-    return found
 
 
 def _in_order(times: Variable, start: Variable, end: Variable) -> Variable:

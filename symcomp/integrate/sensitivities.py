@@ -14,9 +14,7 @@ from typing import Any
 
 import symcomp.tensor as st
 from symcomp import gradient
-from symcomp.graph.leaves import placeholder
-from symcomp.graph.node import Type
-from symcomp.integrate.directions import joined, largest, parted
+from symcomp.integrate.arrays import joined, largest, like, parted
 from symcomp.integrate.stepping import Course, integrate
 from symcomp.tensor.deferred import ByPosition, Closure, Variables, apply
 from symcomp.tensor.failures import OnError
@@ -24,7 +22,7 @@ from symcomp.tensor.variable import Variable
 from symcomp.tensor.vectorizing import vectorize
 
 _START, _TIMES, _STATE = 0, 1, len(Course._fields)  # positions among the inputs
-_MOST_COLUMNS = 24
+_MOST_COLUMNS = 64
 
 
 @dataclass(frozen=True)
@@ -84,10 +82,10 @@ class Flow:
 
     def probed(self, inputs: Variables, moved: list[int]) -> Variables:
         """`values`, by steps that suit their derivative too."""
-        like = [inputs[k] for k in moved]
-        scales = _scales(like)
+        points = [inputs[k] for k in moved]
+        scales = _scales(points)
         probe = scales * (1 + st.sin(st.arange(scales.size) ** 2.0) / 2)
-        flow, larger = self._linearized(inputs, dict(zip(moved, parted(probe[None], like))))
+        flow, larger = self._linearized(inputs, dict(zip(moved, parted(probe[None], points))))
         return flow.values(larger)[: len(self.slope.results)]
 
     def _parts(self, inputs: Variables) -> tuple[Variables, Variables]:
@@ -110,11 +108,11 @@ class Flow:
 
     def _jacobian(self, inputs: Variables, moved: list[int]) -> Variables | None:
         """Each path's derivatives by these inputs, along axis 1, if they are known to be few."""
-        like = [inputs[k] for k in moved]
-        scales = _scales(like)
+        points = [inputs[k] for k in moved]
+        scales = _scales(points)
         if not 0 < (scales.type.shape[0] or 0) <= _MOST_COLUMNS:
             return None
-        paths = apply(*self._linearized(inputs, dict(zip(moved, parted(st.diag(scales), like)))))
+        paths = apply(*self._linearized(inputs, dict(zip(moved, parted(st.diag(scales), points)))))
         return [x / scales.reshape(-1, *[1] * (x.ndim - 2)) for x in paths[len(paths) // 2 :]]
 
     def _linearized(self, inputs: Variables, stacks: ByPosition) -> tuple[Flow, Variables]:
@@ -124,7 +122,7 @@ class Flow:
         others = {k - _STATE: x for k, x in stacks.items() if k >= _STATE + len(first)}
         t, *own = map(Variable._of, self.slope.parameters)
         points = [*own[: len(first)], *(own[k] for k in others)]
-        seeds, directions = ([_like(x, *axes) for x in points] for axes in ([], [int(lanes)]))
+        seeds, directions = ([like(x, *axes) for x in points] for axes in ([], [int(lanes)]))
         slopes = list(map(Variable._of, self.slope.results))
         tangents = gradient.pushforward(slopes, points, seeds, disconnected_outputs="ignore")
         tangents = vectorize(tangents, dict(zip(seeds, directions)))
@@ -175,7 +173,3 @@ def _inner(left: Variables, right: Iterable[Variable]) -> Variable:
 def _scales(inputs: Variables) -> Variable:
     """The unit of each number's direction. By a large one, `atol` would hide the derivative."""
     return st.fmax(abs(gradient.stop_gradient(joined(inputs))), 1)
-
-
-def _like(x: Variable, *leading: int) -> Variable:
-    return Variable._of(placeholder(Type("float64", (*leading, *x._node.shape))))

@@ -1,4 +1,4 @@
-"""Several arrays as one vector, and back."""
+"""Arguments as float64, and several arrays as one vector."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from typing import Any
 
 import symcomp.tensor as st
 from symcomp.gradient import stop_gradient
+from symcomp.graph.leaves import placeholder
+from symcomp.graph.node import Type
 from symcomp.tensor.variable import Variable
 
 
@@ -14,11 +16,11 @@ def joined(arrays: Iterable[Variable]) -> Variable:
     return st.concatenate([x.ravel().astype("float64") for x in arrays])
 
 
-def parted(vectors: Variable, like: Iterable[Variable]) -> list[Variable]:
+def parted(vectors: Variable, arrays: Iterable[Variable]) -> list[Variable]:
     """Undoes `joined` along the last axis."""
     start: Any = 0
     parts = []
-    for x in like:
+    for x in arrays:
         shape = (*vectors.shape[:-1], *x.shape)
         parts.append(vectors[..., start : (start := start + x.size)].reshape(shape))
     return parts
@@ -30,8 +32,15 @@ def largest(arrays: Iterable[Variable]) -> Variable:
     return st.where(size > 0, size, 1)
 
 
-def real(value: Any, what: str) -> Variable:
+def like(x: Variable, *leading: int) -> Variable:
+    """A new parameter for directions of `x`."""
+    return Variable._of(placeholder(Type("float64", (*leading, *x._node.shape))))
+
+
+def real(value: Any, what: str, rank: int | None = None) -> Variable:
     value = st.as_tensor(value)
     if str(value.dtype).startswith("complex"):
         raise TypeError(f"{what} must be real; stack the real and the imaginary parts")
+    if rank not in (None, value.ndim):
+        raise ValueError(f"{what} must be a {'vector' if rank else 'scalar'}, not {value.ndim}-d")
     return value.astype("float64")

@@ -1,0 +1,192 @@
+"""`quad`: Gauss's rule on pieces, of which the worst is halved until the error is small.
+
+Each half of the range has a variable `u` that runs from 0 at its limit, where floats are densest,
+to 1 in the middle. For the upper half, `u` is negative.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.polynomial import legendre
+
+import symcomp.tensor as st
+from symcomp import gradient
+from symcomp.integrate.arrays import joined, largest, like, parted, real
+from symcomp.tensor.checking import check
+from symcomp.tensor.control import while_loop
+from symcomp.tensor.deferred import ByPosition, Closure, Variables, apply, traced
+from symcomp.tensor.failures import OnError
+from symcomp.tensor.solving import unless_failed
+from symcomp.tensor.variable import Variable
+from symcomp.tensor.vectorizing import vectorize
+
+_NODES, _WEIGHTS = legendre.leggauss(20)
+_SERIES = np.linalg.inv(legendre.legvander(_NODES, 19))  # of the polynomial through the nodes
+_AT_ENDS = legendre.legvander([-1, 1], 19) @ _SERIES
+_ROUNDING = 1e-12  # the least error that can be told, as a share of the integral of abs(fun)
+_CURIOUS = 32  # pieces
+_CAPTURES = 5  # their position among the inputs
+
+
+def quad(
+    fun: Callable[..., Any],
+    a: Any,
+    b: Any,
+    args: Any = (),
+    *,
+    epsabs: Any = 1.49e-8,
+    epsrel: Any = 1.49e-8,
+    limit: Any = 500,
+    on_error: OnError = "raise",
+) -> tuple[Variable, Variable]:
+    """The integral of ``fun(x, *args)`` from `a` to `b` in float64, and an estimate of its error.
+
+    The limits may be infinite. The integral has derivatives by them, by `args` and by whatever
+    `fun` closes over, which meet the tolerance too.
+
+    Parameters
+    ----------
+    epsabs, epsrel
+        The error is to be below `epsabs`, or else below `epsrel` times the integral.
+    limit : int
+        The most pieces to cut the range into.
+    on_error : {"raise", "nan"}
+        Whether an integral that does not converge raises `RuntimeError`, or gives NaN.
+
+    Examples
+    --------
+    >>> from symcomp.integrate import quad
+    >>> rate = st.scalar("rate")
+    >>> area, error = quad(lambda x: st.exp(-rate * x), 0, np.inf)
+    >>> area.eval({rate: 2.0}).round(8), sc.grad(area, rate).eval({rate: 2.0}).round(8)
+    (np.float64(0.5), np.float64(-0.25))
+    """
+
+    def integrand(x: Variable) -> Variables:
+        value = fun(x, *(args if isinstance(args, tuple) else (args,)))
+        return [real(value, "the result of fun", 0)[None]]
+
+    given = {"a": a, "b": b, "epsabs": epsabs, "epsrel": epsrel}
+    inputs = [real(x, name, 0) for name, x in given.items()]
+    limit = check(limit, st.as_tensor(limit) >= 2, "limit must be at least 2")
+    closure, captured = traced(integrand, inputs[0].copy("x"))
+    total, error = apply(Area(closure, on_error), [*inputs, limit, *captured])
+    return total[0], gradient.stop_gradient(error[0])
+
+
+@dataclass(frozen=True)
+class Area:
+    """Gives the integral of a vector and its error, from `quad`'s numbers and the captures."""
+
+    integrand: Closure
+    on_error: OnError
+    subject: str = "quad"
+
+    def values(self, inputs: Variables) -> Variables:
+        (a, b, epsabs, epsrel, limit), captured = inputs[:_CAPTURES], inputs[_CAPTURES:]
+        [one] = self.integrand(x := a.copy(), *captured)
+
+        def allowed(table: Variable, count: Any) -> Variable:
+            total, _, size = table.sum(0)
+            # What is tiny but has no sure digit may be the foot of a peak, so look closer at first.
+            least = st.where(count < _CURIOUS, st.minimum(epsabs, size / 100), epsabs)
+            return st.maximum(st.maximum(least, epsrel * abs(total)), _ROUNDING * size + 1e-300)
+
+        def is_rough(table: Variable, count: Any = _CURIOUS) -> Variable:
+            return (table.sum(0)[1] > allowed(table, count)).any()
+
+        def halve(carry: Any) -> Any:
+            pieces, table, count = carry
+            worst = (table[:, 1] / allowed(table, count)).sum(1).argmax()
+            (low, high), places = pieces[worst], st.stack([worst, count])
+            halves = st.as_tensor([[low, (low + high) / 2], [(low + high) / 2, high]])
+            rows = _rule(lambda xs: vectorize(one, {x: xs}), a, b, halves)
+            return pieces[places].set(halves), table[places].set(rows), count + 1
+
+        pieces = st.zeros((limit, 2))[0].set(np.array([-1.0, 1.0]))
+        first = pieces, st.zeros((limit, 3, one.size))[0, 1].set(math.inf), 1
+        _, table, _ = while_loop(lambda c: is_rough(*c[1:]), halve, first, limit - 1)
+        total, error, _ = table.sum(0)
+        failures = {
+            "it met NaN or infinity, as it does at a pole": ~st.isfinite(total).all(),
+            "the integral diverges, or needs more than limit pieces": is_rough(table),
+        }
+        failures = {f"{self.subject} failed: {k}": v for k, v in failures.items()}
+        return unless_failed([total, error], failures, self.on_error)
+
+    def pushforward(self, inputs: Variables, outputs: Variables, seeds: ByPosition) -> Variables:
+        total = st.zeros_like(outputs[0])
+        for k, slope in self._by_limits(inputs, list(seeds)).items():
+            total += slope * seeds[k]
+        if moved := {k: x for k, x in seeds.items() if k >= _CAPTURES}:
+            value, points = self._own(list(moved))
+            own, size = [like(x) for x in points], largest(moved.values())
+            change = gradient.pushforward(value, points, own, disconnected_outputs="ignore")
+            total += size * self._of(change, inputs, own, [x / size for x in moved.values()])
+        return [total, st.zeros_like(total)]
+
+    def pullback(
+        self, inputs: Variables, outputs: Variables, seeds: Variables, varying: list[int]
+    ) -> ByPosition:
+        found = {k: x @ seeds[0] for k, x in self._by_limits(inputs, varying).items()}
+        if moved := [k for k in varying if k >= _CAPTURES]:
+            value, points = self._own(moved)
+            own, size = like(value), largest(seeds[:1])
+            direction = seeds[0] / size
+            if value.type.shape == (1,):  # a seed that stays outside keeps its mask
+                direction, size = st.ones(1), seeds[0]
+            slopes = gradient.pullback(value, points, own, disconnected_inputs="ignore")
+            total = size * self._of(joined(slopes), inputs, [own], [direction])
+            found.update(zip(moved, parted(total, [inputs[k] for k in moved])))
+        return found
+
+    def _own(self, moved: list[int]) -> tuple[Variable, Variables]:
+        """The integrand's result, and its parameters for these inputs."""
+        captures = self.integrand.parameters[1:]
+        points = [Variable._of(captures[k - _CAPTURES]) for k in moved]
+        return Variable._of(self.integrand.results[0]), points
+
+    def _of(self, value: Variable, inputs: Variables, own: Variables, given: Variables) -> Variable:
+        """The integral of a derivative, which has parameters of its `own` beside ours."""
+        closure = Closure.of([*map(Variable._of, self.integrand.parameters), *own], [value])
+        area = dataclasses.replace(self, integrand=closure, subject="the derivative of quad")
+        return apply(area, [*inputs, *given])[0]
+
+    def _by_limits(self, inputs: Variables, varying: list[int]) -> ByPosition:
+        found = {}
+        for k in {0, 1}.intersection(varying):
+            x = st.where(is_far := st.isinf(inputs[k]), _middle(*inputs[:2]), inputs[k])
+            found[k] = st.where(is_far, 0, self.integrand(x, *inputs[_CAPTURES:])[0]) * (2 * k - 1)
+        return found
+
+
+def _middle(a: Variable, b: Variable) -> Variable:
+    """Where the halves meet. That is zero if it can be, since peaks and kinks are often there."""
+    near, far = st.where(st.isinf(a), st.stack([b, a]), st.stack([a, b]))
+    beyond = st.where(st.isinf(near), 0, near + st.sign(far) * st.maximum(abs(near), 1))
+    return st.where(a * b < 0, 0, st.where(st.isinf(far), beyond, a / 2 + b / 2))
+
+
+def _rule(fun: Callable[[Variable], Variable], a: Variable, b: Variable, pieces: Any) -> Variable:
+    """For each piece: the integral, its error, and the integral of the absolute value."""
+    center, half = pieces.mean(1, keepdims=True), (pieces[:, 1:] - pieces[:, :1]) / 2
+    u = abs(center + half * np.append(_NODES, [-1, 1]))
+    u = st.where(is_inner := u > 0, u, abs(center))  # a limit itself is never evaluated
+    end, middle = st.where(center > 0, a, b), _middle(a, b)
+    unit = st.sign(end) * st.maximum(abs(middle), 1)
+    # The square takes away a singularity as strong as 1 / sqrt(x).
+    x = st.where(st.isinf(end), middle + unit * (1 / u - 1), end + (middle - end) * u * u)
+    stretch = st.where(st.isinf(end), -unit * (half / u) / u, 2 * (middle - end) * u * half)
+    stretch = (stretch * st.sign(center))[..., None]
+    terms = st.where(st.equal(stretch, 0), 0, fun(x) * stretch)
+    inner, ends = terms[:, :-2], terms[:, -2:]
+    # The last terms of the series tell the error, except of a jump beyond the outermost node.
+    misfit = st.where(is_inner[:, -2:, None] & st.isfinite(ends), _AT_ENDS @ inner - ends, 0)
+    error = 2 * abs(_SERIES[-2:] @ inner).sum(1) + abs(misfit).sum(1) / 16
+    return st.stack([_WEIGHTS @ inner, error, _WEIGHTS @ abs(inner)], 1)

@@ -1,0 +1,97 @@
+"""`quad` against closed forms: hard integrands, derivatives and failures."""
+
+import pickle
+from math import gamma, inf, pi
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import special
+
+import symcomp as sc
+import symcomp.tensor as st
+from symcomp.gradient import pushforward
+from symcomp.integrate import quad
+
+
+@pytest.fixture(scope="module")
+def integral():
+    """One compiled function for all kinds of integrand."""
+    kind, p, a, b = st.lscalar("kind"), st.scalar("p"), st.scalar("a"), st.scalar("b")
+
+    def fun(x):
+        kinds = [abs(x) ** p, st.exp(-((x - p) ** 2)), st.sin(p * x) / x, st.log(abs(x - p))]
+        return st.stack([*kinds, x < p, 1 / (x - p), 1 / (p**2 + x**2)], -1)[kind]
+
+    names = ["power", "bell", "sinc", "log", "step", "pole", "peak"]
+    f = sc.function([kind, p, a, b], quad(fun, a, b))
+    return lambda name, *numbers: f(names.index(name), *numbers)
+
+
+def test_hard_integrals_are_within_their_estimate(integral):
+    jumps = np.random.default_rng(0).uniform(0, 1, 200)
+    for *arguments, exact in [
+        ("power", -0.5, 0, 1, 2),
+        ("power", -0.9, -1, 0, 10),
+        ("power", -1.1, 1, inf, 10),
+        ("power", -2, -1e-3, -inf, -1e3),
+        ("power", 1, -1, 2, 2.5),
+        ("power", -1, 0, 0, 0),
+        ("bell", 0, -inf, inf, pi**0.5),
+        ("bell", 30, -inf, inf, pi**0.5),
+        ("bell", 3, 1000, -inf, -(pi**0.5)),
+        ("bell", 0, -1e4, 3e4, pi**0.5),
+        ("sinc", 500, -1, 1, 2 * special.sici(500)[0]),
+        ("log", 1, 0, 1, -1),
+        ("log", 0.3, 0, 1, 0.3 * np.log(0.3) + 0.7 * np.log(0.7) - 1),
+        ("peak", 1e-6, -1, inf, pi * 1e6 - 1),
+        *(("step", p, 0, 1, p) for p in jumps),
+    ]:
+        value, error = integral(*arguments)
+        assert abs(value - exact) <= error + 1e-14 * abs(exact), arguments
+        assert error <= 1.49e-8 * max(abs(value), 1), arguments
+
+
+def test_an_integral_that_has_no_value_raises(integral):
+    for arguments in [
+        *(("power", -1, 0, 1), ("power", -1, 1, inf), ("power", -2, -1, 2), ("power", 0, 0, inf)),
+        *(("pole", 0.3, 0, 1), ("pole", 0, -1, 1), ("pole", 1, 0, 1), ("sinc", 1e6, 1, 2)),
+        *(("bell", np.nan, 0, 1), ("bell", 0, np.nan, 1), ("bell", 0, inf, np.nan)),
+    ]:
+        with pytest.raises(RuntimeError, match=r"(?s)quad failed.*test_quad"):
+            integral(*arguments)
+
+
+def test_derivatives_meet_the_tolerance_where_the_value_is_easy():
+    x = st.vector("x")
+    area = quad(lambda t: (x[2:] ** 2).sum() * st.cos(40 * t) + x[2] * st.sqrt(t), x[0], x[1])[0]
+    exact = (x[2:] ** 2).sum() * st.diff(st.sin(40 * x[:2]))[0] / 40
+    exact += x[2] * st.diff(x[:2] ** 1.5)[0] / 1.5
+    move = np.array([1e-9, -2e-9, 3e-9, 1e-9])
+
+    def derivatives(y):
+        slope = sc.grad(y, x)
+        along = pushforward(y, x, move) * 1e9
+        return [slope, along, pushforward(slope, x, move) * 1e9, sc.grad(slope @ move, x) * 1e9]
+
+    f = sc.function([x], [derivatives(area), derivatives(exact)], target="numpy")
+    for found, wanted in zip(*f([0.01, 3, 0, 0])):
+        assert_allclose(found, wanted, 1e-8, 1e-8)
+
+
+def test_each_target_takes_a_stored_batch_with_failed_lanes(target):
+    p, ps, end = st.scalar("p"), st.vector("ps"), st.scalar("end")
+    options = {"on_error": "nan", "limit": 16, "epsrel": 1e-5}
+    area, _ = quad(lambda x, p: x**p * st.exp(-x), 0, end, p, **options)
+    ps, end, areas = pickle.loads(pickle.dumps((ps, end, sc.vectorize(area, {p: ps}))))
+    slopes = sc.grad(st.where(ps > 0, areas, 0).sum(), [ps, end])
+    found, by_p, by_end = sc.function([ps, end], [areas, *slopes], target=target)([1.5, -2], inf)
+    assert_allclose(found, [gamma(2.5), np.nan], 1e-5)
+    assert_allclose([*by_p, by_end], [gamma(2.5) * special.digamma(2.5), 0, 0], 1e-5)
+
+
+def test_arrays_are_refused():
+    with pytest.raises(ValueError, match="the result of fun must be a scalar"):
+        quad(lambda x: x * st.ones(2), 0, 1)
+    with pytest.raises(ValueError, match="b must be a scalar"):
+        quad(st.sin, 0, [1, 2])
