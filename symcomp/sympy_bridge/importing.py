@@ -109,11 +109,14 @@ class Importer:
         guard = st.logical_and(condition, True if self.guard is None else self.guard)
         return Importer(self.values, self.keep_integers, guard)
 
+    def scalars_of(self, expr: Any) -> dict[Any, Variable]:
+        """The values that an expression broadcasts."""
+        used = (x for x in subexpressions([expr]) if x in self.values)
+        return {x: self.values[x] for x in used if not isinstance(x, sympy.IndexedBase)}
+
     def rank_of(self, expr: Any) -> int:
         """How many axes broadcast in an expression. A running index takes the axis before them."""
-        used = (x for x in subexpressions([expr]) if x in self.values)
-        scalars = (x for x in used if not isinstance(x, sympy.IndexedBase))
-        ranks = (self.values[x].ndim - own_rank(x) for x in scalars)
+        ranks = (y.ndim - own_rank(x) for x, y in self.scalars_of(expr).items())
         return max([0 if self.guard is None else self.guard.ndim, *ranks])
 
     def convert(self, root: Any) -> Any:
@@ -362,7 +365,8 @@ def _piecewise(importer: Importer, expr: Any) -> Plan:
             remaining = remaining.guarded(st.logical_not(holds))
         return build(*values)
 
-    if any(isinstance(x, sympy.Indexed | MatrixElement) for x in subexpressions([expr])):
+    can_fail = sympy.Indexed, MatrixElement, sympy.Integral
+    if any(isinstance(x, can_fail) for x in subexpressions([expr])):
         return (), build_guarded
     return [part for pair in expr.args for part in pair], build
 

@@ -1,7 +1,8 @@
-"""Converts sums, products and integrals, each as a reduction over a new leading axis."""
+"""Converts sums, products and integrals, as reductions over a new leading axis or by `quad`."""
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -10,7 +11,8 @@ import numpy as np
 import sympy
 
 from symcomp import tensor as st
-from symcomp.graph.checks import literal_text, require
+from symcomp.graph.checks import require
+from symcomp.integrate import quad
 from symcomp.sympy_bridge.closed_forms import (
     attempt,
     can_cancel,
@@ -20,7 +22,9 @@ from symcomp.sympy_bridge.closed_forms import (
 )
 from symcomp.sympy_bridge.matrices import own_rank
 from symcomp.tensor.axes import result
+from symcomp.tensor.control import ifelse
 from symcomp.tensor.variable import Variable
+from symcomp.tensor.vectorizing import vectorize
 
 if TYPE_CHECKING:
     from symcomp.sympy_bridge.importing import Importer, Plan
@@ -30,6 +34,7 @@ _MOST_TERMS = 2**32
 _HIGHEST_DEGREE = 199
 _POINTS = (48, 33)  # of two of Gauss's rules, for other integrands
 _SLACK = 2**10  # the factor by which rounding errors may grow
+_TOLERANCE: dict[str, Any] = {"epsabs": 0, "epsrel": 1e-9}
 
 
 def unevaluated(what: str, expr: Any) -> NotImplementedError:
@@ -89,29 +94,58 @@ def _series(importer: Importer, expr: Any) -> Plan:
 
 
 def _integral(importer: Importer, expr: Any) -> Plan:
-    if not _is_bounded(expr):
-        return in_closed_form("finite limits", expr)
+    if any(len(limit) < 3 for limit in expr.limits):
+        return in_closed_form("both limits", expr)
     (variable, *ends), body = _outermost(expr)
     if own_rank(body):
         raise unevaluated("an integrand that is a scalar", expr)
-    degree = _degree(body, variable)
+    degree = _degree(body, variable) if _is_bounded(expr) else math.inf
     if degree <= _HIGHEST_DEGREE:  # Gauss's rule is exact, and need not expand the polynomial
         count = int(degree) // 2 + 1
         return ends, lambda *limits: _gauss_terms(importer, expr, count, *limits).sum(0)
-    what = f"an integrand that is a polynomial in {variable}, or has a simple integral"
-    if expr.is_number:
-        return in_closed_form(what, expr)
-    form = attempt(lambda: with_real_symbols(expr, lambda x: x.doit()))
-    if form is None:
-        raise unevaluated(what, expr)
+    form = attempt(lambda: with_real_symbols(expr, lambda x: solved_pieces(x.doit())))
+    steps = body.atoms(sympy.SingularityFunction)
+    if body.has(sympy.DiracDelta) or any(x.args[2].is_negative for x in steps):
+        if form is None:  # no rule would meet the impulse
+            raise unevaluated("an integrand without impulses", expr)
+        return [form], lambda x: x
 
-    def build(closed: Any, size: Any, *limits: Any) -> Variable:
-        terms, fewer = (_gauss_terms(importer, expr, n, *limits) for n in _POINTS)
-        value, is_sound = _more_accurate(closed, size, terms, fewer.sum(0))
-        message = f"SymPy's closed form of {literal_text(str(expr)[:80])} fails at these arguments"
-        return result(value._node, require(st.all(is_sound)._node, ValueError, message))
+    def closed_or_adaptive(*limits: Any) -> Any:
+        if expr.is_number or not _is_bounded(expr):
+            if can_cancel(form):
+                return _adaptive(importer, expr)
+            value = importer.convert(form)
+            if not form.has(sympy.Piecewise):
+                return value
+            is_sound = ~st.isnan(value)
+        else:
+            terms, fewer = (_gauss_terms(importer, expr, n, *limits) for n in _POINTS)
+            closed, size = map(importer.convert, (form, magnitude(form)))
+            value, is_sound = _more_accurate(closed, size, terms, fewer.sum(0))
+        mended = st.where(is_sound, value, _adaptive(importer.guarded(~is_sound), expr))
+        return ifelse(is_sound.all(), value, mended)
 
-    return [form, magnitude(form), *ends], build
+    def build(*limits: Any) -> Any:
+        with contextlib.suppress(NotImplementedError):  # the form may need what we lack
+            if form is not None:
+                return closed_or_adaptive(*limits)
+        return _adaptive(importer, expr)
+
+    return ends, build
+
+
+def _adaptive(importer: Importer, expr: Any) -> Variable:
+    """A `quad` for each element, over an empty range where the importer's guard is false."""
+    (variable, *ends), body = _outermost(expr)
+    given = {x: st.as_tensor(y) for x, y in importer.scalars_of(expr).items()}
+    lanes = {x: st.tensor(dtype=y.dtype, shape=[None] * own_rank(x)) for x, y in given.items()}
+    is_used = st.scalar(dtype="bool")
+    each = type(importer)({**importer.values, **lanes}, guard=is_used)
+    low, high = (st.where(is_used, each.convert(x), 0) for x in ends)
+    area = quad(lambda x: each.within({variable: x}).convert(body), low, high, **_TOLERANCE)[0]
+    batches = {lanes[x]: y for x, y in given.items()}
+    area = vectorize(area, {**batches, is_used: True if importer.guard is None else importer.guard})
+    return area.astype("float32") if {y.dtype for y in given.values()} == {"float32"} else area
 
 
 def _more_accurate(

@@ -107,7 +107,8 @@ def test_counting_functions_are_whole():
         (sp.Sum(x / i, (i, 1, 10**12)), "at most"),
         (sp.Sum(x, (i, 1, 10**6), (j, 1, 10**6)), "at most"),
         (sp.Sum(x * i, (i, 5, 1)), "increasing"),
-        (sp.Integral(t**t, (t, 0, x)), "polynomial"),
+        (sp.Integral(t**t, t), "both limits"),
+        (sp.Integral(sp.DiracDelta(t**t - x), (t, 0, 2)), "impulses"),
         (sp.Sum(x**i / sp.factorial(i), (i, 3, sp.oo)), "finite limits"),
         (sp.Limit(sp.sin(x * t) / t - sp.sin(x), t, 0), "doit"),
     ],
@@ -161,10 +162,30 @@ def test_integrals_with_a_closed_form_do_not_cancel():
     assert_allclose(sc.function([u], slope, target="numpy")(ends), np.exp(-ends), 1e-12)
 
 
-@pytest.mark.parametrize(("body", "low"), [(sp.exp(-(t**2)), 10), (1 / t**2, -1)])
-def test_a_closed_form_that_fails_raises(body, low):
-    with pytest.raises(ValueError, match="fails at these arguments"):
-        interpreted([x, y], sp.Integral(body, (t, x, y)))(low, 1000)
+def test_a_closed_form_that_fails_gives_way_to_quad():
+    tails = interpreted(x, sp.Integral(sp.exp(-(t**2)), (t, x, 1000)))([0, 10])
+    assert_allclose(tails, special.erfc([0, 10]) * np.sqrt(np.pi) / 2, 1e-10)
+    with pytest.raises(RuntimeError, match="quad failed"):
+        interpreted([x, y], sp.Integral(1 / t**2, (t, x, y)))(-1, 1000)
+
+
+def test_integrals_without_a_closed_form(monkeypatch):
+    monkeypatch.setattr(closed_forms, "_MOST_CALLS", 0)
+    laplace = sp.Integral(sp.exp(-x * t) * t**y, (t, 0, sp.oo))
+    exprs = [
+        sp.Piecewise((laplace, x > 0), (-1, True)),
+        sp.Sum(sp.Integral(sp.cos(i * t), (t, 0, x)), (i, 1, 2)),
+        sp.Integral(sp.exp(t + i), (t, 0, i), (i, 0, 1)),
+    ]
+    a, b = np.array([2, -1]), np.array([[0.5], [3]])
+    found = interpreted([x, y], exprs)(a, b)
+    assert_allclose(found[0], np.where(a > 0, special.gamma(b + 1) / 2 ** (b + 1), -1), 1e-9)
+    assert_allclose(found[1][0], np.sin(a) + np.sin(2 * a) / 2, 1e-12)
+    assert_allclose(found[2], (np.e - 1) ** 2 / 2, 1e-12)
+    u = st.fvector("u")
+    area = sc.from_sympy(sp.Integral(t**t, (t, 0, x)), {x: u})
+    assert area.dtype == "float32"
+    assert_allclose(sc.function([u], sc.grad(area.sum(), u), target="numpy")([2, 3]), [4, 27])
 
 
 def test_closed_forms_that_cannot_cancel():
