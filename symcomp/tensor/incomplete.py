@@ -75,6 +75,11 @@ def _integral(
     return opaque(reach * (weights * factor * opaque(exp(log_density(u)))).sum(-1))
 
 
+def _edge(zero: Variable) -> Variable:
+    """Minus infinity, with no slope. A constant's would be 0, and that of ``exp(log(zero))`` 1."""
+    return opaque(log(zero))
+
+
 def _gamma_tail(a: Variable, x: Variable) -> tuple[Variable, Variable]:
     """Whether the tail away from the bulk is the lower one, and its logarithm."""
     a, x = opaque(a), opaque(x)
@@ -96,8 +101,7 @@ def _gamma_tail(a: Variable, x: Variable) -> tuple[Variable, Variable]:
     height = _deviance(x, a, x - a) + 0.5 * (log(a) - _LOG_TWO_PI) - stirling_rest(a)
     by_parts = a * log(x) - log_poch(as_tensor(1.0), a) + log1p(opaque(x * exp(-x) * integral))
     tail = where(is_steep, by_parts, height + log(integral))
-    # At a finite edge the logarithm leaves the slope undefined, where a constant would give zero.
-    tail = where(equal(x, 0), log(x), where(equal(a, 0) & ~is_lower, log(a), tail))
+    tail = where(equal(x, 0), _edge(x), where(equal(a, 0) & ~is_lower, _edge(a), tail))
     tail = where(isinf(a) | isinf(x), -math.inf, tail)
     is_valid = (a >= 0) & (x >= 0) & ~(equal(a, x) & (equal(a, 0) | isinf(a)))
     return is_lower, tail + where(is_valid, 0, math.nan)
@@ -138,7 +142,7 @@ def _beta_tail(a: Variable, b: Variable, x: Variable, gap: Any = None) -> tuple[
     by_parts = a * (log(x) - log_y) + log_poch(b, a) - log_poch(as_tensor(1.0), a)
     by_parts += log1p(opaque(total * x * exp(total * log_y) * integral))
     tail = where(is_steep, by_parts, height + log(integral))
-    tail = where(equal(x, 0), log(x), where(equal(b, 0), log(b), tail))
+    tail = where(equal(x, 0), _edge(x), where(equal(b, 0), _edge(b), tail))
     return is_lower, where(isinf(total), -math.inf, tail) + where(is_valid, 0, math.nan)
 
 

@@ -157,6 +157,18 @@ def test_edges_are_scipys(name):
     assert_allclose(getattr(special, name)(*grid).eval(), theirs(*grid), rtol=1e-11)
 
 
+def test_slopes_at_an_edge_are_right_or_nan():
+    x, scale = st.scalars("xs")
+    edges = [special.gammainc(2, x), special.betainc(2, 3, x), special.betaincc(2, 3, 1 - x)]
+    found = sc.function([x], [sc.grad(y, x) for y in edges], target="numpy")(0)
+    assert all(slope == 0 or np.isnan(slope) for slope in found)
+    # An observed time of 0 adds nothing to the gradient by the parameters.
+    times = st.vector()
+    total = special.gammainc(x, times / scale).sum()
+    f = sc.function([x, scale, times], sc.grad(total, [x, scale]), target="numpy")
+    assert_allclose(f(2.5, 2, [0, 3]), f(2.5, 2, [3]))
+
+
 def test_a_logarithm_reaches_past_underflow():
     x = st.scalar()
     y = st.log(1 - special.gammainc(1, x))
