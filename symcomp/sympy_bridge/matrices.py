@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import sympy
 
 from symcomp import tensor as st
@@ -16,6 +17,8 @@ from symcomp.tensor.variable import Variable
 
 if TYPE_CHECKING:
     from symcomp.sympy_bridge.importing import Importer, Plan
+
+_MOST_SEPARATE_NUMBERS = 64  # among the entries of a matrix, where each takes a line of code
 
 
 def own_rank(expr: Any) -> int:
@@ -40,18 +43,31 @@ def _explicit(importer: Importer, expr: Any) -> Plan:
     shape = tuple(map(int, expr.shape))
 
     def build(*entries: Any) -> Variable:
-        if not any(isinstance(x, Variable) for x in entries):
+        places = [k for k, x in enumerate(entries) if isinstance(x, Variable)]
+        if not places:
             return st.as_tensor(entries).reshape(shape)
-        flat = st.stack(st.broadcast_arrays(*_in_one_dtype(entries)), axis=-1)
+        if len(entries) - len(places) <= _MOST_SEPARATE_NUMBERS:
+            flat = _stacked(entries)
+        else:
+            kinds = {type(x): x for x in entries if not isinstance(x, Variable)}
+            formulas = _stacked([entries[k] for k in places], *kinds.values())
+            numbers = np.array(
+                [0 if isinstance(x, Variable) else x for x in entries], formulas.dtype
+            )
+            flat = st.broadcast_to(
+                numbers if numbers.any() else numbers[0], (*formulas.shape[:-1], len(entries))
+            )
+            flat = flat[..., places].set(formulas)
         return flat.reshape((*flat.shape[:-1], *shape))
 
     return list(expr if expr.is_Matrix else expr.reshape(len(expr))), build
 
 
-def _in_one_dtype(entries: Sequence[Any]) -> list[Variable]:
+def _stacked(entries: Sequence[Any], *numbers: Any) -> Variable:
+    """The entries along a last axis, in a dtype that also holds the numbers."""
     variables = [st.as_tensor(x) for x in entries]
-    dtype = result_type(variables)
-    return [x.astype(dtype) for x in variables]
+    dtype = result_type([*variables, *map(st.as_tensor, numbers)])
+    return st.stack(st.broadcast_arrays(*(x.astype(dtype) for x in variables)), axis=-1)
 
 
 def _matrix_product(importer: Importer, expr: Any) -> Plan:

@@ -281,3 +281,16 @@ def test_diagonals_solves_and_dot_products():
 def test_choices_between_numbers_keep_float32():
     formula = x * sp.Piecewise((1, x > 0), (2, True)) + sp.KroneckerDelta(x, 1) + sp.Heaviside(x)
     assert sc.from_sympy(formula, {x: st.fvector()}).dtype == "float32"
+
+
+@pytest.mark.parametrize("other", [0, 7])
+def test_the_numbers_in_a_large_matrix_take_no_code(other):
+    symbols = sp.symbols("x:12")
+    matrix = sp.diag(*(2 * symbol for symbol in symbols))
+    matrix[0, 5] = other
+    f, values = sc.lambdify([symbols], matrix), np.arange(24.0).reshape(12, 2)
+    expected = np.stack([np.diag(2 * column) for column in values.T])
+    expected[:, 0, 5] = other
+    assert_array_equal(f(values), expected)
+    assert_array_equal(f(values[:, 1]), expected[1])
+    assert f.source.count("\n") < 100
