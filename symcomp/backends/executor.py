@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,6 +13,7 @@ import numpy as np
 
 from symcomp.backends import cache
 from symcomp.backends.binding import Binder
+from symcomp.backends.constant_work import LARGEST_INLINED, constant_work, factor_constant_matrix
 from symcomp.backends.progress import compiling
 from symcomp.backends.specification import Specification
 from symcomp.graph import forking
@@ -20,22 +22,22 @@ from symcomp.graph.collecting import without_collector
 from symcomp.graph.digest import digest
 from symcomp.graph.leaves import AxisSize, value_of
 from symcomp.graph.node import Node
-from symcomp.graph.traverse import toposort, with_held
+from symcomp.graph.traverse import operands, toposort, with_held
 from symcomp.loops.assumptions import Assumptions
 from symcomp.ops.allocation import out_of_memory
 from symcomp.ops.call import Call
 from symcomp.ops.control import producer
 from symcomp.ops.interpreter import Interpreter
 from symcomp.ops.user_functions import Handle
+from symcomp.rewrite.engine import Firing
+from symcomp.rewrite.lifting import Program
+from symcomp.rewrite.phases import Phase, run_phase, run_phases, stabilize_phase
 from symcomp.rewrite.user_composites import is_users
 from symcomp.rewrite.user_rules import rules_key
 
 if TYPE_CHECKING:
     from symcomp.loops.elements import Buffer
     from symcomp.loops.statements import Check
-
-# A constant with more elements is passed as an argument, so that code does not depend on data.
-_LARGEST_INLINED = 64
 
 
 class Timer(NamedTuple):
@@ -54,6 +56,7 @@ class CompiledExecutor:
     """Compiles variants of one function as its arguments call for them.
 
     A variant takes the large constants and the handles, then the inputs, then the shared values.
+    What costly work makes of large constants alone is computed once, and counts as one of them.
     """
 
     USUAL, GENERAL = Assumptions(), Assumptions(equal=False)
@@ -63,22 +66,40 @@ class CompiledExecutor:
     generate: Callable[..., tuple[Any, Any]]  # the lowered program of a variant, and its module
     build: Callable[..., bytes]  # a module's code, given its key
     load: Callable[..., Any]  # a variant, from its assumptions, its checks' notes and its code
+    run: Callable[..., list[Any]]  # the outputs, then the updates
 
-    def __init__(self, specification: Specification) -> None:
+    def __init__(self, specification: Specification, program: Program | None = None) -> None:
         self.specification, self.binder = specification, Binder(specification)
         self.states = specification.read_states
-        order = toposort(specification.program.roots)
+        self.program = program or specification.program
+        self.early_phases: list[Phase] = []
+        self.early_firings: list[Firing] = []
+        kept = self.do_constant_work() if specification.inputs or specification.shared else {}
+        order = toposort(self.program.roots, edges=lambda n: () if n in kept else operands(n))
         arrays = {node: value_of(node) for node in order}
-        large = {n: a for n, a in arrays.items() if a is not None and a.size > _LARGEST_INLINED}
-        large |= {n: self.handle(n.op) for n in order if isinstance(n.op, Handle)}
+        large = {n: a for n, a in arrays.items() if a is not None and a.size > LARGEST_INLINED}
+        large |= kept | {n: self.handle(n.op) for n in order if isinstance(n.op, Handle)}
         self.constants = tuple(large.values())
         self.leaves = [*large, *specification.inputs, *specification.shared]
-        order = toposort(specification.program.roots, edges=with_held)
+        order = toposort(self.program.roots, edges=with_held)
         self.requirements = [node for node in order if isinstance(node.op, Require)]
         self.variants: dict[Assumptions, Any] = {}
         # What a user's own primitive does cannot be told, so code for it is never found again.
         is_known = not any(is_users(node.op) for node in order)
         self.rewriting_key = rules_key(specification.options.rules) if is_known else os.urandom(16)
+
+    def do_constant_work(self) -> dict[Node, np.ndarray]:
+        """Runs it as a function of no arguments, whose code is as free of the data as ours."""
+        options, nodes = self.specification.options, constant_work(self.program)
+        if nodes:  # these come first, since rules cannot see into an argument
+            self.early_phases = [stabilize_phase(options.rules)] if options.stabilize else []
+            self.early_phases.append(Phase("factor", [factor_constant_matrix]))
+            self.program = run_phases(self.program, self.early_phases, self.early_firings)
+            nodes = constant_work(self.program)
+        if not nodes:
+            return {}
+        work = Specification([], nodes, {}, [*range(len(nodes))], replace(options, check_nan=False))
+        return dict(zip(nodes, type(self)(work).run()))
 
     def handle(self, op: Handle) -> np.ndarray:
         """The argument through which a variant reaches a user's function."""
@@ -86,7 +107,7 @@ class CompiledExecutor:
 
     def key(self, assumed: Assumptions) -> str:
         """Covers all that the code depends on: not names, lines or the values of data."""
-        options, program = self.specification.options, self.specification.program
+        options, program = self.specification.options, self.program
         wordings: dict[tuple, int] = {}
         alike = [wordings.setdefault((n.op, n.origin), len(wordings)) for n in self.requirements]
         settings = options.target, options.stabilize, options.fastmath, len(program.checks), alike
@@ -99,8 +120,10 @@ class CompiledExecutor:
         from symcomp.loops.pipeline import lower
 
         names = python_names(self.specification.outputs, self.specification.updates)
-        return lower(
-            self.specification.program,
+        for phase in self.early_phases:
+            names |= dict(zip(run_phase(phase, [*names]), names.values()))
+        lowered = lower(
+            self.program,
             self.leaves,
             assumed,
             *rules,
@@ -109,6 +132,7 @@ class CompiledExecutor:
             names=names,
             **target,
         )
+        return lowered._replace(firings=self.early_firings + lowered.firings)
 
     def variant(self, assumed: Assumptions) -> Any:
         if assumed not in self.variants:
@@ -158,8 +182,7 @@ class CompiledExecutor:
         from symcomp.loops.variants import from_sizes
 
         # The checks within a call need compiling, and their errors come before any later ones.
-        program = self.specification.program
-        checks = list(takewhile(lambda c: not producer(c.inputs[0], Call), program.checks))
+        checks = list(takewhile(lambda c: not producer(c.inputs[0], Call), self.program.checks))
         known = from_sizes(toposort(checks))
         early = [c for c in checks if isinstance(c.op, Require) and known.issuperset(c.inputs)]
         values = {

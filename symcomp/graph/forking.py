@@ -22,6 +22,8 @@ PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # Held while compiling or loading. A fork waits for it, so a child never starts with LLVM, Numba or
 # a cached property locked by a thread that it does not have.
 lock = threading.RLock()
+# Held while rows of a shared array are written in place. Its holder waits for nothing else.
+storing = threading.RLock()
 
 
 def sheltered(work: Callable[[], T]) -> T:
@@ -111,6 +113,9 @@ def _release_others() -> None:
 if hasattr(os, "register_at_fork"):
     # Numba needs the lock that `logging` takes before a fork. The later hook runs first.
     importlib.import_module("logging")
+    os.register_at_fork(
+        before=storing.acquire, after_in_parent=storing.release, after_in_child=storing.release
+    )
     os.register_at_fork(
         before=_hold_others, after_in_parent=_release_others, after_in_child=_release_others
     )

@@ -8,15 +8,16 @@ from __future__ import annotations
 
 import itertools
 import operator
+import sys
 import threading
 import weakref
 from _thread import RLock
 from collections.abc import Callable, Collection, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from symcomp.graph.forking import after_fork
+from symcomp.graph.forking import after_fork, storing
 from symcomp.graph.gpu_arrays import on_host
 from symcomp.graph.leaves import Input
 from symcomp.graph.node import Identity, Node
@@ -31,9 +32,10 @@ class State(Identity):
     """The identity of an input whose value is kept between calls.
 
     `value` is a C-ordered array that nothing else refers to, on the host or on a device. It is
-    replaced, never written to, so a reader needs no lock. Calls hold `lock`, and take their locks
-    in increasing `rank`. `advance` gives the update that every function which reads the state
-    applies unasked; it is a function because a stored node would never be freed.
+    never written to while a reader has it, so one needs `storing` only to take it. Calls hold
+    `lock`, and take their locks in increasing `rank`. `advance` gives the update that every
+    function which reads the state applies unasked; it is a function because a stored node would
+    never be freed.
     """
 
     __slots__ = ("__weakref__", "advance", "lock", "rank", "value")
@@ -44,11 +46,44 @@ class State(Identity):
         _living[self.rank] = self
 
     def on_host(self) -> Any:
-        return on_host(self.value)
+        return on_host(values_of([self])[self])
 
     def assign(self, value: Any) -> None:
         """Replaces the value, between two calls."""
         updating(lambda: [value], [], [self], len)()
+
+
+class Rows(NamedTuple):
+    """A new value: `array` with `values` at `places`, which count along its first few axes."""
+
+    array: Any
+    places: np.ndarray
+    values: np.ndarray
+
+    def references(self) -> int:
+        return sys.getrefcount(self.array)
+
+    def target(self, state: State) -> np.ndarray:
+        """The array to write to, which is a copy if anything but the state can see the old one."""
+        is_alone = self.references() == _OWN_REFERENCES + 1 and self.array is state.value
+        if is_alone and type(self.array) is np.ndarray and self.array.flags.owndata:
+            return self.array
+        return np.array(on_host(self.array))
+
+
+_OWN_REFERENCES = Rows(np.empty(0), np.empty(0), np.empty(0)).references()  # Pythons differ
+
+
+def _store_with_rows(states: Collection[State], new: list[Any]) -> None:
+    arrays = [x.target(state) if type(x) is Rows else x for state, x in zip(states, new)]
+    writes = [
+        (array.reshape(-1, *x.values.shape[1:]), x.places, x.values)
+        for array, x in zip(arrays, new)
+        if type(x) is Rows
+    ]
+    _kept = [*map(_value, states)]
+    replacing = map(setattr, states, _VALUE, arrays)
+    any(itertools.chain(itertools.starmap(operator.setitem, writes), replacing))
 
 
 def state_of(node: Node) -> State | None:
@@ -70,19 +105,24 @@ def updating(
     if not locks:
         return lambda *args, **kwargs: arrange(run(*args, **kwargs))
     acquire, release, compress = RLock.acquire, RLock.release, itertools.compress
-    updates = slice(-len(written), None)
+    updates, in_order = slice(-len(written), None), [*locks, storing]
 
     def call(*args: Any, **kwargs: Any) -> Any:
         held: list[bool] = []
-        releases = map(release, compress(locks, held))  # lazy, so it frees what is held by then
+        releases = map(release, compress(in_order, held))  # lazy, to free what is held by then
         try:
             held.extend(map(acquire, locks))
             results = run(*args, **kwargs)
             if written:
                 if _moments:  # a pickler that is kept open must see this thread's later work
                     _moments.pop(threading.get_ident(), None)
-                _kept = [*map(_value, written)]  # freeing an array can run Python code
-                any(map(setattr, written, _VALUE, results[updates]))
+                if Rows in map(type, new := results[updates]):
+                    held.extend(map(acquire, [storing]))
+                    _store_with_rows(written, new)
+                    del new, results[updates]  # the next call must find the arrays free
+                else:
+                    _kept = [*map(_value, written)]  # freeing an array can run Python code
+                    any(map(setattr, written, _VALUE, new))
             any(releases)
         finally:
             any(releases)
@@ -92,8 +132,9 @@ def updating(
 
 
 def values_of(states: Collection[State]) -> dict[State, Any]:
-    """The value of each state, all from between the same two calls. This never waits."""
-    return dict(zip(states, [*map(_value, states)]))
+    """The value of each state, all from between the same two calls. This waits for no call."""
+    steps = map(RLock.acquire, [storing]), map(_value, states), map(RLock.release, [storing])
+    return dict(zip(states, [*itertools.chain(*steps)][1:-1]))
 
 
 class Pickled:
@@ -110,8 +151,8 @@ class Pickled:
         if not self.is_due:
             return operator.getitem, ((_BEGINNING, Pickled(self.state, is_due=True)), 1)
         moment = (found := _moments.get(threading.get_ident())) and found()
-        value = (moment.values if moment else {}).get(self.state, self.state.value)
-        return np.asarray, (on_host(value),)
+        value = (moment.values if moment else {}).get(self.state)
+        return np.asarray, (self.state.on_host() if value is None else on_host(value),)
 
 
 class _Moment:

@@ -63,6 +63,16 @@ def test_an_interrupt_at_any_bytecode_stores_all_updates_or_none(target):
     assert position > 30 and runs_in_another_thread(f)
 
 
+def test_an_interrupt_at_any_bytecode_stores_rows_with_the_rest_or_not_at_all():
+    count, table = sc.shared(0.0), sc.shared(np.zeros((1000, 32)))
+    f = sc.function([], updates={count: count + 1, table: table[7].inc(1.0)})
+    position = 0
+    while interrupted_at(position, lambda: (f(), table.get_value())):
+        assert set(table.get_value()[7]) == steps_of([count])
+        position += 1
+    assert position > 30 and runs_in_another_thread(f)
+
+
 def test_an_interrupt_in_set_value_leaves_no_lock():
     [value], f = counters(1)
     position = 0

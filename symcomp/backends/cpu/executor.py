@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from symcomp.backends.cpu.row_updates import with_row_updates
 from symcomp.backends.cpu.runtime import machine
 from symcomp.backends.cpu.runtime.artifact import Artifact
 from symcomp.backends.cpu.runtime.load import load
@@ -18,6 +19,7 @@ from symcomp.backends.specification import Specification
 from symcomp.graph import forking
 from symcomp.graph.containers import is_flat_list
 from symcomp.graph.gpu_arrays import on_host
+from symcomp.graph.state import Rows
 from symcomp.loops.assumptions import Assumptions
 from symcomp.ops.user_functions import Handle
 from symcomp.tensor.arguments import check_shape
@@ -25,14 +27,18 @@ from symcomp.tensor.variable import Variable
 
 
 class CpuExecutor(CompiledExecutor):
-    def __init__(self, specification: Specification) -> None:
-        super().__init__(specification)
+    def __init__(self, specification: Specification, in_place: bool = True) -> None:
+        in_place &= not specification.options.check_nan  # which looks at whole results
+        program, tables = with_row_updates(specification) if in_place else (None, {})
+        super().__init__(specification, program)
+        # For each update by rows, its position among the results and its array's among the shared.
+        self.row_updates = [(k, specification.shared.index(table)) for k, table in tables.items()]
         stateless = not self.states and not specification.updates
         is_plain = stateless and not specification.options.check_nan
         is_direct = is_plain and (specification.layout == 0 or is_flat_list(specification.layout))
         self.signature = Signature(
             tuple((leaf.dtype, Variable(leaf).type.shape) for leaf in self.leaves),
-            len(specification.program.values),
+            len(self.program.values),
             single=is_direct and specification.layout == 0,
         )
         self.facts = self.signature.single, machine.processor()
@@ -47,7 +53,12 @@ class CpuExecutor(CompiledExecutor):
     def run(self, /, *args: Any, **kwargs: Any) -> list[Any]:
         """The outputs, then the new values of the shared variables."""
         shared = [state.value for state in self.states]  # one on a device takes the slow path
-        return self.entry(*self.constants, *self.binder.ordered(args, kwargs), *shared)
+        results = self.entry(*self.constants, *self.binder.ordered(args, kwargs), *shared)
+        for result, table in reversed(self.row_updates):
+            values, places = results.pop(), results.pop()
+            if results[result].shape != shared[table].shape:
+                results[result] = Rows(shared[table], places, values)
+        return results
 
     def handle(self, op: Handle) -> np.ndarray:
         with forking.lock:

@@ -104,8 +104,8 @@ class _TimedExecutor(CompiledExecutor):
     """Its variants take the arguments of the real ones, and give a `Timer` for them."""
 
     def __init__(self, real: CpuExecutor) -> None:
-        super().__init__(real.specification)
-        self.real = real
+        vars(self).update(vars(real))
+        self.real, self.variants = real, {}
 
     def compile(self, assumed: Assumptions) -> _Variant:
         return _Variant(self, assumed)

@@ -53,6 +53,8 @@ the inputs, and returns their updates after the outputs. Both compile when they 
 
 def module_text(executor: CpuExecutor) -> str:
     """The function's source and its support, and then the variant for all other sizes."""
+    if executor.row_updates:  # its user holds the arrays of its state, and may keep the old ones
+        executor = type(executor)(executor.specification, in_place=False)
     file = ExportedFile(executor, REPLACED)
     reserved = [*file.imports, *PORTABLE_HOMES, "njit", "partial", "arrays"]
     modules = {"_usual": _generated(executor, executor.USUAL, reserved)}

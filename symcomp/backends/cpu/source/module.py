@@ -72,4 +72,6 @@ def _docstring(executor: CompiledExecutor, name: str) -> str:
     takes = "its large constants, then " * bool(executor.constants) + "its inputs"
     takes += ", then its shared values" * bool(specification.shared)
     returns = "its outputs" + ", then its updates" * bool(specification.updates)
+    if len(executor.program.values) > len(specification.program.values):
+        returns += ",\nthen the places and values of the rows that stand in for an empty update"
     return f'"""`{name}` takes {takes}, and returns {returns}."""'
