@@ -55,7 +55,7 @@ class Inverse(OfMatrices):
 
     def forward(self, node: Node, tangents: Any) -> Node:
         # An inverse of rounding errors would give a smooth cost, such as det, a finite wrong slope.
-        singular = per_matrix(_is_nearly_singular(*node.inputs).node, node.shape)
+        singular = per_matrix(is_nearly_singular(*node.inputs).node, node.shape)
         return matrices.undefined_where(singular, (-Term(product(node, tangents[0], node))).node)
 
 
@@ -101,7 +101,8 @@ def solve_factored(packed: Node, order: Node, b: Node) -> Node:
     return TriangularSolve(lower=False)(packed, half)
 
 
-def _is_nearly_singular(a: Node) -> Term:
+def is_nearly_singular(a: Node) -> Term:
+    """Whether a pivot of each matrix is zero, or mostly rounding errors."""
     packed = outputs_of(LU()(a))[0]
     below = matrices.triangle(packed, lower=True, strict=True)
     terms = over_last("sum", abs(Term(below) * swap_last(packed)))

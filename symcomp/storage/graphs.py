@@ -23,6 +23,7 @@ from symcomp.storage.origins import read_origins, stored_origin
 from symcomp.tensor.arguments import check_shape
 from symcomp.tensor.stream_state import StreamState
 from symcomp.transforms.custom import Custom, Derivative
+from symcomp.transforms.implicit import Implicit
 
 _STATE_KEYS = ("advance", "seeded", "branches")
 _PARAMETERS = Extent | Placeholder
@@ -227,7 +228,7 @@ def _is_consistent(node: Node) -> bool:
         groups = zip(parts.carries, parts.inits, parts.nexts)
     elif isinstance(node.op, Cond):
         groups = zip(*(side.values for side in branches(node)[1:]), strict=True)
-    elif isinstance(node.op, Call):
+    elif isinstance(node.op, Call | Implicit):
         groups = zip(node.op.body.inputs, node.inputs)
     elif isinstance(node.op, Concatenate):
         groups = [node.inputs]

@@ -45,7 +45,7 @@ from symcomp.rewrite import barriers
 from symcomp.storage import preconditions as needs
 from symcomp.storage.container import MOST_DIMENSIONS, is_count
 from symcomp.tensor import draws, samplers
-from symcomp.transforms import custom
+from symcomp.transforms import custom, implicit
 
 _TRANSFORMS = ("pullback", "pushforward", "shortcut", "simplify", "vectorize")
 
@@ -264,6 +264,7 @@ OPERATIONS = {
                  traces=is_count, reverse=_flag),
     "filled": _row(control.Filled, "An", needs.filled),
     "call": _row(call.Call, "A*", needs.called, body=_instance(call.Body), scope=_identity),
+    "implicit": _row(implicit.Implicit, "fA*", needs.nothing, body=_instance(call.Body)),
     "handle": _row(user_functions.Handle, "", needs.nothing, function=_user_function),
     "user_call": _row(user_functions.UserCall, "AA+", needs.nothing, function=_user_function),
     "cond": _row(control.Cond, "c.*", needs.nothing, values=is_count, then_checks=is_count),

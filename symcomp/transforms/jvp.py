@@ -41,6 +41,7 @@ from symcomp.rewrite.user_rules import rules_in_force
 from symcomp.transforms import bodies
 from symcomp.transforms.calls import inlined, is_costly
 from symcomp.transforms.custom import Custom
+from symcomp.transforms.implicit import Implicit
 
 # A tangent, None for zero, or a list of those for a bundle.
 Known = MutableMapping[Node, Any]
@@ -66,7 +67,7 @@ class Jvp:
         if isinstance(node.op, Custom):
             return node.inputs[len(node.op.derivative.outputs) :]
         if not isinstance(node.op, Loop):
-            return node.inputs
+            return node.inputs[isinstance(node.op, Implicit) :]
         if node not in self.loop_operands:
             parts = LoopParts.of(node)
             results = [*parts.nexts, *parts.traced]
@@ -96,6 +97,11 @@ class Jvp:
             return self.cond(node, known)
         if isinstance(node.op, Call):
             return self.call(node, node.op.body, known)
+        if isinstance(node.op, Implicit):
+            residuals, jacobian = node.op.equations(node)
+            [call] = residuals.inputs
+            [moved] = self.tangent(call, known)  # with the solution fixed: it has no tangent yet
+            return moved and views.conform(node.op.correction(jacobian, moved), node.shape)
         if node.op.label == "scale":
             first, second = node.inputs
             node = Chain.of(first, second, masks.nonzero(first))
