@@ -71,6 +71,9 @@ OTHERS = lines(f"""
     xp.sort(xp.unique_values(i))
     xp.isin(odd, odd[:5]); xp.isin(j, i + 1, invert=True); xp.isin(v, []); xp.union1d(i, A)
     xp.setdiff1d(odd, i + 1); xp.setdiff1d(j, n, True)
+    xp.quantile(T, [0, s, 1], (2, 1), method="inverted_cdf", weights=M.T, keepdims=True)
+    xp.percentile(i, [0, 40, 41], method="inverted_cdf", weights=counts)
+    xp.nanquantile({GAPS}[::2], s, 1, method="inverted_cdf", weights=U8[::2])
 """)
 ERRORS = lines(f"""
     xp.array([u, v]); xp.geomspace(zero, 1); xp.block([u, [v]]); xp.block([(u, v)]); xp.block([])
@@ -84,6 +87,8 @@ ERRORS = lines(f"""
     xp.gradient(A, 1, 2, 3); xp.gradient(u[:2], edge_order=2); xp.histogram(odd); xp.histogram(v, i)
     xp.histogram(v, zero); xp.histogram(v, 2, (1, s)); xp.histogram(v, weights=u)
     xp.cov(A, aweights=i); xp.cov(A, fweights=0 * i)
+    xp.quantile(v, s, weights=counts); xp.quantile(v, s, method="inverted_cdf", weights=i)
+    xp.quantile(v, s, method="inverted_cdf", weights=0 * i)
 """)
 
 
@@ -105,7 +110,10 @@ def test_errors(line):
 
 
 def test_on_each_target(target):
-    table = "xp.nanmedian(odd); xp.polyval(u, v); xp.histogram(odd, rising); xp.lexsort(M)"
+    table = """
+        xp.nanmedian(odd); xp.polyval(u, v); xp.histogram(odd, rising); xp.lexsort(M)
+        xp.quantile(v, s, method="inverted_cdf", weights=counts)
+    """
     check_values(*lines(table), target=target)
 
 
