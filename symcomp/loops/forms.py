@@ -115,7 +115,10 @@ class _Reading:
             if isinstance(op := node.op, Load):
                 head = "load", self.number(op.buffer.storage), op.flat or _layout(op.buffer)
             elif isinstance(op, Extent | Step):
-                head = "number", self.number(node)
+                head = (
+                    isinstance(op, Step),
+                    self.number(node),
+                )  # only an extent can be read from an array
             self.tokens.append((head, *[nodes[x] for x in operands_and_strides(node)]))
             nodes[node] = len(nodes)
             if node.dtype == "int64" and not node.free:
