@@ -59,7 +59,7 @@ class CompiledExecutor:
     What costly work makes of large constants alone is computed once, and counts as one of them.
     """
 
-    USUAL, GENERAL = Assumptions(), Assumptions(equal=False)
+    USUAL, GENERAL = Assumptions(), Assumptions(equal=False, long_traces=True)
 
     # What each target defines.
     facts: object  # all else that its code depends on
@@ -165,6 +165,8 @@ class CompiledExecutor:
         """The variant to try after these arguments have failed what a guard of another assumes."""
         if assumes == "short sums":
             return self.variant(failed._replace(long_sums=True))
+        if assumes == "short traces":
+            return self.variant(failed._replace(long_traces=True))
         shapes = [getattr(argument, "shape", ()) for argument in arguments]
         ones = tuple(
             (position, axis)
@@ -173,7 +175,8 @@ class CompiledExecutor:
             if size == 1 and isinstance(leaf.shape[axis], Node)
         )
         is_first = failed.equal and not failed.ones
-        assumed = failed._replace(ones=ones) if ones and is_first else self.GENERAL
+        general = self.GENERAL._replace(long_traces=failed.long_traces)
+        assumed = failed._replace(ones=ones) if ones and is_first else general
         if assumed not in self.variants:
             self.check_sizes(shapes)  # an error needs no compiling
         return self.variant(assumed)

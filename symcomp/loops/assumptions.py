@@ -9,3 +9,4 @@ class Assumptions(NamedTuple):
     ones: tuple[tuple[int, int], ...] = ()
     equal: bool = True
     long_sums: bool = False  # whether a sum along an inner axis may be long
+    long_traces: bool = False  # whether loops keep checkpoints in the place of whole traces

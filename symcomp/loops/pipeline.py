@@ -7,10 +7,11 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from symcomp.graph.node import Node
+from symcomp.graph.node import Identity, Node
 from symcomp.graph.traverse import toposort
 from symcomp.loops import late_rules
 from symcomp.loops.assumptions import Assumptions
+from symcomp.loops.checkpoints import passing_traces, with_checkpoints
 from symcomp.loops.hoisting import hoist
 from symcomp.loops.staging import stage_program
 from symcomp.loops.statements import Procedure
@@ -18,7 +19,7 @@ from symcomp.loops.trace_room import fit_traces
 from symcomp.loops.values import Allowed
 from symcomp.loops.variants import specialize, with_fitted_bodies
 from symcomp.ops.call import Body, Call
-from symcomp.ops.control import Cond, Loop
+from symcomp.ops.control import Cond, Loop, LoopParts
 from symcomp.rewrite.engine import Firing, Rule
 from symcomp.rewrite.lifting import Program
 from symcomp.rewrite.linalg_rules import inline_small_factorizations
@@ -59,6 +60,7 @@ def lower(
     """
     variant = specialize(program, leaves, assumed, names)
     firings: list[Firing] = []
+    short_traces: set[Identity] = set()
     *general, guard = [
         phase._replace(rules=[*early_rules, *phase.rules]) if phase.name == "expand" else phase
         for phase in phases
@@ -78,13 +80,18 @@ def lower(
             program = with_fitted_bodies(program, rewritten_body)
         if has_control := Loop in kinds or Cond in kinds:
             # Twins are merged first, since nothing sees a loop through its guard.
-            program = fit_traces(prune_loops(program))
+            program = prune_loops(program)
+            if assumed.long_traces:
+                program = prune_loops(with_checkpoints(program))
+            else:
+                short_traces.update(LoopParts.of(x).scope for x in passing_traces(program).values())
+            program = fit_traces(program)
             program = prune_loops(hoist(run_phases(program, [guard], firings)))
         program = run_phases(program, [stacks, loops], firings)
         return prune_loops(program) if has_control else program
 
     program = rewritten(variant.program)
-    allowed = Allowed(masked_loads, fastmath, most_groups)
+    allowed = Allowed(masked_loads, fastmath, most_groups, frozenset(short_traces))
     procedure = stage_program(dataclasses.replace(variant, program=program), allowed)
     run_passes(procedure, passes)
     return Lowered(procedure, program, firings)

@@ -7,14 +7,16 @@ import dataclasses
 import functools
 import operator
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from symcomp.graph import sizes
 from symcomp.graph.checks import Require, is_size_check, is_true
-from symcomp.graph.leaves import Extent, constant
+from symcomp.graph.leaves import Constant, Extent, constant
 from symcomp.graph.node import Identity, Node, Output, Shape, Size, Type
 from symcomp.graph.origin import derived_from
+from symcomp.graph.traverse import Either, toposort
 from symcomp.loops.array_staging import lower_operation
+from symcomp.loops.checkpoints import are_short
 from symcomp.loops.contraction import contract, count_users
 from symcomp.loops.elements import Buffer, buffer_of, load, loads_in, own_indices, whole
 from symcomp.loops.forms import Forms
@@ -33,16 +35,18 @@ from symcomp.loops.statements import (
     Stage,
     Statement,
     walk,
-    with_blocks,
 )
 from symcomp.loops.sum_blocks import SumBlocks
 from symcomp.loops.values import RECOMPUTED, Allowed, Value, Values, is_expansion
 from symcomp.loops.variants import Variant
 from symcomp.ops import call, control
 from symcomp.ops.control import Cond, LoopParts, branches
+from symcomp.ops.elementwise import Pointwise
 from symcomp.ops.formula import Term, fn
-from symcomp.ops.schedule import needs, schedule, shared_by_branches
-from symcomp.rewrite.lifting import Program
+from symcomp.ops.indexing import Gather, Scatter
+from symcomp.ops.schedule import is_large, lazy_invariants, needs, schedule, shared_by_branches
+from symcomp.rewrite.lifting import Program, can_raise
+from symcomp.transforms.updates import swept, updated
 
 _MOST_SEPARATE_GUARDS, _GUARDS_IN_A_TEST = 32, 8
 
@@ -120,14 +124,20 @@ def _lower_block(values: Values, copies: Recomputation, roots: Sequence[Node]) -
     members, scopes = set(order), {scope for scope, _ in copies.loops}
     waiting = shared_by_branches(order, values.known, values.shared, scopes)
     room = _room_for_shared(values, copies, [x for nodes in waiting.values() for x in nodes])
+    values.due |= members
+    checks = set(filter(can_raise, order))
     for node in order:
-        op = node.op
+        if node in values.known:
+            continue
+        if isinstance(op := node.op, Scatter) and node.free and not checks:
+            _lower_block(values, copies, _reads_before(values, node, members))
         for x in waiting.get(node, ()):
-            _share(values, copies, x, room)
+            _share(values, copies, x, room, as_procedure=True)
         with derived_from(node.origin):
             if node in values.shared:
-                fetch, values.known[node] = values.shared[node]
-                values.statements.append(with_blocks(fetch, lambda block: [*map(copy.copy, block)]))
+                fetch, found = values.shared[node]
+                statement, values.known[node] = fetch(), found
+                values.statements.append(statement)
             elif isinstance(op, Output):
                 values.known[node] = value = values.known[node.inputs[0]][op.index]
                 if value.stored and (buffer := values.buffer_holding(node)):
@@ -149,6 +159,16 @@ def _lower_block(values: Values, copies: Recomputation, roots: Sequence[Node]) -
                 _lower_result_sizes(values, copies, getattr(node, "results", ()))
                 if not lower_padding(values, node):
                     copies.lower(values, node, lower_operation)
+        values.due.discard(node)
+        checks.discard(node)
+
+
+def _reads_before(values: Values, update: Node, block: set[Node]) -> list[Node]:
+    """The lookups in an array that can come before its update, which can then be in place."""
+    users = (x for x in values.consumers[update.inputs[0]] if isinstance(x.op, Gather))
+    plain = Pointwise | Gather | sizes.SizeOp | Constant
+    work = ((x, toposort([x], values.known)) for x in users if x in block)
+    return [x for x, nodes in work if all(isinstance(n.op, plain) for n in nodes)]
 
 
 def _room_for_shared(
@@ -172,30 +192,47 @@ def _kinds(node: Node) -> list[Type]:
     return getattr(node, "results", [node.type])
 
 
-def _share(values: Values, copies: Recomputation, node: Node, room: Callable[[str], Node]) -> None:
-    """Stages a value as a procedure, which each branch that needs it calls unless one has."""
+def _share(
+    values: Values,
+    copies: Recomputation,
+    node: Node,
+    room: Callable[[str], Node],
+    as_procedure: bool = False,
+) -> None:
+    """Leaves a value to the first branch that needs it. Each has a copy of the work, or a call."""
     _lower_result_sizes(values, copies, _kinds(node))
     is_known, *homes = (
         whole(Buffer(dtype, tuple(map(values.size, shape)), node)) if shape else room(dtype)
         for dtype, shape in [Type("bool", ()), *_kinds(node)]
     )
     copies.depths |= dict.fromkeys(map(buffer_of, homes), len(copies.loops))
-    with values.block() as body, copies.in_loop(values, Identity()):
-        _lower_block(values, copies, [node])
-        found = values.known[node]
-        for home, kind, value in zip(
-            homes, _kinds(node), [found] if isinstance(found, Value) else found
-        ):
-            target, position = buffer_of(home), sizes.as_shape(home.inputs)
-            values.stage(target, position, target.shape if kind.shape else (), value.element)
-        values.stage(buffer_of(is_known), sizes.as_shape(is_known.inputs), (), constant(True))
-    outer = {buffer for buffer, depth in copies.depths.items() if depth <= len(copies.loops)}
-    call = as_call(body, outer, "shared", Forms())
-    # It may run late, so nothing that it reads is updated in place.
-    values.owned |= dict.fromkeys(values.owned.keys() & call.arguments)
+    is_bundle, is_unknown = hasattr(node, "results"), fn.invert(is_known).node
+
+    def work() -> list[Statement]:
+        with values.block() as body, copies.in_loop(values, Identity()):
+            values.shared.pop(node, None)
+            _lower_block(values, copies, [node])
+            found = values.known[node] if is_bundle else [values[node]]
+            for home, kind, value in zip(homes, _kinds(node), found):
+                target, position = buffer_of(home), sizes.as_shape(home.inputs)
+                values.stage(target, position, target.shape if kind.shape else (), value.element)
+            values.stage(buffer_of(is_known), sizes.as_shape(is_known.inputs), (), constant(True))
+        return body
+
+    def fetch() -> Statement:
+        return If(is_unknown, [copy.copy(calling)] if as_procedure else work(), [], node)
+
+    if as_procedure:
+        body = work()
+        outer = {buffer for buffer, depth in copies.depths.items() if depth <= len(copies.loops)}
+        calling = as_call(body, outer, "shared", Forms())
+        # It may run late, so nothing that it reads is updated in place.
+        values.owned |= dict.fromkeys(values.owned.keys() & calling.arguments)
+    else:  # a store of no elements keeps an array's memory outside the loop, from step to step
+        for array in map(buffer_of, homes):
+            values.stage(array, [0] * len(array.shape), (0,), constant(0, array.dtype))
     stored = [Value(home, 1, stored=True) for home in homes]
-    fetch = If(fn.invert(is_known).node, [call], [], node)
-    values.shared[node] = fetch, stored[0] if isinstance(found, Value) else stored
+    values.shared[node] = fetch, stored if is_bundle else stored[0]
 
 
 def _lower_result_sizes(values: Values, copies: Recomputation, kinds: Sequence[Type]) -> None:
@@ -216,9 +253,21 @@ def _stored(buffers: Sequence[Buffer]) -> list[Value]:
 def _made_here(values: Values, node: Node, shape: Shape, taken: list[Buffer]) -> Buffer | None:
     """The array of this shape that the current block made for a value, if it is free to pass on."""
     held = values.buffer_holding(node)
-    if held is None or held not in values.owned or held in taken or held.data is not None:
+    if held is None or held not in values.owned or held.data is not None:
         return None
-    return held if shape and held.shape == shape else None
+    is_free = all(held is not other.storage for other in taken)
+    return held if is_free and shape and held.shape == shape else None
+
+
+def _taken_over(
+    values: Values, base: Node, shape: Shape, user: Node, reads: Sequence[Node]
+) -> tuple[Buffer, Node | None] | None:
+    """The buffer of a large array that a loop or a branch may overwrite, and its holder."""
+    fits = is_large(base) and values.shape(base) == shape
+    if not fits or (buffer := values.reclaimed(base, user, reads)) is None:
+        return None
+    holder, values.owned[buffer.storage] = values.owned[buffer.storage], None
+    return buffer, holder
 
 
 def _lower_call(values: Values, copies: Recomputation, node: Node, body: call.Body) -> None:
@@ -254,19 +303,33 @@ def _procedure(body: call.Body, allowed: Allowed, long_sums: bool, name: str | N
 def _lower_cond(values: Values, copies: Recomputation, node: Node) -> None:
     condition, *sides = branches(node)
     targets = _result_buffers(values, copies, node, len(node.results))
+    holders: dict[Buffer, Node | None] = {}
+    for k, pair in enumerate(zip(*(side.values for side in sides))):
+        chain = toposort(pair, edges=lambda x: () if x in values.known else updated(x))
+        bases = (x for x in chain if values.known.get(x))
+        found = (_taken_over(values, x, targets[k].shape, node, ()) for x in bases)
+        if taken := next(filter(None, found), None):
+            targets[k], holders[taken[0].storage] = taken
+    in_place = [k for k, target in enumerate(targets) if target.storage in holders]
     blocks: list[list[Statement]] = []
     for side in sides:
-        with values.block() as statements:
+        with values.block() as statements, values.reading(node, side.roots):
+            values.owned |= holders
             _lower_block(values, copies, side.roots)
+            moves = _moves(values, {targets[k]: side.values[k] for k in in_place})
             for k, value in enumerate(side.values):
+                if k in in_place:
+                    continue
                 shape, element = values.shape(value), values[value].element
                 if not blocks and (made := _made_here(values, value, targets[k].shape, targets)):
                     targets[k] = made  # or a guarded loop would keep each trace twice
                 else:
                     values.stage(targets[k], own_indices(shape), shape, element, source=value)
+            for move in moves:
+                values.assign(*move)
         blocks.append(statements)
     for target in targets:
-        values.own(target)
+        values.own(target.storage)
     values.statements.append(If(values[condition].element, blocks[0], blocks[1], node))
     values.known[node] = _stored(targets)
 
@@ -276,9 +339,18 @@ def _lower_loop(values: Values, copies: Recomputation, node: Node) -> None:
     length = values.size(node.inputs[0])
     buffers = _result_buffers(values, copies, node, len(node.results) - 1)
     states, traces = buffers[: len(parts.carries)], buffers[len(parts.carries) :]
-    for state, carry, init in zip(states, parts.carries, parts.inits):
-        state.source = carry
-        values.assign(state, values[init].element, init)
+    is_guarded = traces and parts.scope in values.allowed.short_traces
+    if is_guarded and not is_true(fits := are_short(length, traces)):
+        values.statements.append(Check(fits, [], on_sizes=True, assumes="short traces"))
+    arrays = swept(parts)
+    for k, (carry, init) in enumerate(zip(parts.carries, parts.inits)):
+        if carry in arrays and (
+            taken := _taken_over(values, init, states[k].shape, node, parts.body)
+        ):
+            states[k] = taken[0]
+        else:
+            states[k].source = carry
+            values.assign(states[k], values[init].element, init)
     for trace, y in zip(traces, parts.traced):
         trace.source, trace.hint = None, f"{y.name}_trace" if y.name else "trace"
     for invariant in needs(node)[1 + len(states) :]:
@@ -308,6 +380,11 @@ def _lower_steps(
         counter = Buffer("int64", (), hint="steps_run")
         values.assign(counter, constant(0, "int64"))
         count = whole(counter)
+    scopes = {scope for scope, _ in copies.loops}
+    lazy = lazy_invariants(parts, Either(values.known, values.shared), scopes)
+    room = _room_for_shared(values, copies, lazy)
+    for invariant in lazy:
+        _share(values, copies, invariant, room)
     with values.block() as loop.body:
         values.known[parts.step] = Value(sizes.size_node(step))
         for carry, state in zip(parts.carries, states):
@@ -318,7 +395,7 @@ def _lower_steps(
         if parts.until is not None:
             loop.stop = whole(values.copy(parts.until))
             values.assign(counter, (Term(count) + 1).node)
-        moves = _moves(values, states, parts.nexts)
+        moves = _moves(values, dict(zip(states, parts.nexts)))
         for trace, y in zip(traces, parts.traced):
             shape = trace.shape[1:]
             values.stage(trace, (step, *own_indices(shape)), shape, values[y].element, source=y)
@@ -328,12 +405,10 @@ def _lower_steps(
     return count
 
 
-def _moves(
-    values: Values, states: Sequence[Buffer], nexts: Sequence[Node]
-) -> list[tuple[Buffer, Node, Node]]:
+def _moves(values: Values, nexts: Mapping[Buffer, Node]) -> list[tuple[Buffer, Node, Node]]:
     """The assignments that replace what some buffers hold, as if all at once."""
-    moves, storages = [], {state.storage for state in states}
-    for state, value in zip(states, nexts):
+    moves, storages = [], {state.storage for state in nexts}
+    for state, value in nexts.items():
         held = values.buffer_holding(value)
         if held is not None and held.storage is state.storage:
             continue  # unchanged, or updated in place

@@ -200,7 +200,7 @@ class Check(Statement):
     details: list[Node]
     on_sizes: bool
     source: Node | None = None
-    assumes: Literal["shapes", "short sums"] = "shapes"  # what a guard stands for
+    assumes: Literal["shapes", "short sums", "short traces"] = "shapes"  # what a guard stands for
 
     def expressions(self) -> Iterable[Size | None]:
         return (self.condition, *self.details)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import ChainMap, Counter
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from symcomp.graph import sizes
 from symcomp.graph.leaves import Extent, constant
-from symcomp.graph.node import Node, Shape, Size
+from symcomp.graph.node import Identity, Node, Shape, Size
 from symcomp.graph.traverse import operands_and_sizes, toposort, with_held
 from symcomp.loops.axis_order import in_memory_order
 from symcomp.loops.elements import (
@@ -42,6 +42,7 @@ class Allowed(NamedTuple):
     masked_loads: bool  # a load under a condition costs little more than any other
     fused_formulas: bool  # a multiplication may fuse with an addition outside a sum too
     most_groups: int  # of lanes that may run at the same time
+    short_traces: frozenset[Identity]  # the loops that leave long traces to another variant
 
 
 class Value(NamedTuple):
@@ -114,11 +115,13 @@ class Values:
             for operand in dict.fromkeys(read):
                 self.consumers.setdefault(operand, []).append(node)
         self.known: ChainMap[Node, Any] = ChainMap()  # a Value, or a list of them for a bundle
-        # How to get each value that branches share: a statement, and then its Value or Values.
-        self.shared: dict[Node, tuple[Statement, Any]] = {}
+        # How to get each value that branches share: what makes the statement, and its Value(s).
+        self.shared: dict[Node, tuple[Callable[[], Statement], Any]] = {}
         self.inlined: set[Node] = set()  # values that were stored after a user took their formula
         self.statements: list[Statement] = []
         self.owned: dict[Buffer, Node | None] = {}  # this block's storages, and the value in each
+        self.due: set[Node] = set()  # the members of the blocks that are being lowered
+        self.still_read: dict[Node, Sequence[Node]] = {}  # by a loop or a branch that has begun
         self.last_offset: tuple[Size, Size] = 0, 0  # a long one, and the variable that holds it
 
     @contextmanager
@@ -233,28 +236,46 @@ class Values:
 
     def writable(self, node: Node, writer: Node) -> Buffer:
         """A buffer that starts as this value: its own, if `writer` is the last to need it."""
+        others = list(writer.inputs)
+        others.remove(node)
+        is_alone = node not in others
+        return (is_alone and self.reclaimed(node, writer, others)) or self.copy(node)
+
+    def reclaimed(self, node: Node, user: Node, reads: Sequence[Node]) -> Buffer | None:
+        """The buffer of a value, if all may be overwritten but what a user of it still `reads`."""
         buffer = self.buffer_holding(node)
-        holder = self.owned.get(buffer.storage) if buffer else None
-        if buffer is None or holder is None or writer.inputs.count(node) > 1:
-            return self.copy(node)
-
-        def is_waiting(reader: Node) -> bool:
-            return reader in self.roots or any(
-                user not in self.known and (reader, user) != (node, writer)
-                for user in self.consumers.get(reader, ())
-            )
-
-        waiting = [
-            reader
-            for reader in self._formulas_on(holder)
-            if (reader in self.lengths or is_waiting(reader)) and self._loads(reader, buffer)
-        ]
+        if buffer is None or (holder := self.owned.get(buffer.storage)) is None:
+            return None
+        with self.reading(user, reads):
+            readers = (x for x in self._formulas_on(holder) if self._is_needed(x))
+            waiting = [reader for reader in readers if self._loads(reader, buffer)]
         # A length lives on in the shapes of buffers, where storing it would not reach.
         if any(x in self.lengths or _long_axes(x) >= max(_long_axes(node), 1) for x in waiting):
-            return self.copy(node)
+            return None
         for reader in waiting:
             self.materialize_anew(reader)
         return buffer.alias(buffer.shape)
+
+    @contextmanager
+    def reading(self, user: Node, reads: Sequence[Node]) -> Iterator[None]:
+        """Meanwhile, a node that is being lowered needs only these of its operands."""
+        outer, self.still_read = self.still_read, self.still_read | {user: reads}
+        yield
+        self.still_read = outer
+
+    def _is_needed(self, node: Node) -> bool:
+        """Whether work that is yet to come reads a value. A branch that is done with is no such."""
+
+        def users(x: Node) -> list[Node]:
+            found = (user for user in self.consumers.get(x, ()) if user not in self.known)
+            return [user for user in found if x in self.still_read.get(user, [x])]
+
+        def is_certain(x: Node) -> bool:
+            return x in self.roots or x in self.lengths or (x in self.due and x is not node)
+
+        return any(
+            map(is_certain, toposort([node], edges=lambda x: users(x) * (not is_certain(x))))
+        )
 
     def _loads(self, node: Node, buffer: Buffer) -> bool:
         return any(buffer_of(x).storage is buffer.storage for x in loads_in([self[node].element]))

@@ -9,13 +9,17 @@ from collections.abc import Container, Hashable, Sequence, Set
 from symcomp.graph import sizes
 from symcomp.graph.checks import Require
 from symcomp.graph.leaves import Constant, Extent
-from symcomp.graph.node import Identity, Node
+from symcomp.graph.node import Identity, Node, Output
 from symcomp.graph.traverse import Either, Where, operands_and_sizes, toposort
-from symcomp.ops.control import Carry, Cond, Loop, LoopParts, Step, branches
+from symcomp.ops.call import Call
+from symcomp.ops.control import Carry, Cond, Filled, Loop, LoopParts, Step, branches
 from symcomp.ops.indexing import Gather
+from symcomp.ops.joining import Iota
+from symcomp.ops.views import View
 
 # Copies of work with fewer branches inside one another stay few, and can fuse with their users.
 _FEWEST_LEVELS = 3
+_MOST_IN_SMALL = 64
 _SEVERAL = object()
 # The values are ancestors of their keys, never the keys, so entries do expire.
 _needs: weakref.WeakKeyDictionary[Node, Sequence[Node]] = weakref.WeakKeyDictionary()
@@ -155,6 +159,29 @@ def shared_by_branches(
             users[node] = node
         note(operands_and_sizes(node), users.get(node))
     return shared
+
+
+def lazy_invariants(parts: LoopParts, ready: Container[Node], scopes: Set[Identity]) -> list[Node]:
+    """The costly values that only branches of a loop need, and that depend only on `scopes`."""
+
+    def is_kept(node: Node) -> bool:
+        return node.free <= scopes and _is_costly(node) and _has_plain_sizes(node, ready)
+
+    reached = toposort(parts.body, ready, lambda n: () if is_kept(n) else operands_and_sizes(n))
+    return list(filter(is_kept, reached))
+
+
+def _is_costly(node: Node) -> bool:
+    if not node.inputs or isinstance(node.op, View | Filled | Iota | Output | Cond | Carry):
+        return False
+    arrays = [node] if isinstance(node.op, Gather) else [node, *node.inputs]
+    return isinstance(node.op, Loop | Call) or any(map(is_large, arrays))
+
+
+def is_large(node: Node) -> bool:
+    """Whether a pass over an array may cost much more than an access to one element."""
+    count = sizes.static_count(node.shape)
+    return count is None or count > _MOST_IN_SMALL
 
 
 def _has_plain_sizes(node: Node, ready: Container[Node]) -> bool:

@@ -82,13 +82,18 @@ def slice_of_joined(node: Node) -> Node | None:
     return None
 
 
-@node_rule("exact", "add")
+@node_rule("exact", "add", "bitwise_or")
 def add_into_scatter(node: Node) -> Node | None:
     """Increments of zeros that are then added to an array can go straight into that array."""
     for base, other in (node.inputs, node.inputs[::-1]):
-        op = other.op
-        if isinstance(op, Scatter) and op.mode == "add" and literal(other.inputs[0]) == 0:
-            return op(base, *other.inputs[1:])
+        chain = []
+        while isinstance(other.op, Scatter) and other.op.mode == "add":
+            chain.append(other)
+            other = other.inputs[0]
+        if chain and literal(other) == 0 and (node.op.label == "add" or node.dtype == "bool"):
+            for link in reversed(chain):
+                base = link.op(base, *link.inputs[1:])
+            return base
     return None
 
 

@@ -16,13 +16,14 @@ from symcomp.ops.call import Body, Call, applied
 from symcomp.ops.control import Branch, Cond, Loop, LoopParts, branches, cond, new_carry
 from symcomp.ops.elementwise import Cast, add_all, or_zeros, zeros_like
 from symcomp.ops.formula import Term
-from symcomp.ops.indexing import Scatter, row
+from symcomp.ops.indexing import Gather, Scatter, row
 from symcomp.ops.joining import Pad
 from symcomp.ops.reduction import Reduce, Shrink
-from symcomp.ops.schedule import schedule
+from symcomp.ops.schedule import is_large, schedule
 from symcomp.transforms import bodies
 
 Pairs = Iterable[tuple[Node | None, Node | None]]  # (linear node, its cotangent)
+Totals = dict[Node, Any]  # of the cotangents of each node. A bundle has a list
 
 
 def transpose(
@@ -47,22 +48,22 @@ class _Transposer:
         self.linear, self.carries = linear, carries
         self.nonlinear = Where(lambda node: node not in linear)
 
-    def pull(self, pairs: Pairs, boundary: Container[Node]) -> dict[Node, Any]:
+    def pull(self, pairs: Pairs, boundary: Container[Node]) -> Totals:
         """Transposes one block, and gives the cotangents that reach its boundary."""
         given = [(node, cotangent) for node, cotangent in pairs if node and cotangent]
         order = schedule([node for node, _ in given], Either(boundary, self.nonlinear))
         waiting = set(order)
         before = Either(boundary, waiting)
-        totals: dict[Node, Any] = {}
+        totals: Totals = {}
         self.gather(totals, given, waiting)
         for node in reversed(order):
             waiting.remove(node)
             if (cotangent := totals.pop(node, None)) is not None:
                 with derived_from(node.origin, in_gradient=True):
-                    self.gather(totals, self.step(node, cotangent, before), waiting)
+                    self.gather(totals, self.step(node, cotangent, before, totals), waiting)
         return totals
 
-    def gather(self, totals: dict[Node, Any], pairs: Pairs, waiting: Container[Node]) -> None:
+    def gather(self, totals: Totals, pairs: Pairs, waiting: Container[Node]) -> None:
         for node, cotangent in pairs:
             if node is None or node not in self.linear or cotangent is None:
                 continue
@@ -70,14 +71,16 @@ class _Transposer:
             if isinstance(node.op, Output) and (bundle := node.inputs[0]) in waiting:
                 results = totals.setdefault(bundle, [None] * len(bundle.results))
                 results[node.op.index] = add_all([results[node.op.index], cotangent])
+            elif node in totals and totals[node].dtype != cotangent.dtype:
+                totals[node] = _plus(totals[node], cotangent)
             else:
                 totals[node] = add_all([totals.get(node), cotangent])
 
-    def step(self, node: Node, cotangent: Any, before: Container[Node]) -> Pairs:
+    def step(self, node: Node, cotangent: Any, before: Container[Node], totals: Totals) -> Pairs:
         if isinstance(node.op, Loop):
-            return self.loop(LoopParts.of(node), cotangent, before)
+            return self.loop(LoopParts.of(node), cotangent, before, totals)
         if isinstance(node.op, Cond):
-            return self.cond(node, cotangent, before)
+            return self.cond(node, cotangent, before, totals)
         if isinstance(node.op, views.Broadcast | views.Stretch | views.Slice):
             return [(node.inputs[0], _through_view(node, cotangent))]
         linear = [operand in self.linear for operand in node.inputs]
@@ -97,11 +100,25 @@ class _Transposer:
         """What runs before a loop or branch. A bundle there is met through its results."""
         return Where(lambda n: n in before or (isinstance(n.op, Output) and n.inputs[0] in before))
 
-    def cond(self, node: Node, cotangents: list[Any], before: Container[Node]) -> Pairs:
-        condition, *sides = branches(node)
+    def looked_up(self, roots: Iterable[Node], boundary: Container[Node]) -> list[Node]:
+        """The large arrays from before a loop or a branch of which it picks some elements.
+
+        Their totals so far are handed in, so that it adds to those and needs no array of zeros.
+        """
+        inside = toposort(roots, Either(boundary, self.nonlinear))
+        read = (x.inputs[0] for x in inside if isinstance(x.op, Gather | views.Slice))
+        return [x for x in dict.fromkeys(read) if x in boundary and is_large(x)]
+
+    def cond(
+        self, node: Node, cotangents: list[Any], before: Container[Node], totals: Totals
+    ) -> Pairs:
+        (condition, *sides), earlier = branches(node), self.boundary(before)
+        results = [y for side in sides for y, has in zip(side.values, cotangents) if has]
+        tables = self.looked_up(results, earlier) if node.free else []
+        running = [(x, _taken(totals, x)) for x in tables]
         # Within a branch, a size that depends on the condition is that branch's own.
         pairs = (zip(side.values, map(_shaped, cotangents, side.values)) for side in sides)
-        found = [self.pull(side, self.boundary(before)) for side in pairs]
+        found = [self.pull([*running, *side], earlier) for side in pairs]
         reached = list(found[0] | found[1])
         values = (
             Branch(or_zeros([totals.get(x) for x in reached], reached), side.checks)
@@ -109,7 +126,9 @@ class _Transposer:
         )
         return zip(reached, outputs_of(cond(condition, *values)))
 
-    def loop(self, ahead: LoopParts, cotangents: list[Any], before: Container[Node]) -> Pairs:
+    def loop(
+        self, ahead: LoopParts, cotangents: list[Any], before: Container[Node], totals: Totals
+    ) -> Pairs:
         """The loop in the other direction. It stacks or sums the cotangents of what is outside."""
         count, step, earlier = len(ahead.carries), ahead.step, self.boundary(before)
         back = LoopParts(ahead.scope, ahead.length, reverse=not ahead.reverse)
@@ -129,32 +148,46 @@ class _Transposer:
             sequence = bodies.sequence_of(node, ahead)
             return node in earlier or (sequence is not None and sequence in earlier)
 
-        found = self.pull(
-            zip([*ahead.nexts, *ahead.traced], [*passed, *rows]),
-            Either(set(ahead.carries), Where(is_boundary)),
-        )
+        def new_total(x: Node) -> Node:
+            return new_carry(back.scope, Type(accumulator(x.dtype), x.shape))
+
+        pairs = [pair for pair in zip([*ahead.nexts, *ahead.traced], [*passed, *rows]) if pair[1]]
+        tables = self.looked_up((y for y, _ in pairs), Where(is_boundary))
+        running = {x: new_total(x) for x in tables if ahead.scope not in x.free}
+        boundary = Either(set(ahead.carries), Where(is_boundary))
+        found = self.pull([*running.items(), *pairs], boundary)
         for carry, total, wide in zip(ahead.carries, back.carries, handed_on):
             term = found.pop(carry, None)
             back.nexts.append(_plus(total, term) if wide else term or zeros_like(carry))
-        summed: list[Node] = []
+        summed: dict[Node, str] = {}  # with the dtype of the total that is given back
         stacked: list[Node] = []
         for node, cotangent in found.items():
             if (sequence := bodies.sequence_of(node, ahead)) is not None:
                 stacked.append(sequence)
                 back.traced.append(views.conform(cotangent, node.shape))
-            else:
-                summed.append(node)
-                total = new_carry(back.scope, Type(accumulator(node.dtype), node.shape))
+            elif cotangent is not (total := running.get(node) or new_total(node)):
+                first = _taken(totals, node) if node in running else None
+                summed[node] = (first or node).dtype
                 back.carries.append(total)
-                back.inits.append(zeros_like(total))
-                back.nexts.append(_plus(total, cotangent))
+                back.inits.append(Cast(total.dtype)(first) if first else zeros_like(total))
+                back.nexts.append(cotangent if node in running else _plus(total, cotangent))
         results = back.build()
         padded = [
             Pad(0)(trace, *sizes.size_nodes([0, sequence.shape[0]]))
             for sequence, trace in zip(stacked, results.traces)
         ]
-        finals = [Cast(x.dtype)(y) for x, y in zip([*ahead.inits, *summed], results.finals)]
-        return zip([*ahead.inits, *summed, *stacked], [*finals, *padded])
+        dtypes = [*(x.dtype for x in ahead.inits), *summed.values()]
+        finals = [Cast(dtype)(y) for dtype, y in zip(dtypes, results.finals)]
+        found_for = list(zip([*ahead.inits, *summed, *stacked], [*finals, *padded]))
+        return found_for[count:] + found_for[:count]  # a total comes first, since it may be wider
+
+
+def _taken(totals: Totals, node: Node) -> Node | None:
+    """Removes the total of a node's cotangents so far, and gives it."""
+    if isinstance(node.op, Output) and (results := totals.get(node.inputs[0])):
+        total, results[node.op.index] = results[node.op.index], None
+        return total
+    return totals.pop(node, None)
 
 
 def _through_view(node: Node, cotangent: Node) -> Node:

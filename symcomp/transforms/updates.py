@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from symcomp.graph.node import Node
 from symcomp.graph.traverse import dependents, toposort
 from symcomp.ops.control import Cond, Loop, LoopParts, branches, producer
+from symcomp.ops.elementwise import literal
 from symcomp.ops.indexing import Scatter
+from symcomp.ops.schedule import is_large
 from symcomp.transforms import bodies
 
 
@@ -21,9 +23,25 @@ def handed_through(node: Node) -> Sequence[Node]:
 
 def updated(node: Node) -> Sequence[Node]:
     """The arrays that a node is, but for a few elements, if it is an update."""
-    if node.op.label == "add" and any(x.op.label == "pad" for x in node.inputs):
-        return [x for x in node.inputs if x.op.label != "pad"]
+    if node.op.label in ("add", "bitwise_or") and any(map(_is_patch, node.inputs)):
+        return [x for x in node.inputs if not _is_patch(x)]
     return node.inputs[:1] if isinstance(node.op, Scatter) else handed_through(node)
+
+
+def _is_patch(node: Node) -> bool:
+    return node.op.label == "pad" or (isinstance(node.op, Scatter) and literal(node.inputs[0]) == 0)
+
+
+def swept(parts: LoopParts) -> set[Node]:
+    """The large carries that a step only updates, with all that they become on the way."""
+    found: set[Node] = set()
+    for carry, value in zip(parts.carries, parts.nexts):
+        versions = {carry}
+        for node in toposort([value] * is_large(carry), bodies.outside(parts.scope), updated):
+            if not versions.isdisjoint(updated(node)):
+                versions.add(node)
+        found |= versions if len(versions) > 1 else set()
+    return found
 
 
 def is_total(parts: LoopParts, k: int) -> bool:

@@ -1,0 +1,156 @@
+"""A step that touches a few elements of a large array does no work on the others."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from plain_python import PlainExecutor
+
+import symcomp as sc
+import symcomp.tensor as st
+from symcomp.graph.leaves import Extent
+from symcomp.graph.traverse import toposort
+from symcomp.loops import pipeline
+from symcomp.loops.statements import If, Loop, Stage
+
+x, single, at = st.vector("x"), st.fvector("single"), st.lvector("at")
+roots = st.sqrt(x * x)
+
+
+def last(step, init):
+    return sc.loop(lambda c, k: (step(c, k), None), init, at)[0]
+
+
+def twice(step, init):
+    return sc.loop(lambda c, _: (step(c), None), init, length=2)[0]
+
+
+def slope(y, wrt=x):
+    return sc.grad(st.sin(y).sum(), wrt)
+
+
+def two_arrays(pair, k):
+    a, b = pair
+    return sc.ifelse(a[k] > 0, (a[k].set(b[k - 1]), b), (a, b[k].inc(a[k - 1])))
+
+
+def sweep(u, k):
+    return u[k].set(st.tanh(u[k - 1] * u[k] + x[k]))
+
+
+def guarded_sweep(u, k):
+    has_next = (k + 1 < x.shape[0]) & (u[k] > -0.5)
+    return sc.ifelse(has_next, u[k].set(st.sin(u[k + 1]) * u[k]), u)
+
+
+LINEAR = {
+    "update": lambda: last(lambda c, k: sc.ifelse(c[k] > 0, c[k].set(c[k - 1]), c), x),
+    "nested updates": lambda: last(
+        lambda c, k: sc.ifelse(k > 1, sc.ifelse(c[k] > 0, c, c[0].inc(c[k])), c[k].set(2.0)), x
+    ),
+    "two arrays": lambda: sum(last(two_arrays, (x, 2 * x))),
+    "update after a branch": lambda: last(lambda c, k: c[k].set(sc.ifelse(k > 2, c[k - 2], 1)), x),
+    "inner loop": lambda: last(lambda c, k: twice(lambda d: d[k].inc(d[k - 1]), c), x),
+    "lookup": lambda: slope(last(lambda c, k: sc.ifelse(c > 0, st.tanh(c + x[k]), -c), 0.5)),
+    "two lookups": lambda: slope(last(lambda c, k: st.sin(c + x[k] * x[k - 1]), 0.5)),
+    "lookups on both sides": lambda: slope(
+        last(lambda c, k: sc.ifelse(c > 0, c * x[k], x[k - 1] + c) + sc.ifelse(k > 2, x[0], 1), 0.5)
+    ),
+    "lookup with a pole": lambda: slope(
+        last(lambda c, k: sc.ifelse(c > roots[0], c - roots[k], c + roots[k - 1]), 0.5)
+    ),
+    "lookup in float32": lambda: slope(
+        last(lambda c, k: sc.ifelse(k > 1, st.tanh(c + single[k]), c), np.float32(0)), single
+    ),
+    "lookup in an inner loop": lambda: slope(
+        last(lambda c, k: twice(lambda d: st.sin(d + x[k]), c), 0.0)
+    ),
+    "invariant": lambda: last(lambda c, k: sc.ifelse(k > 1, c * 0.5 + st.logsumexp(x), c), 0.0),
+    "invariant array": lambda: last(
+        lambda c, k: sc.ifelse(k > 1, c + st.cumsum(x)[k], c) + sc.ifelse(k > 2, x.max(), 0), 0.0
+    ),
+}
+
+
+def whole_passes(block, in_loop=False):
+    """The stages in loops whose length is that of an argument, but for those that run once."""
+    for s in block:
+        if isinstance(s, Stage) and in_loop:
+            lengths = toposort(n for n in s.extents if not isinstance(n, int))
+            yield from [s] * any(isinstance(n.op, Extent) for n in lengths)
+        elif not (isinstance(s, If) and any(b.hint == "kept" for b in s.writes)) or s.otherwise:
+            for inner in s.blocks():
+                yield from whole_passes(inner, in_loop or isinstance(s, Loop))
+
+
+def arguments():
+    data = np.random.default_rng(0).normal(size=7)
+    return data, data.astype("float32"), np.array([3, 0, 6, 1, 1, 5, 2, 4, 6])
+
+
+@pytest.mark.parametrize("name", LINEAR)
+def test_no_step_passes_over_a_whole_array(name, monkeypatch):
+    found = []
+
+    def observe(main, done):
+        found.extend(whole_passes(main.body) if len(done) == 1 else ())
+
+    monkeypatch.setattr(pipeline, "observers", [*pipeline.observers, observe])
+    reference = sc.function(
+        [x, single, at], LINEAR[name](), target="numpy", on_unused_input="ignore"
+    )
+    [value] = PlainExecutor(reference._specification)(*arguments())
+    assert_allclose(value, reference(*arguments()), 1e-6 if "32" in name else 1e-12)
+    assert not found
+
+
+def test_what_is_read_again_is_not_overwritten(target):
+    def swapped(pair, k):
+        a, b = pair
+        return sc.ifelse(a[k] > 0, (b[k].set(1.0), a), (a[::-1], a[k].inc(b[0])))
+
+    def later(c, k):
+        new = sc.ifelse(c[k] > 0, c[k].set(-1.0), c)
+        return new[0].inc(sc.ifelse(k > 2, c.sum(), c[k]))
+
+    def inner(c, k):
+        return twice(lambda d: d[k].inc(c[k]), c)
+
+    def both(pair, k):
+        return sc.ifelse(
+            k > 2, (pair[0][k].inc(1.0), pair[0]), (pair[0], pair[0][k].set(pair[1][0]))
+        )
+
+    outputs = [*last(swapped, (x, -x)), last(later, x), last(inner, x), *last(both, (x, x))]
+    outputs += [LINEAR[name]() for name in ("two arrays", "invariant array")]
+    data, _, places = arguments()
+    reference = sc.function([x, at], outputs, target="numpy")(data, places)
+    for value, right in zip(sc.function([x, at], outputs, target=target)(data, places), reference):
+        assert_allclose(value, right, 1e-12)
+
+
+def test_an_invariant_of_a_branch_that_is_not_taken_does_not_raise(target):
+    y = st.vector("y")
+    f = sc.function(
+        [x, y, at], last(lambda c, k: sc.ifelse(k > 0, c + x @ y, c), 0.0), target=target
+    )
+    assert f([1, 2], [3, 4], [0, 1, 1]) == 22 and f([1, 2], [3, 4, 5], [0, 0]) == 0
+    with pytest.raises(ValueError, match="length"):
+        f([1, 2], [3, 4, 5], [0, 1])
+
+
+def walking_sweep(u, k):
+    """An inner loop reads the array at a place that it carries."""
+    walk = twice(lambda c: (c[0] + st.sin(u[c[1]]), c[1] - 1), (0.0, k))
+    return u[k].set(walk[0] * u[k])
+
+
+@pytest.mark.parametrize("step", [sweep, guarded_sweep, walking_sweep])
+def test_derivatives_of_lookups_and_sweeps(step, check_derivatives):
+    def build(u, table):
+        def inner(u, k):
+            u = sc.graph_replace(step(u, k), {x: table}, strict=False)
+            return sc.ifelse(k > 1, twice(lambda v: v[0].inc(table[k] * v[k]), u), u), None
+
+        return sc.loop(inner, u, st.as_tensor([2, 0, 3, 1]))[0]
+
+    check_derivatives(build, *np.random.default_rng(0).normal(size=(2, 4)))
