@@ -161,6 +161,8 @@ row("fmod", ELEMENTARY, lambda z, x, y: 1, lambda z, x, y: fn.rint((z - x) / y),
     sympy=lambda sp, x, y: x - y * _truncated(sp, x / y))
 row("power", SPECIAL, _power_by_base, lambda z, x, y: z * fn.log(fn.where(fn.equal(x, 0), 1, x)),
     compute=_power, sympy=lambda sp, x, y: sp.Pow(x, y))
+row("power_by_squaring", ELEMENTARY, _power_by_base, None, code=Code("scalars", None),
+    compute=_power, sympy=lambda sp, x, y: sp.Pow(x, y))  # for a known whole exponent
 row("sqrt", DIVISION, lambda z, x: 0.5 * (1 / z), sympy="sqrt")
 row("cbrt", SPECIAL, lambda z, x: 1 / (3 * z * z), sympy=lambda sp, x: sp.sign(x) * sp.cbrt(abs(x)))
 row("hypot", ELEMENTARY, lambda z, x, y: _over_length(x, x, y),

@@ -25,6 +25,7 @@ from symcomp.graph.node import BUNDLE, Op, outputs_of
 from symcomp.graph.traverse import toposort
 from symcomp.ops.control import Loop
 from symcomp.ops.scalar_table import SCALARS
+from symcomp.optimize import brentq
 from symcomp.storage import container as stored
 from symcomp.storage.operations import NAMES, OPERATIONS
 from symcomp.tensor.variable import Variable
@@ -197,6 +198,8 @@ CASES = [
     Case("ChainMatmul", [(2, 3), (3, 2)], lambda a, b: op("ChainMatmul", (0,))(a, b, a != 0),
          np.matmul),
     Case("Custom", [(3,)], with_own_derivative, np.exp),
+    Case("Implicit", [(3,)], lambda a: brentq(lambda x: x**3 - a, 0, 1, xtol=0), np.cbrt,
+         ragged=True),
 
     direct("Broadcast", [(0, 2)], MATRIX, lambda x: np.tile(x[:, None], (2, 1, 4, 1)), 2, 4),
     direct("Stretch", [1], [(2, 1)], lambda x: np.tile(x, 3), 3),
@@ -291,11 +294,13 @@ OPERANDS = {
     "arccosh": lambda x: [x + 1],
     "lambertw": lambda x, k: [x, 0 * k],
     "polygamma": lambda n, x: [whole(n, 3).astype("float64"), x],
+    "power_by_squaring": lambda x, n: [x + 1, 0 * n + 9],
     "where": lambda c, x, y: [c > 0.5, x, y],
 }
 REFERENCES = {
     "lambertw": lambda x, k: scipy.special.lambertw(x, tol=1e-15).real,
     "multiply_high": lambda a, b: (a.astype("uint64") * b) >> 32,
+    "power_by_squaring": np.power,
     "scale": np.multiply,
     "sigmoid": scipy.special.expit,
     "softplus": lambda x: np.logaddexp(x, 0),

@@ -64,6 +64,7 @@ arcsinh = _unary(logarithmic.arcsinh)
 arccosh = _unary(logarithmic.arccosh)
 arctanh = _unary(logarithmic.arctanh)
 power = _binary(logarithmic.power, _NUMBER)
+power_by_squaring = _binary(logarithmic.power_by_squaring)
 sqrt = _unary(partial(llvm, "sqrt"), name="sqrt")
 cbrt = _unary(partial(libm.call, "cbrt"), name="cbrt")
 

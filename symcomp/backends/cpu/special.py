@@ -19,7 +19,7 @@ from symcomp.backends.cpu.vector_math.tracing import Value, llvm, scalar_functio
 
 
 def _whole_power(x: Value, n: Value) -> Value:
-    return arithmetic.power_by_squaring(x, arithmetic.convert(n, n.wrap(ir.IntType(16)(0))))
+    return arithmetic.whole_power(x, arithmetic.convert(n, n.wrap(ir.IntType(16)(0))))
 
 
 _SPECIAL = special.bind(

@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 import scipy.special
 
+import symcomp as sc
+import symcomp.tensor as st
 from symcomp.backends.cpu import scalars, special
 
 SAMPLES = 120
@@ -212,6 +214,22 @@ def test_power_with_results_across_the_range(dtype):
     y = (rng.uniform(-1.06, 1.01, len(x)) * np.log(np.finfo(dtype).max) / np.log(x)).astype(dtype)
     error, point = worst_error(evaluate("power", x, y), mp.power, [x, y])
     assert error <= documented_bounds()["power"][dtype], point
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_whole_powers(dtype):
+    exponents, x = [-128, -7, -4, 9, 10, 63, 127], st.vector(dtype=dtype)
+    f = sc.function([x], [x**n for n in exponents])
+    assert " power(" not in f.source
+    rng, info = np.random.default_rng(3), np.finfo(dtype)
+    edges = np.array([0, 1, np.inf, np.nan, info.max, info.smallest_subnormal], dtype)
+    edges = np.concatenate([edges, -edges])
+    for k, n in enumerate(exponents):
+        results = rng.uniform(info.minexp - info.nmant - 2, info.maxexp + 2, 300)
+        bases = (2 ** (results / n) * rng.choice([-1, 1], 300)).astype(dtype)
+        error, point = worst_error(f(bases)[k], mp.power, [bases, np.full(300, n)])
+        assert error <= documented_bounds()["power"][dtype], point
+        assert f(edges)[k].astype(str).tolist() == (edges**n).astype(str).tolist()
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

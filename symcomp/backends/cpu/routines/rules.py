@@ -6,11 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from symcomp.graph.dtypes import is_float
 from symcomp.graph.node import Node, Type
 from symcomp.ops import views
+from symcomp.ops.elementwise import Elementwise, literal
 from symcomp.ops.linalg import Cholesky, LibraryOp, TriangularSolve
 from symcomp.rewrite.engine import node_rule
 from symcomp.rewrite.linalg_rules import LARGEST_INLINED
+
+_LARGEST_SQUARED = 128
 
 
 class TransposedSolve(LibraryOp):
@@ -59,5 +63,14 @@ def inverse_from_factor(node: Node) -> Node | None:
     return None if _is_inlined(a) else CholeskyInverse()(Cholesky()(a))
 
 
-TARGET_RULES = [solve_without_transposing]
+@node_rule("exact", "power")
+def whole_power(node: Node) -> Node | None:
+    """Squaring is quicker than a logarithm and an exponential, and can be as accurate."""
+    exponent = literal(node.inputs[1])
+    if is_float(node.dtype) and exponent in range(-_LARGEST_SQUARED, _LARGEST_SQUARED + 1):
+        return Elementwise("power_by_squaring")(*node.inputs)
+    return None
+
+
+TARGET_RULES = [solve_without_transposing, whole_power]
 EARLY_RULES = [inverse_from_factor]

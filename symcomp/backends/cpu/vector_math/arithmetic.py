@@ -1,6 +1,7 @@
 """Exact operations with NumPy's results at the edges, none of which traps or yields poison."""
 
 import math
+from collections.abc import Callable, Sequence
 
 from llvmlite import ir
 
@@ -100,21 +101,37 @@ def floor_divide(x: Value, y: Value) -> Value:
     return where(y == 0, 0, quotient)
 
 
-def power_by_squaring(base: Value, exponent: Value) -> Value:
-    """Raise to an integer, read as unsigned. LLVM unrolls the loop for a constant one."""
-    builder = base.builder
+def by_squaring(
+    multiply: Callable[..., Sequence[Value]],
+    one: Sequence[Value],
+    base: Sequence[Value],
+    exponent: Value,
+) -> list[Value]:
+    """Raise a number made of several values to an integer, read as unsigned.
+
+    LLVM unrolls the loop for a constant exponent.
+    """
+    builder = exponent.builder
     entry, loop, done = builder.block, builder.append_basic_block(), builder.append_basic_block()
     builder.branch(loop)
     builder.position_at_end(loop)
-    initial = base.like(1), base, exponent
-    product, square, bits = (Value(builder, builder.phi(each.type)) for each in initial)
-    following = where(bits & 1 != 0, product * square, product), square * square, bits >> 1
-    for phi, first, later in zip((product, square, bits), initial, following):
+    initial = *one, *base, exponent
+    *parts, bits = state = [Value(builder, builder.phi(each.type)) for each in initial]
+    product, square = parts[: len(one)], parts[len(one) :]
+    product = [where(bits & 1 != 0, *pair) for pair in zip(multiply(*product, *square), product)]
+    for phi, first, later in zip(
+        state, initial, (*product, *multiply(*square, *square), bits >> 1)
+    ):
         phi.ir.add_incoming(first.ir, entry)
         phi.ir.add_incoming(later.ir, loop)
     builder.cbranch((bits > 1).ir, loop, done)
     builder.position_at_end(done)
-    return base.wrap(following[0].ir)
+    return product
+
+
+def whole_power(base: Value, exponent: Value) -> Value:
+    [result] = by_squaring(lambda x, y: [x * y], [base.like(1)], [base], exponent)
+    return base.wrap(result.ir)
 
 
 def _fits(count: Value) -> Value:

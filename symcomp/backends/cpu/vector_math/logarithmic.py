@@ -2,6 +2,8 @@
 
 import math
 
+from llvmlite import ir
+
 from symcomp.backends import coefficients
 from symcomp.backends.cpu.vector_math import arithmetic
 from symcomp.backends.cpu.vector_math.exponential import exp_of_sum
@@ -147,7 +149,7 @@ def _extended_log(x: Value) -> tuple[Value, Value]:
 @defined_once
 def power(x: Value, y: Value) -> Value:
     if not x.is_float:
-        return arithmetic.power_by_squaring(x, y)
+        return arithmetic.whole_power(x, y)
     size = abs(x)
     logarithm, logarithm_error = _extended_log(size)
     exponent, error = _product(y, _with_edges(size, 0, logarithm))
@@ -157,3 +159,17 @@ def power(x: Value, y: Value) -> Value:
     result = where(odd, copysign(result, x), result)
     result = where((x < 0) & (x > -math.inf) & ~whole, math.nan, result)
     return where((y == 0) | (x == 1) | ((x == -1) & arithmetic.isinf(y)), 1, result)
+
+
+def _extended_product(x: Value, x_error: Value, y: Value, y_error: Value) -> tuple[Value, Value]:
+    product, error = _product(x, y)
+    return product, fma(x, y_error, fma(x_error, y, error))
+
+
+def power_by_squaring(x: Value, y: Value) -> Value:
+    """`y` is a modest whole number. Each product's rounding error goes along beside it."""
+    inverse, zero = 1 / x, x.like(0)
+    base = where(y < 0, inverse, x), where(y < 0, fma(-inverse, x, 1) * inverse, zero)
+    count = arithmetic.convert(abs(y), y.wrap(ir.IntType(16)(0)))
+    result, error = arithmetic.by_squaring(_extended_product, (x.like(1), zero), base, count)
+    return where(abs(error) < abs(result), result + error, result)  # zeros and infinities stay
