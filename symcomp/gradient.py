@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from symcomp.graph import sizes
 from symcomp.graph.containers import aligned, flatten, is_container, listed, mapped, unflatten
-from symcomp.graph.dtypes import is_differentiable
+from symcomp.graph.dtypes import COMPLEX, complex_type, is_differentiable, real_type
 from symcomp.graph.leaves import placeholder
 from symcomp.graph.node import Node, Type, checked
 from symcomp.graph.origin import Site, current_origin
@@ -79,7 +80,8 @@ def grad(
     cost : scalar variable
         It may be None if `known_grads` is given.
     wrt : variable, or lists, tuples, dicts and dataclasses of them
-        Inputs, shared variables or intermediate expressions, of a float dtype.
+        Inputs, shared variables or intermediate expressions, of a float or complex dtype. The
+        gradient by ``x + 1j * y`` is ``d/dx + 1j * d/dy``.
     consider_constant : list of variables
         Expressions that this gradient does not pass through.
     disconnected_inputs : {"raise", "warn", "ignore"}
@@ -268,7 +270,7 @@ def verify_grad(
     y = fun(*points)
     if not isinstance(y, Variable):
         raise TypeError(f"verify_grad needs a function that returns one variable, not {y!r:.60}")
-    single = any(x.dtype == "float32" for x in (y, *points))
+    single = any(real_type(x.dtype) == "float32" for x in (y, *points))
     step, usual = (eps or 3e-3, 1e-2) if single else (eps or 1e-6, 1e-5)
     absolute, relative = (usual if limit is None else limit for limit in (abs_tol, rel_tol))
     weights = y.type("weights")
@@ -277,19 +279,25 @@ def verify_grad(
     gradient = function([*points, weights], slopes, target="numpy")
     generator = np.random.default_rng(0 if rng is None else rng)
     for _ in range(n_tests):
-        weighting = generator.uniform(0.5, 1.5, value(*arrays).shape).astype(y.dtype)
+        drawn = generator.uniform(0.5, 1.5, (len(_units(y)), *value(*arrays).shape))
+        weighting = np.tensordot(_units(y), drawn, 1).astype(y.dtype)
         for k, (array, slope) in enumerate(zip(arrays, gradient(*arrays, weighting))):
             for index in np.ndindex(array.shape):
-                middle, sums = array[index], []
-                for offset in (step, -step):
-                    array[index] = middle + offset
-                    sums.append(np.sum(value(*arrays) * weighting, dtype="float64"))
-                array[index], numeric = middle, (sums[0] - sums[1]) / (2 * step)
+                middle, numeric = array[index], 0.0
+                for unit, offset in itertools.product(_units(array), (step, -step)):
+                    array[index] = middle + unit * offset
+                    total = np.sum((value(*arrays) * weighting.conj()).real, dtype="float64")
+                    numeric += unit * total / (2 * offset)
+                array[index] = middle
                 if not abs(numeric - slope[index]) <= max(absolute, relative * abs(numeric)):
                     raise GradientError(
                         f"at {list(index)} of argument {k}, the gradient is {slope[index]:.8g}, "
                         f"but finite differences give {numeric:.8g}"
                     )
+
+
+def _units(x: Any) -> list[Any]:
+    return [1, 1j] if np.dtype(x.dtype).kind == "c" else [1]
 
 
 def _pull(
@@ -314,6 +322,13 @@ def _arranged(results: Sequence[Any], like: Any) -> Any:
 
 
 def _jacobian(y: Node, x: Node, constants: Sequence[Node]) -> Node:
+    if x.dtype in COMPLEX and y.dtype in COMPLEX:
+        raise TypeError(
+            f"the Jacobian of complex {Variable(y)} by complex {Variable(x)} is not one matrix "
+            "unless the function is holomorphic; take those of its .real and its .imag"
+        )
+    if x.dtype in COMPLEX or y.dtype in COMPLEX:  # real directions tell all in only one mode
+        return _jacobian_in_mode(y, x, constants, by_columns=y.dtype in COMPLEX)
     rows, columns = sizes.static_count(y.shape), sizes.static_count(x.shape)
     by_columns = columns is not None and (rows is None or columns <= rows)
     try:
@@ -324,22 +339,25 @@ def _jacobian(y: Node, x: Node, constants: Sequence[Node]) -> Node:
 
 def _jacobian_in_mode(y: Node, x: Node, constants: Sequence[Node], by_columns: bool) -> Node:
     seed = placeholder((x if by_columns else y).type)
+    dtype = complex_type(x.dtype) if y.dtype in COMPLEX else x.dtype
     mode = transform.pushforward if by_columns else transform.pullback
     [product] = mode([y], [x], [seed], constants)
     if product is None:
-        return checked(full(0, Type(x.dtype, y.shape + x.shape)), y)
+        return checked(full(0, Type(dtype, y.shape + x.shape)), y)
     count = sizes.product(seed.shape)
     identity = fn.equal(*(positions((count, count), axis) for axis in (0, 1))).astype(seed.dtype)
     basis = checked(views.reshape(identity.node, (count, *seed.shape)), y)
     [stacked] = vectorize([product], {seed: basis}, count)
     stacked = views.move_axis(stacked, 0, y.ndim) if by_columns else stacked
-    return Variable(views.reshape(stacked, y.shape + x.shape)).astype(x.dtype)._node
+    return Variable(views.reshape(stacked, y.shape + x.shape)).astype(dtype)._node
 
 
 def _scalar(cost: Any) -> Node:
     cost = as_tensor(cost)
     if cost.ndim:
         raise TypeError(f"the cost {cost} must be a scalar; sum it, or use gradient.jacobian")
+    if cost.dtype in COMPLEX:
+        raise TypeError(f"the cost {cost} must be real, not {cost.dtype}; take its .real or abs")
     return cost._node
 
 

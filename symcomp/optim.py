@@ -105,7 +105,7 @@ def clip_by_global_norm(gradients: Any, max_norm: Any) -> Any:
 def _clipped(gradients: Any, max_norm: Any) -> Any:
     if isinstance(max_norm, Variable):
         max_norm = check(max_norm, max_norm >= 0, "max_norm must be at least 0")
-    norms = [st.linalg.norm(st.cast(g, "float64").ravel()) for g in flatten(gradients)[0]]
+    norms = [st.linalg.norm(st.ravel(g * np.float64(1))) for g in flatten(gradients)[0]]
     norm = st.linalg.norm(st.stack([0.0, *norms]))
     factor = st.where(norm <= max_norm, 1.0, max_norm / norm)
     return mapped(lambda g: _like(factor * g, st.as_tensor(g) * 1.0), gradients)
@@ -125,8 +125,8 @@ def _adam(
     for p, slope in gradients:
         mean, square = _zeros_for(p, "mean"), _zeros_for(p, "square")
         updates[mean] = _like(beta1, p) * mean + _like(1 - beta1, p) * slope
-        updates[square] = _like(beta2, p) * square + _like(1 - beta2, p) * slope * slope
-        spread = st.sqrt(updates[square]) * _like(unbias, p) + _like(eps, p)
+        updates[square] = _like(beta2, p) * square + _like(1 - beta2, p) * slope * slope.conj()
+        spread = st.sqrt(updates[square].real) * _like(unbias, p.real) + _like(eps, p.real)
         start = p if _is_zero(decay) else p * _like(1 - rate * decay, p)
         updates[p] = start - _like(stride, p) * updates[mean] / spread
     return updates

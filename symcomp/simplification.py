@@ -10,6 +10,7 @@ from symcomp.graph.node import Node, checked
 from symcomp.graph.traverse import rebuild
 from symcomp.rewrite.exact_rules import fold_constants, known_selection
 from symcomp.rewrite.phases import Phase, algebra_phases, run_phase
+from symcomp.rewrite.splitting import split
 from symcomp.tensor.variable import Variable, as_tensor
 from symcomp.transforms.exposing import with_recipe
 from symcomp.transforms.taps import Tapped
@@ -35,7 +36,7 @@ def simplify(expr: Any) -> Any:
 @with_recipe
 def _simplify(given: Sequence[Node], kept: Sequence[Node]) -> list[Node]:
     tapped = Tapped(given, {x: x for x in kept})
-    roots = tapped.values
+    roots = split(tapped.values)
     for phase in (*algebra_phases(), Phase("fold", [fold_constants, known_selection])):
         roots = run_phase(phase, roots)
     restored = rebuild(roots, visit=tapped.restore)

@@ -6,12 +6,12 @@ import numpy as np
 
 
 class DType(NamedTuple):
-    kind: Literal["bool", "signed", "unsigned", "float"]
+    kind: Literal["bool", "signed", "unsigned", "float", "complex"]
     bits: int
     digits: int  # it holds every whole number from 0 to below 2**digits
     differentiable: bool
     accumulator: str  # what a long sum of it is taken in
-    lowered: str  # what its values are made of by the time they reach the loop form
+    lowered: str  # what is computed on, by the time its values reach the loop form
     numba: str
     blas: str = ""  # the letter of its routines, if BLAS and LAPACK have them
 
@@ -28,10 +28,11 @@ DTYPES = {
     "uint64": DType("unsigned", 64, 64, False, "uint64", "uint64", "uint64"),
     "float32": DType("float", 32, 24, True, "float64", "float32", "float32", "s"),
     "float64": DType("float", 64, 53, True, "float64", "float64", "float64", "d"),
+    "complex64": DType("complex", 64, 24, True, "complex128", "float32", "complex64", "c"),
+    "complex128": DType("complex", 128, 53, True, "complex128", "float64", "complex128", "z"),
 }
 NAMES = tuple(DTYPES)
-# Those that a back end has to know.
-LOWERED = tuple(dict.fromkeys(row.lowered for row in DTYPES.values()))
+COMPLEX = frozenset(name for name, row in DTYPES.items() if row.kind == "complex")
 _BY_CODE = {(np.dtype(name).kind, np.dtype(name).itemsize): name for name in NAMES}
 
 
@@ -44,14 +45,18 @@ def as_dtype(dtype: Any) -> str:
     if name is None:
         raise TypeError(
             f"symcomp does not support the dtype {parsed}; "
-            "use bool, a signed or unsigned integer, float32 or float64"
+            "use bool, a signed or unsigned integer, float32, float64, complex64 or complex128"
         )
     return name
 
 
-# These three are also asked of bundles, which have no row.
+# These four are also asked of bundles, which have no row.
 def is_float(dtype: str) -> bool:
     return dtype in DTYPES and DTYPES[dtype].kind == "float"
+
+
+def is_inexact(dtype: str) -> bool:
+    return dtype in COMPLEX or is_float(dtype)
 
 
 def is_integer(dtype: str) -> bool:
@@ -60,6 +65,16 @@ def is_integer(dtype: str) -> bool:
 
 def is_differentiable(dtype: str) -> bool:
     return dtype in DTYPES and DTYPES[dtype].differentiable
+
+
+def real_type(dtype: str) -> str:
+    """The dtype of the parts of a complex number; any other as it is."""
+    return DTYPES[dtype].lowered
+
+
+def complex_type(dtype: str) -> str:
+    """The complex dtype of the same precision, which for integers is the wider."""
+    return "complex64" if real_type(dtype) == "float32" else "complex128"
 
 
 def accumulator(dtype: Any) -> str:
@@ -71,8 +86,8 @@ def sums_wider(dtype: Any) -> bool:
 
 
 def inexact(dtype: str) -> str:
-    """The dtype of a mean: a float stays as it is, and any other becomes float64."""
-    return dtype if is_float(dtype) else "float64"
+    """The dtype of a mean: integers and booleans become float64."""
+    return dtype if is_inexact(dtype) else "float64"
 
 
 def extreme(dtype: str, highest: bool) -> bool | int | float:

@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple, TypeAlias, dataclass_transform
 
+from symcomp.graph.dtypes import COMPLEX
 from symcomp.graph.forking import after_fork
 from symcomp.graph.origin import Origin, current_origin
 
@@ -48,6 +49,8 @@ class Op:
     # Whether lifting takes this operation off, and whether its operands are only kept, not needed.
     marks: ClassVar[bool] = False
     dormant: ClassVar[bool] = False
+    # The labels of those that take complex operands. `rewrite/splitting.py` fills it.
+    on_complex: ClassVar[set[str]] = set()
     classes: ClassVar[dict[str, type[Op]]] = {}
     _label: ClassVar[str]
     _key: tuple[Any, ...]
@@ -221,6 +224,9 @@ def intern(op: Op, inputs: tuple[Node, ...]) -> Node:
     key = (op, *[node.serial for node in inputs])
     if (node := _table.get(key)) is not None:
         return node
+    for operand in inputs:
+        if operand.dtype in COMPLEX and op.label not in Op.on_complex:
+            raise complex_refusal(op.label)
     node = Node()
     node.op, node.inputs = op, inputs
     inferred = op.infer(*inputs)
@@ -238,6 +244,17 @@ def intern(op: Op, inputs: tuple[Node, ...]) -> Node:
     node.origin = current_origin()
     with _lock:
         return _table.setdefault(key, node)
+
+
+def complex_refusal(what: str) -> TypeError:
+    """Names the function that the user called too, unless it is an operator or `what` itself."""
+    callee = (origin := current_origin()) and origin.site.callee
+    name = callee.co_name if callee else what
+    is_told = name in (what, "function", "method") or name.startswith("_")
+    return TypeError(
+        f"{what if is_told else f'{name} needs {what}, which'} does not take complex numbers; "
+        "choose a real quantity with st.real, st.imag, st.angle or abs"
+    )
 
 
 class Output(Op):

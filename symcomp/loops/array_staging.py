@@ -28,6 +28,7 @@ from symcomp.loops.elements import (
 from symcomp.loops.statements import External, If, Matrix, Stage
 from symcomp.loops.values import Value, Values
 from symcomp.ops import views
+from symcomp.ops.complex_parts import Pair, Part
 from symcomp.ops.control import Filled
 from symcomp.ops.elementwise import Cast, Elementwise
 from symcomp.ops.formula import fn
@@ -120,7 +121,7 @@ def _size(values: Values, node: Node, op: sizes.SizeOp) -> None:
     values.known[node] = Value(op(*operands))
 
 
-@lowers(Elementwise, Cast)
+@lowers(Elementwise, Cast, Part, Pair)
 def _pointwise(values: Values, node: Node, op: Op) -> None:
     cost = op.row.cost if isinstance(op, Elementwise) else 0
     cost += sum(values[operand].cost for operand in set(node.inputs))

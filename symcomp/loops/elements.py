@@ -13,7 +13,7 @@ from typing import ClassVar, TypeAlias
 import numpy as np
 
 from symcomp.graph import sizes
-from symcomp.graph.dtypes import is_float
+from symcomp.graph.dtypes import COMPLEX, is_float
 from symcomp.graph.leaves import constant, value_of
 from symcomp.graph.node import Identity, Node, Op, Shape, Size, Type
 from symcomp.graph.traverse import Where, substitute, toposort
@@ -61,7 +61,8 @@ class Buffer:
 
     @property
     def is_variable(self) -> bool:
-        return not self.shape and self.base is None and self.is_temporary and not self.addressed
+        in_memory = self.addressed or self.dtype in COMPLEX  # a variable is passed as one word
+        return not self.shape and self.base is None and self.is_temporary and not in_memory
 
     @property
     def is_static(self) -> bool:

@@ -8,9 +8,9 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from symcomp.graph import sizes
-from symcomp.graph.dtypes import is_float
+from symcomp.graph.dtypes import COMPLEX, is_float
 from symcomp.graph.leaves import Constant, constant, value_of
-from symcomp.graph.node import Node, Size, Tangents, Type
+from symcomp.graph.node import Node, Size, Tangents, Type, complex_refusal
 from symcomp.ops import views
 
 _SIZE_ARITHMETIC: dict[str, Any] = {
@@ -172,6 +172,8 @@ class Cast(Pointwise):
     def simplify(self, x: Node) -> Node | None:
         if x.dtype == self.dtype:
             return x
+        if x.dtype in COMPLEX and self.dtype not in (*COMPLEX, "bool"):
+            raise complex_refusal(f"a cast to {self.dtype}")
         if (value := literal(x)) is not None:
             return full(np.asarray(value, x.dtype), Type(self.dtype, x.shape))
         return None

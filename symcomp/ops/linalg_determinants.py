@@ -33,7 +33,7 @@ _MOST_ROOTS = 6
 
 class Det(NumberOfMatrices):
     def expand(self, a: Node) -> Node:
-        return _with_sign_of_order(_product(pivots(a)), a).node
+        return with_sign_of_order(_product(pivots(a)), a).node
 
     def forward(self, node: Node, tangents: Any) -> Node:
         return _trace_of_product(tangents[0], Adjugate()(*node.inputs))
@@ -41,7 +41,7 @@ class Det(NumberOfMatrices):
 
 class DetSign(NumberOfMatrices):
     def expand(self, a: Node) -> Node:
-        return _with_sign_of_order(over_last("prod", fn.sign(pivots(a))), a).node
+        return with_sign_of_order(over_last("prod", fn.sign(pivots(a))), a).node
 
     def forward(self, node: Node, tangents: Tangents) -> None:
         return None
@@ -65,7 +65,7 @@ class Adjugate(OfMatrices):
         packed = _without_zero_pivots(packed)
         # The determinant and the inverse may each be out of range, so half of one goes in first.
         first, second = _product_in_halves(matrices.diagonal(packed))
-        second = _with_sign_of_order(second, a)
+        second = with_sign_of_order(second, a)
         start = fn.where(matrices.on_diagonal(a.shape), per_matrix(first.node, a.shape), 0)
         return (per_matrix(second.node, a.shape) * solve_factored(packed, order, start.node)).node
 
@@ -226,7 +226,7 @@ def _trace_of_product(tangent: Node, b: Node) -> Node:
     return over_last("sum", fn.scale(tangent, swap_last(b)), 2).node
 
 
-def _with_sign_of_order(x: Term, a: Node) -> Term:
+def with_sign_of_order(x: Term, a: Node) -> Term:
     """`x` times the sign of the order that LU gives to the rows of `a`."""
     order = outputs_of(LU()(a))[1]
     rows, columns = matrices.coordinates(a.shape)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from symcomp.graph import sizes
+from symcomp.graph.dtypes import real_type
 from symcomp.graph.node import Node, Size, Type, outputs_of
 from symcomp.ops import joining, matrices, views
 from symcomp.ops.formula import Term, fn
@@ -35,15 +36,15 @@ class Eigh(LibraryOp):
     vectors: bool
 
     def infer(self, a: Node) -> list[Type]:
-        return [Type(a.dtype, a.shape[:-1]), a.type][: 1 + self.vectors]
+        return [Type(real_type(a.dtype), a.shape[:-1]), a.type][: 1 + self.vectors]
 
     def evaluate(self, a: Any) -> Any:
         def factor(matrix: np.ndarray) -> Any:
             matrix = finite(np.tril(matrix))
             return np.linalg.eigh(matrix) if self.vectors else [np.linalg.eigvalsh(matrix)]
 
-        shapes = [a.shape[:-1], a.shape][: 1 + self.vectors]
-        results = [np.full(shape, np.nan, a.dtype) for shape in shapes]
+        kinds = [(a.shape[:-1], a.real.dtype), (a.shape, a.dtype)][: 1 + self.vectors]
+        results = [np.full(shape, np.nan, dtype) for shape, dtype in kinds]
         each_matrix(factor, [a], *results)
         return results
 
@@ -73,7 +74,7 @@ class SVD(LibraryOp):
         return [(*stack, *core) for core in ([(k,), u, vh] if self.vectors else [(k,)])]
 
     def infer(self, a: Node) -> list[Type]:
-        return [Type(a.dtype, shape) for shape in self.shapes(a.shape)]
+        return list(map(Type, (real_type(a.dtype), a.dtype, a.dtype), self.shapes(a.shape)))
 
     def evaluate(self, a: Any) -> Any:
         def factor(matrix: np.ndarray) -> Any:
@@ -82,7 +83,8 @@ class SVD(LibraryOp):
             u, s, vh = np.linalg.svd(finite(matrix), self.complete)
             return s, u, vh
 
-        s, *vectors = (np.full(shape, np.nan, a.dtype) for shape in self.shapes(a.shape))
+        kinds = zip(self.shapes(a.shape), (a.real.dtype, a.dtype, a.dtype))
+        s, *vectors = (np.full(shape, np.nan, dtype) for shape, dtype in kinds)
         for basis in vectors:
             basis[...] = np.eye(*basis.shape[-2:])
         each_matrix(factor, [a], s, *vectors)

@@ -20,7 +20,7 @@ from symcomp.ops import views
 from symcomp.ops.routine import Routine
 
 # The kinds of Python's numbers that each kind of dtype takes.
-WEAKER_KINDS = {"b": "b", "i": "biu", "u": "biu", "f": "biuf"}
+WEAKER_KINDS = {"b": "b", "i": "biu", "u": "biu", "f": "biuf", "c": "biufc"}
 
 
 class Core(NamedTuple):
@@ -122,7 +122,7 @@ def _is_weaker(value: Any, array: np.ndarray, dtype: np.dtype) -> bool:
     """Whether these are Python's own numbers, which have no width, and the dtype holds them."""
     if hasattr(value, "dtype") or array.dtype.kind not in WEAKER_KINDS[dtype.kind]:
         return False
-    return dtype.kind == "f" or bool((array.astype(dtype) == array).all())
+    return dtype.kind in "fc" or bool((array.astype(dtype) == array).all())
 
 
 class Handle(Op):

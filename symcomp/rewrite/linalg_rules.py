@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from symcomp.graph.dtypes import is_float
+from symcomp.graph.dtypes import COMPLEX, is_float
 from symcomp.graph.node import Node, Output
 from symcomp.ops import masks
 from symcomp.ops.control import producer
@@ -120,7 +120,7 @@ def factor_before_spoiling(node: Node) -> Node | None:
 def inline_small_factorizations(node: Node) -> Node | None:
     """For a small matrix of known size, a library call costs more than the arithmetic."""
     call = producer(node, LU) or node
-    if not isinstance(call.op, Cholesky | TriangularSolve | LU):
+    if not isinstance(call.op, Cholesky | TriangularSolve | LU) or call.inputs[0].dtype in COMPLEX:
         return None
     size = call.inputs[0].shape[-1]
     if not (isinstance(size, int) and 0 < size <= LARGEST_INLINED):

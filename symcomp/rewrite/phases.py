@@ -12,6 +12,7 @@ from symcomp.rewrite.exact_rules import SCALAR_RULES, SIGN_RULES, drop_stop_grad
 from symcomp.rewrite.lifting import Program
 from symcomp.rewrite.linalg_rules import LINALG_RULES, factor_before_spoiling
 from symcomp.rewrite.loop_rules import counted_row_is_a_carry, guard_invariants, last_row_is_a_carry
+from symcomp.rewrite.splitting import split
 from symcomp.rewrite.stabilizing import STABILIZING_RULES, rewrite_stably
 from symcomp.rewrite.structure_rules import STRUCTURE_RULES, VIEW_RULES, expansion_rule
 from symcomp.rewrite.user_rules import UserRule, of_kinds
@@ -52,7 +53,7 @@ def stabilize_phase(user_rules: UserRules = None) -> Phase:
     return Phase(
         "stabilize",
         [*own, *VIEW_RULES, *SIGN_RULES, *LINALG_RULES, *STABILIZING_RULES, last_row_is_a_carry],
-        rewrite_stably,
+        lambda roots, *rest: rewrite_stably(split(roots), *rest),  # its rules are for real numbers
     )
 
 
@@ -67,6 +68,7 @@ def expand_phase() -> Phase:
 
 def phases(*, stabilize: bool, fastmath: bool, user_rules: UserRules = None) -> list[Phase]:
     return [
+        Phase("split", [], split),
         *(algebra_phases(user_rules) if fastmath else []),
         *([stabilize_phase(user_rules)] if stabilize else []),
         simplify_phase(user_rules),

@@ -39,7 +39,7 @@ _SYMBOLIC = (
     "np.asarray, np.zeros, np.arange and the like: write st.stack, st.zeros or st.arange"
 )
 _EMPTY: dict[Any, Any] = {inspect.Parameter.VAR_POSITIONAL: (), inspect.Parameter.VAR_KEYWORD: {}}
-_WEAK = (int, float)
+_WEAK = (int, float, complex)
 _item = operator.methodcaller("item")
 _is_tracing = ContextVar("is_tracing", default=False)
 

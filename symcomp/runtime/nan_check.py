@@ -28,10 +28,12 @@ def refusing_nan(executor: Any, specification: Specification) -> Callable[..., l
 
 
 def _has_nan(value: Any) -> bool:
-    if value.dtype.kind != "f" or 0 in value.shape:
+    if value.dtype.kind not in "fc" or 0 in value.shape:
         return False
     # The largest element is NaN if any is, and a GPU finds it without sending the array.
-    return bool(np.isnan(float((value if hasattr(value, "max") else value.get()).max())))
+    array = value if hasattr(value, "max") else value.get()
+    parts = [array.real, array.imag] if value.dtype.kind == "c" else [array]
+    return any(np.isnan(float(part.max())) for part in parts)
 
 
 def _on_host(executor: Any, value: Any) -> Any:

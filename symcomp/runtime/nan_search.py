@@ -94,6 +94,10 @@ class _Search:
         if not _has_nan(value):
             return value
         value = np.array(value)
+        if value.dtype.kind == "c":
+            parts = (self.marked(node, x, inherited, values) for x in (value.real, value.imag))
+            value.real, value.imag = parts
+            return value
         marks, is_nan = np.array(np.broadcast_to(inherited, value.shape)), np.isnan(value)
         if (made := is_nan & (marks == _UNMARKED)).any():
             self.count += 1
@@ -115,11 +119,13 @@ def _scopes(node: Node, values: Values) -> list[Any]:
 
 
 def _has_nan(value: Any) -> bool:
-    return value.dtype.kind == "f" and bool(np.isnan(value).any())
+    return value.dtype.kind in "fc" and bool(np.isnan(value).any())
 
 
 def _marks(value: Any) -> np.ndarray:
     value = np.asarray(value)
+    if value.dtype.kind == "c":
+        return np.minimum(_marks(value.real), _marks(value.imag))
     if value.dtype.kind != "f":
         return np.full(value.shape, _UNMARKED)
     marks = (value.view(f"u{value.itemsize}") >> _SHIFTS[value.itemsize] & _UNMARKED).astype(int)

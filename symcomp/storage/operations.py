@@ -17,10 +17,14 @@ from symcomp.graph.traverse import Where, toposort
 from symcomp.ops import (
     call,
     chain,
+    complex_factorizations,
+    complex_functions,
+    complex_parts,
     composite,
     control,
     convolution,
     elementwise,
+    fourier,
     indexing,
     joining,
     linalg,
@@ -126,12 +130,12 @@ class StoredOp(NamedTuple):
 
 
 def operand_letter(x: Node) -> str:
-    """n: a size, i: other int64, c: a condition, f: floats, x: another array, B: a bundle."""
+    """n: a size, i: other int64, c: a condition, f: inexact, x: another array, B: a bundle."""
     if x.dtype == BUNDLE:
         return "B"
     if x.dtype == "int64":
         return "i" if x.ndim else "n"
-    return "f" if dtypes.is_float(x.dtype) else "c" if x.type == ("bool", ()) else "x"
+    return "f" if dtypes.is_inexact(x.dtype) else "c" if x.type == ("bool", ()) else "x"
 
 
 def upgraded(name: str, values: list[Any], operands: Sequence[Node]) -> list[Any]:
@@ -185,6 +189,10 @@ OPERATIONS = {
 
     "elementwise": _row(elementwise.Elementwise, "A+", needs.one_type, name=SCALARS.__contains__),
     "cast": _row(elementwise.Cast, "A", needs.alike, dtype=_dtype),
+    "part": _row(complex_parts.Part, "f", needs.complex_operand, name=_one_of("real", "imag")),
+    "complex": _row(complex_parts.Pair, "ff", needs.one_type),
+    "holomorphic": _row(complex_functions.Holomorphic, "f+", needs.holomorphic,
+                        function=complex_functions.FUNCTIONS.__contains__, imaginary=_flag),
     "stop_gradient": _row(elementwise.StopGradient, "A", needs.alike),
     "opaque": _row(barriers.Opaque, "A", needs.alike),
     "refined": _row(barriers.Refined, "AA", needs.alike),
@@ -231,10 +239,13 @@ OPERATIONS = {
     "convolve_to_input": _row(convolution.ConvolveToInput, "ffnn", needs.convolve, **_CONVOLUTION),
     "convolve_to_kernels": _row(convolution.ConvolveToKernels, "ffnn", needs.convolve,
                                 **_CONVOLUTION),
+    "fourier": _row(fourier.Fourier, "fn", needs.spectrum, kind=fourier.ADJOINTS.__contains__,
+                    axis=is_count),
     "cholesky": _row(linalg.Cholesky, "f", needs.square),
     "lu": _row(linalg.LU, "f", needs.square),
     "triangular_solve": _row(linalg.TriangularSolve, "ff", needs.square, lower=_flag, unit=_flag),
     "eigh": _row(linalg_orthogonal.Eigh, "f", needs.square, vectors=_flag),
+    "eig": _row(complex_factorizations.Eig, "f", needs.square, vectors=_flag),
     "qr": _row(linalg_qr.QR, "f", needs.matrices, complete=_flag),
     "svd": _row(linalg_orthogonal.SVD, "f", needs.matrices, vectors=_flag, complete=_flag),
     "solve": _row(linalg_composites.Solve, "ff", needs.square, transposed=_flag),

@@ -11,14 +11,17 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from symcomp.graph import leaves, sizes
+from symcomp.graph.dtypes import COMPLEX
 from symcomp.graph.node import Node, Op, Shape, Size
 from symcomp.graph.traverse import toposort
 from symcomp.ops import (
     call,
     chain,
+    complex_functions,
     control,
     convolution,
     elementwise,
+    fourier,
     indexing,
     joining,
     linalg,
@@ -73,6 +76,24 @@ def _unless_empty(shape: Iterable[Size], holds: Term) -> Term:
 def one_type(op: Op, *arrays: Node) -> Iterable[Term]:
     _same_dtypes(*arrays[op.label == "where" :])
     return alike(op, *arrays)
+
+
+def holomorphic(op: complex_functions.Holomorphic, *parts: Node) -> Iterable[Term]:
+    count = 2 * len(complex_functions.FUNCTIONS[op.function].slopes)
+    expect(len(parts) == count, "other operands for a complex function")
+    return one_type(op, *parts)
+
+
+def complex_operand(op: Op, z: Node) -> Iterable[Term]:
+    expect(z.dtype in COMPLEX, f"complex numbers for {op.label}")
+    return ()
+
+
+def spectrum(op: fourier.Fourier, x: Node, n: Node) -> Iterable[Term]:
+    expect((x.dtype in COMPLEX) == (op.kind != "rfft"), f"another dtype for {op.kind}")
+    points = sizes.as_size(n)
+    length = fourier.half_length(points) if op.kind == "irfft" else points
+    return [Term(n) > 0, *same_shapes((x.shape[op.axis],), (length,))]
 
 
 def cumulative(op: reduction.Cumulative, *arrays: Node) -> Iterable[Term]:

@@ -40,7 +40,7 @@ def check_on_device(array: Any, node: Node, label: str, allow_downcast: bool = F
     check_shape(array.shape, node, label)
     if array.dtype == node.dtype:
         return
-    if array.dtype.kind not in "biuf":
+    if array.dtype.kind not in ("biufc" if np.dtype(node.dtype).kind == "c" else "biuf"):
         raise _not_real(f"dtype {array.dtype}", node, label)
     if not allow_downcast and may_change(array.dtype, node.dtype):
         as_argument(array.get(), node, label)

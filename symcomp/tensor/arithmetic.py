@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from symcomp.graph.checks import require
-from symcomp.graph.dtypes import DTYPES, is_float
-from symcomp.graph.node import Node, Type, checked, unchecked
+from symcomp.graph.dtypes import COMPLEX, DTYPES, is_float, is_inexact
+from symcomp.graph.node import Node, Op, Type, checked, complex_refusal, unchecked
+from symcomp.ops.complex_parts import Parts
 from symcomp.ops.elementwise import Cast, Elementwise, full, literal
 from symcomp.ops.formula import Term, fn
 from symcomp.ops.reduction import reduce_all
@@ -38,7 +39,9 @@ def apply_scalar(name: str, *values: Any) -> Variable:
     operands = [as_tensor(value) for value in values]
     weak = all(x._weak for x in operands)
     kind = DTYPES[operands[0]._node.dtype].kind
-    if kind != "float":
+    if kind == "complex" and name == "absolute":
+        return Variable(Parts.of(operands[0]._node).size.node, weak)
+    if kind not in ("float", "complex"):
         if name in _ON_WHOLE:
             [x] = (x._node for x in operands)
             return Variable(checked(full(_ON_WHOLE[name], Type("bool", x.shape)), x))
@@ -46,6 +49,8 @@ def apply_scalar(name: str, *values: Any) -> Variable:
             return Variable(operands[0]._node, weak)
     if name in _KEEPS_INTEGERS and not weak:
         _refuse_long_integers(values, operands)
+    if name not in Op.on_complex and any(x._node.dtype in COMPLEX for x in operands):
+        raise complex_refusal(name)
     dtypes = _operand_types(name, operands)
     words = _WORDS.get(name, (f"apply {name} to", "and"))
     nodes = broadcast([promotion.promoted(x, d) for x, d in zip(operands, dtypes)], *words)
@@ -224,15 +229,15 @@ def square(x: Any, /) -> Variable:
 def reciprocal(x: Any, /) -> Variable:
     """``1 / x``, truncated for integers as in NumPy."""
     x = as_tensor(x)
-    if is_float(x.dtype):
-        return 1 / x
+    if is_inexact(x.dtype):
+        return x**-1 if x.dtype in COMPLEX else 1 / x
     x = cast(x, "int8") if x.dtype == "bool" else x
     return where(equal(absolute(x), 1), x, 0)
 
 
 def fabs(x: Any, /) -> Variable:
     """The absolute value, as a float."""
-    return absolute(_as_float(x))
+    return absolute(_as_real(x))
 
 
 def divmod(x1: Any, x2: Any, /) -> tuple[Variable, Variable]:
@@ -241,8 +246,8 @@ def divmod(x1: Any, x2: Any, /) -> tuple[Variable, Variable]:
 
 
 def float_power(x1: Any, x2: Any, /) -> Variable:
-    """The power, in float64."""
-    return power(cast(x1, "float64"), cast(x2, "float64"))
+    """The power, in float64 or complex128."""
+    return power(*(cast(x, x.dtype) for x in _in_loop_types(np.float_power, x1, x2)))
 
 
 def fmax(x1: Any, x2: Any, /) -> Variable:
@@ -266,6 +271,8 @@ def round(a: Any, decimals: int = 0) -> Variable:
     if isinstance(decimals, str):
         raise TypeError(f"round takes decimals, not the mode {decimals!r}; halves go to even")
     x = as_tensor(a)
+    if x.dtype in COMPLEX:
+        return _on_each_part(lambda part: round(part, decimals), x)
     if not is_float(x.dtype):
         return cast(x if decimals >= 0 else round(cast(x, "float64"), decimals), x.dtype)
     unit = 10.0 ** builtins.abs(decimals)
@@ -274,12 +281,12 @@ def round(a: Any, decimals: int = 0) -> Variable:
 
 def deg2rad(x: Any, /) -> Variable:
     """Degrees to radians."""
-    return _as_float(x) * (math.pi / 180)
+    return _as_real(x) * (math.pi / 180)
 
 
 def rad2deg(x: Any, /) -> Variable:
     """Radians to degrees."""
-    return _as_float(x) * (180 / math.pi)
+    return _as_real(x) * (180 / math.pi)
 
 
 def logaddexp2(x1: Any, x2: Any, /) -> Variable:
@@ -293,14 +300,15 @@ def sinc(x: Any) -> Variable:
     y = math.pi * _as_float(x)
     u = y * y  # near zero the quotient's derivatives cancel, and the series' do not
     series = 1 - u / 6 * (1 - u / 20 * (1 - u / 42 * (1 - u / 72 * (1 - u / 110))))
-    return where(u < 0.01, series, sin(y) / y)
+    return where(absolute(u) < 0.01, series, sin(y) / y)
 
 
 def isclose(
     a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False
 ) -> Variable:
     """Elementwise, as ``numpy.isclose``."""
-    x, y = as_tensor(a), 1.0 * as_tensor(b)
+    x, y = as_tensor(a), as_tensor(b)
+    y = y if is_inexact(y.dtype) else 1.0 * y
     close = ((absolute(x - y) <= atol + rtol * absolute(y)) & isfinite(y)) | equal(x, y)
     return close | (isnan(x) & isnan(y)) if equal_nan else close
 
@@ -308,6 +316,8 @@ def isclose(
 def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Variable:
     """Replaces NaN by zero, and infinities by the largest finite numbers."""
     x = as_tensor(x)
+    if x.dtype in COMPLEX:
+        return _on_each_part(lambda y: nan_to_num(y, nan=nan, posinf=posinf, neginf=neginf), x)
     if not is_float(x.dtype):
         return Variable(x._node, x._weak)
     largest = float(np.finfo(x.dtype).max)
@@ -319,12 +329,12 @@ def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
 
 def isposinf(x: Any) -> Variable:
     """Elementwise, as ``numpy.isposinf``."""
-    return equal(x, math.inf)
+    return equal(_as_real(x), math.inf)
 
 
 def isneginf(x: Any) -> Variable:
     """Elementwise, as ``numpy.isneginf``."""
-    return equal(x, -math.inf)
+    return equal(_as_real(x), -math.inf)
 
 
 def _in_loop_types(ufunc: np.ufunc, *values: Any) -> list[Variable]:
@@ -332,6 +342,14 @@ def _in_loop_types(ufunc: np.ufunc, *values: Any) -> list[Variable]:
     operands = [as_tensor(value) for value in values]
     weak, dtypes = all(x._weak for x in operands), promotion.loop_types(ufunc, operands)
     return [Variable(promotion.promoted(x, dtype), weak) for x, dtype in zip(operands, dtypes)]
+
+
+def _on_each_part(function: Callable[[Variable], Variable], z: Variable) -> Variable:
+    return Variable(Parts.of(z._node).map(lambda x: function(Variable(x))._node).node)
+
+
+def _as_real(x: Any) -> Variable:
+    return _in_loop_types(np.fabs, x)[0]
 
 
 def _as_float(x: Any) -> Variable:

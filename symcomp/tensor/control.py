@@ -10,7 +10,7 @@ from typing import Any
 from symcomp.graph import sizes
 from symcomp.graph.checks import literal_text, require
 from symcomp.graph.containers import aligned, flatten, unflatten
-from symcomp.graph.dtypes import is_float
+from symcomp.graph.dtypes import COMPLEX, is_inexact
 from symcomp.graph.leaves import constant
 from symcomp.graph.node import BUNDLE, Checked, Identity, Node, Size, checked, outputs_of
 from symcomp.graph.traverse import Where, toposort
@@ -216,7 +216,8 @@ def _and_then(first: Term, second: Node) -> Node:
 
 def settle(first: Variable, value: Variable) -> Variable:
     """A weak first value in the dtype that a step gives it; any other as it is."""
-    if not first._weak or (value._weak and is_float(value.dtype) <= is_float(first.dtype)):
+    given, own = ((is_inexact(x.dtype), x.dtype in COMPLEX) for x in (value, first))
+    if not first._weak or (value._weak and given <= own):
         return first
     dtype = promotion.result_type([first, value])
     return Variable(promotion.promoted(first, dtype), value._weak)

@@ -1,4 +1,4 @@
-"""Reads data as people have it into plain arrays of real numbers, or says why it cannot."""
+"""Reads data as people have it into plain arrays of numbers, or says why it cannot."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from symcomp.graph.dtypes import DTYPES, is_float
+from symcomp.graph.dtypes import COMPLEX, DTYPES, is_float, real_type
 
-_PLAIN = frozenset([bool, int, float])
+_PLAIN = frozenset([bool, int, float, complex])
 _NESTING = frozenset([list, tuple])
-_ADVICE = {"c": "; symcomp does not support complex ones", "V": "; choose among its fields"}
+_ADVICE = {"V": "; choose among its fields"}
 _ADVICE |= dict.fromkeys("Mm", "; count dates and durations in a unit of your choice")
 
 
@@ -36,7 +36,7 @@ class NotReal(TypeError):
 
 
 def as_array(value: Any, dtype: str | None = None, lossy: bool = False) -> np.ndarray:
-    """`value` as an array of real numbers, in `dtype` or else its own. It may share memory.
+    """`value` as an array of numbers, in `dtype` or else its own. It may share memory.
 
     Unless `lossy`, an integer must keep its value and a typed array its precision. Python's floats
     have no precision of their own, so they may round, though not to infinity or zero.
@@ -46,7 +46,9 @@ def as_array(value: Any, dtype: str | None = None, lossy: bool = False) -> np.nd
         return _from_objects(array, dtype, lossy)
     if dtype is None or array.dtype == dtype:
         return array
-    is_typed = not isinstance(value, int | float | list | tuple | range)
+    is_typed = not isinstance(value, int | float | complex | list | tuple | range)
+    if array.dtype.kind == "c" and dtype not in COMPLEX:
+        raise NotReal("complex ones")
     if not lossy and is_typed and not np.can_cast(array.dtype, dtype):
         raise LossyCast(f"the {array.dtype.name} value given")
     return _cast(array, dtype, lossy)
@@ -100,7 +102,7 @@ def _has_missing(value: Any) -> bool:
 
 
 def _read(value: Any) -> np.ndarray:
-    """An array of a real dtype, or of objects where NumPy's choice might round an integer."""
+    """An array of a numeric dtype, or of objects where NumPy's choice might round an integer."""
     if type(value) in _PLAIN:
         return np.asarray(value)
     if type(value) is np.ndarray:
@@ -110,7 +112,7 @@ def _read(value: Any) -> np.ndarray:
     else:
         has_integers = _inspect(value)
         array = _by_protocol(value)
-    if array.dtype.kind not in "biufO":
+    if array.dtype.kind not in "biufcO":
         what = f"dtype {array.dtype}" if array.ndim else f"{value!r:.40}"
         raise NotReal(what + _ADVICE.get(array.dtype.kind, ""))
     if has_integers and array.dtype.kind == "f" and isinstance(value, Sequence):
@@ -184,6 +186,10 @@ def _by_protocol(value: Any) -> np.ndarray:
 
 
 def _cast(array: np.ndarray, dtype: str, lossy: bool) -> np.ndarray:
+    if dtype in COMPLEX:
+        whole, own = np.empty(array.shape, dtype), real_type(dtype)
+        whole.real, whole.imag = (_cast(part, own, lossy) for part in (array.real, array.imag))
+        return whole
     if not array.size or not may_change(array.dtype, dtype) or _are_small_integers(array, dtype):
         return array.astype(dtype)
     with np.errstate(all="ignore"):
@@ -232,7 +238,7 @@ def _from_objects(array: np.ndarray, dtype: str | None, lossy: bool) -> np.ndarr
 
 
 def _as_number(value: Any) -> int | float:
-    if type(value) in _PLAIN:
+    if type(value) in (bool, int, float):
         return value
     _require_bare(value)
     if isinstance(value, np.generic | np.ndarray):

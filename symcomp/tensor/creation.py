@@ -9,7 +9,7 @@ import numpy as np
 from symcomp.graph import sizes
 from symcomp.graph.checks import require
 from symcomp.graph.containers import flatten
-from symcomp.graph.dtypes import is_float
+from symcomp.graph.dtypes import is_float, is_inexact
 from symcomp.graph.node import Size
 from symcomp.graph.settings import config
 from symcomp.ops import views
@@ -167,7 +167,7 @@ def linspace(
     if endpoint:
         values = arithmetic.where(arithmetic.equal(index, gaps) & (gaps > 0), last, values)
     if dtype is not None:
-        rounded = values if is_float(promotion.named_dtype(dtype)) else arithmetic.floor(values)
+        rounded = values if is_inexact(promotion.named_dtype(dtype)) else arithmetic.floor(values)
         values = rounded.astype(dtype)
     values = result(shapes.moveaxis(values, 0, axis)._node, *checks)
     if not retstep:
@@ -197,11 +197,11 @@ def geomspace(
     start: Any, stop: Any, num: Any = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
 ) -> Variable:
     """`num` numbers from `start` to `stop`, each a fixed multiple of the one before."""
-    first, last = shapes.broadcast_arrays(array(start, "float64"), array(stop, "float64"))
+    first, last = shapes.broadcast_arrays(*(array(x) * np.float64(1) for x in (start, stop)))
     sign = checking.check(
         arithmetic.sign(first), (first != 0) & (last != 0), "geomspace cannot reach 0"
     )
-    powers = logspace(arithmetic.log10(first * sign), arithmetic.log10(last * sign), num, endpoint)
+    powers = logspace(arithmetic.log10(first / sign), arithmetic.log10(last / sign), num, endpoint)
     index = shapes.shape_padright(arange(num), first.ndim)
     values = arithmetic.where((index == num - 1) & bool(endpoint), last, sign * powers)
     values = shapes.moveaxis(arithmetic.where(index == 0, first, values), 0, axis)

@@ -15,7 +15,8 @@ from symcomp.tensor.variable import Variable, as_tensor
 
 # Where a function of each of NumPy's modules may have its counterpart.
 _HOMES = {"numpy": (tensor, tensor.special), "numpy.linalg": (tensor.linalg,)}
-_UFUNC_NAMES = {"psi": "digamma", "conjugate": "positive"}
+_HOMES["numpy.fft"] = (tensor.fft,)
+_UFUNC_NAMES = {"psi": "digamma"}
 _METHODS: dict[tuple[str, str], Callable[..., Any]] = {
     ("add", "reduce"): reductions.sum,
     ("multiply", "reduce"): reductions.prod,
@@ -36,9 +37,6 @@ def _result_type(*given: Any) -> np.dtype:
 # What generic code asks of any array, and `symcomp.tensor` has no need of.
 _GENERIC: dict[Any, Callable[..., Any]] = {
     np.result_type: _result_type,
-    np.real: Variable.copy,
-    np.iscomplexobj: lambda x: False,
-    np.isrealobj: lambda x: True,
 }
 
 

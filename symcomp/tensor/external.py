@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from symcomp.graph.checks import require
-from symcomp.graph.dtypes import is_float
+from symcomp.graph.dtypes import is_inexact
 from symcomp.graph.leaves import Extent, Input, Placeholder, placeholder
 from symcomp.graph.marks import without_marks
 from symcomp.graph.node import Identity, Node, Tangents, Type, checked, outputs_of
@@ -90,7 +90,7 @@ class ExternalFunction:
             raise TypeError(f"{self} takes {len(taken)} operands, not {len(arguments)}")
         operands = [as_tensor(x) for x in arguments]
         common = result_type(operands)
-        operands = [x.astype(common) if x._weak and is_float(x.dtype) else x for x in operands]
+        operands = [x.astype(common) if x._weak and is_inexact(x.dtype) else x for x in operands]
         cores = (
             tuple(map(Core, (x._node.dtype for x in operands), map(tuple, taken))),
             tuple(map(Core, self._dtypes or [common] * len(given), map(tuple, given))),

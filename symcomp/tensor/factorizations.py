@@ -8,24 +8,34 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symcomp.graph import sizes
+from symcomp.graph.dtypes import COMPLEX, accumulator
 from symcomp.graph.node import Node, checked, outputs_of
 from symcomp.ops import linalg_composites as composites
 from symcomp.ops import matrices, views
+from symcomp.ops.complex_factorizations import Eig
+from symcomp.ops.complex_matrices import embedded, hermitian
+from symcomp.ops.complex_parts import REAL, Parts
 from symcomp.ops.elementwise import Cast
 from symcomp.ops.formula import Term, fn
 from symcomp.ops.linalg import Cholesky, Solver, TriangularSolve
-from symcomp.ops.linalg_determinants import Det, DetSign, LogAbsDet
+from symcomp.ops.linalg_determinants import Det, DetSign, LogAbsDet, with_sign_of_order
 from symcomp.ops.linalg_orthogonal import SVD, Eigh
 from symcomp.ops.linalg_positive import PositiveSolve
 from symcomp.ops.linalg_qr import QR
 from symcomp.ops.matmul import matmul
+from symcomp.ops.reduction import ArgReduce
+from symcomp.tensor import arithmetic
 from symcomp.tensor.broadcasting import broadcast_shape, broadcast_to, expand, named, require_equal
+from symcomp.tensor.complex_numbers import squared_size
+from symcomp.tensor.creation import ones
 from symcomp.tensor.failures import Failure, OnError
+from symcomp.tensor.joining import concatenate
 from symcomp.tensor.matrix_operands import as_floats, as_matrices, as_square, option, unless_regular
+from symcomp.tensor.shapes import specify_shape
 from symcomp.tensor.variable import Variable, as_tensor
 
 _STRUCTURES = {"gen": "gen", "general": "gen", "pos": "pos", "positive definite": "pos"}
-_STRUCTURES |= dict.fromkeys(["sym", "symmetric", "her", "hermitian"], "sym")
+_STRUCTURES |= {"sym": "sym", "symmetric": "sym", "her": "her", "hermitian": "her"}
 _STRUCTURES |= {"lower triangular": "lower", "upper triangular": "upper"}
 _TRANSPOSES = {0: False, "N": False, 1: True, "T": True, 2: True, "C": True}
 
@@ -33,6 +43,11 @@ _TRANSPOSES = {0: False, "N": False, 1: True, "T": True, 2: True, "C": True}
 class SlogdetResult(NamedTuple):
     sign: Variable
     logabsdet: Variable
+
+
+class EigResult(NamedTuple):
+    eigenvalues: Variable
+    eigenvectors: Variable
 
 
 class EighResult(NamedTuple):
@@ -91,7 +106,7 @@ def solve(
     ----------
     lower : bool
         For a symmetric `a`, read its lower triangle and not its upper one.
-    assume_a : {"gen", "sym", "pos", "lower triangular", "upper triangular"}
+    assume_a : {"gen", "sym", "her", "pos", "lower triangular", "upper triangular"}
         What is known of `a`. "pos" takes half the time, and raises unless it holds.
     transposed : bool
         Solve ``a.T @ x == b``.
@@ -107,12 +122,14 @@ def solve(
     given, right = as_floats(a, b)
     matrix = given = as_square(given, "solve")
     if structure == "pos":
-        matrix = _flipped(given, not lower)
+        matrix = _conjugated(_flipped(given, not lower), bool(lower) == bool(transposed))
         failure = _unless_positive(matrix, given, on_error)
         return _solved(PositiveSolve(), matrix, right, b_ndim, failure)
     if structure == "sym":
         matrix = matrices.mirrored(_flipped(given, not lower))
-    failure = unless_regular(composites.pivots(matrix), given, on_error)
+    elif structure == "her":
+        matrix = _hermitian(_conjugated(_flipped(given, not lower), not lower))
+    failure = unless_regular(_pivots(matrix), given, on_error)
     return _solved(composites.Solve(bool(transposed)), matrix, right, b_ndim, failure)
 
 
@@ -133,9 +150,8 @@ def solve_triangular(
     given = as_square(given, "solve_triangular")
     failure = unless_regular(matrices.diagonal(given), given, on_error)
     op = TriangularSolve(bool(lower) != transposed, bool(unit_diagonal))
-    return _solved(
-        op, _flipped(given, transposed), right, b_ndim, Failure() if op.unit else failure
-    )
+    matrix = _conjugated(_flipped(given, transposed), trans in (2, "C"))
+    return _solved(op, matrix, right, b_ndim, Failure() if op.unit else failure)
 
 
 def cho_solve(
@@ -151,32 +167,67 @@ def cho_solve(
         raise TypeError("cho_solve takes a pair: cho_solve((factor, lower), b)")
     factor, lower = c_and_lower
     b_ndim = b_ndim or min(as_tensor(b).ndim, 2)
-    half = solve_triangular(factor, b, int(not lower), lower, b_ndim=b_ndim, on_error=on_error)
-    return solve_triangular(factor, half, int(lower), lower, b_ndim=b_ndim, on_error=on_error)
+    half = solve_triangular(
+        factor, b, "N" if lower else "C", lower, b_ndim=b_ndim, on_error=on_error
+    )
+    return solve_triangular(
+        factor, half, "C" if lower else "N", lower, b_ndim=b_ndim, on_error=on_error
+    )
 
 
 def inv(a: Any, *, on_error: OnError = "raise") -> Variable:
     """The inverse. Raises `LinAlgError` if `a` is singular. ``inv(a) @ b`` becomes a solve."""
     matrix = as_square(as_floats(a)[0], "inv")
-    failure = unless_regular(composites.pivots(matrix), matrix, on_error)
+    failure = unless_regular(_pivots(matrix), matrix, on_error)
     return Variable(checked(composites.Inverse()(failure.spoil(matrix)), failure.check))
 
 
 def det(a: Any) -> Variable:
-    """The determinant. Its derivatives of every order are right for singular matrices too."""
-    return Variable(Det()(as_square(as_floats(a)[0], "det")))
+    """The determinant. Its derivatives are right for all real matrices, even singular ones."""
+    matrix = as_square(as_floats(a)[0], "det")
+    if matrix.dtype in COMPLEX:
+        return _signed_product(Variable(composites.pivots(matrix)), matrix)
+    return Variable(Det()(matrix))
+
+
+def _signed_product(factors: Variable, matrix: Node) -> Variable:
+    return Variable(with_sign_of_order(Term(factors.prod(-1)._node), matrix).node)
 
 
 def slogdet(a: Any) -> SlogdetResult:
     """The sign of the determinant and the logarithm of its absolute value."""
     matrix = as_square(as_floats(a)[0], "slogdet")
+    if matrix.dtype in COMPLEX:
+        pivots = Variable(composites.pivots(matrix))
+        phase = _signed_product(arithmetic.sign(pivots), matrix)
+        return SlogdetResult(phase, arithmetic.log(abs(pivots)).sum(-1))
     sign, logarithm = DetSign()(matrix), LogAbsDet()(matrix)
     return SlogdetResult(Variable(sign), Variable(logarithm))
 
 
+def eig(a: Any, *, on_error: OnError = "raise") -> EigResult:
+    """The eigenvalues, in no set order, and unit eigenvectors as columns. Both are complex.
+
+    The largest element of each vector is real and positive.
+    """
+    matrix = as_square(as_floats(a)[0], "eig")
+    values, vectors = _converged(Eig(vectors=True)(matrix), "eigenvalues", matrix, on_error)
+    lengths = arithmetic.sqrt(squared_size(vectors).sum(-2))
+    return EigResult(values, vectors * (_unturning(vectors) / lengths)[..., None, :])
+
+
+def eigvals(a: Any, *, on_error: OnError = "raise") -> Variable:
+    """The eigenvalues of `eig` alone."""
+    matrix = as_square(as_floats(a)[0], "eigvals")
+    return _converged(Eig(vectors=False)(matrix), "eigenvalues", matrix, on_error)[0]
+
+
 def eigh(a: Any, UPLO: str = "L", *, on_error: OnError = "raise") -> EighResult:
-    """Increasing eigenvalues, and eigenvectors as columns, from one triangle of a symmetric `a`."""
-    return EighResult(*_eigen(a, UPLO, on_error, vectors=True))
+    """Increasing eigenvalues, and eigenvectors as columns, from one triangle of a Hermitian `a`."""
+    values, vectors = _eigen(a, UPLO, on_error, vectors=True)
+    if vectors.dtype in COMPLEX:
+        vectors = vectors * _unturning(vectors)[..., None, :]
+    return EighResult(values, vectors)
 
 
 def eigvalsh(a: Any, UPLO: str = "L", *, on_error: OnError = "raise") -> Variable:
@@ -209,9 +260,15 @@ def svd(
     If `hermitian`, only the lower triangle is read.
     """
     matrix = as_matrices(as_floats(a)[0], "svd")
-    matrix = matrices.mirrored(as_square(matrix, "svd")) if hermitian else matrix
+    matrix = _hermitian(as_square(matrix, "svd")) if hermitian else matrix
     op = SVD(bool(compute_uv), bool(compute_uv and full_matrices))
     s, *vectors = _converged(op(matrix), "singular values", matrix, on_error)
+    if vectors and matrix.dtype in COMPLEX:
+        u, vh = vectors
+        turns = _unturning(u)
+        rest = ones([*vh.shape[:-2], vh.shape[-2] - s.shape[-1]], vh.dtype)
+        back = concatenate([turns[..., : s.shape[-1]].conj(), rest], -1)
+        vectors = [u * turns[..., None, :], specify_shape(back, vh.shape[:-1])[..., None] * vh]
     return SVDResult(vectors[0], s, vectors[1]) if compute_uv else s
 
 
@@ -240,12 +297,14 @@ def pinv(
         rtol = Variable(sizes.size_node(sizes.maximum(*given.shape[-2:])))
         rtol = rtol * float(np.finfo(given.dtype).eps)
     # As in NumPy, this works in float64: float32's rounding errors would pass for singular values.
-    matrix = Cast("float64")(matrices.mirrored(as_square(given, "pinv")) if hermitian else given)
+    matrix = _hermitian(as_square(given, "pinv")) if hermitian else given
+    matrix = Cast(accumulator(given.dtype))(matrix)
     cutoff = Cast("float64")(as_tensor(rtol if rcond is None else rcond)._node)
     inverse = composites.PseudoInverse()(
         matrix, broadcast_to(cutoff, given.shape[:-2], "the stack")
     )
-    failure = _unless_converged(SVD(vectors=True)(matrix), "singular values", given, on_error)
+    factors = SVD(vectors=True)(_as_real(matrix))
+    failure = _unless_converged(factors, "singular values", given, on_error)
     return Variable(failure.result(Cast(given.dtype)(inverse)))
 
 
@@ -267,9 +326,39 @@ def _flipped(a: Node, flip: bool) -> Node:
     return views.swap_last(a) if flip else a
 
 
+def _conjugated(a: Node, conjugate: bool) -> Node:
+    return Parts.of(a).conj().node if conjugate and a.dtype in COMPLEX else a
+
+
+def _hermitian(a: Node) -> Node:
+    return hermitian(Parts.of(a)).node if a.dtype in COMPLEX else matrices.mirrored(a)
+
+
+def _as_real(a: Node) -> Node:
+    """The matrix that a solve or an inverse of `a` factors."""
+    return embedded(Parts.of(a)) if a.dtype in COMPLEX else a
+
+
+def _pivots(a: Node) -> Node:
+    return composites.pivots(_as_real(a))
+
+
+def _unturning(vectors: Variable) -> Variable:
+    """For each column, the factor of size 1 that makes its largest element positive."""
+    node, rows = vectors._node, vectors.ndim - 2
+    largest = ArgReduce("max", rows)(abs(vectors)._node)
+    is_largest = fn.equal(
+        matrices.coordinates(node.shape)[0], matrices.per_column(largest, node.shape)
+    )
+    return arithmetic.sign(Variable(fn.where(is_largest, node, 0).node).sum(-2)).conj()
+
+
 def _unless_positive(matrix: Node, given: Node, on_error: OnError) -> Failure:
     message = f"the matrix {named(given)} is not positive definite"
-    return Failure.unless(Term(matrices.diagonal(Cholesky()(matrix))) > 0, message, on_error)
+    pivots = matrices.diagonal(Cholesky()(matrix))
+    return Failure.unless(
+        Term(REAL(pivots) if pivots.dtype in COMPLEX else pivots) > 0, message, on_error
+    )
 
 
 def _unless_converged(bundle: Node, what: str, given: Node, on_error: OnError) -> Failure:
@@ -287,7 +376,8 @@ def _eigen(a: Any, triangle: str, on_error: OnError, vectors: bool) -> list[Vari
         raise TypeError('the second argument is UPLO, "L" or "U"; there is no generalized problem')
     upper = option("UPLO", triangle.upper(), {"L": False, "U": True})
     given = as_square(as_floats(a)[0], "eigh")
-    return _converged(Eigh(vectors)(_flipped(given, upper)), "eigenvalues", given, on_error)
+    matrix = _conjugated(_flipped(given, upper), upper)
+    return _converged(Eigh(vectors)(matrix), "eigenvalues", given, on_error)
 
 
 def _solved(op: Solver, a: Node, b: Node, b_ndim: int | None, failure: Failure) -> Variable:

@@ -211,8 +211,8 @@ def polar(a: Any, side: str = "right", *, on_error: OnError = "raise") -> tuple[
         turned = Variable(PolarFactor()(matrix.mT._node)).mT
         u = control.ifelse(matrix.shape[-2] < matrix.shape[-1], turned, u)
     u = _unless_nan(u._node, f"the matrix {named(given)} is not finite", on_error)
-    p = matrix @ u.mT if left else u.mT @ matrix
-    return u, p / 2 + p.mT / 2
+    p = matrix @ u.mT.conj() if left else u.mT.conj() @ matrix
+    return u, p / 2 + p.mT.conj() / 2
 
 
 def _sized(x: Node, rows: Size, columns: Size) -> Node:

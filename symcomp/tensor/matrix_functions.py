@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from symcomp.graph.dtypes import is_float
+from symcomp.graph.dtypes import is_inexact
 from symcomp.tensor import (
     arithmetic,
     control,
@@ -30,7 +30,7 @@ _PADE = [math.comb(_DEGREE, k) / math.perm(2 * _DEGREE, k) for k in range(_DEGRE
 def expm(a: Any) -> Variable:
     """The matrix exponential, by scaling and squaring."""
     x = matrix_power(a, 1)  # which checks that it is square
-    x = x if is_float(x.dtype) else x.astype("float64")
+    x = x if is_inexact(x.dtype) else x.astype("float64")
     size = abs(x).sum(-2, keepdims=True).max(-1, keepdims=True, initial=0)
     is_finite = arithmetic.isfinite(size)
     halvings = arithmetic.ceil(arithmetic.log2(indexing.where(is_finite & (size > 1), size, 1)))
@@ -55,8 +55,8 @@ def _squared(growth: Variable, times: Variable) -> Variable:
 
     def square(carry: Any, _: None) -> tuple[Any, None]:
         old, apart, left = carry
-        unit = arithmetic.exp2(left).astype(old.dtype)
-        joins = apart & (diagonals.diagonal(old, 0, -2, -1)[..., None] < -unit / 2)
+        unit = arithmetic.exp2(left).astype(old.real.dtype)
+        joins = apart & (diagonals.diagonal(old, 0, -2, -1).real[..., None] < -unit / 2)
         rest, apart = where(diagonal & joins, old + unit, old), apart & ~joins
         share = apart.astype(old.dtype) / 2
         new = (share + share.mT) * rest + (rest * (0.5 / unit)) @ rest

@@ -9,7 +9,7 @@ from numpy.linalg import LinAlgError
 
 from symcomp.graph import sizes
 from symcomp.graph.checks import require
-from symcomp.graph.dtypes import is_float
+from symcomp.graph.dtypes import is_inexact
 from symcomp.graph.node import Node, checked
 from symcomp.ops import views
 from symcomp.ops.elementwise import Cast
@@ -27,10 +27,9 @@ def option(name: str, value: Any, meanings: dict[Any, Any]) -> Any:
 
 
 def as_floats(*values: Any) -> list[Node]:
-    """The operands in one float dtype. Integers count as float64, as in ``numpy.linalg``."""
+    """The operands in one inexact dtype. Integers count as float64, as in ``numpy.linalg``."""
     operands: Sequence[Variable] = [as_tensor(value) for value in values]
-    floats = all(is_float(x.dtype) for x in operands)
-    dtype = promotion.result_type(operands) if floats else "float64"
+    dtype = promotion.result_type([x if is_inexact(x.dtype) else x.astype("f8") for x in operands])
     return [Cast(dtype)(x._node) for x in operands]
 
 

@@ -11,11 +11,13 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from symcomp.graph import sizes
+from symcomp.graph.dtypes import accumulator, real_type
 from symcomp.ops import views
 from symcomp.ops.elementwise import StopGradient
 from symcomp.tensor import arithmetic, diagonals, products, shapes
 from symcomp.tensor.axes import result
 from symcomp.tensor.broadcasting import broadcast_shape, expand
+from symcomp.tensor.complex_numbers import conjugated, squared_size
 from symcomp.tensor.creation import counting
 from symcomp.tensor.factorizations import eigvalsh, inv, pinv, solve, svd, svdvals
 from symcomp.tensor.failures import OnError
@@ -37,7 +39,7 @@ def lstsq(
     up to `rcond` times the largest count as 0. It works in float64.
     """
     given = as_floats(a, b)
-    matrix, right = (Variable(x).astype("float64") for x in given)
+    matrix, right = (Variable(x).astype(accumulator(x.dtype)) for x in given)
     if matrix.ndim != 2 or right.ndim not in (1, 2):
         raise LinAlgError(f"lstsq needs a matrix and a vector or matrix, not {matrix} and {right}")
     (m, n), eps = matrix.shape, float(np.finfo("float64").eps)
@@ -54,10 +56,10 @@ def lstsq(
     rough, close = inverse @ right, where(kept, right.T @ u / s, 0) @ vh
     x = _fixed(close.T) + (rough - _fixed(rough))
     x, rank = x + inverse @ (right - matrix @ x), kept.sum()
-    squares = shapes.atleast_1d(((matrix @ x - right) ** 2).sum(0))
+    squares = shapes.atleast_1d(squared_size(matrix @ x - right).sum(0))
     residuals = squares[: where(arithmetic.equal(rank, n) & (m > n), squares.shape[0], 0)]
-    dtype = given[0].dtype
-    return x.astype(dtype), residuals.astype(dtype), rank.astype("int32"), s.astype(dtype)
+    dtype, real = given[0].dtype, real_type(given[0].dtype)
+    return x.astype(dtype), residuals.astype(real), rank.astype("int32"), s.astype(real)
 
 
 def _fixed(x: Variable) -> Variable:
@@ -148,8 +150,8 @@ def _as_matrix(x: Variable, row_axes: int) -> Variable:
 
 
 def toeplitz(c: Any, r: Any = None) -> Variable:
-    """The matrix with constant diagonals, first column `c` and first row `r`, or `c` again."""
-    column, row = shapes.atleast_1d(c, c if r is None else r)
+    """The matrix with constant diagonals, first column `c` and first row `r`, or `c` conjugated."""
+    column, row = shapes.atleast_1d(c, conjugated(c) if r is None else r)
     stack, checks = broadcast_shape([column._node, row._node], "stack", "with", core=1)
     ends = [result(expand(x._node, (*stack, x._node.shape[-1])), *checks) for x in (column, row)]
     i, j = counting(column._node.shape[-1])[:, None], counting(row._node.shape[-1])

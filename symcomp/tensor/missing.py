@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from symcomp.graph.dtypes import is_float
+from symcomp.graph.dtypes import is_float, is_inexact
 from symcomp.tensor import arithmetic, reductions
 from symcomp.tensor.arithmetic import isnan
 from symcomp.tensor.checking import check
@@ -22,7 +22,7 @@ def _skipping(reduce: Reduction, way: Reduction, *given: Any) -> Reduction:
     @functools.wraps(reduce)
     def function(a: Any, *args: Any, **options: Any) -> Variable:
         x = as_tensor(a)
-        chosen = functools.partial(way, reduce, *given) if is_float(x.dtype) else reduce
+        chosen = functools.partial(way, reduce, *given) if is_inexact(x.dtype) else reduce
         return chosen(x, *args, **options)
 
     function.__name__ = function.__qualname__ = f"nan{reduce.__name__}"

@@ -6,9 +6,10 @@ import math
 from typing import Any
 
 from symcomp.graph.checks import require
-from symcomp.graph.dtypes import inexact
+from symcomp.graph.dtypes import COMPLEX, inexact
 from symcomp.graph.node import Node, checked, outputs_of
 from symcomp.ops import views
+from symcomp.ops.complex_parts import Parts
 from symcomp.ops.elementwise import Cast
 from symcomp.ops.formula import Term, fn
 from symcomp.ops.linalg_orthogonal import SVD
@@ -16,6 +17,7 @@ from symcomp.ops.norms import Norm
 from symcomp.ops.reduction import Reduce
 from symcomp.tensor.axes import as_axes, kept
 from symcomp.tensor.broadcasting import named, term
+from symcomp.tensor.complex_numbers import with_axis_of_parts
 from symcomp.tensor.variable import Variable, as_tensor
 
 
@@ -51,7 +53,7 @@ def _floats(x: Any) -> Node:
 def _of_vectors(x: Node, order: Any, axes: tuple[int, ...]) -> Node:
     if isinstance(order, str | Variable) or math.isnan(order):
         raise ValueError(f"the order of a vector norm must be a Python number, not {order!r}")
-    axes, size = tuple(sorted(axes)), abs(Term(x))
+    axes, size = tuple(sorted(axes)), Parts.of(x).size if x.dtype in COMPLEX else abs(Term(x))
     total = Reduce("sum", axes)
     if order == math.inf:
         largest = Term(Reduce("max", axes)(size.node))
@@ -61,8 +63,10 @@ def _of_vectors(x: Node, order: Any, axes: tuple[int, ...]) -> Node:
         checks = (require((term(x.shape[axis]) > 0).node, ValueError, message) for axis in axes)
         return checked(Reduce("min", axes)(size.node), *checks)
     if order in (0, 1):
-        return total((size if order else fn.not_equal(x, 0).astype(x.dtype)).node)
-    return Norm(axes, float(order))(x)
+        return total((size if order else fn.not_equal(x, 0).astype(size.node.dtype)).node)
+    if order == 2:
+        x, axes = with_axis_of_parts(x, axes)
+    return Norm(axes, float(order))(size.node if x.dtype in COMPLEX else x)
 
 
 def _of_matrices(x: Node, order: Any, axes: tuple[int, ...]) -> Node:

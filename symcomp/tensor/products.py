@@ -19,6 +19,7 @@ from symcomp.ops.windows import Unfold
 from symcomp.tensor import joining, promotion, reductions, shapes
 from symcomp.tensor.axes import as_axes, drop_axes, require_rank, result
 from symcomp.tensor.broadcasting import broadcast_shape, expand, require_equal, sized, term
+from symcomp.tensor.complex_numbers import conjugated
 from symcomp.tensor.variable import Variable, as_tensor, node_of
 
 
@@ -75,8 +76,8 @@ def matvec(x1: Any, x2: Any, /) -> Variable:
 
 
 def vecmat(x1: Any, x2: Any, /) -> Variable:
-    """The products of a stack of vectors with a stack of matrices."""
-    return matvec(shapes.matrix_transpose(x2), x1)
+    """The products of a stack of vectors, conjugated, with a stack of matrices."""
+    return matvec(shapes.matrix_transpose(x2), conjugated(x1))
 
 
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Variable:
@@ -108,16 +109,16 @@ def inner(a: Any, b: Any, /) -> Variable:
 
 
 def vdot(a: Any, b: Any, /) -> Variable:
-    """The dot product of the flattened arrays."""
-    return dot(shapes.ravel(a), shapes.ravel(b))
+    """The dot product of the flattened arrays, of which the first is conjugated."""
+    return dot(conjugated(shapes.ravel(a)), shapes.ravel(b))
 
 
 def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Variable:
-    """The dot products of vectors along an axis. The other axes broadcast."""
+    """The dot products of vectors along an axis, with `x1` conjugated. Other axes broadcast."""
     a, b = (shapes.moveaxis(x, axis, -1)._node for x in (x1, x2))
     check = _require_aligned(a, a.ndim - 1, b, b.ndim - 1)
     b = checked(views.conform(b, (*b.shape[:-1], a.shape[-1])), check)
-    terms = Variable(a) * Variable(b)
+    terms = conjugated(Variable(a)) * Variable(b)
     return reductions.sum(terms, -1, terms.dtype)
 
 

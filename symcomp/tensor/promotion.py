@@ -10,7 +10,7 @@ import numpy as np
 
 from symcomp.graph import sizes
 from symcomp.graph.checks import literal_text, require
-from symcomp.graph.dtypes import as_dtype, is_float, is_integer
+from symcomp.graph.dtypes import COMPLEX, as_dtype, is_float, is_integer
 from symcomp.graph.node import Node, checked, unchecked
 from symcomp.graph.settings import config
 from symcomp.ops.elementwise import Cast, literal
@@ -29,7 +29,7 @@ _ON_REALS: dict[str, Callable[..., Term]] = {
 def _kind(x: Variable) -> Any:
     dtype = x._node.dtype
     if x._weak and dtype != "bool":
-        return float if is_float(dtype) else int
+        return complex if dtype in COMPLEX else float if is_float(dtype) else int
     return dtype
 
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from symcomp.graph import sizes
 from symcomp.graph.checks import require
-from symcomp.graph.dtypes import DTYPES, as_dtype, inexact, is_float
-from symcomp.graph.node import Node, checked
+from symcomp.graph.dtypes import COMPLEX, DTYPES, as_dtype, inexact, is_inexact, real_type
+from symcomp.graph.node import Node, checked, complex_refusal
 from symcomp.ops import views
 from symcomp.ops.composite import LogSoftmax, Logsumexp, Softmax
 from symcomp.ops.elementwise import Cast, full
@@ -20,6 +20,7 @@ from symcomp.ops.weighted import WeightedLogsumexp
 from symcomp.tensor import arithmetic, promotion
 from symcomp.tensor.axes import along, as_axes, as_axis, flat, kept, result
 from symcomp.tensor.broadcasting import broadcast, broadcast_to, named, require_equal, term
+from symcomp.tensor.complex_numbers import squared_size, with_axis_of_parts
 from symcomp.tensor.variable import Variable, as_tensor, node_of
 
 _ON_BOOL = {"sum": "max", "prod": "min"}
@@ -41,6 +42,8 @@ def _reduce(
 ) -> Variable:
     axes = _sorted_axes(axis, x)
     kind = _ON_BOOL.get(kind, kind) if x.dtype == "bool" else kind
+    if x.dtype in COMPLEX and kind in ("max", "min"):
+        raise complex_refusal(kind)
     if where is not True:
         x = fn.where(_mask(where, x), x, full(identity_of(kind, x.dtype), x.type)).node
     reduced = kept(Reduce(kind, axes)(x), axes, keepdims)
@@ -52,7 +55,7 @@ def _reduce(
 def _widened(a: Any, dtype: Any) -> Node:
     """`a` in the dtype of its sum, which has 64 bits for all integers."""
     x = node_of(a)
-    if dtype is None and not is_float(x.dtype):
+    if dtype is None and not is_inexact(x.dtype):
         dtype = "uint64" if DTYPES[x.dtype].kind == "unsigned" else "int64"
     return x if dtype is None else Cast(as_dtype(dtype))(x)
 
@@ -223,7 +226,8 @@ def var(
     """The sum of squared deviations from the mean, over the count less `ddof` (or `correction`)."""
     x = _for_averaging(a, dtype, mean)
     deviation = _deviation(x, axis, where, mean)
-    total = sum(deviation * deviation, axis, x.dtype, keepdims=keepdims, where=where)
+    squares = squared_size(deviation)
+    total = sum(squares, axis, squares.dtype, keepdims=keepdims, where=where)
     return _divided(total, _freedom(x, axis, keepdims, where, ddof, correction))
 
 
@@ -240,14 +244,15 @@ def std(
 ) -> Variable:
     """The square root of `var`, even where that leaves the range. Its slope at 0 is 0."""
     x = _for_averaging(a, dtype, mean)
-    if not is_float(x.dtype):
+    if not is_inexact(x.dtype):
         raise TypeError(f"a standard deviation needs a float dtype, not {x.dtype}")
     axes, deviation = _sorted_axes(axis, x._node), _deviation(x, axis, where, mean)._node
     if where is not True:
         deviation = fn.where(_mask(where, deviation), deviation, 0).node
-    freedom = _freedom(x, axis, False, where, ddof, correction).astype(x.dtype)
+    freedom = _freedom(x, axis, False, where, ddof, correction).astype(real_type(x.dtype))
     count = broadcast_to(freedom._node, views.removed(deviation.shape, axes))
-    return kept(RootMeanSquare(axes)(deviation, count), axes, keepdims)
+    parts, summed = with_axis_of_parts(deviation, axes)
+    return kept(RootMeanSquare(summed)(parts, count), axes, keepdims)
 
 
 def average(
@@ -263,7 +268,7 @@ def average(
         total = _count(x, axis, keepdims, True).astype(value.dtype)
     else:
         spread = _spread_weights(node_of(weights), x._node, axis)
-        at_least = x if is_float(x.dtype) else x.astype("float64")
+        at_least = x if is_inexact(x.dtype) else x.astype("float64")
         spread = spread.astype(promotion.result_type([at_least, spread]))
         total = sum(spread, axis, keepdims=keepdims)
         message = f"the weights {named(node_of(weights))} sum to zero"

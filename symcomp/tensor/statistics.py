@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from symcomp.graph.dtypes import COMPLEX, accumulator, inexact
 from symcomp.ops.elementwise import StopGradient
 from symcomp.tensor import arithmetic, joining, reductions, shapes
 from symcomp.tensor.checking import check
@@ -37,10 +38,10 @@ def cov(
         weights = check(often, often % 1 == 0, "fweights must be whole numbers") * much
         count, lost = weights.sum(), lost * (weights * much).sum() / weights.sum()
     # A mean rounded to float32 could be off by more than the spread around it.
-    centered = rows - reductions.average(rows.astype("float64"), 1, weights, keepdims=True)
+    dtype = inexact(rows.dtype)
+    centered = rows - reductions.average(rows.astype(accumulator(dtype)), 1, weights, keepdims=True)
     weighted = centered if weights is None else centered * weights
-    dtype = "float32" if rows.dtype == "float32" else "float64"
-    products = weighted.astype(dtype) @ centered.astype(dtype).T
+    products = weighted.astype(dtype) @ centered.astype(dtype).T.conj()
     covariances = products / arithmetic.maximum(count - lost, 0).astype(dtype)
     return covariances[0, 0] if y is None and given[0].ndim < 2 else covariances
 
@@ -55,7 +56,9 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -
     covariances = cov(x, y, rowvar, dtype=dtype)
     if not covariances.ndim:
         return covariances / covariances
-    spreads = arithmetic.sqrt(covariances.diagonal())
+    spreads = arithmetic.sqrt(covariances.diagonal().real)
     ratios = covariances / spreads[:, None] / spreads
+    if ratios.dtype in COMPLEX:
+        return ratios
     # Unlike `clip`, this removes what rounding adds beyond 1 and leaves the derivatives.
     return ratios - Variable(StopGradient()((ratios - ratios.clip(-1, 1))._node))

@@ -45,7 +45,7 @@ _FUNCTIONS = (
 )  # fmt: skip
 
 
-def missing_attribute(owner: str, name: str, replacement: str | None) -> AttributeError:
+def missing_attribute(owner: str, name: str, replacement: str | None = None) -> AttributeError:
     advice = f"; use {replacement}" if replacement else ""
     return AttributeError(f"{owner} has no attribute {name!r}{advice}", name=name)
 
@@ -60,8 +60,7 @@ def missing_linalg_name(name: str) -> Any:
         return _in_tensor(_LINALG_SYNONYMS[name])
     if name == "matrix_dot":
         return missing_name(name)
-    advice = {"eig": "st.linalg.eigh, if it is symmetric"}
-    raise missing_attribute("module 'symcomp.tensor.linalg'", name, advice.get(name))
+    raise missing_attribute("module 'symcomp.tensor.linalg'", name)
 
 
 def missing_name(name: str) -> Any:

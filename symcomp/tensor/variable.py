@@ -13,7 +13,7 @@ import numpy as np
 # Its functions are all built on `Variable`, so they are looked up only when they are called.
 from symcomp import tensor as language
 from symcomp.graph import leaves, sizes
-from symcomp.graph.dtypes import as_dtype, is_float
+from symcomp.graph.dtypes import as_dtype, is_inexact
 from symcomp.graph.marks import Mark, built_in, mark
 from symcomp.graph.node import Node, checked, unchecked
 from symcomp.graph.traverse import toposort
@@ -96,7 +96,7 @@ class Variable:
 
     @property
     def _owns_node(self) -> bool:
-        is_number = not self.ndim and not is_float(self._node.dtype)
+        is_number = not self.ndim and not is_inexact(self._node.dtype)
         return isinstance(self._node.op, Mark | leaves.Input) or not (
             is_number or isinstance(self._node.op, leaves.Constant)
         )
@@ -138,6 +138,8 @@ class Variable:
     def mT(self) -> Variable:
         """This variable with its last two axes swapped."""
         return language.matrix_transpose(self)
+
+    real, imag = property(_method("real")), property(_method("imag"))
 
     def eval(self, inputs_to_values: Mapping[Any, Any] | None = None) -> np.ndarray:
         """The value for these inputs, given by variable or by name, without compiling."""
@@ -279,6 +281,7 @@ class Variable:
     swapaxes, dimshuffle, repeat = _method("swapaxes"), _method("dimshuffle"), _method("repeat")
     diagonal, trace, nonzero = _method("diagonal"), _method("trace"), _method("nonzero")
     sort, argsort, searchsorted = _method("sort"), _method("argsort"), _method("searchsorted")
+    conj, conjugate = _method("conj"), _method("conjugate")
     zeros_like, ones_like = _method("zeros_like"), _method("ones_like")
 
 
@@ -293,7 +296,7 @@ def _read_integer(node: Node) -> int | None:
 
 def _is_plain_number(node: Node, weak: bool) -> bool:
     """Whether this is a size or a known whole number. Shapes are built of those, unmarked."""
-    if node.shape or is_float(node.dtype) or isinstance(node.op, Mark | leaves.Input):
+    if node.shape or is_inexact(node.dtype) or isinstance(node.op, Mark | leaves.Input):
         return False
     return weak or isinstance(unchecked(node).op, leaves.Constant)
 
@@ -400,8 +403,8 @@ def as_tensor_variable(
 
 
 def _literal(x: Any, dtype: Any) -> Variable:
-    weak = dtype is None and type(x) in (int, float)
-    if weak and not -(2**63) <= x < 2**64:
+    weak = dtype is None and type(x) in (int, float, complex)
+    if weak and type(x) is int and not -(2**63) <= x < 2**64:
         x = float(x)
     try:
         array = as_operand(x, None if dtype is None else as_dtype(dtype))

@@ -26,6 +26,7 @@ from symcomp.ops.elementwise import add_all, zeros_like
 from symcomp.ops.indexing import Gather
 from symcomp.rewrite.hoisted_checks import check_sizes_before_loops
 from symcomp.rewrite.phases import run_phase, stabilize_phase
+from symcomp.rewrite.splitting import split
 from symcomp.transforms.exposing import expose, with_recipe
 from symcomp.transforms.jvp import Jvp
 from symcomp.transforms.masking import with_masks
@@ -98,7 +99,7 @@ class _Linearized:
         taps = {form: x for form, x in taps.items() if is_differentiable(x.dtype) or x in kept}
         self.tapped = Tapped([*roots, *points], taps, frozen={*constants, *rows})
         plain, probes = self.tapped.values, self.tapped.probes
-        values, self.directions = plain[:count], plain[count : len(roots)]
+        values, self.directions = split(plain[:count]), plain[count : len(roots)]
         if config.stabilize:
             values = run_phase(stabilize_phase(), values)
         seeds = {x: placeholder(point.type) for x, point in zip(wrt, plain[len(roots) :])}

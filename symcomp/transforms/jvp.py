@@ -10,13 +10,13 @@ from typing import Any
 
 from symcomp.graph import sizes
 from symcomp.graph.checks import is_size_check
-from symcomp.graph.dtypes import is_differentiable
+from symcomp.graph.dtypes import COMPLEX, is_differentiable
 from symcomp.graph.leaves import placeholder
 from symcomp.graph.node import BUNDLE, Identity, Node, Op, Output, outputs_of
 from symcomp.graph.origin import derived_from
 from symcomp.graph.settings import config
 from symcomp.graph.traverse import substitute, toposort
-from symcomp.ops import masks, views
+from symcomp.ops import complex_factorizations, masks, views
 from symcomp.ops.call import Body, Call, applied, has_plain_sizes, remade
 from symcomp.ops.chain import Chain
 from symcomp.ops.control import (
@@ -37,6 +37,7 @@ from symcomp.ops.schedule import needs
 from symcomp.rewrite.hoisted_checks import always_run
 from symcomp.rewrite.lifting import lift_checks
 from symcomp.rewrite.phases import UserRules, run_phase, stabilize_phase
+from symcomp.rewrite.splitting import split
 from symcomp.rewrite.user_rules import rules_in_force
 from symcomp.transforms import bodies
 from symcomp.transforms.calls import inlined, is_costly
@@ -102,6 +103,8 @@ class Jvp:
             [call] = residuals.inputs
             [moved] = self.tangent(call, known)  # with the solution fixed: it has no tangent yet
             return moved and views.conform(node.op.correction(jacobian, moved), node.shape)
+        if node.op.label in complex_factorizations.TANGENTS and node.inputs[0].dtype in COMPLEX:
+            return complex_factorizations.tangents(node, known[node.inputs[0]])
         if node.op.label == "scale":
             first, second = node.inputs
             node = Chain.of(first, second, masks.nonzero(first))
@@ -184,7 +187,7 @@ def _stabilized(body: Body, rules: UserRules) -> tuple[list[Node], Body, list[No
     residuals, which a derivative need not compute again; and those as parts of the values.
     """
     formulas = {held: x for x, held in body.residuals.items()}
-    values = lift_checks(inlined(substitute(body.results, formulas))).values
+    values = split(lift_checks(inlined(substitute(body.results, formulas))).values)
     if rules is not None:
         values = run_phase(stabilize_phase(rules), values)
     kept = [x for x in dict.fromkeys(_residuals(values, rules)) if has_plain_sizes([x])]

@@ -23,6 +23,7 @@ from symcomp.ops.control import Branch, Cond, Loop, LoopParts, branches, cond, n
 from symcomp.ops.convolution import Convolution
 from symcomp.ops.elementwise import Pointwise, literal, zeros_like
 from symcomp.ops.formula import Term, fn
+from symcomp.ops.fourier import Fourier
 from symcomp.ops.indexing import Scatter
 from symcomp.ops.joining import Concatenate, Pad
 from symcomp.ops.linalg import Solver, TriangularSolve
@@ -36,7 +37,7 @@ from symcomp.transforms.calls import call, raising
 from symcomp.transforms.custom import CustomTangent
 from symcomp.transforms.pinned import GROWING, INFINITY, STEEP, ZERO, Pins, is_finite, measured
 
-_SUMS = {"add", "subtract", "negative", "cast"}
+_SUMS = {"add", "subtract", "negative", "cast", "real", "imag", "complex"}
 _MOVES = {*_SUMS, "where", "sum", "gather", "scatter", "pad", "concatenate"}
 _PRODUCTS = {"scale", "chain", "multiply", "divide"}
 
@@ -431,6 +432,8 @@ def _mask_of(node: Node, value: Node, given: Sequence[Mask], linear: Sequence[bo
         return masks.of_product(None, own[0], node.shape)
     if isinstance(op, SylvesterSolver) and not any(linear[:2]):
         return _widened(masks.any_over(own[0], [node.ndim - 2, node.ndim - 1]), node)
+    if isinstance(op, Fourier):
+        return masks.spread(masks.any_over(own[0], [op.axis]), [op.axis], node.shape)
     # Of any other operation, a zero that comes out is structural where nothing went in.
     if not isinstance(op, Pointwise):
         own = [_widened(mask and masks.any_over(mask, range(mask.ndim)), node) for mask in own]

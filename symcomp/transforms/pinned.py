@@ -39,7 +39,7 @@ _LEVEL_OFF = {"exp", "exp2", "sigmoid", "softplus", "erfc", "ndtr", "softmax"}
 GROWING = {"exp", "exp2", "expm1", "sinh", "cosh"}
 _NO_POLE = {
     *("tap", "output", "add", "subtract", "sum", "matmul", "sign", "sin", "cos", "sinh", "cosh"),
-    *("input", "placeholder", "filled", "tanh", *_LEVEL_OFF),
+    *("input", "placeholder", "filled", "real", "imag", "tanh", *_LEVEL_OFF),
 }
 
 Question = tuple[str, Node]

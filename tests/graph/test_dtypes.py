@@ -7,7 +7,7 @@ from scipy.linalg.blas import find_best_blas_type
 
 from symcomp.graph.dtypes import DTYPES, extreme
 
-KINDS = {"b": "bool", "i": "signed", "u": "unsigned", "f": "float"}
+KINDS = {"b": "bool", "i": "signed", "u": "unsigned", "f": "float", "c": "complex"}
 
 
 @pytest.mark.parametrize(("name", "row"), DTYPES.items(), ids=DTYPES)
@@ -16,7 +16,7 @@ def test_a_row(name, row):
     assert (row.kind, row.bits) == (KINDS[dtype.kind], 8 * dtype.itemsize)
     assert getattr(numba, row.numba) == numba.from_dtype(dtype)
     assert np.can_cast(name, row.accumulator) and DTYPES[row.lowered].lowered == row.lowered
-    if row.kind == "float":
+    if row.kind in ("float", "complex"):
         assert row.digits == np.finfo(dtype).nmant + 1
         assert row.blas == find_best_blas_type(dtype=dtype)[0]
     else:

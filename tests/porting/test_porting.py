@@ -29,7 +29,7 @@ def test_a_missing_name_tells_its_replacement(name, words):
 
 
 def test_the_submodules_tell_replacements_too():
-    for module, name in [(sc.gradient, "grad_clip"), (st.random, "normal"), (st.linalg, "eig")]:
+    for module, name in [(sc.gradient, "grad_clip"), (st.random, "normal")]:
         with pytest.raises(AttributeError, match="; use s"):
             getattr(module, name)
 

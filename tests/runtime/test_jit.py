@@ -351,7 +351,7 @@ def test_changes_to_a_frame_are_seen():
 
 
 def test_bad_arguments_and_options_are_refused():
-    for value, cause in [(X * 1j, "complex"), (np.ma.masked_less(X, 2), "mask")]:
+    for value, cause in [(X.astype("M8[s]"), "dates"), (np.ma.masked_less(X, 2), "mask")]:
         with pytest.raises(TypeError, match=f"argument x cannot be used.*{cause}"):
             shifted(value)
     with pytest.raises(TypeError, match="fastmaths"):

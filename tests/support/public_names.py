@@ -7,7 +7,7 @@ import symcomp.tensor as st
 from symcomp.runtime.function import Function
 from symcomp.tensor.declare import SharedVariable
 
-MODULES = [sc, st, st.linalg, st.special, st.random, sc.gradient, sc.nn, sc.optim]
+MODULES = [sc, st, st.linalg, st.fft, st.special, st.random, sc.gradient, sc.nn, sc.optim]
 # The classes whose objects users hold, each with a name for such an object, and a title.
 CLASSES = {
     "f": ("Compiled functions", Function),

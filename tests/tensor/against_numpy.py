@@ -44,6 +44,8 @@ ARRAYS = {
     "k": np.int32(-2),
     "zero": np.int64(0),
 }
+ARRAYS |= {f"z{x}": ARRAYS[x] + 1j * _normal(size=ARRAYS[x].shape) for x in "suvwABST"}
+ARRAYS["C64"] = ARRAYS["zA"].astype("complex64")
 
 either_sizes = pytest.mark.parametrize("declared", [False, True], ids=["unknown", "declared"])
 
@@ -89,7 +91,7 @@ def run(line, library, values):
 def assert_same(found, expected, label=""):
     expected = np.asarray(expected)
     assert (found.dtype, found.shape) == (expected.dtype, expected.shape), label
-    tolerance = {"float32": 2e-5, "float64": 1e-12}.get(expected.dtype.name)
+    tolerance = {"float32": 2e-5, "float64": 1e-12}.get(expected.real.dtype.name)
     if tolerance is None:
         np.testing.assert_array_equal(found, expected, label)
     else:
@@ -126,16 +128,16 @@ def check_error(line, declared):
             sc.function([*variables.values()], output, target="numpy")(*arrays.values())
 
 
+def _varies(array):
+    return array.real.dtype == "float64"
+
+
 def check_batching(line):
     """With its float operands stacked, the line gives the stack of its results."""
     arrays = operands(line)
     variables = {name: declare(name, value) for name, value in arrays.items()}
-    lanes = [
-        {x: a * c if a.dtype == "float64" else a for x, a in arrays.items()} for c in (1, 1.01)
-    ]
-    stacked = {
-        x: np.stack([lane[x] for lane in lanes]) for x in arrays if arrays[x].dtype == "float64"
-    }
+    lanes = [{x: a * c if _varies(a) else a for x, a in arrays.items()} for c in (1, 1.01)]
+    stacked = {x: np.stack([lane[x] for lane in lanes]) for x in arrays if _varies(arrays[x])}
     wider = {name: declare(name, value) for name, value in stacked.items()}
     outputs = sc.vectorize(run(line, st, variables), {variables[x]: wider[x] for x in wider})
     function = sc.function([*(variables | wider).values()], outputs, target="numpy")
@@ -149,12 +151,17 @@ def check_derivatives(line):
     arrays = operands(line)
     variables = {name: declare(name, value) for name, value in arrays.items()}
     normal = np.random.default_rng(1).normal
-    moves = {x: normal(size=np.shape(a)) for x, a in arrays.items() if a.dtype == "float64"}
+
+    def like(a):
+        real = normal(size=np.shape(a))
+        return real + 1j * normal(size=np.shape(a)) if np.iscomplexobj(a) else real
+
+    moves = {x: like(a) for x, a in arrays.items() if _varies(a)}
     wrt = [variables[name] for name in moves]
     pairs = zip(run(line, st, variables), run(line, np, arrays))
-    cost = sum(st.sin(y + normal(size=np.shape(value))).sum() for y, value in pairs)
+    cost = sum(st.sin(y + like(value)).real.sum() for y, value in pairs)
     slopes = sc.grad(cost, wrt)
-    along = sum((slope * move).sum() for slope, move in zip(slopes, moves.values()))
+    along = sum((slope.conj() * move).real.sum() for slope, move in zip(slopes, moves.values()))
     outputs = [cost, along, *slopes, *sc.grad(along, wrt)]
     function = sc.function([*variables.values()], outputs, target="numpy")
     here, ahead, behind = (

@@ -7,7 +7,7 @@ import pytest
 
 import symcomp as sc
 import symcomp.tensor as st
-from symcomp.graph.dtypes import NAMES
+from symcomp.graph.dtypes import COMPLEX, NAMES
 from tests.tensor.against_numpy import (
     assert_same,
     lines,
@@ -18,6 +18,7 @@ UFUNCS = {f.__name__: f for name in st.__all__ if isinstance(f := vars(np).get(n
 UNARY, BINARY = (
     [name for name, f in UFUNCS.items() if f.nin == arity and not f.signature] for arity in (1, 2)
 )
+EXTREMES = ("maximum", "minimum", "fmax", "fmin")
 NUMBERS = [True, 2, -1, 300, 1.5, -0.0, float("nan")]
 REFUSALS = (TypeError, OverflowError, ValueError)
 
@@ -29,6 +30,8 @@ def samples(dtype, name=""):
         limits = np.finfo(dtype)
         special = [np.nan, np.inf, -np.inf, 0.0, -0.0, limits.max, limits.tiny]
         return np.array([*special, 1, -1, 0.2, -2.5, 2, 7], dtype)
+    if dtype in COMPLEX:  # their special values are in test_complex_numbers.py
+        return np.array([0.5 + 0.25j, -1.5 - 2j], dtype)
     limits = np.iinfo(dtype)
     values = [0, 1, 2, 7, limits.max, *([-1, -3, limits.min] if limits.min else [])]
     least = {"power": 0, "reciprocal": 1}.get(name, limits.min)  # NumPy's 1 / 0 varies by platform
@@ -67,7 +70,7 @@ def check_ufunc(name, cases):
     results = sc.function(inputs, outputs, target="numpy")(*values)
     for found, (wanted, label) in zip(results, expected, strict=True):
         assert_same(found, wanted, label)
-        if name not in ("maximum", "minimum", "fmax", "fmin"):  # of two zeros, these give either
+        if name not in EXTREMES and np.isrealobj(wanted):  # of two zeros, those give either
             assert_same(np.signbit(found[wanted == 0]), np.signbit(wanted[wanted == 0]), label)
 
 
@@ -78,10 +81,11 @@ def test_unary_functions(name):
 
 @pytest.mark.parametrize("name", BINARY)
 def test_binary_functions(name):
-    pairs = itertools.product(NAMES, repeat=2)
-    check_ufunc(
-        name, [np.broadcast_arrays(samples(a)[:, None], samples(b, name)) for a, b in pairs]
-    )
+    pairs = itertools.product([x for x in NAMES if x not in COMPLEX], repeat=2)
+    cases = [np.broadcast_arrays(samples(a)[:, None], samples(b, name)) for a, b in pairs]
+    if name not in EXTREMES and not name.startswith(("less", "greater")):
+        cases += [(samples(a), np.ones(2, b)) for a in sorted(COMPLEX) for b in NAMES[::3]]
+    check_ufunc(name, cases)
 
 
 @pytest.mark.parametrize("name", BINARY)

@@ -32,7 +32,7 @@ def test_scipys_functions_build_symbolic_results(name):
     assert_same(function(x).eval({x: [0.5, 3]}), function([0.5, 3]))
 
 
-@pytest.mark.parametrize("function", [np.fft.fft, np.trim_zeros, np.spacing, np.subtract.reduce])
+@pytest.mark.parametrize("function", [np.packbits, np.trim_zeros, np.spacing, np.subtract.reduce])
 def test_a_function_without_a_counterpart_is_named(function):
     with pytest.raises(TypeError, match=f"{function.__name__} does not work on symbolic"):
         function(st.vector("x"))
@@ -61,7 +61,7 @@ def test_a_missing_name_says_what_replaces_it(name, advice):
 
 def test_no_module_hides_a_public_function():
     hidden = [name for name in st.__all__ if isinstance(getattr(st, name), type(st))]
-    assert sorted(hidden) == ["linalg", "random", "special"]
+    assert sorted(hidden) == ["fft", "linalg", "random", "special"]
 
 
 @pytest.mark.parametrize("name", ["float32", "float64", "int64", "uint8", "bool"])

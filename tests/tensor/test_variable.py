@@ -25,14 +25,13 @@ def test_plurals_take_names_letters_or_a_count():
 @pytest.mark.parametrize(
     ("declare", "error", "message"),
     [
-        (lambda: st.vector(dtype="complex128"), TypeError, "does not support"),
         (lambda: st.vector(dtype="float16"), TypeError, "does not support"),
         (lambda: st.vector(shape=(2, 3)), ValueError, "1 dimensions"),
         (lambda: st.tensor(shape=(-1,)), ValueError, "None means unknown"),
         (lambda: st.tensor(shape=(2.0,)), TypeError, "integer or None"),
         (lambda: st.vector(3), TypeError, "must be a string"),
         (lambda: st.constant("a"), TypeError, "cannot make a tensor"),
-        (lambda: st.constant(1j), TypeError, "does not support"),
+        (lambda: st.constant(np.float16(1)), TypeError, "does not support"),
         (lambda: st.as_tensor([[1]], ndim=1), ValueError, "more than the 1"),
         (lambda: sc.shared(st.vector()), TypeError, "is symbolic"),
     ],

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symcomp.graph.dtypes import DTYPES, LOWERED
+from symcomp.graph.dtypes import DTYPES, NAMES
 
 USES_MLIR = importlib.util.find_spec("numba_cuda_mlir") is not None
 
@@ -33,7 +33,7 @@ else:
     device = cuda.jit(device=True)
 
 WARP_SIZE = 32
-TYPES = {name: getattr(types, DTYPES[name].numba) for name in LOWERED}
+TYPES = {name: getattr(types, DTYPES[name].numba) for name in NAMES}
 
 
 class TypedKernel(NamedTuple):

@@ -11,6 +11,7 @@ from symcomp.backends.cuda.dialect import TYPES, device, library, specialized
 from symcomp.graph.dtypes import DTYPES, is_float
 
 boolean, float32, float64 = TYPES["bool"], TYPES["float32"], TYPES["float64"]
+complex64, complex128 = TYPES["complex64"], TYPES["complex128"]
 int8, int16, int32, int64 = (TYPES[f"int{bits}"] for bits in (8, 16, 32, 64))
 uint8, uint16, uint32, uint64 = (TYPES[f"uint{bits}"] for bits in (8, 16, 32, 64))
 

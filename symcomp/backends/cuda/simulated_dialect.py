@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import cuda as running  # during a launch, the simulator puts its state in this name
 
-from symcomp.graph.dtypes import LOWERED, is_integer
+from symcomp.graph.dtypes import NAMES, is_integer
 
 # Each simulated thread is a real one, so warps are as small as they can be.
 WARP_SIZE = 2
@@ -66,7 +66,7 @@ class _Integer:
 
 cuda = _Cuda()
 TYPES: dict[str, Any] = {
-    name: _Integer(name) if is_integer(name) else np.dtype(name).type for name in LOWERED
+    name: _Integer(name) if is_integer(name) else np.dtype(name).type for name in NAMES
 }
 
 

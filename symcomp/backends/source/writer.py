@@ -19,6 +19,7 @@ from symcomp.graph.node import Node, Size
 from symcomp.graph.traverse import dependents, toposort
 from symcomp.loops.elements import INDEX_NAMES, Buffer, Index, Load, LoadIf, MultiplyAdd
 from symcomp.loops.statements import For, If, Loop, Statement, walk
+from symcomp.ops.complex_parts import Pair, Part
 from symcomp.ops.control import Choose
 from symcomp.ops.elementwise import Cast, Elementwise, literal
 from symcomp.ops.notation import ATOM, INFIX, UNARY, describe, polynomial, printable
@@ -205,6 +206,10 @@ class Writer:
             return self.call("accumulate_dot" if op.reorders else "multiply_add", *plain), ATOM
         if isinstance(op, Cast):
             return self.cast(plain[0], node.inputs[0].dtype, op.dtype), ATOM
+        if isinstance(op, Part):
+            return f"{_bound(operands[0], ATOM)}.{op.name}", ATOM
+        if isinstance(op, Pair):
+            return self.call(node.dtype, f"complex({', '.join(plain)})"), ATOM
         if isinstance(op, sizes.SizeOp):
             return self.size(node, operands)
         return self.leaf(node), ATOM

@@ -229,5 +229,5 @@ def test_a_missing_library_names_the_command(device, monkeypatch):
 
     monkeypatch.setattr(device.libraries, "cholesky", missing)
     x = st.matrix("x")
-    with pytest.raises(RuntimeError, match=r"cholesky needs cuBLAS and cuSOLVER\. Run: pip"):
+    with pytest.raises(RuntimeError, match=r"cholesky needs cuBLAS, cuSOLVER or cuFFT\. Run: pip"):
         sc.function([x], st.linalg.cholesky(x), target="cuda")(np.eye(2))

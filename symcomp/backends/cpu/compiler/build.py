@@ -91,7 +91,7 @@ def _linked(
 @contextmanager
 def _imported(source: str, signature: Signature, arrays: Iterable[str]) -> Iterator[Any]:
     """The model of a generated module, or the function ``run`` of one that is written by hand."""
-    tree, namespace = ast.parse(source), dict[str, Any]()
+    tree, namespace = ast.parse(source), dict[str, Any](complex=complex)
     namespace[ARRAYS] = {name: number for number, name in enumerate(arrays)}
     try:
         if any(isinstance(x, ast.ImportFrom) and x.module == PORTABLE for x in tree.body):

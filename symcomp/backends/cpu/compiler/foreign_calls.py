@@ -16,7 +16,7 @@ from numba.np.numpy_support import as_dtype
 from symcomp.backends.cpu.compiler.short_calls import CODE, WORD, in_words, word_at
 from symcomp.backends.cpu.runtime.foreign import FIRST_CONSTANT, FailedCall
 from symcomp.backends.cpu.runtime.load import exact_integers
-from symcomp.graph.dtypes import DTYPES
+from symcomp.graph.dtypes import COMPLEX, DTYPES
 from symcomp.graph.sizes import LARGEST_ARGUMENT
 
 _ADDRESS, _WORDS = cgutils.voidptr_t, WORD.as_pointer()
@@ -37,10 +37,12 @@ class Input(NamedTuple):
         """As in a call from Python, where a number has no width of its own."""
         is_array = isinstance(kind, types.Array)
         element = kind.dtype if is_array else kind
-        if not isinstance(element, types.Boolean | types.Integer | types.Float):
+        if not isinstance(element, types.Boolean | types.Number):
             return False
         casting = "unsafe" if self.downcast else "safe" if is_array else "same_kind"
         is_whole = isinstance(kind, types.Integer) and self.dtype != "bool"
+        if isinstance(element, types.Complex) or self.dtype in COMPLEX:
+            casting, is_whole = "same_kind" if self.downcast else "safe", False
         fits = is_whole or np.can_cast(as_dtype(element), self.dtype, casting)  # type: ignore[arg-type]
         return fits and getattr(kind, "ndim", 0) == len(self.shape)
 
@@ -170,7 +172,9 @@ class CallEmitter:
         """A number as the input stores it. A float may round, but not to zero or infinity."""
         context, builder, element = self.context, self.builder, from_dtype(np.dtype(wanted.dtype))
         held = context.cast(builder, number, kind, element)
-        if kind not in (element, types.boolean) and not wanted.downcast:
+        if kind not in (element, types.boolean) and not (
+            wanted.downcast or wanted.dtype in COMPLEX
+        ):
             keeps = _keeps_float if isinstance(kind, types.Float) else _keeper(kind, wanted.dtype)
             kept = context.compile_internal(
                 builder, keeps, types.boolean(kind, element), [number, held]

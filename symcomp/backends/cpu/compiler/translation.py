@@ -209,6 +209,10 @@ class Translator:
                 return self.apply(_OPERATORS[type(op)], *map(self.expression, (left, right)))
             case ast.IfExp(test, then, otherwise):
                 return self.choice(test, then, otherwise)
+            case ast.Attribute(number, "real" | "imag" as part):
+                value, kind = self.expression(number)
+                value = self.builder.extract_value(value, int(part == "imag"))
+                return Typed(value, kind.underlying_float)
             case ast.Call(ast.Name(name), arguments):
                 return self.apply(self.namespace[name], *map(self.expression, arguments))
             case ast.Tuple(items):

@@ -13,7 +13,9 @@ from symcomp.backends.source.routines import Binding, Bindings
 from symcomp.graph import sizes
 from symcomp.graph.node import Shape, Size
 from symcomp.loops.elements import Buffer, index, indices
+from symcomp.ops.complex_factorizations import Eig
 from symcomp.ops.convolution import Convolve, ConvolveToInput, ConvolveToKernels
+from symcomp.ops.fourier import Fourier
 from symcomp.ops.linalg import LU, Cholesky, TriangularSolve
 from symcomp.ops.linalg_banded import BandedSolve
 from symcomp.ops.linalg_equations import SquareRoot, Sylvester, noise_level
@@ -84,7 +86,14 @@ def _qr(call: Any) -> tuple:
 
 def _eigh(call: Any) -> tuple:
     [a], [w, *v] = call.operands, call.targets
-    return a, w, *(v or [w]), *_stack(a)[:2], call.op.vectors  # `w` stands in for what is unwanted
+    stand_in = w if isinstance(call.op, Eig) else a  # for unwanted vectors, and of their dtype
+    return a, w, *(v or [stand_in]), *_stack(a)[:2], call.op.vectors
+
+
+def _fourier(call: Any) -> tuple:
+    x, [y], axis = call.operands[0], call.targets, call.op.axis
+    outer, inner = sizes.product(x.shape[:axis]), sizes.product(x.shape[axis + 1 :])
+    return x, y, outer, x.shape[axis], y.shape[axis], inner, call.op.kind in ("fft", "rfft")
 
 
 def _svd(call: Any) -> tuple:
@@ -132,10 +141,12 @@ BINDINGS: Bindings = {
     LU: Binding(_LAPACK, "lu", _squares),
     QR: Binding(_LAPACK, "qr", _qr),
     Eigh: Binding(_LAPACK, "eigh", _eigh),
+    Eig: Binding(_LAPACK, "eig", _eigh),
     SVD: Binding(_LAPACK, "svd", _svd),
     BandedSolve: Binding(_EQUATIONS, "solve_banded", _banded),
     Sylvester: Binding(_EQUATIONS, "solve_sylvester", _sylvester),
     SquareRoot: Binding(_EQUATIONS, "square_root", _root),
+    Fourier: Binding(f"{__package__}.fourier", "fourier", _fourier),
     Argsort: Binding(_SORTING, "argsort", _rows),
     UserCall: Binding(f"{__package__}.shared", "call_external", _user_call, _outer_axes),
 }

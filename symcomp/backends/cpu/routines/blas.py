@@ -4,6 +4,7 @@ Their integers have 32 or 64 bits, depending on how SciPy was built. Each is pas
 64 bits with a value that fits in 32, which on a little-endian processor suits both.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 from llvmlite import ir
@@ -21,6 +22,7 @@ from symcomp.graph.dtypes import DTYPES
 
 _LARGEST_SIZE = 2**31 - 1
 _SMALL_PRODUCT = 1 << 16  # multiplications up to which OpenBLAS never threads
+_COMPLEX_NAMES = {"?syevd": "?heevd", "?orglq": "?unglq"}
 _LETTERS = {getattr(types, row.numba): row.blas for row in DTYPES.values() if row.blas}
 
 
@@ -52,11 +54,12 @@ def gemm(
     )  # fmt: skip
 
 
-def _precision(kinds: Any) -> types.Float:
+def _precision(kinds: Any) -> types.Number:
+    """The type that a routine is named for, which is complex if any array is."""
     found = {kind.dtype for kind in kinds if isinstance(kind, types.CPointer)} & _LETTERS.keys()
-    if len(found) != 1:
-        raise TypingError("BLAS needs pointers that are all float32 or all float64")
-    return found.pop()
+    if len({getattr(kind, "underlying_float", kind) for kind in found}) != 1:
+        raise TypingError("BLAS needs pointers that are all of one precision")
+    return max(found, key=lambda kind: kind.bitwidth)
 
 
 def _checked(builder: ir.IRBuilder, size: ir.Value) -> ir.Value:
@@ -84,16 +87,27 @@ def fortran(typing: Any, threads: Any, name: Any, *arguments: Any) -> Any:
 
     OpenBLAS is held to `threads` meanwhile; 0 spares that for a call that it would not thread.
     Numbers and one-letter strings are passed by reference. Integer arrays, `info` among them, need
-    64 bits for each element, and must be zero beforehand if they are to be read.
+    64 bits for each element, and must be zero beforehand if they are to be read. A pair of
+    tuples holds arguments that the real routine takes, and those that the complex one takes.
     """
     if not isinstance(name, types.StringLiteral) or types.unicode_type in arguments:
         return None
     real = _precision(arguments)
-    symbol = "symcomp_fortran_" + name.literal_value.replace("?", _LETTERS[real])
+    is_complex, named = isinstance(real, types.Complex), name.literal_value
+    named = _COMPLEX_NAMES.get(named, named) if is_complex else named
+    symbol = "symcomp_fortran_" + named.replace("?", _LETTERS[real])
+
+    def taken(builder: ir.IRBuilder, values: ir.Value) -> Iterator[tuple[ir.Value, Any]]:
+        for value, kind in zip(cgutils.unpack_tuple(builder, values), arguments):
+            if isinstance(kind, types.BaseTuple):
+                own = builder.extract_value(value, int(is_complex))
+                yield from zip(cgutils.unpack_tuple(builder, own), kind[int(is_complex)])
+            else:
+                yield value, kind
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
         references = []
-        for value, kind in zip(cgutils.unpack_tuple(builder, args[2]), arguments):
+        for value, kind in taken(builder, args[2]):
             if isinstance(kind, types.StringLiteral):
                 value = ir.IntType(8)(ord(kind.literal_value))
             elif kind == types.uint8:

@@ -10,8 +10,13 @@ from typing import Any
 from numba import float64, int32, int64
 
 from symcomp.backends.cpu.routines.blas import fortran, letter
-from symcomp.backends.cpu.routines.shared import Array, element_type, shared, threads_for
-from symcomp.backends.cpu.routines.vectors import fill
+from symcomp.backends.cpu.routines.shared import (
+    Array,
+    element_type,
+    is_complex,
+    shared,
+    threads_for,
+)
 from symcomp.backends.cpu.scalars import isfinite, maximum, minimum
 from symcomp.backends.cpu.status import OUT_OF_MEMORY
 from symcomp.backends.cpu.support import copy, is_null, offset, routine, scratch, stack
@@ -46,11 +51,15 @@ def eigh(call: Any, a: Array, w: Array, v: Array, count: int, n: int, wanted: bo
         return 0
     job, info = letter("VN", wanted), stack(int64, 1)
     asked, whole_asked = stack(element_type(a), 1), stack(int64, 1)
-    whole_asked[0] = 0
-    fortran(0, "?syevd", job, "U", n, a, n, w, asked, -1, whole_asked, -1, info)
-    room, whole_room = _room(asked[0]), whole_asked[0]
+    whole_asked[0], real_asked = 0, stack(element_type(w), 1)
+    fortran(
+        0, "?syevd", job, "U", n, a, n, w,
+        asked, -1, ((), (real_asked, -1)), whole_asked, -1, info,
+    )  # fmt: skip
+    room, whole_room = _room(asked[0].real), whole_asked[0]
+    real_room = _room(real_asked[0]) if is_complex(a) else 0
     spare = scratch(call, -1, element_type(a), 0 if wanted else n * n)
-    work = scratch(call, -2, element_type(a), room)
+    work = scratch(call, -2, element_type(a), room + real_room)
     whole = scratch(call, -3, int64, whole_room)
     if is_null(spare) | is_null(work) | is_null(whole):
         return OUT_OF_MEMORY
@@ -61,13 +70,56 @@ def eigh(call: Any, a: Array, w: Array, v: Array, count: int, n: int, wanted: bo
         if all_finite(n * n, basis):
             fortran(
                 threads_for(n), "?syevd", job, "U", n, basis, n, values,
-                work, room, whole, whole_room, info,
+                work, room, ((), (offset(work, room), real_room)), whole, whole_room, info,
             )  # fmt: skip
         if info[0] != 0:
-            fill(n, values, nan)
-            fill(n * n, basis, nan)
+            _fill(n, values, nan)
+            _fill(n * n, basis, nan)
         if wanted:
             _transpose(n, basis)
+            for i in range(n * n * is_complex(a)):  # the mirror image is the conjugate
+                basis[i] = basis[i].conjugate()
+    return 0
+
+
+@shared
+def eig(call: Any, a: Array, w: Array, v: Array, count: int, n: int, wanted: bool) -> int:
+    """`v` is written only if it is `wanted`."""
+    if count * n == 0:
+        return 0
+    job, info, asked = letter("VN", wanted), stack(int64, 1), stack(element_type(a), 1)
+    spare = stack(element_type(a), 1)  # even a question about room writes to more than its answer
+    fortran(
+        0, "?geev", "N", job, n, spare, n, ((spare, spare), (spare,)),
+        spare, 1, spare, n, asked, -1, ((), (spare,)), info,
+    )  # fmt: skip
+    room = _room(asked[0].real)
+    spoiled = scratch(call, -1, element_type(a), n * n * (1 + wanted))
+    work = scratch(call, -2, element_type(a), room + 2 * n)
+    if is_null(spoiled) | is_null(work):
+        return OUT_OF_MEMORY
+    rows, first, second = offset(spoiled, n * n), offset(work, room), offset(work, room + n)
+    for which in range(count):
+        values, basis = offset(w, which * n), offset(v, which * n * n)
+        copy(spoiled, offset(a, which * n * n), n * n)
+        _transpose(n, spoiled)
+        info[0] = 1
+        if all_finite(n * n, spoiled):
+            fortran(
+                threads_for(n), "?geev", "N", job, n, spoiled, n, ((first, second), (first,)),
+                rows, 1, rows, n, work, room, ((), (second,)), info,
+            )  # fmt: skip
+        if info[0] != 0:
+            _fill(n, values, nan)
+            _fill(n * n * wanted, basis, nan)
+            continue
+        for j in range(n):
+            # A real matrix has conjugate pairs, whose vectors' two parts follow one another.
+            turn = 0.0 if is_complex(a) else second[j].real
+            values[j], start = first[j] + 1j * turn, (j - (turn < 0)) * n
+            for i in range(n * wanted):
+                part = rows[start + n + i].real if turn != 0 else 0.0
+                basis[i * n + j] = rows[start + i] + 1j * (-part if turn < 0 else part)
     return 0
 
 
@@ -80,7 +132,7 @@ def qr(call: Any, a: Array, q: Array, r: Array, count: int, m: int, n: int, k: i
     info, asked = stack(int64, 1), stack(element_type(a), 2)
     fortran(0, "?gelqf", n, m, a, stride, a, asked, -1, info)
     fortran(0, "?orglq", k, m, rank, q, k, a, offset(asked, 1), -1, info)
-    room = _room(maximum(asked[0], asked[1]))
+    room = _room(maximum(asked[0].real, asked[1].real))
     packed = scratch(call, -1, element_type(a), m * n + rank)
     work = scratch(call, -2, element_type(a), room)
     if is_null(packed) | is_null(work):
@@ -92,7 +144,7 @@ def qr(call: Any, a: Array, q: Array, r: Array, count: int, m: int, n: int, k: i
         fortran(threads, "?gelqf", n, m, packed, stride, scales, work, room, info)
         copy(upper, packed, k * n)
         for i in range(k):
-            fill(minimum(i, n), offset(upper, i * n), 0.0)
+            _fill(minimum(i, n), offset(upper, i * n), 0.0)
         for i in range(m):
             copy(offset(basis, i * k), offset(packed, i * n), rank)
         fortran(threads, "?orglq", k, m, rank, basis, k, scales, work, room, info)
@@ -111,10 +163,11 @@ def svd(
     info, asked, ldu = stack(int64, 1), stack(element_type(a), 1), maximum(width, 1)
     asked[0] = 0
     if count * rank:
-        fortran(0, "?gesdd", job, n, m, a, n, s, vh, n, u, ldu, asked, -1, info, info)
-    room = _room(asked[0])
+        fortran(0, "?gesdd", job, n, m, a, n, s, vh, n, u, ldu, asked, -1, ((), (s,)), info, info)
+    room = _room(asked[0].real)
+    real_room = is_complex(a) * rank * (4 + wanted * (3 * rank + maximum(m, n)))  # in pairs
     spoiled = scratch(call, -1, element_type(a), m * n)
-    work = scratch(call, -2, element_type(a), room)
+    work = scratch(call, -2, element_type(a), room + real_room)
     whole = scratch(call, -3, int64, 8 * rank)
     if is_null(spoiled) | is_null(work) | is_null(whole):
         return OUT_OF_MEMORY
@@ -126,10 +179,10 @@ def svd(
         if rank and all_finite(m * n, spoiled):
             fortran(
                 threads, "?gesdd", job, n, m, spoiled, n, values, right, n, left, ldu,
-                work, room, whole, info,
+                work, room, ((), (offset(work, room),)), whole, info,
             )  # fmt: skip
         if info[0] != 0:
-            fill(rank, values, nan)
+            _fill(rank, values, nan)
             _identity(m, width, left)
             _identity(height, n, right)
     return 0
@@ -142,10 +195,16 @@ def _room(asked: float) -> int:
 
 
 @routine
+def _fill(count: int, array: Array, value: float) -> None:
+    for i in range(count):
+        array[i] = value
+
+
+@routine
 def _copy_lower(n: int, matrix: Array, lower: Array) -> None:
     for i in range(n):
         copy(offset(lower, i * n), offset(matrix, i * n), i + 1)
-        fill(n - i - 1, offset(lower, i * n + i + 1), 0.0)
+        _fill(n - i - 1, offset(lower, i * n + i + 1), 0.0)
 
 
 @routine
@@ -158,7 +217,7 @@ def _transpose(n: int, matrix: Array) -> None:
 
 @routine
 def _identity(m: int, n: int, matrix: Array) -> None:
-    fill(m * n, matrix, 0.0)
+    _fill(m * n, matrix, 0.0)
     for i in range(minimum(m, n)):
         matrix[i * n + i] = 1
 
@@ -167,5 +226,5 @@ def _identity(m: int, n: int, matrix: Array) -> None:
 def all_finite(count: int, array: Array) -> bool:
     finite = True
     for i in range(count):
-        finite &= isfinite(array[i])
+        finite &= isfinite(array[i].real) & isfinite(array[i].imag)
     return finite

@@ -66,7 +66,7 @@ def _fits(kind: types.Type, core: Core) -> bool:
     """A number reaches Python without its width, so it is as weak here."""
     if isinstance(kind, types.Array):
         return (kind.dtype, kind.ndim) == (from_dtype(np.dtype(core.dtype)), len(core.axes))
-    is_number = not core.axes and isinstance(kind, types.Boolean | types.Integer | types.Float)
+    is_number = not core.axes and isinstance(kind, types.Boolean | types.Number)
     return is_number and as_dtype(kind).kind in WEAKER_KINDS[np.dtype(core.dtype).kind]
 
 

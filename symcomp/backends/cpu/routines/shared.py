@@ -15,12 +15,12 @@ from symcomp.backends.cpu.compiler.short_calls import WORD, call_for_status, in_
 from symcomp.backends.cpu.compiler.target import Function, Pointer
 from symcomp.backends.cpu.status import SHARED_PREFIX
 from symcomp.backends.cpu.support import CALL, routine
-from symcomp.graph.dtypes import DTYPES, LOWERED
+from symcomp.graph.dtypes import DTYPES
 
 Array = Any  # a pointer to contiguous elements
 
 _LARGE_DIMENSION = 512
-_ELEMENTS = [getattr(types, DTYPES[name].numba) for name in LOWERED]
+_ELEMENTS = [getattr(types, row.numba) for row in DTYPES.values()]
 # What a routine may take, by its spelling in a symbol.
 _TYPES = {
     "call": CALL,
@@ -89,6 +89,13 @@ def call_external(typing: Any, call: Any, handle: Any, *arrays: Any) -> Any:
 def element_type(typing: Any, pointer: Any) -> Any:
     """Give the type of what a pointer points to, as `scratch` and `stack` take it."""
     return types.NumberClass(pointer.dtype)(pointer), lambda context, *_: context.get_dummy_value()
+
+
+@intrinsic
+def is_complex(typing: Any, pointer: Any) -> Any:
+    """Tell whether a pointer points to complex numbers."""
+    answer = ir.IntType(1)(isinstance(pointer.dtype, types.Complex))
+    return types.boolean(pointer), lambda *_: answer
 
 
 def _setting(builder: ir.IRBuilder, name: str) -> ir.Value:

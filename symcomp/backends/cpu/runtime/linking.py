@@ -1,4 +1,4 @@
-"""Defines the symbols that compiled code needs: the pool, SciPy's, and the shared routines."""
+"""Defines the symbols that compiled code needs: the pool, libraries' and the shared routines."""
 
 from collections.abc import Sequence
 from functools import cache as once
@@ -8,6 +8,7 @@ import llvmlite.binding as llvm
 
 from symcomp.backends import cache
 from symcomp.backends.cpu.runtime import blas, machine, native, pool
+from symcomp.backends.cpu.runtime.pocketfft import POCKETFFT_PREFIX, pocketfft_loop
 from symcomp.backends.cpu.status import SHARED_PREFIX, SPECIAL_PREFIX
 from symcomp.graph.collecting import without_collector
 
@@ -24,6 +25,8 @@ def provide(symbols: Sequence[str]) -> None:
             capsules = import_module("scipy.special.cython_special").__pyx_capi__
             capsule = capsules[symbol.removeprefix(SPECIAL_PREFIX)]
             llvm.add_symbol(symbol, native.capsule_pointer(capsule))
+        elif symbol.startswith(POCKETFFT_PREFIX):
+            llvm.add_symbol(symbol, pocketfft_loop(symbol))
 
 
 @once

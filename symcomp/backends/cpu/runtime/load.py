@@ -70,6 +70,10 @@ def _placed(artifact: Artifact, owner: object) -> tuple[int, int]:
     return method, engine.get_function_address(artifact.name)
 
 
+# Python's type that the entry takes for a scalar. For a complex input, Python converts them all.
+_WHOLE_NUMBERS = {"bool": bool, "complex": None}
+
+
 def _table(start: int, signature: Signature) -> bytes:
     """Describe a driver in the layout of the entry's ``%table``."""
     count = len(signature.inputs)
@@ -78,10 +82,10 @@ def _table(start: int, signature: Signature) -> bytes:
     for name, shape in signature.inputs:
         dtype, row = np.dtype(name), DTYPES[name]
         # C's long and long long have different numbers even where they are the same type.
-        numbers = {np.dtype(code).num for code in "?bBhHiIlLqQfd" if np.dtype(code) == dtype}
+        numbers = {np.dtype(code).num for code in "?bBhHiIlLqQfdFD" if np.dtype(code) == dtype}
         words += [sum(1 << number for number in numbers), id(dtype.type)]
         words += [dtype.itemsize if row.kind == "float" else 0]
-        words += [id(bool if row.kind == "bool" else int), *exact_integers(row), len(shape)]
+        words += [id(_WHOLE_NUMBERS.get(row.kind, int)), *exact_integers(row), len(shape)]
         words += [-1 if size is None else size for size in shape]
     return struct.pack(f"{len(words)}q", *words)
 

@@ -15,7 +15,9 @@ from symcomp.graph.dtypes import sums_wider
 from symcomp.graph.node import Shape, Size
 from symcomp.loops.elements import Buffer, index, indices, reindex, uses
 from symcomp.loops.statements import Matrix
+from symcomp.ops.complex_factorizations import Eig
 from symcomp.ops.convolution import Convolve, ConvolveToInput, ConvolveToKernels
+from symcomp.ops.fourier import Fourier
 from symcomp.ops.linalg import LU, Cholesky, TriangularSolve
 from symcomp.ops.linalg_orthogonal import SVD, Eigh
 from symcomp.ops.linalg_qr import QR
@@ -31,6 +33,11 @@ def _arrays(call: Any) -> tuple:
     """Each array with its shape, and the operation's parameters by name."""
     options = (f"{name}={value}" for name, value in zip(call.op.fields, call.op.parameters))
     return *_shaped(call), *options
+
+
+def _fourier(call: Any) -> tuple:
+    x, *_, y = _shaped(call)  # the other operand is a size
+    return x, y, f'kind="{call.op.kind}"', f"axis={call.op.axis}"
 
 
 def _shaped(call: Any) -> list:
@@ -131,6 +138,8 @@ BINDINGS: Bindings = {
     LU: Binding(_RECORDED, "lu", _lu, helpers=_KERNELS),
     QR: Binding(_SOLVER, "qr", _arrays),
     Eigh: Binding(_SOLVER, "eigh", _arrays),
+    Eig: Binding(_SOLVER, "eig", _arrays),
+    Fourier: Binding(_SOLVER, "fourier", _fourier),
     SVD: Binding(_SOLVER, "svd", _arrays),
     UserCall: Binding(f"{__package__}.user_functions", "call_on_host", _shaped),
 }

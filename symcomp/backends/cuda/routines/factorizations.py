@@ -1,4 +1,4 @@
-"""The factorizations that work on a device's arrays. On a GPU they reach cuSOLVER."""
+"""The routines that work on a device's arrays. On a GPU they reach cuSOLVER and cuFFT."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from symcomp.backends.cuda.runtime.call import Call
 from symcomp.backends.cuda.runtime.device import INSTALL, Device, Unavailable
+from symcomp.ops.fourier import transformed
 
 Arrays = Sequence[Any]
 
@@ -24,7 +25,7 @@ def _on_arrays(routine: Callable[..., None]) -> Callable[..., None]:
         try:
             routine(call.device, *(call.view(*each) for each in arrays), **options)
         except ImportError as error:  # CuPy loads its libraries when they are first used
-            message = f"{routine.__name__} needs cuBLAS and cuSOLVER. Run: {INSTALL}"
+            message = f"{routine.__name__} needs cuBLAS, cuSOLVER or cuFFT. Run: {INSTALL}"
             raise Unavailable(message) from error
 
     return run
@@ -54,7 +55,7 @@ def _factor_finite(
     xp = device.libraries.xp
     finite = xp.isfinite(a).all(axis=(-2, -1))[..., None]
     _factor(device, compute, xp.where(finite[..., None], a, a.dtype.type(0)), targets)
-    targets[0][...] = xp.where(finite, targets[0], a.dtype.type(np.nan))
+    targets[0][...] = xp.where(finite, targets[0], targets[0].dtype.type(np.nan))
 
 
 def _identities(device: Device, targets: Arrays) -> None:
@@ -74,6 +75,23 @@ def eigh(device: Device, a: Any, *targets: Any, vectors: bool) -> None:
     compute = linalg.eigh if vectors else lambda a: [linalg.eigvalsh(a)]
     if a.size:
         _factor_finite(device, compute, device.libraries.xp.tril(a), targets)
+
+
+@_on_arrays
+def eig(device: Device, a: Any, *targets: Any, vectors: bool) -> None:
+    linalg = device.libraries.xp.linalg
+    if a.size:
+        _factor_finite(device, linalg.eig if vectors else lambda a: [linalg.eigvals(a)], a, targets)
+
+
+@_on_arrays
+def fourier(device: Device, x: Any, y: Any, kind: str, axis: int) -> None:
+    if y.size:
+        points = (x if kind == "rfft" else y).shape[axis]
+        if kind == "irfft":  # NumPy ignores these imaginary parts, and cuFFT needs them to be zero
+            x = x.copy()
+            x.swapaxes(0, axis).imag[:: points if points % 2 else points // 2] = 0
+        y[...] = transformed(device.libraries.xp, kind, x, points, axis)
 
 
 @_on_arrays

@@ -19,6 +19,7 @@ from symcomp.backends.cuda.schedule.statements import (
 )
 from symcomp.backends.cuda.schedule.threads import ThreadBuilder, element, with_indices
 from symcomp.graph import sizes
+from symcomp.graph.dtypes import COMPLEX
 from symcomp.graph.node import Node, Size
 from symcomp.graph.traverse import substitute
 from symcomp.loops.elements import Buffer, buffer_of, cost_of, index, loads_in
@@ -112,6 +113,7 @@ def adjacent_accesses(
         access
         for access in touched
         if itemsize(access[0]) in (4, 8)
+        and access[0].dtype not in COMPLEX
         and (uses[access[0]] == 1 or access[0] not in loop.writes)
         and _strides(builder, access, loop, varying, width or width_of(access)) is not None
     ]

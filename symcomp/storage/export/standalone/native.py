@@ -11,6 +11,7 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import get_cython_function_address
 
+from symcomp.backends.cpu.runtime.pocketfft import POCKETFFT_PREFIX, pocketfft_loop
 from symcomp.backends.cpu.status import ROUTINE_SLOTS, SPECIAL_PREFIX
 
 WORD, ADDRESS = ir.IntType(64), ir.IntType(8).as_pointer()
@@ -44,6 +45,8 @@ def _scratch(builder: ir.IRBuilder, call: Any, slot: Any, count: Any, item_size:
 
 
 def _address_of(name: str) -> int:
+    if name.startswith(POCKETFFT_PREFIX):
+        return pocketfft_loop(name)
     if name.startswith(SPECIAL_PREFIX):
         function = name.removeprefix(SPECIAL_PREFIX)
         return get_cython_function_address("scipy.special.cython_special", function)
@@ -55,7 +58,7 @@ def _address_of(name: str) -> int:
 
 
 def call_native(builder: ir.IRBuilder, name: str, returns: ir.Type, args: Sequence) -> ir.Value:
-    """Emit a call for scratch memory, or to a routine of SciPy's."""
+    """Emit a call for scratch memory, or to a routine of SciPy's or NumPy's."""
     if name in _IGNORED:
         return WORD(0)
     if name == "symcomp_scratch":
