@@ -72,10 +72,3 @@ def magnitude(form: Any) -> Any:
     if isinstance(form, sympy.log):  # near 1, it magnifies the rounding of its operand
         return sympy.Abs(form, evaluate=False) + 1
     return sympy.Abs(form, evaluate=False)
-
-
-def with_real_symbols(expr: Any, step: Callable[[Any], Any]) -> Any:
-    """The result of a step that needs to know that symbols are real, as in Abs(x).diff(x)."""
-    unsure = (x for x in expr.free_symbols if x.is_Symbol and x.is_real is None)
-    reals = {x: sympy.Dummy(real=True) for x in unsure}
-    return step(expr.xreplace(reals)).xreplace({real: x for x, real in reals.items()})

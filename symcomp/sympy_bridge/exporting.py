@@ -13,13 +13,15 @@ import sympy
 from sympy.matrices.expressions.applyfunc import ElementwiseApplyFunction
 
 from symcomp.graph.containers import arranged, listed
-from symcomp.graph.dtypes import is_float
+from symcomp.graph.dtypes import is_inexact
 from symcomp.graph.leaves import AxisSize, Constant, Input, value_of
 from symcomp.graph.node import Node, Size
 from symcomp.graph.sizes import Larger, Meet, Polynomial, Smaller, static_count
 from symcomp.graph.traverse import toposort
 from symcomp.ops import views
 from symcomp.ops.chain import MaskedProduct
+from symcomp.ops.complex_functions import Holomorphic
+from symcomp.ops.complex_parts import Pair, Part
 from symcomp.ops.control import Cond, branches, producer
 from symcomp.ops.elementwise import Cast, Elementwise, Pointwise, StopGradient
 from symcomp.ops.formula import Term, fn
@@ -64,6 +66,8 @@ def export_formulas(exprs: Any, symbols: Mapping[Any, Any]) -> Any:
 
 def _number(value: Any) -> Any:
     """A NumPy scalar, as the simple fraction or the constant that it rounds from, if any."""
+    if value.dtype.kind == "c":
+        return _number(value.real) + sympy.I * _number(value.imag)
     if value.dtype.kind != "f" or not np.isfinite(value):
         return sympy.sympify(value.item())
     fraction = Fraction(value.item()).limit_denominator(12)
@@ -71,6 +75,13 @@ def _number(value: Any) -> Any:
     if is_simple and value.dtype.type(float(fraction)) == value:
         return sympy.Rational(fraction)
     return _NAMED_NUMBERS.get(value.item()) or sympy.Float(float(str(value)))
+
+
+def _complex(real: Any, imag: Any) -> Any:
+    """The number with these parts, in one piece if they are those of another or its conjugate."""
+    z = real.args[0] if isinstance(real, sympy.re) else real
+    wholes = {sympy.im(z): z, -sympy.im(z): sympy.conjugate(z)} if z is not real else {}
+    return wholes.get(imag, real + sympy.I * imag)
 
 
 def _only_renames_a_size(node: Node) -> bool:
@@ -204,7 +215,7 @@ class Exporter:
             return sympy.ImmutableMatrix(*self.shape(node), numbers) if node.ndim else numbers[0]
         if isinstance(op, AxisSize | Meet | Polynomial | Larger | Smaller):
             return self.size(node)
-        if isinstance(op, Elementwise | Cast):
+        if isinstance(op, Elementwise | Cast | Part | Pair | Holomorphic):
             return self.pointwise(node)
         if isinstance(op, StopGradient | Opaque | Refined) or _only_renames_a_size(node):
             return self.forms[node.inputs[0]]
@@ -225,10 +236,15 @@ class Exporter:
                 return lambda x: sympy.Piecewise((1, x), (0, True))
             if node.dtype == "bool":
                 return lambda x: sympy.Ne(x, 0)
-            truncates = is_float(source) and not is_float(node.dtype)
-            if not (is_float(source) or is_float(node.dtype) or np.can_cast(source, node.dtype)):
+            truncates = is_inexact(source) and not is_inexact(node.dtype)
+            if not (truncates or is_inexact(node.dtype) or np.can_cast(source, node.dtype)):
                 raise self.refusal(node, "a cast of integers that may wrap")
             return TO_SYMPY["trunc"] if truncates else lambda x: x
+        if isinstance(node.op, Holomorphic):
+            function, part = TO_SYMPY[node.op.function], sympy.im if node.op.imaginary else sympy.re
+            return lambda *parts: part(function(*map(_complex, parts[::2], parts[1::2])))
+        if isinstance(node.op, Part | Pair):
+            return {"real": sympy.re, "imag": sympy.im, "complex": _complex}[node.op.label]
         table = LOGIC_TO_SYMPY if source == "bool" else TO_SYMPY
         if node.op.label not in table:
             raise self.refusal(node)

@@ -106,9 +106,10 @@ FROM_SYMPY: dict[str, Callable[..., Any]] = {
     "Not": st.logical_not,
     "Implies": lambda a, b: st.logical_or(st.logical_not(a), b),
     "ITE": st.where,
-    # The importer sees to it that the operands of re, im and arg are real.
-    **dict.fromkeys(["re", "conjugate", "UnevaluatedExpr"], st.positive),
-    "im": st.zeros_like,
+    "UnevaluatedExpr": st.positive,
+    "re": st.real,
+    "im": st.imag,
+    "conjugate": st.conjugate,
     "arg": lambda x: st.arctan2(0.0, x),
 }
 

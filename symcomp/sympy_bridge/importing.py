@@ -16,10 +16,11 @@ from sympy.matrices.expressions.matexpr import MatrixElement
 from symcomp import tensor as st
 from symcomp.graph.checks import literal_text, require
 from symcomp.graph.containers import mapped
-from symcomp.graph.dtypes import is_float
+from symcomp.graph.dtypes import is_inexact
 from symcomp.graph.node import checked
 from symcomp.sympy_bridge import matrices, series
-from symcomp.sympy_bridge.closed_forms import UNDONE, attempt, can_cancel, with_real_symbols
+from symcomp.sympy_bridge.closed_forms import UNDONE, attempt, can_cancel
+from symcomp.sympy_bridge.complex_values import from_above, function_for
 from symcomp.sympy_bridge.compound import choice
 from symcomp.sympy_bridge.functions import FROM_SYMPY
 from symcomp.sympy_bridge.labels import by_label
@@ -81,13 +82,19 @@ def subexpressions(exprs: Sequence[Any]) -> Iterator[Any]:
 class Importer:
     """Converts with these values for symbols. Outside an index, integers count as floats.
 
-    In a piece of a `Piecewise`, the `guard` holds where that piece is chosen.
+    In a piece of a `Piecewise`, the `guard` holds where that piece is chosen. Within `re`,
+    `im` or `arg`, it `promotes`: the root of a negative number and its like are complex, not NaN.
     """
 
     def __init__(
-        self, values: Mapping[Any, Variable], keep_integers: bool = False, guard: Any = None
+        self,
+        values: Mapping[Any, Variable],
+        keep_integers: bool = False,
+        guard: Any = None,
+        promotes: bool = False,
     ) -> None:
         self.values, self.keep_integers, self.guard = values, keep_integers, guard
+        self.promotes = promotes
         # By identity, since SymPy compares two equal expressions as trees.
         self.done: dict[int, tuple[Any, Any]] = {}
 
@@ -95,6 +102,8 @@ class Importer:
     def of_arguments(cls, values: Mapping[Any, Variable]) -> Importer:
         known = dict(values)
         for symbol, x in values.items():
+            if st.iscomplexobj(x) and getattr(symbol, "is_extended_real", False):
+                raise TypeError(f"{symbol} is declared real, but its value is {x.dtype}")
             if isinstance(symbol, sympy.MatrixSymbol | sympy.IndexedBase) and symbol.shape:
                 known[symbol] = x = matrices.with_declared_shape(symbol, x)
                 for size, actual in zip(symbol.shape, x.shape[-len(symbol.shape) :]):
@@ -103,11 +112,22 @@ class Importer:
         return cls(known)
 
     def within(self, values: Mapping[Any, Any]) -> Importer:
-        return Importer({**self.values, **values}, guard=self.guard)
+        return Importer({**self.values, **values}, guard=self.guard, promotes=self.promotes)
 
     def guarded(self, condition: Any) -> Importer:
         guard = st.logical_and(condition, True if self.guard is None else self.guard)
-        return Importer(self.values, self.keep_integers, guard)
+        return Importer(self.values, self.keep_integers, guard, self.promotes)
+
+    @functools.cached_property
+    def promoting(self) -> Importer:
+        return Importer(self.values, self.keep_integers, self.guard, promotes=True)
+
+    def with_real_symbols(self, expr: Any, step: Callable[[Any], Any]) -> Any:
+        """The result of a step that needs to know which symbols are real, as Abs(x).diff(x)."""
+        unsure = (x for x in expr.free_symbols if x.is_Symbol and x.is_real is None)
+        given = (x for x in unsure if st.isrealobj(self.values.get(x, 0)))
+        reals = {x: sympy.Dummy(real=True) for x in given}
+        return step(expr.xreplace(reals)).xreplace({real: x for x, real in reals.items()})
 
     def scalars_of(self, expr: Any) -> dict[Any, Variable]:
         """The values that an expression broadcasts."""
@@ -139,7 +159,7 @@ class Importer:
         """An index, a size or a limit, as int64."""
         x = st.as_tensor(Importer(self.values, True, self.guard).convert(expr))
         x = x if is_used is None else st.where(is_used, x, 0)
-        if not is_float(x.dtype):
+        if not is_inexact(x.dtype):
             return x.astype("int64")
         whole = st.all(st.equal(x, st.floor(x)) & (abs(x) < 2.0**62))._node
         message = f"{literal_text(str(expr))} must be a whole number, below 2**62"
@@ -152,7 +172,8 @@ class Importer:
         if isinstance(expr, sympy.logic.boolalg.BooleanAtom):
             return (), lambda: bool(expr)
         if expr.is_Atom and expr.is_number:
-            return (), lambda: int(expr) if self.keep_integers and expr.is_Integer else _real(expr)
+            is_kept = self.keep_integers and expr.is_Integer
+            return (), lambda: int(expr) if is_kept else _number(expr)
         if isinstance(expr, AppliedUndef) and hasattr(expr, "_imp_"):
             return _implemented(expr)
         if isinstance(expr, sympy.Symbol | sympy.MatrixSymbol | sympy.Idx | AppliedUndef):
@@ -162,17 +183,19 @@ class Importer:
         for kind in type(expr).__mro__:
             if planner := _PLANS.get(kind.__name__):
                 return _folding(expr, planner(self, expr))
-            if function := FROM_SYMPY.get(kind.__name__):
+            if kind.__name__ in FROM_SYMPY:
                 if any(map(own_rank, expr.args)) and kind not in (sympy.Abs, sympy.conjugate):
                     raise NotImplementedError(
                         f"symcomp has no {kind.__name__} of a matrix, in {expr!s:.80}; "
                         "use applyfunc for that of its entries"
                     )
-                return _folding(expr, (expr.args, function))
+                may_leave = self.promotes and kind.__name__ in _BRANCHED
+                promotes = may_leave and not expr.is_extended_real
+                return _folding(expr, (expr.args, function_for(expr, kind.__name__, promotes)))
         return _constant(expr) if expr.is_number else _expanded(self, expr)
 
     def given(self, x: Variable) -> Variable:
-        if is_float(x.dtype) or x.dtype == "bool" or self.keep_integers:
+        if is_inexact(x.dtype) or x.dtype == "bool" or self.keep_integers:
             return x
         return Variable(x.astype("float64")._node, weak=True)
 
@@ -181,7 +204,7 @@ def _constant(expr: Any) -> Plan:
     value = attempt(expr.doit) if expr.has(*UNDONE) else expr
     if value is None:
         raise series.unevaluated("the value", expr)
-    return (), lambda: _real(value)
+    return (), lambda: _number(value)
 
 
 def _expanded(importer: Importer, expr: Any) -> Plan:
@@ -198,6 +221,8 @@ def _expanded(importer: Importer, expr: Any) -> Plan:
         raise refusal
 
     def build(*values: Any) -> Any:
+        if any(map(st.iscomplexobj, values)):
+            raise refusal
         try:
             return importer.within(dict(zip(dummies.values(), values))).convert(form)
         except NotImplementedError:
@@ -223,7 +248,7 @@ def _implemented(expr: Any) -> Plan:
 
 def _hypergeometric(importer: Importer, expr: Any) -> Plan:
     function = getattr(st.special, f"hyp{len(expr.ap)}f{len(expr.bq)}", None)
-    if function is None:
+    if function is None or (importer.promotes and not expr.is_extended_real):
         return _constant(expr) if expr.is_number else _expanded(importer, expr)
     return [*expr.ap, *expr.bq, expr.argument], function
 
@@ -232,11 +257,13 @@ def _missing(expr: Any) -> ValueError:
     return ValueError(f"the expression depends on {expr}, which is not among the symbols given")
 
 
-def _real(number: Any) -> float:
+def _number(number: Any) -> float | complex:
     value = number.evalf(20)
-    if not value.is_Number:
-        raise NotImplementedError(f"symcomp computes with real numbers, and {number} is not one")
-    return float(value)
+    if value.is_Number:
+        return float(value)
+    if value is sympy.zoo or not all(part.is_Number for part in value.as_real_imag()):
+        raise NotImplementedError(f"symcomp has no number for {number}")
+    return complex(value)
 
 
 def _folding(expr: Any, plan: Plan) -> Plan:
@@ -246,8 +273,8 @@ def _folding(expr: Any, plan: Plan) -> Plan:
         return plan
 
     def folded(*values: Any) -> Any:
-        constant = all(type(x) is float for x in values) and expr.is_number
-        return _real(expr) if constant else build(*values)
+        constant = all(type(x) in (float, complex) for x in values) and expr.is_number
+        return _number(expr) if constant else build(*values)
 
     return parts, folded
 
@@ -299,14 +326,14 @@ def _is_plain_number(expr: Any) -> bool:
 
 
 def _is_in_range(number: Any) -> bool:
-    return not number or sys.float_info.min <= abs(_real(number)) < math.inf
+    return not number or sys.float_info.min <= abs(_number(number)) < math.inf
 
 
 def _product(importer: Importer, expr: Any) -> Plan:
     # The slope of Abs(u) comes as sign(u) * (re(u) * re(u)' + ...) / u. For real u, that cancels.
     parts = subexpressions([expr]) if any(isinstance(x, sympy.sign) for x in expr.args) else ()
     if any(x.is_Derivative and isinstance(x.expr, sympy.re) for x in parts):
-        real = with_real_symbols(expr, lambda x: x.replace(sympy.Derivative, sympy.diff))
+        real = importer.with_real_symbols(expr, lambda x: x.replace(sympy.Derivative, sympy.diff))
         if real != expr:
             return [real], lambda x: x
     above, below, sign = [], [], 1
@@ -336,12 +363,19 @@ def _power(importer: Importer, expr: Any) -> Plan:
     base, exponent = expr.args
     if base is sympy.E:
         return [exponent], st.exp
+    promotes = importer.promotes and not (exponent.is_integer or base.is_nonnegative)
+
+    def as_base(x: Any) -> Any:
+        return x + 0j if promotes else from_above(x)
+
     if not (exponent.is_Rational and exponent.q <= 2 and abs(exponent.p) <= 16):
-        return expr.args, lambda x, y: st.power(1.0 * x if importer.keep_integers else x, y)
+        keeps = importer.keep_integers
+        return expr.args, lambda x, y: st.power(as_base(1.0 * x if keeps else x), y)
     whole, half = divmod(abs(exponent.p), exponent.q)
 
     def build(x: Any) -> Any:
-        factors = [x if whole == 1 else x**whole] * (whole > 0 or not half) + [st.sqrt(x)] * half
+        factors = [x if whole == 1 else x**whole] * (whole > 0 or not half)
+        factors += [st.sqrt(as_base(x))] * half
         result = functools.reduce(operator.mul, factors)
         return result if exponent.p >= 0 else 1 / result
 
@@ -385,7 +419,7 @@ def _indexed(importer: Importer, expr: Any) -> Plan:
 
 def _pending(importer: Importer, expr: Any) -> Plan:
     """A derivative or a substitution. SymPy differentiates Abs(x) only if x is known to be real."""
-    done = with_real_symbols(expr, lambda x: x.doit(deep=False))
+    done = importer.with_real_symbols(expr, lambda x: x.doit(deep=False))
     if type(done) is type(expr):
         raise _missing(expr)
     return [done], lambda x: x
@@ -401,14 +435,9 @@ def _part(importer: Importer, expr: Any) -> Plan:
         return _constant(expr)
     if isinstance(expr, sympy.re) and isinstance(expr.args[0], sympy.loggamma):
         return expr.args[0].args, st.gammaln
-    for x in subexpressions(expr.args):
-        is_root = x.is_Pow and not x.exp.is_integer and not x.base.is_nonnegative
-        if (is_root or type(x).__name__ in _BRANCHED) and not x.is_extended_real:
-            raise NotImplementedError(
-                f"symcomp computes with real numbers, and {x!s:.40} may not be one, in "
-                f"{expr!s:.80}; declare its symbols positive if they are"
-            )
-    return expr.args, FROM_SYMPY[type(expr).__name__]
+    if not importer.promotes:
+        return (), lambda: importer.promoting.convert(expr)
+    return expr.args, function_for(expr, type(expr).__name__, promotes=False)
 
 
 _PLANS: dict[str, Callable[[Importer, Any], Plan]] = {

@@ -6,6 +6,7 @@ import inspect
 import itertools
 import keyword
 from collections.abc import Callable, Iterator, KeysView, Sequence, ValuesView
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,13 @@ _ORDERED = (
 _UNLABELLED = frozenset([np.ndarray, float, int, np.float64, list, tuple])
 # A parameter is a symbol or a tuple of parameters. Its pattern is the rank of the one array that
 # was given for it, or a tuple of its members' patterns.
+
+
+@dataclass(frozen=True)
+class _Complex:
+    """The pattern of a complex array."""
+
+    rank: int
 
 
 class Lambdified:
@@ -69,7 +77,7 @@ class Lambdified:
         require_aligned(arrays)
         entry = self._entries.get(pattern) or self._compile(pattern)
         # Ranks that repeat are tried first, without looking at the arguments.
-        if entry is self._previous and tuple not in map(type, pattern):
+        if entry is self._previous and {int}.issuperset(map(type, pattern)):
             self._usual = entry
         self._previous = entry
         return entry(*arrays)
@@ -183,7 +191,7 @@ def _pattern(parameter: Any, value: Any, arrays: list[Any]) -> Any:
     """The pattern of one argument. Its arrays are added to the list."""
     if not isinstance(parameter, tuple):
         arrays.append(value)
-        return 0 if isinstance(value, float | int) else _rank(value)
+        return 0 if isinstance(value, float | int) else _array_pattern(value)
     value = by_label(parameter, value)
     if not hasattr(value, "__len__") or getattr(value, "ndim", 1) == 0:
         raise TypeError(f"{list(parameter)} needs a sequence of values, not {value!r:.40}")
@@ -192,27 +200,31 @@ def _pattern(parameter: Any, value: Any, arrays: list[Any]) -> Any:
     is_array = hasattr(value, "ndim") or all(isinstance(x, float | int) for x in value)
     if is_array and parameter and not any(isinstance(member, tuple) for member in parameter):
         arrays.append(value)
-        return getattr(value, "ndim", 1)
+        return _array_pattern(value) if hasattr(value, "ndim") else 1
     return tuple(_pattern(member, x, arrays) for member, x in zip(parameter, value))
 
 
-def _rank(value: Any) -> int:
-    return value.ndim if hasattr(value, "ndim") else as_array(value, "float64", lossy=True).ndim
+def _array_pattern(value: Any) -> int | _Complex:
+    array = value if hasattr(value, "ndim") else as_array(value, lossy=True)
+    is_complex = getattr(getattr(array, "dtype", None), "kind", None) == "c"
+    return _Complex(array.ndim) if is_complex else array.ndim
 
 
 def _declared(parameter: Any, pattern: Any, inputs: list[Variable]) -> Iterator[tuple[Any, Any]]:
     """Each symbol with its variable. The inputs that they come from are added to the list."""
+    dtype = "complex128" if isinstance(pattern, _Complex) else "float64"
+    pattern = getattr(pattern, "rank", pattern)
     if isinstance(pattern, tuple):
         members = map(_declared, parameter, pattern, itertools.repeat(inputs))
         yield from itertools.chain.from_iterable(members)
     elif isinstance(parameter, tuple):
         shape: list[int | None] = [len(parameter), *[None] * (pattern - 1)]
-        inputs.append(st.tensor(f"{parameter[0]}_etc", dtype="float64", shape=shape))
+        inputs.append(st.tensor(f"{parameter[0]}_etc", dtype=dtype, shape=shape))
         for symbol, x in zip(parameter, inputs[-1]):
             yield symbol, x.copy(str(symbol))
     else:
         own = parameter.shape if own_rank(parameter) and pattern >= 2 else ()
         known = [int(n) if n.is_Integer else None for n in own]
         shape = [*[None] * (pattern - len(own)), *known]
-        inputs.append(st.tensor(str(parameter), dtype="float64", shape=shape))
+        inputs.append(st.tensor(str(parameter), dtype=dtype, shape=shape))
         yield parameter, inputs[-1]

@@ -13,13 +13,7 @@ import sympy
 from symcomp import tensor as st
 from symcomp.graph.checks import require
 from symcomp.integrate import quad
-from symcomp.sympy_bridge.closed_forms import (
-    attempt,
-    can_cancel,
-    magnitude,
-    solved_pieces,
-    with_real_symbols,
-)
+from symcomp.sympy_bridge.closed_forms import attempt, can_cancel, magnitude, solved_pieces
 from symcomp.sympy_bridge.matrices import own_rank
 from symcomp.tensor.axes import result
 from symcomp.tensor.control import ifelse
@@ -43,9 +37,9 @@ def unevaluated(what: str, expr: Any) -> NotImplementedError:
     )
 
 
-def in_closed_form(what: str, expr: Any) -> Plan:
+def in_closed_form(importer: Importer, what: str, expr: Any) -> Plan:
     """SymPy's closed form, if it soon finds one that cannot cancel. Else symcomp needs `what`."""
-    form = attempt(lambda: with_real_symbols(expr, lambda x: solved_pieces(x.doit())))
+    form = attempt(lambda: importer.with_real_symbols(expr, lambda x: solved_pieces(x.doit())))
     if form is None or can_cancel(form):
         raise unevaluated(what, expr)
     return [form], lambda x: x
@@ -63,7 +57,7 @@ def _outermost(expr: Any) -> tuple[Any, Any]:
 
 def _series(importer: Importer, expr: Any) -> Plan:
     if not _is_bounded(expr):
-        return in_closed_form("finite limits", expr)
+        return in_closed_form(importer, "finite limits", expr)
     counts = [high - low + 1 for _, low, high in expr.limits if (high - low).is_Number]
     if any(count < 0 for count in counts):  # SymPy's doit negates it, and its lambdify skips it
         raise NotImplementedError(f"symcomp needs limits in increasing order, in {expr!s:.80}")
@@ -95,7 +89,7 @@ def _series(importer: Importer, expr: Any) -> Plan:
 
 def _integral(importer: Importer, expr: Any) -> Plan:
     if any(len(limit) < 3 for limit in expr.limits):
-        return in_closed_form("both limits", expr)
+        return in_closed_form(importer, "both limits", expr)
     (variable, *ends), body = _outermost(expr)
     if own_rank(body):
         raise unevaluated("an integrand that is a scalar", expr)
@@ -103,7 +97,7 @@ def _integral(importer: Importer, expr: Any) -> Plan:
     if degree <= _HIGHEST_DEGREE:  # Gauss's rule is exact, and need not expand the polynomial
         count = int(degree) // 2 + 1
         return ends, lambda *limits: _gauss_terms(importer, expr, count, *limits).sum(0)
-    form = attempt(lambda: with_real_symbols(expr, lambda x: solved_pieces(x.doit())))
+    form = attempt(lambda: importer.with_real_symbols(expr, lambda x: solved_pieces(x.doit())))
     steps = body.atoms(sympy.SingularityFunction)
     if body.has(sympy.DiracDelta) or any(x.args[2].is_negative for x in steps):
         if form is None:  # no rule would meet the impulse
@@ -140,12 +134,20 @@ def _adaptive(importer: Importer, expr: Any) -> Variable:
     given = {x: st.as_tensor(y) for x, y in importer.scalars_of(expr).items()}
     lanes = {x: st.tensor(dtype=y.dtype, shape=[None] * own_rank(x)) for x, y in given.items()}
     is_used = st.scalar(dtype="bool")
-    each = type(importer)({**importer.values, **lanes}, guard=is_used)
+    each = type(importer)({**importer.values, **lanes}, guard=is_used, promotes=importer.promotes)
     low, high = (st.where(is_used, each.convert(x), 0) for x in ends)
-    area = quad(lambda x: each.within({variable: x}).convert(body), low, high, **_TOLERANCE)[0]
+    area = _area(lambda x: each.within({variable: x}).convert(body), low, high)
     batches = {lanes[x]: y for x, y in given.items()}
     area = vectorize(area, {**batches, is_used: True if importer.guard is None else importer.guard})
-    return area.astype("float32") if {y.dtype for y in given.values()} == {"float32"} else area
+    is_single = {y.real.dtype for y in given.values()} == {"float32"}
+    return area.astype("complex64" if st.iscomplexobj(area) else "float32") if is_single else area
+
+
+def _area(integrand: Callable[[Variable], Any], low: Variable, high: Variable) -> Variable:
+    if st.isrealobj(integrand(st.dscalar())):
+        return quad(integrand, low, high, **_TOLERANCE)[0]
+    real = _area(lambda x: st.real(integrand(x)), low, high)
+    return real + 1j * _area(lambda x: st.imag(integrand(x)), low, high)
 
 
 def _more_accurate(
@@ -162,7 +164,7 @@ def _more_accurate(
     by_rule = converged & ~missed & ~(size <= _SLACK * least)
     cancels = size * math.sqrt(eps) > least
     # Across a pole, a closed form can have a sign that the integrand never has.
-    has_other_sign = (closed * total < 0) & (abs(total) > (1 - _SLACK * eps) * scale)
+    has_other_sign = ((closed * total.conj()).real < 0) & (abs(total) > (1 - _SLACK * eps) * scale)
     return st.where(by_rule, total, closed), by_rule | ~(cancels | has_other_sign)
 
 
@@ -195,5 +197,5 @@ PLANS: dict[str, Callable[[Importer, Any], Plan]] = {
     "Sum": _series,
     "Product": _series,
     "Integral": _integral,
-    "Limit": lambda importer, expr: in_closed_form("the value", expr),
+    "Limit": lambda importer, expr: in_closed_form(importer, "the value", expr),
 }

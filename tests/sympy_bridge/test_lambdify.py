@@ -210,7 +210,7 @@ def test_scipy_takes_it_as_it_is(target):
     [
         (x, sp.mathieuc(1, 2, x), NotImplementedError, "mathieuc"),
         (x, sp.elliptic_e(x, 0.5), NotImplementedError, "complete integral"),
-        (x, sp.I * x, NotImplementedError, "real numbers"),
+        (x, sp.zoo * x, NotImplementedError, "no number for zoo"),
         (x, sp.Sum(sp.sin(x**i), (i, 0, sp.oo)), NotImplementedError, "finite limits"),
         (x, x + y, ValueError, "depends on y"),
         (x, sp.Function("f")(x), ValueError, r"f\(x\)"),
@@ -231,7 +231,7 @@ def test_bad_calls():
         ((1,), TypeError, "missing"),
         ((1, 2), TypeError, "sequence"),
         ((1, [1, 2, 3]), ValueError, "2 values, not 3"),
-        ((1j, [1, 2]), TypeError, "real numbers"),
+        (("1", [1, 2]), TypeError, "real numbers"),
         (([1, 2], [[1, 2, 3], 1]), ValueError, "length 3"),
     ]:
         assert f(1, [2, 3]) == f(1, [2, 3]) == 6

@@ -98,7 +98,7 @@ def test_counting_functions_are_whole():
         (sp.expint(y, x), "expint"),
         (sp.lerchphi(x, 1, 2), "lerchphi"),
         (sp.hyper([1], [4, 5], x), "hyper"),
-        *((f(z), "may not be one") for f in (sp.re, sp.im, sp.arg) for z in (x**y, sp.acos(x))),
+        *((f(sp.Ci(x), evaluate=False), "may not be one") for f in (sp.re, sp.im, sp.arg)),
         (sp.exp(sp.MatrixSymbol("A", 2, 2)), "applyfunc"),
         (sp.Sum(x / (i**3 + j**3), (i, 1, sp.oo), (j, 1, 3)), "finite limits"),
         (sp.Product(1 + x / i**3, (i, 1, sp.oo)), "finite limits"),
