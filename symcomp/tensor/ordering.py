@@ -21,6 +21,7 @@ from symcomp.ops.reduction import reduce_all
 from symcomp.tensor import arithmetic, checking, control, indexing, joining, shapes
 from symcomp.tensor.axes import along, as_length, require_rank, result
 from symcomp.tensor.broadcasting import named, require_equal, sized, term
+from symcomp.tensor.complex_numbers import iscomplexobj
 from symcomp.tensor.variable import Variable, as_tensor, node_of
 
 
@@ -131,7 +132,8 @@ def interp(
     `xp` must rise. Outside it the value is `left` or `right`, by default that of the nearest
     point, unless the function has a `period`.
     """
-    knots, heights = _as_vector(xp, "xp", "float64"), _as_vector(fp, "fp", "float64")
+    dtype = "complex128" if iscomplexobj(fp) else "float64"
+    knots, heights = _as_vector(xp, "xp", "float64"), _as_vector(fp, "fp", dtype)
     some = (term(knots.shape[0]) > 0).node
     checks = [
         require(some, ValueError, f"cannot interpolate: {named(knots)} is empty"),

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 
 import symcomp as sc
 import symcomp.tensor as st
+from symcomp.sympy_bridge import closed_forms
 from symcomp.sympy_bridge.complex_values import ON_COMPLEX
 
 x, z, t = sp.symbols("x z t")
@@ -46,7 +47,8 @@ def test_the_dtype_follows_the_formula_and_the_arguments(target):
     assert_allclose(f([2j], np.array([1j, 0], "complex64")), [[1], [1j**0.5]])
 
 
-def test_matrices_sums_and_calculus():
+def test_matrices_sums_and_calculus(monkeypatch):
+    monkeypatch.setattr(closed_forms, "_MOST_CALLS", 200_000)  # one integral has no closed form
     A, v, k = sp.MatrixSymbol("A", 2, 2), sp.MatrixSymbol("v", 2, 1), sp.Symbol("k", integer=True)
     formulas = [
         A.adjoint() * A.I + sp.conjugate(A),

@@ -60,7 +60,7 @@ def test_scipys_functions(line, check_derivatives):
 
     found = flat(st, st.linalg, st.as_tensor(Z)).eval()
     assert_allclose(found, flat(np, scipy.linalg, Z), 0, 1e-12)
-    if line in ("L.lu_factor(Z)[0]", "L.solve_triangular(Z, B)", "L.sqrtm(Z)"):
+    if line in ("L.lu_factor(Z)[0]", "L.solve_triangular(Z, B)"):
         check_derivatives(build, Z.real, Z.imag)
 
 

@@ -33,7 +33,7 @@ OTHERS = lines("""
     zv == zv[0]; zv != v; xp.isnan(odd * 1j); xp.isinf(odd + 1j); xp.isfinite(odd + 1j); zv.any()
     xp.isclose(odd + 1j, odd + 1j); xp.nan_to_num(odd + 1j); xp.nansum(odd[:2] + 1j); zv**0
     xp.isreal(zv - zv[1]); xp.iscomplex(v); xp.imag(i); xp.angle(v, deg=True); xp.argsort(zA)
-    (E + 1j).prod(0); (none + 1j).sum(); xp.float_power(C64, 2)
+    (E + 1j).prod(0); (none + 1j).sum(); xp.float_power(C64, 2); xp.interp(w, rising, zv)
 """)
 ERRORS = lines("zA + zu; zv // 2; zv % 2; xp.floor(zv); xp.arctan2(zv, 1); zv << 1")
 TestTable = table_tests(SMOOTH, OTHERS, ERRORS, compile_every=9, batched=SMOOTH[::5])

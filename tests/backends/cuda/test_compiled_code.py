@@ -22,6 +22,13 @@ def test_float32_kernels_hold_no_float64(ptx_device):
     assert ".f32" in f.asm and not re.findall(r".*\.f64.*", f.asm)
 
 
+def test_complex64_kernels_hold_no_float64(ptx_device):
+    z, data = st.vector("z", dtype="complex64"), np.array([1 + 2j, -0.5j], "complex64")
+    f = sc.function([z], st.sqrt(z) / z.conj(), target="cuda")
+    assert not re.findall(r".*\.f64.*", f.asm)
+    np.testing.assert_allclose(f(data), np.sqrt(data) / data.conj(), 1e-6)
+
+
 def test_a_float32_sum_is_accurate_and_takes_float64_only_between_runs(ptx_device):
     x = st.fmatrix("x")
     ptx_device.block_size, ptx_device.resident_blocks = 32, 1  # for long walks in each thread
