@@ -62,7 +62,8 @@ class Case(NamedTuple):
 
 def joined(xp, results):
     results = results if isinstance(results, list | tuple) else [results]
-    return xp.concatenate([xp.ravel(y).astype("float64") for y in results])
+    parts = [x for y in results for x in ([y.real, y.imag] if xp.iscomplexobj(y) else [y])]
+    return xp.concatenate([xp.ravel(x).astype("float64") for x in parts])
 
 
 def op(name, *parameters):
@@ -192,6 +193,9 @@ CASES = [
     direct("StopGradient", (), MATRIX, np.copy, smooth=False),
     Case("Draw", MATRIX, lambda x: op("Draw")(whole(x, 9), 1), lambda x: whole(x, 9)),
     direct("GammaShape", (), MATRIX, np.copy, smooth=False),
+    Case("Pair Part", [(3,), (3,)], lambda x, y: st.sin(op("Pair")(x, y)),
+         lambda x, y: np.sin(x + 1j * y)),
+    direct("Holomorphic", ("log", True), [(3,), (3,)], lambda x, y: np.arctan2(y, x)),
     direct("Opaque", (), MATRIX, np.copy),
     Case("Refined", MATRIX, lambda x: op("Refined")(x * x, x**2), np.square),
     Case("Chain", [(2, 3), (2, 3)], lambda a, b: op("Chain", (1,))(a, b, b != 0), np.multiply),
@@ -244,6 +248,9 @@ CASES = [
     direct("ConvolveToKernels", [(2, 1)], [X, Y],
            lambda x, y: transposed(lambda k: convolved(x, k), y, K), *K[2:], ragged=True),
 
+    direct("Fourier", ("rfft", 1), MATRIX, np.fft.rfft, 3),
+    Case("Eig", SQUARE, lambda a: st.sort(abs(op("Eig", False)(a)[0] - 1j)),
+         lambda a: np.sort(abs(np.linalg.eigvals(a) - 1j))),
     definite("Cholesky", [], np.linalg.cholesky),
     definite("PositiveSolve", [(3, 2)], solve),
     definite("PositiveInverse", [], inv),
