@@ -1,6 +1,6 @@
 """symcomp: a symbolic expression compiler that emits readable Numba code."""
 
-from symcomp import gradient, nn, optim, tensor
+from symcomp import gradient, nn, optim, sparse, tensor
 from symcomp import methods as _methods  # noqa: F401
 from symcomp.backends.cpu.threads import register_with_threadpoolctl as _register_with_threadpoolctl
 from symcomp.gradient import Lop, Rop, grad, hessian, jacobian, stop_gradient, value_and_grad
@@ -29,8 +29,8 @@ __all__ = [
     "Lop", "OpFromGraph", "Rop", "check", "clone_replace", "config", "devices", "dprint", "draw",
     "external", "foldl", "foldr", "from_sympy", "function", "grad", "gradient", "graph_replace",
     "hessian", "ifelse", "jacobian", "jit", "lambdify", "load", "loop", "map", "nn", "optim",
-    "pprint", "reduce", "rule", "scan", "shared", "simplify", "stop_gradient", "tensor", "to_sympy",
-    "until", "value_and_grad", "vectorize", "while_loop",
+    "pprint", "reduce", "rule", "scan", "shared", "simplify", "sparse", "stop_gradient", "tensor",
+    "to_sympy", "until", "value_and_grad", "vectorize", "while_loop",
 ]  # fmt: skip
 
 _register_with_threadpoolctl()
@@ -55,7 +55,6 @@ _REPLACEMENTS = {
     "scan_module": "symcomp.scan and symcomp.until",
     "pullback": "symcomp.gradient.pullback",
     "pushforward": "symcomp.gradient.pushforward",
-    "sparse": "indexing and x[index].inc(values) on dense arrays",
     "sandbox": 'symcomp.function(..., target="cuda"), or symcomp.tensor.random',
 }
 

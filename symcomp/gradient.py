@@ -10,7 +10,16 @@ from typing import Any
 import numpy as np
 
 from symcomp.graph import sizes
-from symcomp.graph.containers import aligned, flatten, is_container, listed, mapped, unflatten
+from symcomp.graph.containers import (
+    Packed,
+    aligned,
+    flatten,
+    is_container,
+    listed,
+    mapped,
+    stored_values,
+    unflatten,
+)
 from symcomp.graph.dtypes import COMPLEX, complex_type, is_differentiable, real_type
 from symcomp.graph.leaves import placeholder
 from symcomp.graph.node import Node, Type, checked
@@ -22,6 +31,7 @@ from symcomp.ops.joining import positions
 from symcomp.runtime.differentiated import or_of_function
 from symcomp.runtime.function import function
 from symcomp.tensor.conversion import as_operand
+from symcomp.tensor.sparse_jacobian import sparse_jacobian
 from symcomp.tensor.substitution import conforming, variable_pairs
 from symcomp.tensor.theano_names import missing_attribute
 from symcomp.tensor.variable import TensorType, Variable, as_tensor
@@ -54,7 +64,9 @@ class GradientError(AssertionError):
     """`verify_grad` found a gradient that disagrees with finite differences."""
 
 
-def _slopes(y: Variable, points: list[Variable]) -> list[Variable]:
+def _slopes(y: Variable, points: list[Any], sparse: bool) -> list[Any]:
+    if sparse:
+        return jacobian(y, points, disconnected_inputs="ignore", sparse=True)
     return (jacobian if y.ndim else grad)(y, points, disconnected_inputs="ignore")
 
 
@@ -81,7 +93,8 @@ def grad(
         It may be None if `known_grads` is given.
     wrt : variable, or lists, tuples, dicts and dataclasses of them
         Inputs, shared variables or intermediate expressions, of a float or complex dtype. The
-        gradient by ``x + 1j * y`` is ``d/dx + 1j * d/dy``.
+        gradient by ``x + 1j * y`` is ``d/dx + 1j * d/dy``, and that by a sparse matrix has its
+        pattern.
     consider_constant : list of variables
         Expressions that this gradient does not pass through.
     disconnected_inputs : {"raise", "warn", "ignore"}
@@ -134,6 +147,7 @@ def pullback(
 
     `f` and `cotangents` are variables of one shape, or containers alike. The rest is as in `grad`.
     """
+    f = stored_values(f)
     outputs = [as_tensor(y)._node for y in flatten(f)[0]]
     given = _directions(cotangents, outputs, f, "cotangent")
     return _pull(outputs, wrt, given, consider_constant, disconnected_inputs, return_disconnected)
@@ -150,6 +164,7 @@ def pushforward(
 
     `wrt` and `tangents` are variables of one shape, or containers alike. The rest is as in `grad`.
     """
+    f, wrt = stored_values((f, wrt))
     outputs, points = [as_tensor(y)._node for y in flatten(f)[0]], _points(wrt)
     given = _directions(tangents, points, wrt, "tangent")
     found = transform.pushforward(outputs, points, given)
@@ -177,6 +192,8 @@ def jacobian(
     consider_constant: Sequence[Variable] | None = None,
     disconnected_inputs: str = "raise",
     vectorize: bool = True,
+    *,
+    sparse: bool = False,
 ) -> Any:
     """The derivative of each element by each, of shape ``expression.shape + wrt.shape``.
 
@@ -184,15 +201,22 @@ def jacobian(
     has a declared shape that is not known to be the larger. `vectorize` changes nothing. The rest
     is as in `grad`, which also takes a function. A list of expressions is stacked; any other
     container, and any that a function returns, gets the Jacobians of each leaf in its place.
+
+    With `sparse`, it is a sparse variable with a row for each element of the expression, and a
+    column for each of `wrt`. symcomp finds the pattern.
     """
+    expression = stored_values(expression)
     if is_container(expression) and not isinstance(expression, list | tuple):
         return mapped(
-            lambda y: jacobian(y, wrt, consider_constant, disconnected_inputs), expression
+            lambda y: jacobian(y, wrt, consider_constant, disconnected_inputs, sparse=sparse),
+            expression,
         )
     y, points = as_tensor(expression)._node, _points(wrt)
     for x, linked in zip(points, transform.depends_on([y], points)):
         _report(linked, y, Variable(x), disconnected_inputs)
     constants = _constants(consider_constant)
+    if sparse:
+        return _arranged([sparse_jacobian(y, x, constants) for x in points], wrt)
     return _arranged([Variable(_jacobian(y, x, constants)) for x in points], wrt)
 
 
@@ -202,15 +226,23 @@ def hessian(
     wrt: Any,
     consider_constant: Sequence[Variable] | None = None,
     disconnected_inputs: str = "raise",
+    *,
+    sparse: bool = False,
 ) -> Any:
     """The second derivatives of a scalar, of shape ``wrt.shape + wrt.shape``.
 
     A container of variables gives the block of each with itself. For a function, all blocks are
-    given, as in ``hessian(fn)(params)["a"]["b"]``. The rest is as in `grad`.
+    given, as in ``hessian(fn)(params)["a"]["b"]``. The rest is as in `jacobian`.
     """
-    points, _ = flatten(wrt)
+    points, _ = flatten(stored_values(wrt))
     slopes = grad(cost, points, consider_constant, disconnected_inputs)
-    blocks = [jacobian(g, x, consider_constant, "ignore") for g, x in zip(slopes, points)]
+    constants, total = _constants(consider_constant), _scalar(cost)
+    blocks = [
+        sparse_jacobian(g._node, x._node, constants, gradient_of=total)
+        if sparse
+        else jacobian(g, x, consider_constant, "ignore")
+        for g, x in zip(slopes, points)
+    ]
     return _arranged(blocks, wrt)
 
 
@@ -219,7 +251,7 @@ def hessian_vector_product(cost: Any, wrt: Any, p: Any, **options: Any) -> Any:
 
     With containers of variables and vectors, the Hessian is that of all the variables together.
     """
-    points = _points(wrt)
+    points = _points(wrt := stored_values(wrt))
     slopes = [g._node for g in grad(cost, flatten(wrt)[0], **options)]
     given = _directions(p, points, wrt, "vector")
     constants = _constants(options.get("consider_constant"))
@@ -229,8 +261,10 @@ def hessian_vector_product(cost: Any, wrt: Any, p: Any, **options: Any) -> Any:
 
 def stop_gradient(x: Any) -> Any:
     """The value of `x`, or of each variable in a container, with a derivative of zero."""
+    if isinstance(x, Packed):
+        return x.with_data(stop_gradient(x.data))
     if is_container(x):
-        return mapped(stop_gradient, x)
+        return mapped(stop_gradient, x, whole=True)
     x = as_tensor(x)
     return Variable(StopGradient()(x._node), x._weak)
 
@@ -314,11 +348,13 @@ def _pull(
     for x, linked in zip(points, connected):
         _report(linked, outputs[-1], Variable(x), disconnected_inputs)
     results = _or_zeros(found, points, [*outputs, *cotangents], connected, return_disconnected)
-    return _arranged(results, wrt)
+    pairs = zip(flatten(wrt, whole=True)[0], results)
+    slopes = [x.with_data(g) if isinstance(x, Packed) and g is not None else g for x, g in pairs]
+    return _arranged(slopes, wrt)
 
 
 def _arranged(results: Sequence[Any], like: Any) -> Any:
-    return unflatten(flatten(like)[1], results)
+    return unflatten(flatten(like, whole=True)[1], results)
 
 
 def _jacobian(y: Node, x: Node, constants: Sequence[Node]) -> Node:
@@ -362,7 +398,7 @@ def _scalar(cost: Any) -> Node:
 
 
 def _points(wrt: Any) -> list[Node]:
-    leaves: list[Any] = [wrt] if wrt is None else flatten(wrt)[0]
+    leaves: list[Any] = [wrt] if wrt is None else flatten(stored_values(wrt))[0]
     for x in leaves:
         if not isinstance(x, Variable):
             raise TypeError(f"cannot differentiate by {x!r:.60}, which is not a variable")

@@ -12,7 +12,7 @@ import numpy as np
 
 from symcomp import tensor as st
 from symcomp.gradient import grad
-from symcomp.graph.containers import aligned, flatten, is_container, mapped
+from symcomp.graph.containers import aligned, flatten, is_container, mapped, stored_values
 from symcomp.runtime.jit import jit
 from symcomp.tensor.checking import check
 from symcomp.tensor.declare import SharedVariable, shared
@@ -134,6 +134,7 @@ def _adam(
 
 def _gradients(cost: Any, params: Any, decay: Any) -> list[tuple[SharedVariable, Variable]]:
     params = params if isinstance(params, Variable) or is_container(params) else list(params)
+    cost, params = stored_values((cost, params))
     given, _ = flatten(params)
     for p in given:
         if not isinstance(p, SharedVariable):

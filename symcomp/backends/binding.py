@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from symcomp.backends.specification import Specification
-from symcomp.graph.containers import Layout, aligned
+from symcomp.graph.containers import Layout, aligned, stored_values
 from symcomp.ops.notation import printable
 from symcomp.tensor.arguments import as_argument
 
@@ -31,7 +31,7 @@ class Binder:
     def leaves(self, layout: Layout, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """One value for each input, from arguments that are in containers as `layout` says."""
         if kwargs or len(args) != len(layout):
-            names = [self.names[x] if type(x) is int else None for x in layout]
+            names = [self.names[x] if type(x) is int else None for x in stored_values(layout)]
             shown = [printable(name) if name else f"#{k + 1}" for k, name in enumerate(names)]
             args = self._placed(args, kwargs, names, shown)
         return aligned(args, layout, "the inputs, shown by number, and the arguments", arrays=True)

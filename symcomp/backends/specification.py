@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from symcomp.graph.containers import Layout
 from symcomp.graph.node import Node
@@ -12,6 +13,7 @@ from symcomp.rewrite.lifting import Program, lift_checks
 from symcomp.rewrite.phases import Phase, phases
 from symcomp.rewrite.user_rules import UserRule, rules_in_force
 from symcomp.tensor import substitution
+from symcomp.tensor.host_work import with_host_work
 from symcomp.transforms.calls import inlined, runnable
 
 
@@ -51,7 +53,8 @@ class Specification:
         self.input_layout = list(range(len(inputs))) if input_layout is None else input_layout
         self.updates = dict(updates)
         copied = options.target == "numpy" or options.check_nan  # the interpreter runs one graph
-        self._roots = inlined([*outputs, *updates.values()], every=copied, to_run=True)
+        roots = inlined([*outputs, *updates.values()], every=copied, to_run=True)
+        self._roots, self.patterns = with_host_work(roots)
         self.program: Program = runnable(self._roots)
         self.shared = substitution.require_inputs(self.program.roots, inputs)
         advancing = {
@@ -63,6 +66,12 @@ class Specification:
             self.updates |= advancing
             self._roots += advancing.values()
             self.program = runnable(self._roots)
+
+    def refresh_patterns(self, arguments: Sequence[Any]) -> None:
+        """Makes the patterns of sparse derivatives fit a call, which has a value for each input."""
+        given = dict(zip(self.inputs, arguments))
+        for pattern in self.patterns:
+            pattern.refresh(given, self.options.allow_input_downcast)
 
     def labelled(self) -> Program:
         """The program with this function's names and lines, which another's may have replaced."""

@@ -12,6 +12,21 @@ from typing import Any, TypeAlias
 Layout: TypeAlias = Any
 
 
+class Packed:
+    """The base of sparse variables: a dataclass of `parts`, which stands for one SciPy matrix."""
+
+    data: Any  # the first of the parts
+    parts: Any
+    with_data: Callable[..., Any]
+    packed: Callable[..., Any]  # gives the matrix, or the variable, that has these parts
+    unpacked: Callable[..., list[Any]]  # and the reverse
+
+
+def is_sparse(item: Any) -> bool:
+    """Whether this is a sparse variable, or a matrix of SciPy's."""
+    return hasattr(type(item), "tocsr")
+
+
 def is_container(item: Any) -> bool:
     """Other kinds of tuple, such as a symbolic shape, are values."""
     kind: type = type(item)
@@ -21,7 +36,8 @@ def is_container(item: Any) -> bool:
 @functools.lru_cache(256)
 def _holds_leaves(kind: Any) -> bool:
     is_tuple = kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_fields"))
-    return is_tuple or issubclass(kind, list | Mapping) or dataclasses.is_dataclass(kind)
+    is_dict = issubclass(kind, Mapping) and not hasattr(kind, "tocsr")
+    return is_tuple or is_dict or issubclass(kind, list) or dataclasses.is_dataclass(kind)
 
 
 def is_record(item: Any) -> bool:
@@ -49,26 +65,35 @@ def new_record(kind: type, fields: Mapping[str, Any]) -> Any:
     return record
 
 
-def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
-    """The same containers around what `function` makes of each leaf. None is no leaf."""
-    if not is_container(tree):
+def mapped(function: Callable[[Any], Any], tree: Any, whole: bool = False) -> Any:
+    """The same containers around what `function` makes of each leaf. None is no leaf.
+
+    With `whole`, a sparse variable is one leaf.
+    """
+    if not is_container(tree) or (whole and isinstance(tree, Packed)):
         return None if tree is None else function(tree)
     if isinstance(tree, Mapping):
-        return {key: mapped(function, item) for key, item in tree.items()}
+        return {key: mapped(function, item, whole) for key, item in tree.items()}
     if is_record(tree):
-        return new_record(type(tree), mapped(function, fields_of(tree)) | fields_of(tree, True))
-    items = [mapped(function, item) for item in tree]
+        fields = mapped(function, fields_of(tree), whole)
+        return new_record(type(tree), fields | fields_of(tree, True))
+    items = [mapped(function, item, whole) for item in tree]
     return items if isinstance(tree, list) else getattr(tree, "_make", tuple)(items)
 
 
-def flatten(tree: Any) -> tuple[list[Any], Layout]:
+def stored_values(tree: Any) -> Any:
+    """`tree` with the `data` of each sparse variable in its place."""
+    return mapped(lambda x: x.data if isinstance(x, Packed) else x, tree, whole=True)
+
+
+def flatten(tree: Any, whole: bool = False) -> tuple[list[Any], Layout]:
     leaves: list[Any] = []
 
     def position(leaf: Any) -> int:
         leaves.append(leaf)
         return len(leaves) - 1
 
-    return leaves, mapped(position, tree)
+    return leaves, mapped(position, tree, whole)
 
 
 def unflatten(layout: Layout, leaves: Iterable[Any]) -> Any:
@@ -91,6 +116,9 @@ def builder(layout: Layout) -> Callable[[Any], Any]:
     """What arranges leaves as `layout` says. It is quick to use again."""
     if not is_container(layout):
         return (lambda leaves: None) if layout is None else operator.itemgetter(layout)
+    if isinstance(layout, Packed):
+        pick = operator.itemgetter(*layout.parts)
+        return lambda leaves: layout.packed(pick(leaves))
     parts = [(key, builder(item)) for key, item in members(layout).items()]
     if isinstance(layout, Mapping):
         return lambda leaves: {key: part(leaves) for key, part in parts}
@@ -129,6 +157,8 @@ def aligned(tree: Any, like: Any, what: str, arrays: bool = False) -> list[Any]:
 
     With `arrays`, a list that stands where `like` has a leaf is one value.
     """
+    if isinstance(like, Packed):
+        return like.unpacked(tree)
     if not is_container(like):
         if (tree is None) == (like is None) and (arrays or not is_container(tree)):
             return [] if tree is None else [tree]

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from symcomp.graph.node import Node
+from symcomp.graph.state import updating
 from symcomp.graph.traverse import toposort
 from symcomp.inspection.display import Report, Row, Table, counted, report
 from symcomp.inspection.outline import is_size, place, places
@@ -31,7 +32,13 @@ def profile(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) 
     specification, executor = function._specification, function._executor
     given = executor.binder.leaves(specification.input_layout, args, kwargs)
     arrays = executor.binder.arrays(given, {})
-    arrays += [state.on_host() for state in specification.read_states]
+    states = specification.read_states
+
+    def read_shared() -> list[np.ndarray]:
+        specification.refresh_patterns(arrays)
+        return [state.on_host() for state in states]
+
+    arrays += updating(read_shared, states, [], list)()
     target = specification.options.target
     parts, run = (_interpreter_timer if target == "numpy" else _driver_timer)(executor, arrays)
     run()  # the first call touches memory and starts threads

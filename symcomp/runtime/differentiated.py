@@ -11,14 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from symcomp.graph.containers import flatten, is_container, mapped, unflatten
+from symcomp.graph.containers import flatten, is_container, mapped, stored_values, unflatten
 from symcomp.graph.dtypes import is_differentiable
 from symcomp.runtime.guards import is_data
 from symcomp.runtime.jit import Jitted, jit
+from symcomp.tensor.sparse import SparseVariable
 from symcomp.tensor.variable import Variable, as_tensor
 
-# The Jacobians of an expression by each of some variables.
-Slopes = Callable[[Variable, list[Variable]], list[Variable]]
+# The Jacobians of an expression by each of some variables, which are sparse if the flag is set.
+Slopes = Callable[[Variable, list[Any], bool], list[Any]]
+_SYMBOLIC = Variable, SparseVariable
 
 
 def or_of_function(slopes: Slopes) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -30,8 +32,9 @@ def or_of_function(slopes: Slopes) -> Callable[[Callable[..., Any]], Callable[..
         numbers = tuple(argnums) if isinstance(argnums, tuple | list) else argnums
         if not all(isinstance(k, int) for k in flatten([numbers])[0]) or numbers is None:
             raise TypeError(f"argnums is a position or a tuple of them, not {argnums!r:.60}")
+        sparse = "grad" not in kind and bool(options.pop("sparse", False))
         inner = fn if isinstance(fn, Jitted) and not options else jit(fn, **options)
-        if (key := (kind, numbers, bool(has_aux))) not in inner._derivatives:
+        if (key := (kind, numbers, bool(has_aux), sparse)) not in inner._derivatives:
             derivative = _Derivative(inner, slopes, *key)
             inner._derivatives[key] = Jitted(derivative, inner._static, inner._options)
         return inner._derivatives[key]
@@ -57,6 +60,7 @@ class _Derivative:
     kind: str
     argnums: int | tuple[int, ...]
     has_aux: bool
+    sparse: bool = False
 
     def __post_init__(self) -> None:
         self.__name__ = f"{self.kind}_of_{self.__wrapped__.__name__}"
@@ -67,11 +71,12 @@ class _Derivative:
         if not all(-len(args) <= k < len(args) for k in numbers):
             raise TypeError(f"argnums is {self.argnums}, but {name} has {len(args)} by position")
         for k in numbers:
-            given[k] = mapped(functools.partial(_own, what=f"argument {k} of {name}"), args[k])
+            own = functools.partial(_own, what=f"argument {k} of {name}")
+            given[k] = mapped(own, args[k], whole=True)
             if given[k] is not None and not (is_container(given[k]) or is_data(given[k])):
                 raise TypeError(f"cannot differentiate by argument {k} of {name}, {given[k]!r:.60}")
         wrt = mapped(given.__getitem__, self.argnums)
-        leaves, layout = flatten(wrt)  # before the function can change the containers
+        leaves, layout = flatten(wrt, whole=True)  # before the function can change the containers
         value = self.__wrapped__(*given, **kwargs)
         if self.has_aux:
             if not isinstance(value, tuple | list) or len(value) != 2:
@@ -82,28 +87,30 @@ class _Derivative:
                 f"{name} must return a scalar, not {value!r:.60}; sum it, use sc.jacobian, or "
                 "return a pair (value, aux) and pass has_aux=True"
             )
-        found = self._by(leaves, layout, value)
-        found = self._by(leaves, layout, found) if self.kind == "hessian" else found
+        found = self._by(leaves, layout, value) if self.kind == "hessian" else value
+        found = self._by(leaves, layout, found, self.sparse)
         if self.kind == "value_and_grad":
             value = as_tensor(value).astype(as_tensor(value).dtype)  # an array, as its gradient is
             return (value, aux) if self.has_aux else value, found
         return (found, aux) if self.has_aux else found
 
-    def _by(self, leaves: list[Any], layout: Any, values: Any) -> Any:
+    def _by(self, leaves: list[Any], layout: Any, values: Any, sparse: bool = False) -> Any:
         """In the place of each value, its derivatives, arranged like the arguments."""
-        points = [x for x in leaves if isinstance(x, Variable)]
+        points = [x for x in leaves if isinstance(x, _SYMBOLIC)]
 
         def derivatives(y: Any) -> Any:
-            found = iter(self.slopes(as_tensor(y), points))
+            found = iter(self.slopes(as_tensor(y), points, sparse))
             return unflatten(
-                layout, (next(found) if isinstance(x, Variable) else x for x in leaves)
+                layout, (next(found) if isinstance(x, _SYMBOLIC) else x for x in leaves)
             )
 
-        return mapped(lambda y: derivatives(y) if is_data(y) else y, values)
+        return mapped(lambda y: derivatives(y) if is_data(y) else y, stored_values(values))
 
 
 def _own(leaf: Any, what: str) -> Any:
     """A new variable, so that no other way to the same value counts. A setting stays as it is."""
+    if isinstance(leaf, SparseVariable):
+        return leaf.with_data(_own(leaf.data, what))
     if not is_data(leaf):
         if isinstance(leaf, str | bool | type | Enum | np.ufunc | Jitted) or inspect.isroutine(
             leaf

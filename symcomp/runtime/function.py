@@ -69,12 +69,14 @@ class Function(functools.partial):
 
     def __new__(cls, specification: Specification) -> Function:
         executor = _executor_class(specification.options.target)(specification)
+        run = executor.run
         if specification.options.check_nan:
             from symcomp.runtime.nan_check import refusing_nan
 
-            entry = _entry(specification, refusing_nan(executor, specification))
-        else:
-            entry = getattr(executor, "direct", None) or _entry(specification, executor.run)
+            run = refusing_nan(executor, specification)
+        if specification.patterns:
+            run = _after_patterns(run, executor.binder, specification)
+        entry = getattr(executor, "direct", None) or _entry(specification, run)
         self = super().__new__(cls, _unpacking(entry, executor.binder, specification.input_layout))
         self._specification, self._executor, self._flat = specification, executor, entry
         self.__name__ = specification.options.name or "function"
@@ -93,7 +95,8 @@ class Function(functools.partial):
     def get_shared(self) -> list[SharedVariable]:
         """The shared variables that this function reads or updates."""
         nodes = dict.fromkeys([*self._specification.shared, *self._specification.updates])
-        return [SharedVariable._of(node) for node in nodes]
+        own = {x for pattern in self._specification.patterns for x in pattern.arrays.values()}
+        return [SharedVariable._of(node) for node in nodes if node not in own]
 
     @property
     def name(self) -> str | None:
@@ -114,6 +117,14 @@ def _entry(specification: Specification, run: Callable[..., list[Any]]) -> Calla
     """Wraps an executor's `run` to store the updates, and to arrange the outputs."""
     states = specification.read_states, specification.written_states
     return updating(run, *states, _arrangement(specification))
+
+
+def _after_patterns(run: Any, binder: Any, specification: Specification) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        specification.refresh_patterns(binder.ordered(args, kwargs))
+        return run(*args, **kwargs)
+
+    return call
 
 
 def _unpacking(entry: Callable[..., Any], binder: Any, layout: Layout) -> Callable[..., Any]:

@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from symcomp.graph.containers import fields_of, is_container, is_record, members
+from symcomp.graph.containers import fields_of, is_container, is_record, is_sparse, members
 from symcomp.graph.gpu_arrays import as_cupy, is_on_gpu
 from symcomp.tensor.conversion import as_operand
+from symcomp.tensor.sparse_arrays import parts_of
 
 ABSENT = object()  # an argument that is not given
 _PROTOCOLS = ("__array__", "__dlpack__", "__cuda_array_interface__", "toarray")
@@ -108,6 +109,8 @@ class Guard(Source):
         self.tests.append(f"{self.name(type)}({x} := {place}) is {self.name(type(value))}")
         if is_container(value) and not (is_traced is never and has_more_than_fields(value)):
             self._add_container(value, x, is_traced)
+        elif is_traced(value) and is_sparse(value):
+            self.add(parts_of(value), f"{self.name(parts_of)}({x})", is_traced)
         elif is_traced(value):
             self._add_data(value, x)
         elif isinstance(value, MethodType):  # a new object each time that it is looked up

@@ -19,6 +19,7 @@ from symcomp.graph.containers import (
     changed_at,
     flatten,
     is_flat_list,
+    is_sparse,
     mapped,
     paths,
     unflatten,
@@ -31,6 +32,7 @@ from symcomp.runtime.guards import ABSENT, Guard, as_data, has_more_than_fields,
 from symcomp.runtime.specifying import pinned
 from symcomp.runtime.surroundings import Surroundings, Watch
 from symcomp.tensor.control import open_steps
+from symcomp.tensor.sparse import as_sparse, like_scipy
 from symcomp.tensor.variable import SymbolicShape, TensorType, Variable, constant
 
 _MOST_TRACES, _CHANGES_TO_WARN = 256, 8
@@ -133,7 +135,7 @@ class Jitted:
         if lost := [key for key in ("updates", "givens") if self._options.get(key)]:
             raise TypeError(f"{self.__name__} has {lost[0]}, so it cannot be part of another graph")
         for name, value in bound.arguments.items():
-            has_arrays = any(isinstance(x, np.ndarray) for x in flatten(value)[0])
+            has_arrays = any(isinstance(x, np.ndarray) or is_sparse(x) for x in flatten(value)[0])
             if has_arrays and self._policy(name, value) is not never:
                 bound.arguments[name] = mapped(_as_constant, value)
         return self._called(bound)
@@ -274,6 +276,8 @@ def _is_symbolic(value: Any) -> bool:
 
 
 def _as_constant(value: Any) -> Any:
+    if is_sparse(value):
+        return as_sparse(value)
     return constant(value) if isinstance(value, np.ndarray) else value
 
 
@@ -284,12 +288,18 @@ def _declared(argument: Any, name: str, is_traced: Callable[[Any], bool]) -> Any
         if is_traced(leaf):
             label = "_".join(map(str, (name, *path)))
             try:
-                array = as_data(leaf)
-                x = TensorType(array.dtype, [None] * len(array.shape))(label)
+                leaves[k] = _input(leaf, label)
             except TypeError as error:
                 raise TypeError(f"the argument {label} cannot be used: {error}") from None
-            leaves[k] = Variable._of(x._node, weak=type(leaf) in _WEAK)
     return unflatten(layout, leaves)
+
+
+def _input(value: Any, name: str) -> Any:
+    if is_sparse(value):
+        return like_scipy(value, _input, name)
+    array = as_data(value)
+    x = TensorType(array.dtype, [None] * len(array.shape))(name)
+    return Variable._of(x._node, weak=type(value) in _WEAK)
 
 
 def _compiled(inputs: list[Any], result: Any, options: Any) -> tuple[Function, Any]:

@@ -23,7 +23,7 @@ from numba.np.numpy_support import as_dtype
 
 from symcomp.backends import cache
 from symcomp.backends.cpu.compiler.foreign_calls import CallEmitter, Input, Interface, leaves_of
-from symcomp.graph.containers import Layout, is_container
+from symcomp.graph.containers import Layout, flatten, is_container, is_sparse
 from symcomp.graph.node import Node
 from symcomp.ops.notation import describe
 from symcomp.runtime.function import Function
@@ -101,6 +101,9 @@ def _interface_of(function: Function) -> Interface:
     if (options := specification.options).target != "cpu" or options.check_nan:
         setting = "check_nan=True" if options.check_nan else f"target={options.target!r}"
         raise TypingError(f"it is made with {setting}")
+    taken = flatten(specification.input_layout, whole=True)[0]
+    if specification.patterns or any(map(is_sparse, taken)):
+        raise TypingError("only Python can give it sparse arguments, or find a sparse pattern")
     if shared := dict.fromkeys([*specification.shared, *specification.updates]):
         raise TypingError(
             f"only Python can reach its shared state, {', '.join(map(describe, shared))}. "

@@ -7,6 +7,7 @@ import keyword
 from typing import Any
 
 from symcomp.backends.specification import Specification
+from symcomp.graph.containers import stored_values
 from symcomp.graph.node import Node
 from symcomp.ops.notation import describe, type_text
 
@@ -15,7 +16,7 @@ _MOST_LISTED = 12
 
 def signature_of(specification: Specification) -> inspect.Signature:
     """An input whose name cannot be a keyword is positional, and so are those before it."""
-    inputs, layout = specification.inputs, specification.input_layout
+    inputs, layout = specification.inputs, stored_values(specification.input_layout)
     names = [(type(k) is int and inputs[k].name) or "" for k in layout]
     parameters: list[inspect.Parameter] = []
     kind: inspect._ParameterKind = inspect.Parameter.POSITIONAL_OR_KEYWORD

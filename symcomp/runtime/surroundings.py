@@ -28,6 +28,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from symcomp.graph.containers import is_sparse
 from symcomp.graph.origin import is_installed
 from symcomp.runtime.guards import ABSENT, Source
 from symcomp.tensor.declare import SharedVariable
@@ -37,6 +38,7 @@ _WHOLE, _SAMPLES = 1024, 64
 _SCALARS = frozenset([bool, int, float, str, bytes, type(None)])
 # Attributes that are read without being named. The last three lead to the arrays of pandas.
 _IMPLIED = ("__call__", "__getitem__", "__wrapped__", "_mgr", "blocks", "values")
+_OF_SPARSE = {"data", "indices", "indptr", "coords", "offsets", "rows", "_dict", "_shape"}
 # Objects that only pass a call on, and where to.
 _WRAPPERS: dict[Any, tuple[str, ...]] = {
     BuiltinMethodType: ("__self__",),
@@ -94,6 +96,8 @@ class Surroundings:
             yield from self._in_function(value)
         elif isinstance(value, np.ndarray):
             self._array(label, value)
+        elif is_sparse(value):
+            yield from self._in_namespace(f"{label}.", vars(value), _OF_SPARSE)
         elif isinstance(value, dict | list | tuple | deque | set):
             yield from self._in_collection(label, value)
         elif isinstance(value, ModuleType):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,12 +18,15 @@ from symcomp.graph.containers import (
     new_record,
 )
 from symcomp.storage.container import expect
+from symcomp.tensor.sparse import SparseVariable
 
 
 def describe_layout(layout: Layout) -> Any:
     """A position or None stays, and a container becomes an object that names its kind."""
     if isinstance(layout, dict):
         return {"dict": [[_key(key), describe_layout(item)] for key, item in layout.items()]}
+    if isinstance(layout, SparseVariable):
+        return {"sparse": [*layout.parts, layout.kind, layout.index_dtype]}
     if is_record(layout):
         static = {name: _key(value) for name, value in fields_of(layout, static=True).items()}
         return {"record": [_title(type(layout)), describe_layout(fields_of(layout)), static]}
@@ -67,6 +71,11 @@ def _read(described: Any, classes: Mapping[str, type]) -> Layout:
     [(kind, items)] = described.items()
     if kind == "dict":
         return {_read_key(key): _read(item, classes) for key, item in items}
+    if kind == "sparse":
+        matrix = SparseVariable(*items)
+        expect(re.fullmatch("cs[rc]_(array|matrix)", matrix.kind), "a class of sparse matrix")
+        expect(matrix.index_dtype in ("int32", "int64"), "a dtype for sparse indices")
+        return matrix
     if kind == "record":
         title, fields, static = items[0], _read(items[1], classes), items[2]
         made = classes.get(title) or _look_alike(title.rpartition(".")[2], fields, static)

@@ -39,6 +39,7 @@ from symcomp.ops import (
     norms,
     ordering,
     reduction,
+    sparse,
     user_functions,
     views,
     weighted,
@@ -50,6 +51,7 @@ from symcomp.storage import preconditions as needs
 from symcomp.storage.container import MOST_DIMENSIONS, is_count
 from symcomp.tensor import draws, samplers
 from symcomp.transforms import custom, implicit
+from symcomp.transforms.colouring import Colouring
 
 _TRANSFORMS = ("pullback", "pushforward", "shortcut", "simplify", "vectorize")
 
@@ -267,6 +269,13 @@ OPERATIONS = {
     "symmetric_root": _row(linalg_equations.SymmetricRoot, "f", needs.square),
     "polar_factor": _row(linalg_equations.PolarFactor, "f", needs.matrices),
     "squared_distance": _row(linalg_positive.SquaredDistance, "ff", needs.square),
+
+    "sparse_product": _row(sparse.SparseProduct, "A[xi][xi]An", needs.sparse_product,
+                           transposed=_flag),
+    "sparse_solve": _row(sparse.SparseSolve, "A[xi][xi]A", None, transposed=_flag),
+    "sparsity": _row(sparse.Sparsity, "AA", None,
+                     dense_rows=_one_of("other", "symmetric", "same")),
+    "sparsity_part": _row(sparse.SparsityPart, "Bn?", None, part=_one_of(*Colouring._fields)),
 
     "step": _row(control.Step, "", needs.nothing, scope=_identity),
     "carry": _row(control.Carry, "n*", needs.lengths, scope=_identity, identity=_identity,

@@ -28,6 +28,7 @@ from symcomp.ops import (
     linalg_banded,
     ordering,
     reduction,
+    sparse,
     views,
     windows,
 )
@@ -202,6 +203,17 @@ def banded(op: linalg_banded.BandedSolve, band: Node, b: Node) -> Iterable[Term]
     expect(op.lower + op.upper < 2**31, "a band that LAPACK can take")
     stacks = matrices(op, band, b)
     return [*stacks, *same_shapes(band.shape[-2:], (op.lower + op.upper + 1, b.shape[-2]))]
+
+
+def sparse_product(op: sparse.SparseProduct, *inputs: Node) -> Iterator[Term]:
+    data, indices, indptr, x, size = inputs
+    _same_dtypes(data, x)
+    expect(data.ndim == indptr.ndim == 1 <= x.ndim, "the vectors of a sparse matrix")
+    expect({indices.dtype, indptr.dtype} <= {"int32", "int64"}, "sparse indices")
+    rows, width = (Term(size), term(x.shape[0]))[:: -1 if op.transposed else 1]
+    yield from same_shapes(data.shape, indices.shape)
+    yield fn.equal(rows, term(sizes.maximum(sizes.add(indptr.shape[0], -1), 0)))
+    yield (width >= 0) & _unless_empty(data.shape, (rows > 0) & (width > 0))
 
 
 def sylvester(op: Op, a: Node, b: Node, c: Node) -> Iterable[Term]:

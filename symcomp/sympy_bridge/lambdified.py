@@ -18,6 +18,7 @@ from symcomp.graph.settings import config
 from symcomp.rewrite.user_rules import rules_in_force
 from symcomp.runtime.function import Function, function
 from symcomp.runtime.specifying import pinned
+from symcomp.sparse import csr_array
 from symcomp.sympy_bridge.importing import Importer, as_formulas, subexpressions
 from symcomp.sympy_bridge.labels import by_label, require_aligned
 from symcomp.sympy_bridge.matrices import own_rank
@@ -105,7 +106,7 @@ class Lambdified:
         members = tuple(map(self._least_pattern, parameter))
         return 1 if members and all(member == 0 for member in members) else members
 
-    def _graph(self, pattern: tuple) -> tuple[list[Variable], list[Variable]]:
+    def _graph(self, pattern: tuple) -> tuple[list[Variable], list[Any]]:
         inputs: list[Variable] = []
         values: dict[Any, Variable] = {}
         for symbol, x in _declared(self._parameters, pattern, inputs):
@@ -119,7 +120,7 @@ class Lambdified:
             if symbol not in self._indexed and not isinstance(symbol, sympy.IndexedBase)
             if x.ndim > own_rank(symbol)
         ]
-        outputs = [st.as_tensor(importer.convert(expr)) for expr in self._outputs]
+        outputs = [_output(importer, expr, is_stacked=bool(lanes)) for expr in self._outputs]
         if lanes:
             shape = st.broadcast_arrays(*lanes)[0].shape
             outputs = [
@@ -140,6 +141,18 @@ class Lambdified:
         plain = layout == 0 or is_flat_list(layout)
         self._latest, self._entries[pattern] = compiled, compiled if plain else arranged
         return self._entries[pattern]
+
+
+def _output(importer: Importer, expr: Any, is_stacked: bool) -> Any:
+    """SciPy has no stack of sparse matrices, so such a stack is dense."""
+    if is_stacked or not isinstance(expr, sympy.ImmutableSparseMatrix):
+        return st.as_tensor(importer.convert(expr))
+    entries = sorted(expr.todok().items())
+    values = [importer.convert(x) for _, x in entries]
+    rows, columns = np.array([place for place, _ in entries], "int64").reshape(-1, 2).T
+    pattern = columns, np.searchsorted(rows, np.arange(expr.rows + 1))
+    data = st.concatenate([st.as_tensor(values), np.zeros(0)])  # in float64 at least
+    return csr_array((data, *(x.astype("int32") for x in pattern)), expr.shape)
 
 
 def check_keywords(exprs: Any, modules: Any, printer: Any, use_imps: bool) -> None:

@@ -15,7 +15,7 @@ EXTERNAL = "wrap the call with sc.external(function, signature)"
 _FOR_LIBRARY = {
     "scipy.stats": "write the formula with symcomp.tensor and st.special, draw from a "
     'st.random.RandomStream, or wrap the call, as in sc.external(norm.logpdf, "(n)->(n)")(x)',
-    "scipy.sparse": f"write matrix.toarray() @ x, or, to keep the matrix sparse, {EXTERNAL}",
+    "scipy.sparse": f"use sc.sparse.csr_array(matrix) or sc.sparse.spsolve, or {EXTERNAL}",
     "scipy.special": f"look for the function in st.special, or {EXTERNAL}",
     "scipy.linalg": f"look for the function in st.linalg, or {EXTERNAL}",
     "scipy": f"look for the function in st.linalg or st.special, or {EXTERNAL}",
@@ -37,6 +37,16 @@ def refusal(variable: object, otherwise: str) -> TypeError:
     """The error for a use that needs numbers. It says `otherwise` if the caller tells no more."""
     advice = _advice_for_caller()
     return TypeError(f"{variable} is symbolic, so {advice}" if advice else otherwise)
+
+
+def is_asked_by_sparse_operator() -> bool:
+    """Whether an operator of SciPy's matrices is running, and tries its operand as an array."""
+    frame: FrameType | None = sys._getframe(2)
+    while frame and _module(frame).startswith("scipy.sparse._"):
+        if frame.f_code.co_name in ("__matmul__", "__mul__", "__truediv__"):
+            return True
+        frame = frame.f_back
+    return False
 
 
 def _advice_for_caller() -> str | None:

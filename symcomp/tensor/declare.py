@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from symcomp.graph.containers import is_sparse
 from symcomp.graph.dtypes import NAMES, as_dtype
 from symcomp.graph.gpu_arrays import as_cupy, finished_copy, is_on_gpu
 from symcomp.graph.leaves import new_input
@@ -133,7 +134,8 @@ def shared(
     """State that functions read without an argument, and change through `updates`.
 
     It holds a copy of `value`, whose dtype and rank it keeps. Its sizes may change, except for
-    those declared in `shape`, which the compiler can then build on.
+    those declared in `shape`, which the compiler can then build on. A sparse matrix of SciPy's
+    gives a sparse variable.
 
     Examples
     --------
@@ -144,6 +146,10 @@ def shared(
     """
     if isinstance(value, Variable):
         raise TypeError(f"a shared variable needs a value, but {value} is symbolic")
+    if is_sparse(value):
+        from symcomp.tensor.sparse import shared_matrix  # which is built on this module
+
+        return shared_matrix(value, name, shape)
     array = as_cupy(value) if is_on_gpu(value) else as_operand(value)
     kind = TensorType(as_dtype(array.dtype), (None,) * array.ndim if shape is None else shape)
     variable = SharedVariable._of(new_input(str(kind.dtype), kind.shape, name, State(None)))

@@ -10,6 +10,7 @@ import numpy as np
 
 from symcomp.graph import sizes
 from symcomp.graph.checks import require
+from symcomp.graph.containers import is_sparse
 from symcomp.graph.node import Node, checked
 from symcomp.ops import views
 from symcomp.ops.elementwise import Cast
@@ -57,6 +58,10 @@ def contract(a: Node, b: Node, stacked: int, summed: int) -> Node:
 
 def matmul(x1: Any, x2: Any, /) -> Variable:
     """The matrix product ``x1 @ x2``, over stacks of matrices that broadcast."""
+    if is_sparse(x1) or is_sparse(x2):
+        from symcomp.tensor import sparse  # which is built on this module
+
+        return sparse.matmul(x1, x2)
     a, b = in_one_dtype(x1, x2)
     for x in (a, b):
         require_rank(x, 1, "matmul")
@@ -98,6 +103,8 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Variable:
 
 def dot(a: Any, b: Any) -> Variable:
     """Sums products over the last axis of `a` and the second to last of `b`, as ``numpy.dot``."""
+    if is_sparse(a) or is_sparse(b):
+        return matmul(a, b)
     x, y = _as_factor(a), _as_factor(b)
     return tensordot(x, y, (-1, max(y.ndim - 2, 0))) if x.ndim and y.ndim else x * y
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from symcomp.graph import sizes
 from symcomp.graph.checks import Require, literal_text
-from symcomp.graph.containers import flatten, unflatten
+from symcomp.graph.containers import Packed, flatten, unflatten
 from symcomp.graph.dtypes import is_differentiable
 from symcomp.graph.leaves import AxisSize, Input, constant, new_input
 from symcomp.graph.marks import mark
@@ -31,8 +31,11 @@ class MissingInputError(ValueError):
 
 
 def pairs_of(mapping: Any) -> list[tuple[Any, Any]]:
-    """A dict, a list of pairs or None, as a list of pairs."""
-    return list(mapping.items() if isinstance(mapping, Mapping) else mapping or ())
+    """A dict, a list of pairs or None, as a list of pairs. A sparse key gives one for each part."""
+    pairs: list[tuple[Any, Any]] = []
+    for key, value in mapping.items() if isinstance(mapping, Mapping) else mapping or ():
+        pairs += zip(key.parts, key.unpacked(value)) if isinstance(key, Packed) else [(key, value)]
+    return pairs
 
 
 def variable_pairs(mapping: Any) -> list[tuple[Node, Any]]:

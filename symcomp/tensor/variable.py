@@ -13,13 +13,14 @@ import numpy as np
 # Its functions are all built on `Variable`, so they are looked up only when they are called.
 from symcomp import tensor as language
 from symcomp.graph import leaves, sizes
+from symcomp.graph.containers import is_sparse
 from symcomp.graph.dtypes import as_dtype, is_inexact
 from symcomp.graph.marks import Mark, built_in, mark
 from symcomp.graph.node import Node, checked, unchecked
 from symcomp.graph.traverse import toposort
 from symcomp.ops.notation import describe
 from symcomp.rewrite.lifting import lift_checks
-from symcomp.tensor.advice import EXTERNAL, refusal
+from symcomp.tensor.advice import EXTERNAL, is_asked_by_sparse_operator, refusal
 from symcomp.tensor.conversion import as_operand, in_order
 from symcomp.tensor.dtype_names import DTYPE_NAMES, DTypeName
 
@@ -32,6 +33,10 @@ def _operator(name: str, swap: bool = False) -> Callable[..., Any]:
         if other is None or isinstance(other, str | bytes):
             return NotImplemented
         function = getattr(language, name)
+        if is_sparse(other):
+            from symcomp.tensor.sparse import OPERATORS
+
+            function = OPERATORS.get(name, function)
         return function(other, self) if swap else function(self, other)
 
     return method
@@ -222,7 +227,9 @@ class Variable:
     def __float__(self) -> NoReturn:
         raise refusal(self, f"{self} is symbolic; use symcomp.tensor's functions on it, or .eval()")
 
-    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def __array__(self, *args: Any, **kwargs: Any) -> np.ndarray:
+        if is_asked_by_sparse_operator():
+            return np.array(None)  # SciPy leaves the operator to what is no array of numbers
         raise refusal(
             self,
             f"{self} is symbolic, and has no numbers until .eval(). Join variables with st.stack, "

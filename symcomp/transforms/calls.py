@@ -31,6 +31,7 @@ from symcomp.ops.linalg_positive import PositiveSolve
 from symcomp.ops.reduction import Cumulative, Reduce
 from symcomp.ops.routine import Routine
 from symcomp.ops.scalar_table import DIVISION
+from symcomp.ops.sparse import ON_HOST
 from symcomp.ops.user_functions import UserCall
 from symcomp.ops.views import View
 from symcomp.rewrite.hoisted_checks import checking_early
@@ -90,7 +91,8 @@ def inlined(roots: Sequence[Node], every: bool = False, to_run: bool = False) ->
 
 def _calls_user_function(body: Body) -> bool:
     """Its derivative is made late, and brings handles and constants that a body cannot capture."""
-    return any(isinstance(node.op, UserCall) for node in toposort(body.results, edges=with_held))
+    nodes = toposort(body.results, edges=with_held)
+    return any(isinstance(node.op, UserCall | ON_HOST) for node in nodes)
 
 
 def _with_residuals(ops: Sequence[Call]) -> dict[Op, Call]:

@@ -30,6 +30,7 @@ from symcomp.ops.linalg import Solver, TriangularSolve
 from symcomp.ops.linalg_equations import SylvesterSolver
 from symcomp.ops.masks import Mask
 from symcomp.ops.reduction import Cumulative, Shrink
+from symcomp.ops.sparse import SparseProduct
 from symcomp.ops.user_functions import UserCall
 from symcomp.ops.windows import Fold
 from symcomp.transforms import bodies
@@ -141,6 +142,9 @@ class _Masker:
         if isinstance(op, CustomTangent):
             self.walk(results := op.expand(*node.inputs), known)
             return Linear([_term(x, known) for x in results])
+        if isinstance(op, SparseProduct) and _term(node.inputs[3], known).tight:
+            self.walk([terms := op.expand(*node.inputs)], known)  # each of which gets a mask
+            return _term(terms, known)
         values = [_value(x, known) for x in node.inputs]
         sides = [k for k, x in enumerate(node.inputs) if known[x] and is_differentiable(x.dtype)]
         if sides and isinstance(op, UserCall):

@@ -56,6 +56,11 @@ def test_eight_schools(run):
     assert 4 < mu < 5 and 3 < tau < 4
 
 
+def test_collocation(run):
+    defect, end = numbers(r"(?:defect|ends at) (\S+)", run("collocation"))
+    assert defect < 1e-8 and abs(end - 180) < 8  # upright, small errors grow quickly
+
+
 def test_benchmarks():
     command = [sys.executable, ROOT / "examples" / "benchmarks" / "run.py", "--quick", "--peers"]
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
@@ -68,6 +73,12 @@ def test_growth_benchmark():
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
     printed = subprocess.check_output(command, env=environment, text=True, timeout=300)
     assert len(numbers(r"\| \w+ \| ([\d.]+) \|", printed)) == 4
+
+
+def test_sparsity_benchmark(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["sparsity.py", "flame", "matrix_vector"])
+    runpy.run_path(str(ROOT / "examples" / "benchmarks" / "sparsity.py"), run_name="__main__")
+    assert len(re.findall(r"\| \w+ \| [\d,]+ \|", capsys.readouterr().out)) == 2
 
 
 def test_no_example_lacks_a_test():

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 import scipy.linalg
+import scipy.sparse
 import scipy.special
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose
@@ -166,6 +167,10 @@ def transposed(linear, y, shape):
     return np.array([np.vdot(linear(e), y) for e in basis])
 
 
+def by_rows(module, values):
+    return module.csr_array((values + 1, [2, 0, 1, 2, 2], [0, 2, 3, 5]), (3, 3))
+
+
 def packed_lu(a):
     places, lower, upper = scipy.linalg.lu(a, p_indices=True)
     return lower + upper - np.eye(len(a)), np.argsort(places)
@@ -278,6 +283,10 @@ CASES = [
     prepared("SquareRoot", SQUARE, dominant, scipy.linalg.sqrtm),
     prepared("SymmetricRoot", SQUARE, gram, scipy.linalg.sqrtm),
     direct("PolarFactor", (), [(3, 2)], lambda a: scipy.linalg.polar(a)[0]),
+    Case("SparseProduct", [(5,), (3, 2)], lambda a, x: by_rows(sc.sparse, a) @ x,
+         lambda a, x: by_rows(scipy.sparse, a) @ x, ragged=True),
+    Case("SparseSolve", [(5,), (3, 2)], lambda a, b: sc.sparse.spsolve(by_rows(sc.sparse, a), b),
+         lambda a, b: solve(by_rows(scipy.sparse, a).toarray(), b), ragged=True),
     unsigned("Eigh", [True], (3, 3), np.linalg.eigh),
     unsigned("QR", [False], (3, 2), np.linalg.qr),
     unsigned("SVD", [True], (2, 3), lambda a: [np.linalg.svd(a, False)[k] for k in (1, 0, 2)]),
@@ -364,6 +373,7 @@ def test_every_operation_has_a_row():
     # Calls, and the extents in their bodies, are in tests/transforms/test_calls.py.
     covered = {"Placeholder", "Mark", "Recipe", "Derived", "Call", "Extent"}
     covered |= {"Handle", "UserCall"}  # in tests/tensor/test_external.py, as no file can hold them
+    covered |= {"Sparsity", "SparsityPart"}  # in tests/transforms/test_sparsity.py
     covered |= {*(name for case in TABLE.values() for name in case.covers.split())}
     assert {kind.__name__ for kind in lasting_classes()} - covered == set()
 

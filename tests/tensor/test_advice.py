@@ -22,7 +22,7 @@ def assign():
 @pytest.mark.parametrize(
     ("use", "advice"),
     [
-        (lambda: scipy.sparse.csr_array(TABLE) @ x, r"matrix.toarray\(\) @ x"),
+        (lambda: scipy.sparse.csr_array(TABLE).multiply(x), "sc.sparse.csr_array"),
         (lambda: pytest.importorskip("pandas").DataFrame(TABLE) @ x, r"as_tensor\(frame\) @ x"),
         (lambda: np.ma.array(TABLE) * x, "fill the masked array"),
         (lambda: TABLE[k], r"as_tensor\(table\)\[index\]"),

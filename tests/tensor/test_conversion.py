@@ -54,8 +54,6 @@ REFUSED = {
     "masked element": ([[1.0, np.ma.masked]], 2, "mask"),
     "masked in a deque": (collections.deque([MASKED]), 2, "mask"),
     "masked behind a wrapper": (FileVariable(), 1, "mask"),
-    "sparse array": (scipy.sparse.csr_array(np.eye(2)), 2, "toarray"),
-    "sparse matrix": (scipy.sparse.coo_matrix(np.eye(2)), 2, "toarray"),
     "nullable": (pd.Series([1, None], dtype="Int64"), 1, "missing"),
     "nullable column": (pd.DataFrame({"a": pd.array([1.5, None], "Float64")}), 2, "missing"),
     "no category": (pd.Series([1, None], dtype="category"), 1, "missing"),
@@ -96,6 +94,15 @@ def test_what_would_lose_its_meaning_is_refused_everywhere(name):
     for enter in entrances(rank):
         with pytest.raises((TypeError, ValueError), match=cause):
             enter(value)
+
+
+@pytest.mark.parametrize("kind", [scipy.sparse.csr_array, scipy.sparse.coo_matrix])
+def test_a_sparse_matrix_is_refused_where_a_dense_one_is_needed(kind):
+    ways = entrances(2)
+    del ways[3]  # `shared` makes a sparse variable
+    for enter in ways:
+        with pytest.raises(TypeError, match="toarray"):
+            enter(kind(np.eye(2)))
 
 
 @pytest.mark.parametrize("name", READ)

@@ -2,6 +2,7 @@
 
 import os
 
+from symcomp.graph.containers import flatten, is_sparse
 from symcomp.graph.traverse import toposort
 from symcomp.ops.user_functions import refuse_user_functions
 from symcomp.runtime.function import Function
@@ -9,8 +10,14 @@ from symcomp.storage.replacing import replacing
 
 
 def export(function: Function, path: str | os.PathLike[str]) -> None:
-    refuse_user_functions(toposort(function._specification.program.roots), "export")
-    if (target := function._specification.options.target) == "numpy":
+    specification = function._specification
+    refuse_user_functions(toposort(specification.program.roots), "export")
+    ends = flatten([specification.input_layout, specification.layout], whole=True)[0]
+    if specification.patterns or any(map(is_sparse, ends)):
+        raise TypeError(
+            "cannot export a function with sparse arguments, results or derivatives; save it"
+        )
+    if (target := specification.options.target) == "numpy":
         raise ValueError("the numpy target generates no code to export; use target='cpu'")
     from symcomp.storage.export import cpu, cuda
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from symcomp.backends.cpu.routines.rules import CholeskyInverse, TransposedSolve
+from symcomp.backends.cpu.routines.rules import CholeskyInverse, ProductByRows, TransposedSolve
 from symcomp.backends.source.routines import Binding, Bindings
 from symcomp.graph import sizes
 from symcomp.graph.node import Shape, Size
@@ -101,6 +101,13 @@ def _svd(call: Any) -> tuple:
     return a, s, *(bases or [s, s]), *_stack(a), call.op.vectors, call.op.complete
 
 
+def _sparse_product(call: Any) -> tuple:
+    [data, *pattern, x], [y] = call.operands[:4], call.targets
+    rows, width = (y.shape[0], x.shape[0])[:: -1 if call.op.transposed else 1]
+    lengths = data.shape[0], rows, width, sizes.product(x.shape[1:])
+    return data, *pattern, x, y, *lengths, call.op.transposed
+
+
 def _outer_axes(call: Any) -> Shape:
     """The leading axes to loop over, until each operand has all the cases left or only one."""
     function = call.op.function
@@ -147,6 +154,7 @@ BINDINGS: Bindings = {
     Sylvester: Binding(_EQUATIONS, "solve_sylvester", _sylvester),
     SquareRoot: Binding(_EQUATIONS, "square_root", _root),
     Fourier: Binding(f"{__package__}.fourier", "fourier", _fourier),
+    ProductByRows: Binding(f"{__package__}.sparse", "sparse_product", _sparse_product),
     Argsort: Binding(_SORTING, "argsort", _rows),
     UserCall: Binding(f"{__package__}.shared", "call_external", _user_call, _outer_axes),
 }
