@@ -134,7 +134,7 @@ class _Masker:
             results: Any = _value(node.inputs[0], known)
             return results[op.index] if isinstance(results, list) else Linear(op(results))
         if isinstance(op, Loop):
-            return self.loop(LoopParts.of(node), known)
+            return self.loop(node, known)
         if isinstance(op, Cond):
             return self.cond(node, known)
         if isinstance(op, Call):
@@ -239,10 +239,13 @@ class _Masker:
             ]
         )
 
-    def loop(self, old: LoopParts, known: Known) -> Linear:
+    def loop(self, node: Node, known: Known) -> Linear:
         """The loop with a further carry for each mask: one flag, or else one for each element."""
-        sources = [x for x in (*old.inits, *bodies.invariants(old)) if known[x]]
-        affected = bodies.reached(old, sources)
+        sources = {x: _value(x, known) for x in bodies.outer_operands(node) if known[x]}
+        affected = bodies.reached(old := LoopParts.of(node), sources)
+        lengths = (x.inputs[0] for x in (node, *affected) if isinstance(x.op, Loop))
+        if not affected.isdisjoint([old.until, *lengths]):  # in a solver's rule, which adapts
+            return Linear(substitute([node], sources)[0])
         active = [k for k, carry in enumerate(old.carries) if carry in affected]
 
         def masks_of(nodes: Sequence[Node], known: Known) -> dict[tuple[int, int], Mask]:

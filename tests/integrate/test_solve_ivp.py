@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import integrate
+from scipy import integrate, linalg
 
 import symcomp as sc
 import symcomp.tensor as st
@@ -84,6 +84,18 @@ def test_derivatives_by_parameters_state_and_times_meet_the_tolerance(method):
     for first in 0.5, 2.0:  # the second is an equilibrium, where the state needs only one step
         for found, exact in zip(*f([0.7, 2.0, first, 0.2, 1.1])):
             assert_allclose(found, exact, 1e-7, 1e-7)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_derivatives_by_many_numbers_meet_the_tolerance_at_an_equilibrium(method):
+    a, y0 = st.matrix("a"), st.vector("y0", shape=(2,))
+    matrix, move = np.array([[-1, 2], [-3, 0.5]]), np.array([[1, -2], [0.5, 3]])
+    y = solve_ivp(lambda t, y: a @ y, (0, 1), y0, method, rtol=1e-5, atol=1e-5).y
+    by_a, by_y0 = sc.grad(y.sum(), [a, y0])
+    found = [by_y0, sc.grad((by_a * move).sum(), y0)] if method == "RK45" else [by_y0]
+    found = sc.function([a, y0], found, target="numpy")(matrix, [0, 0])
+    for slope, exact in zip(found, linalg.expm_frechet(matrix, move)):
+        assert_allclose(slope, exact.sum(0), 1e-4)
 
 
 @pytest.mark.parametrize("method", METHODS)
