@@ -1,70 +1,115 @@
-"""The routine that sorts: a stable merge sort of keys, which their positions follow."""
+"""The routine that sorts: a stable radix sort of keys, which their positions follow.
+
+Keys are dealt into buckets by the leading bits of their range, and so are those of each crowded
+bucket. Each round settles at least five bits, so the time is linear for any input.
+"""
 
 from typing import Any
 
-from numba import int64
+from llvmlite import ir
+from numba import int64, types, uint64
+from numba.cpython.unsafe.numbers import leading_zeros
+from numba.extending import intrinsic
 
-from symcomp.backends.cpu.routines.shared import Array, element_type, shared
-from symcomp.backends.cpu.scalars import maximum, minimum, select
+from symcomp.backends.cpu.compiler.short_calls import WORD
+from symcomp.backends.cpu.routines.shared import Array, shared
+from symcomp.backends.cpu.scalars import maximum, minimum
 from symcomp.backends.cpu.status import OUT_OF_MEMORY
-from symcomp.backends.cpu.support import copy, is_null, kernel, launch, offset, routine, scratch
+from symcomp.backends.cpu.support import copy, is_null, launch, offset, routine, scratch
 
 _SHARE = 2048  # keys that are worth a thread
 _MOST_CHUNKS = 16
+_FEW = 16  # keys in a bucket that are left to insertion
+_MOST_BITS = 11
+_HIGHEST = 2**63 - 1
 
 
 @shared
 def argsort(call: Any, x: Array, order: Array, rows: int, n: int) -> int:
     chunks = maximum(minimum(minimum(rows, _MOST_CHUNKS), rows * n // _SHARE), 1)
-    keys = scratch(call, -1, element_type(x), chunks * 2 * n)
-    spare = scratch(call, -2, int64, chunks * n)
-    if is_null(keys) | is_null(spare):
+    each = 3 * n + 2 * (n // _FEW + 1) + (1 << _MOST_BITS)
+    room = scratch(call, -1, int64, chunks * each)
+    if is_null(room):
         return OUT_OF_MEMORY
-    launch(call, _sort_rows, chunks, rows, (n, x, order, keys, spare))
+    launch(call, _sort_rows, chunks, rows, (n, x, order, each, room))
     return 0
 
 
-@kernel
+@routine
 def _sort_rows(
-    chunk: int, start: int, stop: int, n: int, x: Array, orders: Array, room: Array, spare: Array
+    chunk: int, start: int, stop: int, n: int, x: Array, orders: Array, each: int, room: Array
 ) -> None:
+    keys = offset(room, chunk * each)
+    spare, ends = offset(keys, n), offset(keys, 3 * n)
+    crowded = offset(ends, 1 << _MOST_BITS)  # where each such bucket starts, and its length
     for row in range(start, stop):
-        keys, next_keys = offset(room, chunk * 2 * n), offset(room, (chunk * 2 + 1) * n)
-        order, next_order = offset(orders, row * n), offset(spare, chunk * n)
-        count = _set_nan_aside(n, offset(x, row * n), keys, order)
-        run = 1
-        while run < count:
-            _merge_runs(count, run, keys, order, next_keys, next_order)
-            keys, order, next_keys, next_order = next_keys, next_order, keys, order
-            run *= 2
-        copy(offset(orders, row * n), order, count)
+        order = offset(orders, row * n)
+        for i in range(n):
+            keys[i], order[i] = _ordinal(x[row * n + i]), i
+        crowded[0], crowded[1], waiting = 0, n, 2 * (n > _FEW)
+        while waiting:
+            waiting -= 2
+            first, count = crowded[waiting], crowded[waiting + 1]
+            buckets = _deal(count, offset(keys, first), offset(order, first), spare, ends)
+            begin = 0
+            for bucket in range(buckets):
+                if ends[bucket] - begin > _FEW:
+                    crowded[waiting], crowded[waiting + 1] = first + begin, ends[bucket] - begin
+                    waiting += 2
+                begin = ends[bucket]
+        _insert_each(n, keys, order)
 
 
 @routine
-def _set_nan_aside(n: int, x: Array, keys: Array, order: Array) -> int:
-    """List the numbers and count them; the positions of NaN go to their final place."""
-    count = 0
+def _deal(n: int, keys: Array, order: Array, spare: Array, ends: Array) -> int:
+    """Group the keys in about `n` buckets. Gives their number, or 0 if that left all in order."""
+    low, high, falls = keys[0], keys[0], 0
+    for i in range(1, n):
+        low, high = minimum(low, keys[i]), maximum(high, keys[i])
+        falls += keys[i] < keys[i - 1]
+    if falls == 0:
+        return 0
+    base, bits = uint64(low), minimum(64 - leading_zeros(n), _MOST_BITS)
+    span = uint64(high) - base  # unsigned, since it can be past the largest int64
+    shift = uint64(maximum(64 - int64(leading_zeros(span)) - bits, 0))
+    buckets = int64(span >> shift) + 1
+    for bucket in range(buckets):
+        ends[bucket] = 0
     for i in range(n):
-        keys[count], order[count] = x[i], i
-        count += x[i] == x[i]
-    end = count
-    for i in range(n if count < n else 0):
-        if x[i] != x[i]:
-            order[end] = i
-            end += 1
-    return count
+        ends[int64((uint64(keys[i]) - base) >> shift)] += 1
+    total = 0
+    for bucket in range(buckets):
+        total, ends[bucket] = total + ends[bucket], total
+    for i in range(n):
+        bucket = int64((uint64(keys[i]) - base) >> shift)
+        place = ends[bucket]
+        spare[place], spare[n + place], ends[bucket] = keys[i], order[i], place + 1
+    copy(keys, spare, n)
+    copy(order, offset(spare, n), n)
+    return buckets * (shift > 0)
 
 
 @routine
-def _merge_runs(n: int, run: int, keys: Array, order: Array, merged: Array, moved: Array) -> None:
-    for first in range(0, n, 2 * run):
-        middle, end = minimum(first + run, n), minimum(first + 2 * run, n)
-        left, right = first, middle
-        for i in range(first, end):
-            # No branch: which run comes next cannot be predicted.
-            smaller = keys[minimum(right, end - 1)] < keys[minimum(left, middle - 1)]
-            from_right = (left == middle) | ((right < end) & smaller)
-            taken = select(from_right, right, left)
-            merged[i], moved[i] = keys[taken], order[taken]
-            right += from_right
-            left += 1 - from_right
+def _insert_each(n: int, keys: Array, order: Array) -> None:
+    for i in range(1, n):
+        key, position, j = keys[i], order[i], i
+        while j and key < keys[j - 1]:
+            keys[j], order[j] = keys[j - 1], order[j - 1]
+            j -= 1
+        keys[j], order[j] = key, position
+
+
+@intrinsic
+def _ordinal(typing: Any, x: Any) -> Any:
+    """Give an int64 that is ordered as `x` is, with both zeros equal and every NaN last."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        if not isinstance(x, types.Float):
+            word = context.cast(builder, args[0], x, types.int64)
+            return builder.xor(word, WORD(~_HIGHEST)) if x == types.uint64 else word
+        bits = builder.bitcast(context.cast(builder, args[0], x, types.float64), WORD)
+        size = builder.and_(bits, WORD(_HIGHEST))
+        signed = builder.select(builder.icmp_signed("<", bits, WORD(0)), builder.neg(size), size)
+        return builder.select(builder.fcmp_unordered("uno", *args, *args), WORD(_HIGHEST), signed)
+
+    return types.int64(x), emit
