@@ -20,6 +20,7 @@ class Binding(NamedTuple):
     An argument is a buffer, a size, a number, a tuple of these, or a function from the writer to
     source code. The driver repeats the call over the leading axes whose lengths `looped` gives.
     The `helpers`, by module, are the other functions that the arguments' source code may use.
+    A call that `suits` the binding `stacked` takes that, so other calls need not compile it.
     """
 
     home: str
@@ -27,6 +28,8 @@ class Binding(NamedTuple):
     arguments: Callable[[External], Sequence[Any]]
     looped: Callable[[External], Shape] = lambda call: ()
     helpers: Mapping[str, tuple[str, ...]] = {}
+    stacked: Binding | None = None
+    suits: Callable[[External], bool] = lambda call: True
 
 
 Bindings = Mapping[type[Routine], Binding]
@@ -35,7 +38,7 @@ Bindings = Mapping[type[Routine], Binding]
 def homes(bindings: Bindings) -> dict[str, tuple[str, ...]]:
     """The names of the functions in each module."""
     found: dict[str, tuple[str, ...]] = {}
-    for binding in bindings.values():
+    for binding in (x for each in bindings.values() for x in (each, each.stacked) if x):
         for home, names in [(binding.home, (binding.name,)), *binding.helpers.items()]:
             found[home] = (*found.get(home, ()), *names)
     return found
@@ -46,6 +49,8 @@ def bound(writer: Writer, call: External, bindings: Bindings) -> Iterator[tuple[
     """Opens any loops around a call, and gives the function's name and its arguments."""
     if (binding := bindings.get(type(call.op))) is None:
         raise NotImplementedError(f"this target has no routine for {call.op.label}")
+    if binding.stacked and binding.stacked.suits(call):
+        binding = binding.stacked
     writer.imports.add(binding.name)
     with ExitStack() as loops:
         for axis, length in enumerate(binding.looped(call)):

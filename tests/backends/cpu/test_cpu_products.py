@@ -70,6 +70,25 @@ def test_nan_stays_in_its_row_and_survives_a_zero_rate(products, dtype, m):
         assert np.isnan(found[-1]).all() and not np.isnan(found[:-1]).any()
 
 
+def test_stacks_of_products(dtype):
+    a, b, c = (st.tensor(dtype=dtype, shape=(None,) * 4) for _ in range(3))
+
+    def products(a, b, c):
+        return [c - 2 * (a @ b), a[:, ::-2] @ b[:, :1], c.mT @ a, a[0].swapaxes(0, 1) @ a[1, 0].T]
+
+    function = sc.function([a, b, c], products(a, b, c))
+    for count, m, n, k in [
+        (1, 9, 9, 9),
+        (50, 12, 17, 5),
+        (13, 70, 33, 200),
+        (20, 1, 9, 30),
+        (20, 3, 0, 2),
+        (20, 3, 2, 0),
+    ]:
+        arrays = whole_numbers(dtype, (2, count, m, k), (2, count, k, n), (2, count, m, n))
+        assert_all_equal(function(*arrays), products(*arrays))
+
+
 def test_sums_that_a_product_must_not_absorb():
     a, b, c = (st.matrix() for _ in range(3))
     twice, stack = a @ b, st.tensor(shape=(None,) * 3)

@@ -57,7 +57,10 @@ def identities(like):
     return np.broadcast_to(np.eye(like.shape[-1]), (len(like), *like.shape[-1:] * 2))
 
 
-@pytest.mark.parametrize(("count", "n"), [(0, 3), (2, 0), (2, 1), (3, 5), (2, 37), (1, 203)])
+@pytest.mark.parametrize(
+    ("count", "n"),
+    [(0, 3), (2, 0), (2, 1), (3, 5), (2, 37), (1, 203), (17, 1), (901, 11), (16, 32)],
+)
 def test_square_factorizations(square, close, count, n):
     a = normal(count, n, n)
     positive = a @ a.mT / (n or 1) + np.eye(n)
@@ -85,6 +88,19 @@ def test_a_bad_matrix_spoils_only_itself(square, oblong, close, bad, n):
     close(q[2] @ r[2], a[2])
     for values in (alone, w, s, thin):
         assert np.isnan(values).any(1).tolist() == [True, True, False]
+
+
+def test_a_stack_of_small_matrices_is_factored_as_each_alone(square, close):
+    a = normal(37, 6, 6).round()  # with ties between pivots
+    a[1], a[2, :, 0], a[3, 2, 2], a[4, :, 5] = 0, 0, np.nan, 0
+    packed, order = square(a)[1]
+    assert (np.sort(order) == np.arange(6)).all() and np.isnan(packed[3]).any()
+    assert not packed[[1, 2, 4]].diagonal(0, 1, 2).all(1).any()
+    a, packed, order = (np.delete(x, 3, 0) for x in (a, packed, order))
+    close(
+        (np.tril(packed, -1) + np.eye(6)) @ np.triu(packed),
+        np.take_along_axis(a, order[..., None], 1),
+    )
 
 
 @pytest.mark.parametrize("n", [3, 150])
@@ -117,7 +133,14 @@ def test_triangular_solves(dtype, close):
     ops = [TriangularSolve(lower, unit) for lower in (False, True) for unit in (False, True)]
     solve = compiled(dtype, 2, *ops)
     shapes = [(0, 2, 2), (2, 0, 2), (2, 2, 0), (2, 1, 1), (2, 9, 1), (2, 9, 4), (1, 131, 77)]
-    for count, n, width in [*shapes, (1, 300, 3), (1, 3, 3000), (2, 70, 70)]:
+    for count, n, width in [
+        *shapes,
+        (1, 300, 3),
+        (1, 3, 3000),
+        (2, 70, 70),
+        (901, 11, 1),
+        (17, 32, 1),
+    ]:
         a, b = normal(count, n, n) / (n or 1) + 2 * np.eye(n), normal(count, n, width)
         for op, [x] in zip(ops, solve(a, b)):
             close(x, op.evaluate(a, b))
@@ -126,7 +149,7 @@ def test_triangular_solves(dtype, close):
 def test_solves_with_transposed_matrices(dtype, close):
     ops = [TriangularSolve(lower, unit) for lower in (False, True) for unit in (False, True)]
     solve = compiled(dtype, 2, *(lambda a, b, op=op: op(swap_last(a), b) for op in ops))
-    for count, n, width in [(2, 0, 2), (2, 9, 1), (2, 21, 50), (1, 530, 101)]:
+    for count, n, width in [(2, 0, 2), (2, 9, 1), (2, 21, 50), (1, 530, 101), (35, 9, 1)]:
         a, b = normal(count, n, n) / (n or 1) + 2 * np.eye(n), normal(count, n, width)
         for op, [x] in zip(ops, solve(a, b)):
             close(x, op.evaluate(a.mT, b))
@@ -142,6 +165,7 @@ def test_positive_inverses(dtype, close):
     assert np.isnan(invert(a)[0][0]).any()
 
 
+@np.errstate(all="ignore")
 def test_argsort():
     dtypes = ["bool", "int8", "uint64", "int64", "float32", "float64"]
     inputs = [st.matrix(dtype=dtype) for dtype in dtypes]
@@ -150,6 +174,10 @@ def test_argsort():
     for shape in [(0, 3), (3, 0), (2, 1), (50, 7), (1, 5001), (19, 1024)]:
         whole = random.integers(-20, 20, shape)
         reals = random.choice([np.nan, np.inf, -np.inf, 0.0, -0.0, *range(-9, 9)], shape)
+        if shape[0] % 2:  # any bits, with few that differ here and there
+            bits = random.integers(-(2**63), 2**63, shape)
+            whole = bits >> random.choice([0, 1, 30, 55], shape)
+            reals = np.where(whole % 5, whole.view("float64"), reals)
         arrays = [(reals if "float" in dtype else whole).astype(dtype) for dtype in dtypes]
         for array, order in zip(arrays, function(*arrays)):
             np.testing.assert_array_equal(order, np.argsort(array, kind="stable"), strict=True)

@@ -11,8 +11,9 @@ from typing import Any
 from symcomp.backends.cpu.routines.rules import CholeskyInverse, ProductByRows, TransposedSolve
 from symcomp.backends.source.routines import Binding, Bindings
 from symcomp.graph import sizes
+from symcomp.graph.dtypes import is_float
 from symcomp.graph.node import Shape, Size
-from symcomp.loops.elements import Buffer, index, indices
+from symcomp.loops.elements import Buffer, index, indices, reindex, uses
 from symcomp.ops.complex_factorizations import Eig
 from symcomp.ops.convolution import Convolve, ConvolveToInput, ConvolveToKernels
 from symcomp.ops.fourier import Fourier
@@ -37,13 +38,41 @@ def _part(array: Buffer, offset: Size) -> Any:
     return lambda writer: writer.call("offset", writer.names.buffer(array), writer.text(offset))
 
 
-def _product(call: Any) -> tuple:
-    [a, b, *base], [c], [inner, *rate] = call.operands, call.targets, call.scalars
-    first = c.address([*indices(len(c.shape) - 2), 0, 0])
+def _product(call: Any, a: Any, b: Any, looped: int) -> tuple:
+    base, [c], [inner, *rate] = call.operands[2:], call.targets, call.scalars
+    first = c.address([*indices(looped), *[0] * (len(c.shape) - looped)])
     arrays = _part(a.buffer, a.offset), _part(b.buffer, b.offset), _part(c, first)
     layouts = a.transposed, a.stride, b.transposed, b.stride
     update = (*rate, 1.0, _part(base[0], first)) if base else (1.0, 0.0, arrays[2])
     return *arrays, *c.shape[-2:], inner, *layouts, *update
+
+
+def _one_product(call: Any) -> tuple:
+    return _product(call, call.operands[0], call.operands[1], len(call.targets[0].shape) - 2)
+
+
+def _stack_steps(call: Any) -> list[Size]:
+    """How far apart the matrices of each operand are, if evenly, along the last axis of a stack."""
+    if (axis := len(call.targets[0].shape) - 3) < 0:
+        return []
+    offsets = sizes.size_nodes(x.offset for x in call.operands[:2])
+    later = reindex(offsets, {axis: sizes.add(index(axis), 1)})
+    steps = [sizes.subtract(*sizes.as_shape(pair)) for pair in zip(later, offsets)]
+    return [] if any(uses(step, axis) for step in steps) else steps
+
+
+def _products(call: Any) -> tuple:
+    *stack, _, _ = call.targets[0].shape
+    first = {len(stack) - 1: 0}
+    a, b = (
+        x._replace(offset=sizes.as_size(reindex([sizes.size_node(x.offset)], first)[0]))
+        for x in call.operands[:2]
+    )
+    return *_product(call, a, b, len(stack) - 1), stack[-1], *_stack_steps(call)
+
+
+def _is_real_stack(call: Any) -> bool:
+    return is_float(call.targets[0].dtype) and _stack(call.targets[0])[0] != 1
 
 
 def _convolution(call: Any) -> tuple:
@@ -136,16 +165,37 @@ _PRODUCTS, _CONVOLUTIONS, _TRIANGULAR, _LAPACK, _SORTING = (
     for module in ("products", "convolutions", "triangular", "factorizations", "sorting")
 )
 _EQUATIONS = f"{__package__}.equations"
+_SIDE_BY_SIDE = f"{__package__}.side_by_side"
+_STACKED_PRODUCTS = Binding(
+    _PRODUCTS,
+    "matrix_products",
+    _products,
+    lambda call: call.targets[0].shape[:-3],
+    suits=lambda call: bool(_stack_steps(call)),
+)
+_STACKED_LU = Binding(_SIDE_BY_SIDE, "lu_each", _squares, suits=_is_real_stack)
+_SOLVE = Binding(
+    _TRIANGULAR,
+    "solve_triangular",
+    _solve,
+    stacked=Binding(_SIDE_BY_SIDE, "solve_each", _solve, suits=_is_real_stack),
+)
 BINDINGS: Bindings = {
-    Matmul: Binding(_PRODUCTS, "matrix_product", _product, lambda call: call.targets[0].shape[:-2]),
+    Matmul: Binding(
+        _PRODUCTS,
+        "matrix_product",
+        _one_product,
+        lambda call: call.targets[0].shape[:-2],
+        stacked=_STACKED_PRODUCTS,
+    ),
     Convolve: Binding(_CONVOLUTIONS, "convolve", _convolution),
     ConvolveToInput: Binding(_CONVOLUTIONS, "convolve_to_input", _convolution),
     ConvolveToKernels: Binding(_CONVOLUTIONS, "convolve_to_kernels", _convolution),
     Cholesky: Binding(_TRIANGULAR, "cholesky", _squares),
     CholeskyInverse: Binding(_TRIANGULAR, "cholesky_inverse", _squares),
-    TriangularSolve: Binding(_TRIANGULAR, "solve_triangular", _solve),
-    TransposedSolve: Binding(_TRIANGULAR, "solve_triangular", _solve),
-    LU: Binding(_LAPACK, "lu", _squares),
+    TriangularSolve: _SOLVE,
+    TransposedSolve: _SOLVE,
+    LU: Binding(_LAPACK, "lu", _squares, stacked=_STACKED_LU),
     QR: Binding(_LAPACK, "qr", _qr),
     Eigh: Binding(_LAPACK, "eigh", _eigh),
     Eig: Binding(_LAPACK, "eig", _eigh),

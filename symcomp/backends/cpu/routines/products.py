@@ -29,6 +29,8 @@ _DEPTH = 192  # rows of a panel of `b`, which stays in the first cache
 _HEIGHT = 512  # rows of a block of `a`, which stays in the second
 _PANEL = _DEPTH * TILE_VECTORS * 16  # elements, of which no register holds more than 16
 _ROWS_WORTH_PACKING = 4 * TILE_ROWS
+_SET_UP = 16  # the cost of a tile, beyond its steps along `k`
+_PRODUCTS_PER_THREAD = 4
 
 
 @shared
@@ -41,9 +43,7 @@ def matrix_product(
     All are row-major, and `a` and `b` are stored transposed if they are flipped. The product is
     complete before it meets `base`, against which its parts could be too small to count.
     """
-    shorter, longer = minimum(m, n), maximum(m, n)
-    by_blas = (shorter < 2) | (minimum(shorter, k) >= _LARGE) | (longer < TILE_ROWS) & (k > _DEPTH)
-    top = 0
+    shorter, by_blas, top = minimum(m, n), _suits_blas(m, n, k), 0
     while top < m:
         rows = m - top
         if by_blas and rows * n * k > _LONGEST_PART:
@@ -66,6 +66,53 @@ def matrix_product(
         )  # fmt: skip
         top += rows
     return 0
+
+
+@routine
+def _suits_blas(m: int, n: int, k: int) -> bool:
+    shorter, longer = minimum(m, n), maximum(m, n)
+    return (shorter < 2) | (minimum(shorter, k) >= _LARGE) | (longer < TILE_ROWS) & (k > _DEPTH)
+
+
+@shared
+def matrix_products(
+    call: Any, a: Array, b: Array, c: Array, m: int, n: int, k: int,
+    flip_a: bool, lda: int, flip_b: bool, ldb: int, alpha: float, beta: float, base: Array,
+    count: int, a_step: int, b_step: int,
+) -> int:  # fmt: skip
+    """`matrix_product` for `count` matrices. If there are enough, threads take whole ones."""
+    work = (m + TILE_ROWS) * (n + lanes(c)) * (k + _SET_UP)
+    if (
+        count < shares(count + 1, _PRODUCTS_PER_THREAD)
+        or work > _LONGEST_PART
+        or _suits_blas(m, n, k)
+    ):
+        for which in range(count):
+            left, right = offset(a, which * a_step), offset(b, which * b_step)
+            old, new = offset(base, which * m * n), offset(c, which * m * n)
+            matrix_product(
+                call, left, right, new, m, n, k, flip_a, lda, flip_b, ldb, alpha, beta, old
+            )
+        return 0
+    chunks = maximum(shares(count // (SHARE // work + 1), 1), count // (_LONGEST_PART // work))
+    layout = a_step, b_step, flip_a, flip_b, m, n, k
+    launch(call, _multiply_each, chunks, count, (*layout, alpha, a, lda, b, ldb, beta, base, c))
+    return 0
+
+
+@routine
+def _multiply_each(
+    chunk: int, start: int, stop: int, a_step: int, b_step: int, flip_a: bool, flip_b: bool,
+    m: int, n: int, k: int, alpha: float,
+    a: Array, lda: int, b: Array, ldb: int, beta: float, base: Array, c: Array,
+) -> None:  # fmt: skip
+    for which in range(start, stop):
+        left, right = offset(a, which * a_step), offset(b, which * b_step)
+        old, new = offset(base, which * m * n), offset(c, which * m * n)
+        _multiply_part(
+            0, 0, maximum(m, n), False, 1, flip_a, flip_b, m, n, k,
+            alpha, left, lda, right, ldb, beta, old, new,
+        )  # fmt: skip
 
 
 @routine

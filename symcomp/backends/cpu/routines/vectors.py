@@ -15,7 +15,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from symcomp.backends.cpu.compiler.short_calls import WORD
-from symcomp.backends.cpu.support import VOID
+from symcomp.backends.cpu.support import ADDRESS, VOID
 
 _INDEX = ir.IntType(32)
 
@@ -35,6 +35,8 @@ REGISTER_BYTES = _register_bytes()
 TILES_ARE_FAST = REGISTER_BYTES >= 32
 # The sums of a tile fill three quarters of the registers, of which AVX-512 has 32 and AVX2 16.
 TILE_ROWS, TILE_VECTORS = 8 if REGISTER_BYTES == 64 else 4, 3
+_STEPS_AHEAD = 8
+_LINE_BYTES = 64
 
 
 class _Registers:
@@ -90,6 +92,12 @@ class _Registers:
             name = f"masked.store.{self.suffix}.p0"
             self.call(name, VOID, value, address, _INDEX(self.alignment), mask)
 
+    def prefetch(self, row: ir.Value, ahead: ir.Value, cache: int) -> None:
+        """Start to bring an element into the first or second cache. It need not exist."""
+        reading, locality, data = _INDEX(0), _INDEX(4 - cache), _INDEX(1)
+        address = self.builder.bitcast(self.builder.gep(row, [ahead]), ADDRESS)
+        self.call("prefetch.p0", VOID, address, reading, locality, data)
+
     def multiply_add(self, a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
         return self.call(f"fmuladd.{self.suffix}", self.type, a, b, c)
 
@@ -114,13 +122,16 @@ def _along_row(registers: _Registers, length: ir.Value, step: Callable[..., None
         step(whole, registers.first_lanes(rest))
 
 
-def _on_row(combine: Callable[..., ir.Value]) -> Any:
-    """Make the intrinsic ``(count, y, number, x)`` for ``y = combine(y, number, x)``."""
+def _on_row(combine: Callable[..., ir.Value], by_lane: bool = False) -> Any:
+    """Make the intrinsic ``(count, y, number, x)`` for ``y = combine(y, number, x)``.
+
+    With `by_lane`, `number` points to one for each lane.
+    """
 
     def on_row(typing: Any, count: Any, y: Any, number: Any, x: Any) -> Any:
         def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
             registers = _Registers(context, builder, y)
-            numbers = registers.spread(args[2])
+            numbers = registers.load(args[2], None) if by_lane else registers.spread(args[2])
 
             def step(start: ir.Value, mask: ir.Value | None) -> None:
                 rows = [builder.gep(row, [start]) for row in args[1::2]]
@@ -129,7 +140,7 @@ def _on_row(combine: Callable[..., ir.Value]) -> Any:
 
             _along_row(registers, args[0], step)
 
-        return types.void(types.int64, y, y.dtype, y), emit
+        return types.void(types.int64, y, y if by_lane else y.dtype, y), emit
 
     return intrinsic(on_row)
 
@@ -161,6 +172,11 @@ def _on_rows(combine: Callable[..., ir.Value]) -> Any:
 add_row = _on_row(lambda registers, y, number, x: registers.multiply_add(number, x, y))
 divide_row = _on_row(lambda registers, y, number, x: registers.builder.fdiv(x, number))
 set_row = _on_row(lambda registers, y, number, x: registers.builder.fmul(number, x))
+divide_lanes = _on_row(lambda registers, y, numbers, x: registers.builder.fdiv(x, numbers), True)
+subtract_lanes = _on_row(
+    lambda registers, y, numbers, x: registers.multiply_add(registers.builder.fneg(numbers), x, y),
+    by_lane=True,
+)
 add_rows = _on_rows(lambda builder, y, x: builder.fadd(y, x))
 copy_rows = _on_rows(lambda builder, y, x: x)
 
@@ -245,6 +261,11 @@ def _multiply(registers: _Registers, masks: list[Any], *args: ir.Value) -> None:
             builder.gep(b, [builder.mul(loop.index, ldb)]),
         )
         right = [registers.load(b_row, mask, j) for j, mask in enumerate(masks)]
+        if len(masks) == TILE_VECTORS:  # a narrower tile has no loads to spare
+            # The processor does not foresee steps from row to row of a wide matrix.
+            registers.prefetch(a, builder.add(along, builder.mul(across, WORD(_STEPS_AHEAD))), 1)
+            for j in range(0, TILE_VECTORS, _LINE_BYTES // REGISTER_BYTES):
+                registers.prefetch(b_row, WORD((TILE_VECTORS + j) * registers.lanes), 2)
         for i in rows:
             left = registers.spread(builder.load(builder.gep(a_rows[i], [along])))
             for j, vector in enumerate(right):

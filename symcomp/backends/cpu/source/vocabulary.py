@@ -1,6 +1,7 @@
 """The names that a generated CPU module may import, and where compiled code finds them."""
 
 from symcomp.backends.cpu.routines.bindings import BINDINGS
+from symcomp.backends.source.routines import homes
 from symcomp.backends.source.writer import type_name
 from symcomp.graph.dtypes import NAMES as DTYPE_NAMES
 from symcomp.ops.scalar_table import coded_in
@@ -15,7 +16,7 @@ COMBINERS = {
     "min": "accumulate_min",
 }
 FOREIGN = {"math": ("inf", "nan"), "numba": ("prange", *map(type_name, DTYPE_NAMES))}
-ROUTINES = {binding.name: binding.home for binding in BINDINGS.values()}
+ROUTINES = {name: home for home, names in homes(BINDINGS).items() for name in names}
 MARKS = ("driver", "kernel", "routine", "unoptimized")
 # What the translator reads as syntax, and so does not import.
 SYNTAX = (*MARKS, "Failure", "OtherSizes", "bounds", "empty", "entry", "on_stack", "reshaped")
