@@ -398,6 +398,13 @@ def _matmul(values: Values, node: Node, op: Matmul) -> None:
 
 def _matrix(values: Values, x: Node) -> Matrix:
     found = _strided_matrix(values[x].element, x.ndim - 2)
+    if found is None and isinstance(x.op, views.Transpose):
+        # Stored in its own order, the array takes no transposing, and serves other products too.
+        source, own = x.inputs[0], own_indices(x.shape)
+        if x.op.order.index(source.ndim - 1) >= x.ndim - 2 and source in values.known:
+            position = {axis: own[k] for k, axis in enumerate(x.op.order)}
+            [element] = reindex([whole(values.materialize(source))], position)
+            found = _strided_matrix(element, x.ndim - 2)
     if found is None:
         buffer = values.materialize(x)
         offset = buffer.address([*own_indices(buffer.shape[:-2]), 0, 0])

@@ -106,9 +106,12 @@ class Stretch(View):
         length, wanted = x.shape[self.axis], as_size(size)
         if length == wanted:
             return x
-        if length == 1:
-            return Broadcast((self.axis,))(reshape(x, removed(x.shape, [self.axis])), size)
-        return None
+        if length != 1:
+            return None
+        # Several axes make one broadcast, so that the gradient is one sum.
+        axes = x.op.axes if isinstance(x.op, Broadcast) else ()
+        new = {axis: x.shape[axis] for axis in axes} | {self.axis: wanted}
+        return insert_axes(reshape(x.inputs[0] if axes else x, removed(x.shape, [*new])), new)
 
     def absorb(self, x: Node, size: Node) -> Node | None:
         if isinstance(x.op, Broadcast) and self.axis in x.op.axes:

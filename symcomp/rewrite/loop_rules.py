@@ -1,14 +1,16 @@
-"""Rules that let a loop keep less of its history, and make its invariant checks only once."""
+"""Rules that let a loop keep less, and make its invariant checks only once."""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
 
 from symcomp.graph import sizes
 from symcomp.graph.leaves import value_of
 from symcomp.graph.node import BUNDLE, Node, Output, outputs_of
-from symcomp.graph.traverse import toposort
+from symcomp.graph.traverse import Where, rebuild, toposort
 from symcomp.ops import views
 from symcomp.ops.control import Branch, Loop, LoopParts, cond, new_carry, producer, unfilled
-from symcomp.ops.elementwise import zeros_like
+from symcomp.ops.elementwise import literal, zeros_like
 from symcomp.ops.formula import fn
 from symcomp.rewrite.engine import node_rule
 from symcomp.rewrite.lifting import can_raise
@@ -61,6 +63,25 @@ def counted_row_is_a_carry(node: Node) -> Node | None:
 
 def _inputs_of(scalar: Node) -> set[Node]:
     return {node for node in toposort([scalar]) if not node.inputs and value_of(node) is None}
+
+
+@node_rule("exact", "loop")
+def flag_that_stays_set(node: Node) -> Node | None:
+    """A carry that starts true, and is only ever or-ed into, is true. Most masks are such."""
+    parts = LoopParts.of(node)
+    outside = Where(lambda x: parts.scope not in x.free)
+    for k, (flag, first, later) in enumerate(zip(parts.carries, parts.inits, parts.nexts)):
+        if flag.dtype == "bool" and literal(first) and flag in toposort([later], edges=_either):
+            new = rebuild(parts.body, {flag: first}, stop=outside)
+            for group in (parts.nexts, parts.traced, parts.checks):
+                group[:] = (new.get(x, x) for x in group)
+            parts.nexts[k], parts.until = first, parts.until and new.get(parts.until, parts.until)
+            return parts.build().node
+    return None
+
+
+def _either(node: Node) -> Sequence[Node]:
+    return node.inputs if node.op.label == "bitwise_or" else ()
 
 
 @node_rule("exact", "loop")

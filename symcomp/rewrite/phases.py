@@ -11,14 +11,19 @@ from symcomp.rewrite.engine import Firing, Rule, rewrite
 from symcomp.rewrite.exact_rules import SCALAR_RULES, SIGN_RULES, drop_stop_gradient
 from symcomp.rewrite.lifting import Program
 from symcomp.rewrite.linalg_rules import LINALG_RULES, factor_before_spoiling
-from symcomp.rewrite.loop_rules import counted_row_is_a_carry, guard_invariants, last_row_is_a_carry
+from symcomp.rewrite.loop_rules import (
+    counted_row_is_a_carry,
+    flag_that_stays_set,
+    guard_invariants,
+    last_row_is_a_carry,
+)
 from symcomp.rewrite.splitting import split
 from symcomp.rewrite.stabilizing import STABILIZING_RULES, rewrite_stably
 from symcomp.rewrite.structure_rules import STRUCTURE_RULES, VIEW_RULES, expansion_rule
 from symcomp.rewrite.user_rules import UserRule, of_kinds
 
 _SIMPLIFYING = [*SCALAR_RULES, *STRUCTURE_RULES, last_row_is_a_carry, drop_stop_gradient]
-_SIMPLIFYING += [counted_row_is_a_carry, factor_before_spoiling]
+_SIMPLIFYING += [counted_row_is_a_carry, flag_that_stays_set, factor_before_spoiling]
 
 UserRules = Sequence[UserRule] | None  # None stands for those that are in force
 

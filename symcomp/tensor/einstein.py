@@ -56,6 +56,8 @@ def einsum(*operands: Any, dtype: Any = None, optimize: Any = True) -> Variable:
         while group:
             other = group.pop(0)
             needed = output + "".join(x.labels for x in terms + group)
+            if output and output[-1] in product.labels and output[-1] not in other.labels:
+                product, other = other, product  # so that the result's last axis is along memory
             product = _multiply(product, other, needed, lengths)
         terms.append(product)
     if len(terms) > 1:

@@ -197,3 +197,34 @@ def test_a_running_sum_carries_on_from_tile_to_tile():
     found = f(np.ones(150), np.ones(1), np.ones((1, 9)), assumed=f.GENERAL)[0]
     assert "for tile in" in f.source
     np.testing.assert_array_equal(found, np.arange(1, 151))
+
+
+def test_a_mask_that_stays_true_is_not_carried():
+    rates, start = st.vector(), st.vector()
+
+    def step(y):
+        return y + st.concatenate([rates[:1], rates[1:] * y[:-1]])
+
+    last = sc.scan(step, outputs_info=[start], n_steps=9, return_updates=False)[-1]
+    slope = sc.grad((last**2).sum(), rates)
+    assert "bool" not in {x.dtype for x in temporaries(statements([rates, start], slope))}
+    found, expected = (
+        sc.function([rates, start], slope, target=target)([0.5, 0.0, -1], [1.0, 2, 3])
+        for target in ("cpu", "numpy")
+    )
+    np.testing.assert_allclose(found, expected)
+
+
+def test_the_gradient_by_a_gain_for_each_channel_sums_a_plane_at_once():
+    x, gain = st.tensor(shape=(None,) * 4), st.vector()
+    slope = sc.grad(st.tanh(gain[:, None, None] * x).sum(), gain)
+    [kernel] = of_kind(statements([x, gain], slope), ChunkKernel)
+    assert sum(stage.combine == "sum" for stage in kernel.stages) == 1
+
+
+def test_an_operand_is_stored_once_for_products_that_read_it_both_ways():
+    a, x = st.tensor(shape=(None,) * 3), st.tensor(shape=(None,) * 3)
+    z = st.einsum("kij,nkj->nki", a, x - 1)
+    body = statements([a, x], sc.grad((z * z).sum(), a))
+    stages = [stage for kernel in of_kind(body, ChunkKernel) for stage in kernel.stages]
+    assert [stage.value.op.label for stage in stages].count("subtract") == 1
