@@ -95,6 +95,16 @@ def _sigmoid(x: Any) -> Any:
     return np.where(x < 0, small, 1) / (1 + small)
 
 
+def _betaln(a: Any, b: Any) -> Any:
+    """SciPy's subtracts large logarithms, and at ``(1e5, 3)`` has lost five digits."""
+    low, high = (f(a, b).astype("float64") for f in (np.minimum, np.maximum))
+    total = low + high
+    rests = [np.polyval([-1 / 1680, 1 / 1260, -1 / 360, 1 / 12], x**-2) / x for x in (high, total)]
+    stirling = low * (1 - np.log(total)) - (high - 0.5) * np.log1p(low / high) + rests[0] - rests[1]
+    applies = (low > 0) & (high > 30) & (low < 1e300) & (total < math.inf)
+    return np.where(applies, _from_scipy("gammaln")(low) + stirling, _from_scipy("betaln")(a, b))
+
+
 def _power(x: Any, y: Any) -> Any:
     # A negative integer exponent is caught by a check; here it must only not raise.
     return np.power(x, np.maximum(y, 0) if y.dtype.kind == "i" else y)
@@ -208,7 +218,7 @@ row("polygamma", SPECIAL, None, lambda z, n, x: fn.polygamma(n + 1, x), code=SHA
     sympy="polygamma")
 row("betaln", SPECIAL, lambda z, a, b: special_derivatives.betaln(a, b),
     lambda z, a, b: special_derivatives.betaln(b, a), commutative=True, code=SHARED,
-    sympy=lambda sp, a, b: sp.log(abs(sp.beta(a, b))))
+    compute=_betaln, sympy=lambda sp, a, b: sp.log(abs(sp.beta(a, b))))
 row("erf", ELEMENTARY, lambda z, x: TWO_OVER_ROOT_PI * fn.exp(-x * x), sympy="erf")
 row("erfc", SPECIAL, lambda z, x: -TWO_OVER_ROOT_PI * fn.exp(-x * x), code=SHARED_ON_CPU,
     sympy="erfc")

@@ -54,7 +54,7 @@ from symcomp.tensor.missing import (
     nanvar,
 )
 from symcomp.tensor.ordering import argsort, bincount, digitize, interp, lexsort, searchsorted, sort
-from symcomp.tensor.polynomials import polyadd, polyder, polyint, polysub, polyval, vander
+from symcomp.tensor.polynomials import polyadd, polyder, polyfit, polyint, polysub, polyval, vander
 from symcomp.tensor.products import (
     convolve, cross, dot, inner, kron, matmul, matvec, outer, tensordot, vdot, vecdot, vecmat,
 )
@@ -66,9 +66,10 @@ from symcomp.tensor.reductions import (
     all, allclose, amax, amin, any, argmax, argmin, array_equal, average, count_nonzero, cumprod,
     cumsum, log_softmax, logsumexp, max, mean, min, prod, ptp, softmax, std, sum, var,
 )
-from symcomp.tensor.sampled import bartlett, blackman, gradient, hamming, hanning, trapezoid
+from symcomp.tensor.sampled import bartlett, blackman, gradient, hamming, hanning, trapezoid, unwrap
 from symcomp.tensor.sets import (
-    isin, setdiff1d, union1d, unique, unique_all, unique_counts, unique_inverse, unique_values,
+    intersect1d, isin, setdiff1d, union1d, unique, unique_all, unique_counts, unique_inverse,
+    unique_values,
 )
 from symcomp.tensor.shapes import (
     atleast_1d, atleast_2d, atleast_3d, broadcast_arrays, broadcast_to, dimshuffle, expand_dims,
@@ -105,29 +106,29 @@ __all__ = [
     "gamma", "gammaln", "ge", "geomspace", "gradient", "greater", "greater_equal", "gt", "hamming",
     "hanning", "heaviside", "histogram", "histogram_bin_edges", "hsplit", "hstack", "hypot", "i0",
     "i1", "identity", "imag", "imatrices", "imatrix", "inc_subtensor", "indices", "inf", "inner",
-    "interp", "invert", "iscalar", "iscalars", "isclose", "iscomplex", "iscomplexobj", "isfinite",
-    "isin", "isinf", "isnan", "isneginf", "isposinf", "isreal", "isrealobj", "itensor3",
-    "itensor3s", "itensor4", "itensor4s", "ivector", "ivectors", "ix_", "join", "kron", "le",
-    "left_shift", "less", "less_equal", "lexsort", "linalg", "linspace", "lmatrices", "lmatrix",
-    "log", "log10", "log1p", "log2", "log_softmax", "logaddexp", "logaddexp2", "logical_and",
-    "logical_not", "logical_or", "logical_xor", "logspace", "logsumexp", "lscalar", "lscalars",
-    "lt", "ltensor3", "ltensor3s", "ltensor4", "ltensor4s", "lvector", "lvectors", "matmul",
-    "matrices", "matrix", "matrix_transpose", "matvec", "max", "maximum", "mean", "median",
-    "meshgrid", "min", "minimum", "mod", "moveaxis", "multiply", "nan", "nan_to_num", "nanargmax",
-    "nanargmin", "nancumprod", "nancumsum", "nanmax", "nanmean", "nanmedian", "nanmin",
-    "nanpercentile", "nanprod", "nanquantile", "nanstd", "nansum", "nanvar", "ndim", "negative",
-    "neq", "newaxis", "nextafter", "nonzero", "not_equal", "ones", "ones_like", "outer", "pad",
-    "percentile", "permute_dims", "pi", "polyadd", "polyder", "polyint", "polysub", "polyval",
-    "positive", "pow", "power", "prod", "ptp", "quantile", "rad2deg", "radians", "random", "ravel",
-    "ravel_multi_index", "real", "reciprocal", "remainder", "repeat", "reshape", "right_shift",
-    "rint", "roll", "rot90", "round", "scalar", "scalars", "searchsorted", "select",
-    "set_subtensor", "setdiff1d", "shape", "shape_padleft", "shape_padright", "sigmoid", "sign",
-    "signbit", "sin", "sinc", "sinh", "size", "softmax", "softplus", "sort", "special",
+    "interp", "intersect1d", "invert", "iscalar", "iscalars", "isclose", "iscomplex",
+    "iscomplexobj", "isfinite", "isin", "isinf", "isnan", "isneginf", "isposinf", "isreal",
+    "isrealobj", "itensor3", "itensor3s", "itensor4", "itensor4s", "ivector", "ivectors", "ix_",
+    "join", "kron", "le", "left_shift", "less", "less_equal", "lexsort", "linalg", "linspace",
+    "lmatrices", "lmatrix", "log", "log10", "log1p", "log2", "log_softmax", "logaddexp",
+    "logaddexp2", "logical_and", "logical_not", "logical_or", "logical_xor", "logspace",
+    "logsumexp", "lscalar", "lscalars", "lt", "ltensor3", "ltensor3s", "ltensor4", "ltensor4s",
+    "lvector", "lvectors", "matmul", "matrices", "matrix", "matrix_transpose", "matvec", "max",
+    "maximum", "mean", "median", "meshgrid", "min", "minimum", "mod", "moveaxis", "multiply", "nan",
+    "nan_to_num", "nanargmax", "nanargmin", "nancumprod", "nancumsum", "nanmax", "nanmean",
+    "nanmedian", "nanmin", "nanpercentile", "nanprod", "nanquantile", "nanstd", "nansum", "nanvar",
+    "ndim", "negative", "neq", "newaxis", "nextafter", "nonzero", "not_equal", "ones", "ones_like",
+    "outer", "pad", "percentile", "permute_dims", "pi", "polyadd", "polyder", "polyfit", "polyint",
+    "polysub", "polyval", "positive", "pow", "power", "prod", "ptp", "quantile", "rad2deg",
+    "radians", "random", "ravel", "ravel_multi_index", "real", "reciprocal", "remainder", "repeat",
+    "reshape", "right_shift", "rint", "roll", "rot90", "round", "scalar", "scalars", "searchsorted",
+    "select", "set_subtensor", "setdiff1d", "shape", "shape_padleft", "shape_padright", "sigmoid",
+    "sign", "signbit", "sin", "sinc", "sinh", "size", "softmax", "softplus", "sort", "special",
     "specify_shape", "split", "sqr", "sqrt", "square", "squeeze", "stack", "std", "subtract", "sum",
     "swapaxes", "switch", "take", "take_along_axis", "tan", "tanh", "tensor", "tensor3", "tensor3s",
     "tensor4", "tensor4s", "tensordot", "tile", "trace", "transpose", "trapezoid", "tri", "tril",
     "tril_indices", "tril_indices_from", "triu", "triu_indices", "triu_indices_from", "true_divide",
     "trunc", "union1d", "unique", "unique_all", "unique_counts", "unique_inverse", "unique_values",
-    "unravel_index", "unstack", "vander", "var", "vdot", "vecdot", "vecmat", "vector", "vectors",
-    "vsplit", "vstack", "where", "zeros", "zeros_like",
+    "unravel_index", "unstack", "unwrap", "vander", "var", "vdot", "vecdot", "vecmat", "vector",
+    "vectors", "vsplit", "vstack", "where", "zeros", "zeros_like",
 ]

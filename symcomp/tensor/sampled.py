@@ -1,4 +1,4 @@
-"""Integrals, slopes and windows for functions that are given by samples."""
+"""Integrals, slopes, phases and windows for functions that are given by samples."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from symcomp.graph.dtypes import inexact
-from symcomp.tensor import arithmetic, creation, joining, shapes
+from symcomp.tensor import arithmetic, creation, joining, promotion, shapes
 from symcomp.tensor.axes import as_axes, as_axis
 from symcomp.tensor.checking import check
 from symcomp.tensor.rearranging import diff
@@ -59,6 +59,17 @@ def _slopes(y: Variable, spacing: Variable, edge_order: int) -> Variable:
     if edge_order == 2:  # a chord of a parabola has the mean of the slopes at its ends
         first, last = 2 * first - inner[..., :1], 2 * last - inner[..., -1:]
     return joining.concatenate([first, inner, last], -1, dtype=y.dtype)
+
+
+def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = math.tau) -> Variable:
+    """Angles, shifted by whole periods where they jump by more than `discont` and half a period."""
+    x = creation.asarray(p).swapaxes(axis, -1)
+    x = x.astype(promotion.result_type([x, as_tensor(period)]))
+    jumps = diff(x)
+    turns = arithmetic.sign(jumps) * arithmetic.ceil(abs(jumps) / period - 0.5)
+    turns = turns if discont is None else arithmetic.where(abs(jumps) < discont, 0, turns)
+    shifted = x[..., 1:] - turns.cumsum(-1).astype(x.dtype) * period
+    return joining.concatenate([x[..., :1], shifted], -1).swapaxes(axis, -1)
 
 
 def _across(M: Any) -> Variable:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import namedtuple
 from typing import Any
 
-from symcomp.tensor import arithmetic, creation, indexing, joining, ordering, shapes
+from symcomp.tensor import arithmetic, creation, indexing, joining, ordering, promotion, shapes
 from symcomp.tensor.variable import Variable, as_tensor
 
 UniqueAllResult = namedtuple("UniqueAllResult", "values indices inverse_indices counts")
@@ -92,3 +92,14 @@ def setdiff1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Variable:
     """The distinct elements of `ar1` that are not in `ar2`, sorted unless `assume_unique`."""
     x = shapes.ravel(ar1) if assume_unique else unique(ar1)
     return x[~isin(x, ar2)]
+
+
+def intersect1d(
+    ar1: Any, ar2: Any, assume_unique: bool = False, return_indices: bool = False
+) -> Any:
+    """The distinct elements that are in both arrays; on request, with their first place in each."""
+    (a, in_first), (b, in_second) = unique(ar1, True), unique(ar2, True)
+    shared = isin(a, b)
+    both = a[shared].astype(promotion.result_type([a, b]))
+    places = in_first[shared], in_second[ordering.searchsorted(b, both)]
+    return (both, *places) if return_indices else both

@@ -29,7 +29,8 @@ SMOOTH = lines(f"""
     xp.polyint(u, 2, s); xp.vander(v - v[0]); xp.trapezoid(T, u, axis=1); xp.trapezoid(A, dx=s)
     xp.gradient(A, s); xp.gradient(A, rising, axis=1, edge_order=2); xp.corrcoef(A, v)
     xp.cov(A, fweights=counts, aweights=v**2); xp.histogram(w, 3, density=True, weights=w**2)
-    xp.linalg.svd(S, compute_uv=False, hermitian=True)
+    xp.linalg.svd(S, compute_uv=False, hermitian=True); xp.unwrap(9 * A, axis=0)
+    xp.polyfit(w, w**3, 2, w=w + 9, cov=True); xp.polyfit(v, B, 1, cov="unscaled")
 """)
 OTHERS = lines(f"""
     xp.array(1, ndmin=2) * F32; xp.array([F32[0, 0], 0.1]); xp.asarray(A, "int8"); xp.copy(M)
@@ -70,7 +71,9 @@ OTHERS = lines(f"""
     xp.unique_all(odd[i - 1]); xp.unique_counts(M); xp.unique_inverse(j)
     xp.sort(xp.unique_values(i))
     xp.isin(odd, odd[:5]); xp.isin(j, i + 1, invert=True); xp.isin(v, []); xp.union1d(i, A)
-    xp.setdiff1d(odd, i + 1); xp.setdiff1d(j, n, True)
+    xp.setdiff1d(odd, i + 1); xp.setdiff1d(j, n, True); xp.intersect1d(odd, i + 1, False, True)
+    xp.intersect1d(none, i); xp.unwrap(odd); xp.unwrap(i, period=4); xp.unwrap(9 * F32, 5)
+    xp.unwrap(none); xp.polyfit(i, v, 1, full=True); xp.polyfit(F32[0], F32[1], 1)
     xp.quantile(T, [0, s, 1], (2, 1), method="inverted_cdf", weights=M.T, keepdims=True)
     xp.percentile(i, [0, 40, 41], method="inverted_cdf", weights=counts)
     xp.nanquantile({GAPS}[::2], s, 1, method="inverted_cdf", weights=U8[::2])
@@ -86,9 +89,9 @@ ERRORS = lines(f"""
     xp.polyint(v, 3, [1, 2]); xp.vander(v, k); xp.gradient(one); xp.gradient(v, u)
     xp.gradient(A, 1, 2, 3); xp.gradient(u[:2], edge_order=2); xp.histogram(odd); xp.histogram(v, i)
     xp.histogram(v, zero); xp.histogram(v, 2, (1, s)); xp.histogram(v, weights=u)
-    xp.cov(A, aweights=i); xp.cov(A, fweights=0 * i)
+    xp.cov(A, aweights=i); xp.cov(A, fweights=0 * i); xp.polyfit(v, v, k)
     xp.quantile(v, s, weights=counts); xp.quantile(v, s, method="inverted_cdf", weights=i)
-    xp.quantile(v, s, method="inverted_cdf", weights=0 * i)
+    xp.quantile(v, s, method="inverted_cdf", weights=0 * i); xp.polyfit(u, u, 2, cov=True)
 """)
 
 

@@ -1,4 +1,4 @@
-"""Special functions against SciPy, and their first two derivatives against mpmath."""
+"""Special functions and their first two derivatives, against mpmath."""
 
 import mpmath as mp
 import numpy as np
@@ -57,12 +57,13 @@ def with_two_slopes(case, x):
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-10), ("float32", 1e-3)])
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case[0])
 def test_values_and_two_derivatives(case, dtype, tolerance):
-    name, exact, points, *first = case
+    _, exact, points, *first = case
     x, points = st.vector(dtype=dtype), np.array(points, dtype)
     value, *slopes = sc.function([x], with_two_slopes(case, x), target="numpy")(points)
     assert {value.dtype.name, *(slope.dtype.name for slope in slopes)} == {dtype}
-    assert_allclose(value, getattr(scipy.special, name)(*first, points), rtol=tolerance / 100)
     with mp.workdps(40):
+        values = [float(exact(*first, mp.mpf(float(p)))) for p in points]
+        assert_allclose(value, values, rtol=tolerance / 100)
         for order, slope in enumerate(slopes, 1):
             expected = [mp.diff(lambda t: exact(*first, t), float(p), order) for p in points]
             assert_allclose(slope, np.array(expected, float), rtol=tolerance)
