@@ -1,5 +1,7 @@
 """symcomp: a symbolic expression compiler that emits readable Numba code."""
 
+from importlib import import_module as _import_module
+
 from symcomp import gradient, nn, optim, sparse, tensor
 from symcomp import methods as _methods  # noqa: F401
 from symcomp.backends.cpu.threads import register_with_threadpoolctl as _register_with_threadpoolctl
@@ -60,4 +62,6 @@ _REPLACEMENTS = {
 
 
 def __getattr__(name: str) -> object:
+    if name in ("integrate", "optimize"):  # most programs start sooner without them
+        return _import_module(f"{__name__}.{name}")
     raise _missing_attribute("module 'symcomp'", name, _REPLACEMENTS.get(name))

@@ -8,6 +8,7 @@ from symcomp.runtime.function import Function
 from symcomp.tensor.declare import SharedVariable
 
 MODULES = [sc, st, st.linalg, st.fft, st.special, st.random, sc.gradient, sc.nn, sc.optim]
+MODULES += [sc.integrate, sc.optimize, sc.sparse]
 # The classes whose objects users hold, each with a name for such an object, and a title.
 CLASSES = {
     "f": ("Compiled functions", Function),
