@@ -43,6 +43,7 @@ from symcomp.transforms import bodies
 from symcomp.transforms.calls import inlined, is_costly
 from symcomp.transforms.custom import Custom
 from symcomp.transforms.implicit import Implicit
+from symcomp.transforms.updates import lookups, swept
 
 # A tangent, None for zero, or a list of those for a bundle.
 Known = MutableMapping[Node, Any]
@@ -60,6 +61,7 @@ class Jvp:
         # known by their operations, since an outer loop may rewrite their sizes.
         self.tangent_carries: set[Op] = set()
         self.loop_operands: dict[Node, Sequence[Node]] = {}
+        self.swept: set[Node] = set()  # the arrays that loops only update
 
     def operands(self, node: Node) -> Sequence[Node]:
         """What a node's tangent can come from. A custom derivative shields its body."""
@@ -129,6 +131,7 @@ class Jvp:
         # What runs before the primal branch runs before this one too. Were it left to the side
         # that uses it, a chain of branches would repeat the primal chain within each.
         earlier = [x for x in needs(node) if x.inputs and is_differentiable(x.dtype)]
+        earlier = [x for x in earlier if x not in self.swept]  # or they would be traced whole
         # Checks on both sides keep the work that the two share from leaving a loop without them.
         own = [list(filter(is_size_check, side.checks)) for side in (then, otherwise)]
         kept = ([*earlier, *checks] if all(own) else earlier for checks in own)
@@ -141,6 +144,7 @@ class Jvp:
     def loop(self, primal: LoopParts, known: Known) -> list[Node | None]:
         """A second loop, linear in the tangents, that reads the first one's carries from traces."""
         scope = Identity()
+        self.swept |= swept(primal)
         seeds = {c: new_carry(scope, c.type) for c in primal.carries if is_differentiable(c.dtype)}
         sources = [x for x in (*primal.inits, *bodies.invariants(primal)) if known.get(x)]
         affected = bodies.reached(primal, sources)
@@ -158,7 +162,8 @@ class Jvp:
             length = sizes.as_size(recorded.count)
             whole = sizes.maximum(length, primal.build().count)
         linear = LoopParts(scope, length, reverse=primal.reverse)
-        history = zip(primal.carries, recorded.filled()[len(primal.traced) :])
+        kept = LoopParts.of(recorded.node).traced
+        history = list(zip(kept, recorded.filled()))[len(primal.traced) :]
         reread = {primal.step: linear.step} | {c: row(trace, linear.step) for c, trace in history}
         body = bodies.substitute_in_body([*nexts, *traced.values()], primal.scope, reread)
         inits = [primal.inits[k] for k in active]
@@ -179,7 +184,7 @@ class Jvp:
 
 
 def _recorded(loop: LoopParts) -> LoopResults:
-    return dataclasses.replace(loop, traced=loop.traced + loop.carries).build()
+    return dataclasses.replace(loop, traced=loop.traced + loop.carries + lookups(loop)).build()
 
 
 def _stabilized(body: Body, rules: UserRules) -> tuple[list[Node], Body, list[Node]]:

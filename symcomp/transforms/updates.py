@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from symcomp.graph.leaves import AxisSize
 from symcomp.graph.node import Node
+from symcomp.graph.sizes import SizeOp
 from symcomp.graph.traverse import dependents, toposort
 from symcomp.ops.control import Cond, Loop, LoopParts, branches, producer
-from symcomp.ops.elementwise import literal
-from symcomp.ops.indexing import Scatter
-from symcomp.ops.schedule import is_large
+from symcomp.ops.elementwise import Pointwise, literal
+from symcomp.ops.indexing import Gather, Scatter
+from symcomp.ops.schedule import is_large, schedule
 from symcomp.transforms import bodies
 
 
@@ -42,6 +44,30 @@ def swept(parts: LoopParts) -> set[Node]:
                 versions.add(node)
         found |= versions if len(versions) > 1 else set()
     return found
+
+
+def lookups(parts: LoopParts) -> list[Node]:
+    """The elements that a step reads of carries which it only updates, and can read in any case.
+
+    A derivative keeps these for each step, and then often has no need of the whole carries.
+    """
+    if not (arrays := swept(parts)):
+        return []
+    order, outer = toposort(parts.body, bodies.outside(parts.scope)), parts.build().node.free
+    reads = [x for x in order if isinstance(x.op, Gather) and x.inputs[0] in arrays]
+    safe = {parts.step, *parts.carries, *schedule(parts.body)}
+    # What only a branch reads is clamped, which is safe along axes that cannot be empty.
+    single = (x for x in safe if isinstance(x.op, Gather) and not x.inputs[1].shape)
+    filled = {x.inputs[0].shape[: len(x.inputs) - 1] for x in single}
+    for x in toposort(reads, safe):
+        is_read = (
+            x.op == Gather(in_range=False) and x.inputs[0].shape[: len(x.inputs) - 1] in filled
+        )
+        is_formula = isinstance(x.op, Pointwise | SizeOp | AxisSize) and not x.shape
+        is_given = (not x.inputs and x.free <= outer) or bodies.sequence_of(x, parts)
+        if is_given or ((is_read or is_formula) and safe.issuperset(x.inputs)):
+            safe.add(x)
+    return [x for x in reads if x in safe and not is_large(x.inputs[1])]
 
 
 def is_total(parts: LoopParts, k: int) -> bool:

@@ -68,6 +68,9 @@ LINEAR = {
     "invariant array": lambda: last(
         lambda c, k: sc.ifelse(k > 1, c + st.cumsum(x)[k], c) + sc.ifelse(k > 2, x.max(), 0), 0.0
     ),
+    "sweep": lambda: slope(last(sweep, x)),
+    "guarded sweep": lambda: slope(last(guarded_sweep, x)),
+    "sweep to second order": lambda: slope(slope(last(sweep, x))),
 }
 
 
@@ -121,7 +124,7 @@ def test_what_is_read_again_is_not_overwritten(target):
         )
 
     outputs = [*last(swapped, (x, -x)), last(later, x), last(inner, x), *last(both, (x, x))]
-    outputs += [LINEAR[name]() for name in ("two arrays", "invariant array")]
+    outputs += [LINEAR[name]() for name in ("two arrays", "invariant array", "guarded sweep")]
     data, _, places = arguments()
     reference = sc.function([x, at], outputs, target="numpy")(data, places)
     for value, right in zip(sc.function([x, at], outputs, target=target)(data, places), reference):
