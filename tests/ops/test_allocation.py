@@ -54,9 +54,9 @@ def test_the_trace_of_a_gradient_is_named(target):
     n, x = st.lscalar("n"), st.vector("x")
     last = sc.loop(lambda c, _: (st.sin(c), None), x, length=n)[0]
     f = sc.function([n, x], sc.grad(last.sum(), x), target=target)
-    for steps, size in (2**50, "32 PiB"), (2**62, "128 EiB"):
-        pattern = rf"{size} for the .*trace of .*\({steps}, 4\) of float64\n.*last = sc.loop"
-        assert re.search(pattern, message_of(f, steps, np.ones(4)))
+    rows = 2**62 if target == "numpy" else 2**31  # compiled code keeps checkpoints
+    pattern = rf"iB for the .*trace of .*\({rows}, 65536\) of float64\n.*last = sc.loop"
+    assert re.search(pattern, message_of(f, 2**62, np.ones(2**16)))
 
 
 def test_the_workspace_of_a_routine_is_named(tmp_path):

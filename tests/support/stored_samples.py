@@ -60,7 +60,36 @@ def things():
             h = st.sin(h * rate)
         layer = sc.OpFromGraph([v], [h], pullback=lambda _, y, g: [g[0] * y[0] * rate])
         found["variables"] += [layer(layer(x[0])), sc.grad(layer(x[1]).sum(), x)]
+        found["solvers"], found["sparse"] = solvers(), sparse_derivatives()
     return found
+
+
+def solvers():
+    """A variable, and a cost that takes each solver and each kind of number."""
+    p = st.vector("p", shape=(2,))
+    waves = st.fft.fft(st.exp(1j * p))
+    parts = [
+        sc.integrate.solve_ivp(lambda t, y: -p * y, (0, 1), [1.0, 2.0]).y[:, -1],
+        sc.integrate.quad(lambda t: st.exp(-p[0] * t), 0, 1)[0],
+        sc.optimize.brentq(lambda z: z**3 - p[1], 0, 2),
+        abs(st.log(waves)) + abs(st.linalg.eigvals(st.diag(p) + np.tri(2).T)),
+        st.special.gammainc(p[0], p[1]) + st.special.jv(0.5, p[1]),
+    ]
+    return p, sum(part.sum() for part in parts)
+
+
+def sparse_derivatives():
+    from scipy.sparse import csr_array
+
+    v, matrix = st.vector("v"), sc.shared(csr_array([[2.0, 0], [1, 3]]))
+    solved = sc.sparse.spsolve(matrix, matrix @ v**2)
+    return sc.function([v], [solved, sc.jacobian(v[::-1] ** 2, v, sparse=True)], target="numpy")
+
+
+def results_of_version_2(stored):
+    (p, cost), (solved, jacobian) = stored["solvers"], stored["sparse"]([1.0, 2.0])
+    solving = sc.function([p], [cost, sc.grad(cost, p)], target="numpy")
+    return [stored["ruled"]([0.0])[0], *solving([0.5, 1.5]), solved, jacobian.toarray()]
 
 
 def results_of_training(train):
@@ -84,7 +113,7 @@ def results(stored):
         stored["shared"].get_value(),
         *stored["listed"]([1.0, 2.0]),
         *stored["lambdified"](0.5, [1.0, 2.0]),
-        stored["unseeded"]() if "unseeded" in stored else stored["ruled"]([0.0])[0],
+        *([stored["unseeded"]()] if "unseeded" in stored else results_of_version_2(stored)),
     ]
 
 
