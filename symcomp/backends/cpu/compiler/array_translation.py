@@ -74,6 +74,7 @@ def _names_in(nodes: list[Any]) -> Iterator[str]:
 class ArrayTranslator(Translator):
     def __init__(self, context: Any, function: Generated, builder: ir.IRBuilder) -> None:
         super().__init__(context, function.namespace, builder, function.mark == "unoptimized")
+        self.is_kernel = function.mark == "kernel"
         self.generated, self.shapes = function, dict(function.shapes)
         self.addresses: dict[tuple, ir.Value] = {}
 

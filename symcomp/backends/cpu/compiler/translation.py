@@ -16,7 +16,7 @@ from numba import types
 from numba.core.errors import TypingError
 from numba.core.extending import _Intrinsic
 
-from symcomp.backends.cpu.compiler.loop_hints import hint_loop
+from symcomp.backends.cpu.compiler.loop_hints import hint_loop, unrolling_of
 from symcomp.backends.cpu.compiler.short_calls import CODE, WORD, word_at
 
 _OPERATORS = {
@@ -66,6 +66,8 @@ class Translator:
 
     `in_memory` keeps no variable in a register, since thousands are slow to allocate.
     """
+
+    is_kernel = False
 
     def __init__(
         self, context: Any, namespace: dict[str, Any], builder: ir.IRBuilder, in_memory: bool
@@ -169,6 +171,8 @@ class Translator:
         latch = builder.branch(test)
         if len(body) > _LONGEST_INTERLEAVED:
             hint_loop(latch, "llvm.loop.interleave.count", ir.IntType(32)(1))
+        elif self.is_kernel and self.loop_ends and (hint := unrolling_of(name, bounds, body)):
+            hint_loop(latch, hint)
         builder.position_at_end(after)
 
     def assign(self, target: ast.expr, new: Typed) -> None:
