@@ -14,6 +14,7 @@ The names on this page are public, and keep their signatures. All others are int
 are listed together take the same arguments. "Also here" lists a module's submodules and constants,
 and names that are described elsewhere on the page or by NumPy. The examples assume
 `import numpy as np, symcomp as sc, symcomp.tensor as st`.
+The [bridges to PyMC and PyTensor](pymc.md) have a page of their own.
 `python tests/support/api_reference.py` makes the page from the docstrings."""
 # What many docstrings say but for their own name, and the words for all of them.
 FAMILIES = {
