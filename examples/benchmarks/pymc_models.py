@@ -75,10 +75,11 @@ def gaussian_process(pm, pt, rng):
 def pytensors_gradient(pm, model):
     """PyTensor's compiled function of a flat vector, without its wrapper or any shared data."""
     frozen = pm.model.transform.optimization.freeze_dims_and_data(model)
-    start = frozen.initial_point()
-    outputs, flat = pm.pytensorf.join_nonshared_inputs(
-        start, [frozen.logp(), frozen.dlogp()], frozen.value_vars
-    )
+    by_name = {v.name: v for v in frozen.value_vars}  # freezing changes their order
+    values, logp = [by_name[v.name] for v in model.value_vars], frozen.logp()
+    stable = pm.pytensorf.rewrite_pregrad(logp)
+    outputs = [logp, pm.pytensorf.gradient(stable, values)]
+    outputs, flat = pm.pytensorf.join_nonshared_inputs(frozen.initial_point(), outputs, values)
     return pm.compile([flat], outputs, mode="NUMBA").vm.jit_fn
 
 
