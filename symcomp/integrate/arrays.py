@@ -32,6 +32,16 @@ def largest(arrays: Iterable[Variable]) -> Variable:
     return st.where(size > 0, size, 1)
 
 
+def uneven(count: Any) -> Variable:
+    """Weights near 1, in whose sums nothing cancels but by chance."""
+    return 1 + st.sin(st.arange(count) ** 2.0) / 2
+
+
+def units(arrays: Iterable[Variable]) -> Variable:
+    """The unit of each number's direction. By a large one, `atol` would hide the derivative."""
+    return st.fmax(abs(stop_gradient(joined(arrays))), 1)
+
+
 def like(x: Variable, *leading: int) -> Variable:
     """A new parameter for directions of `x`."""
     return Variable._of(placeholder(Type("float64", (*leading, *x._node.shape))))

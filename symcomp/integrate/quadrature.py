@@ -17,9 +17,10 @@ from numpy.polynomial import legendre
 
 import symcomp.tensor as st
 from symcomp import gradient
-from symcomp.integrate.arrays import joined, largest, like, parted, real
+from symcomp.integrate.arrays import joined, largest, like, parted, real, uneven, units
+from symcomp.integrate.jumps import JUMPED, Watch
 from symcomp.tensor.checking import check
-from symcomp.tensor.control import while_loop
+from symcomp.tensor.control import loop, while_loop
 from symcomp.tensor.deferred import ByPosition, Closure, Variables, apply, traced
 from symcomp.tensor.failures import OnError
 from symcomp.tensor.solving import unless_failed
@@ -29,6 +30,7 @@ from symcomp.tensor.vectorizing import vectorize
 _NODES, _WEIGHTS = legendre.leggauss(20)
 _SERIES = np.linalg.inv(legendre.legvander(_NODES, 19))  # of the polynomial through the nodes
 _AT_ENDS = legendre.legvander([-1, 1], 19) @ _SERIES
+_GAPS = (1 + np.c_[np.r_[-1, _NODES], np.r_[_NODES, 1]]) / 2  # around the nodes, as shares
 _ROUNDING = 1e-12  # the least error that can be told, as a share of the integral of abs(fun)
 _CURIOUS = 32  # pieces
 _CAPTURES = 5  # their position among the inputs
@@ -89,6 +91,12 @@ class Area:
     subject: str = "quad"
 
     def values(self, inputs: Variables) -> Variables:
+        _, _, table, failures = self._refined(inputs)
+        total, error, _ = table.sum(0)
+        return self._unless_failed([total, error], failures)
+
+    def _refined(self, inputs: Variables) -> tuple[Variable, Variable, Variable, dict[str, Any]]:
+        """The pieces, their count, what `_rule` gives for each, and the ways to fail."""
         (a, b, epsabs, epsrel, limit), captured = inputs[:_CAPTURES], inputs[_CAPTURES:]
         [one] = self.integrand(x := a.copy(), *captured)
 
@@ -111,14 +119,16 @@ class Area:
 
         pieces = st.zeros((limit, 2))[0].set(np.array([-1.0, 1.0]))
         first = pieces, st.zeros((limit, 3, one.size))[0, 1].set(math.inf), 1
-        _, table, _ = while_loop(lambda c: is_rough(*c[1:]), halve, first, limit - 1)
-        total, error, _ = table.sum(0)
+        pieces, table, count = while_loop(lambda c: is_rough(*c[1:]), halve, first, limit - 1)
         failures = {
-            "it met NaN or infinity, as it does at a pole": ~st.isfinite(total).all(),
+            "it met NaN or infinity, as it does at a pole": ~st.isfinite(table.sum(0)[0]).all(),
             "the integral diverges, or needs more than limit pieces": is_rough(table),
         }
-        failures = {f"{self.subject} failed: {k}": v for k, v in failures.items()}
-        return unless_failed([total, error], failures, self.on_error)
+        return pieces, count, table, failures
+
+    def _unless_failed(self, values: Variables, failures: dict[str, Any]) -> Variables:
+        named = {f"{self.subject} failed: {reason}": flag for reason, flag in failures.items()}
+        return unless_failed(values, named, self.on_error)
 
     def pushforward(self, inputs: Variables, outputs: Variables, seeds: ByPosition) -> Variables:
         total = st.zeros_like(outputs[0])
@@ -128,7 +138,9 @@ class Area:
             value, points = self._own(list(moved))
             own, size = [like(x) for x in points], largest(moved.values())
             change = gradient.pushforward(value, points, own, disconnected_outputs="ignore")
-            total += size * self._of(change, inputs, own, [x / size for x in moved.values()])
+            total += size * self._of(
+                change, inputs, [*moved], own, [x / size for x in moved.values()]
+            )
         return [total, st.zeros_like(total)]
 
     def pullback(
@@ -142,7 +154,7 @@ class Area:
             if value.type.shape == (1,):  # a seed that stays outside keeps its mask
                 direction, size = st.ones(1), seeds[0]
             slopes = gradient.pullback(value, points, own, disconnected_inputs="ignore")
-            total = size * self._of(joined(slopes), inputs, [own], [direction])
+            total = size * self._of(joined(slopes), inputs, moved, [own], [direction])
             found.update(zip(moved, parted(total, [inputs[k] for k in moved])))
         return found
 
@@ -152,11 +164,35 @@ class Area:
         points = [Variable._of(captures[k - _CAPTURES]) for k in moved]
         return Variable._of(self.integrand.results[0]), points
 
-    def _of(self, value: Variable, inputs: Variables, own: Variables, given: Variables) -> Variable:
+    def _of(
+        self, value: Variable, inputs: Variables, moved: list[int], own: Variables, given: Variables
+    ) -> Variable:
         """The integral of a derivative, which has parameters of its `own` beside ours."""
         closure = Closure.of([*map(Variable._of, self.integrand.parameters), *own], [value])
         area = dataclasses.replace(self, integrand=closure, subject="the derivative of quad")
-        return apply(area, [*inputs, *given])[0]
+        total, points = apply(area, [*inputs, *given])[0], self._own(moved)[1]
+        probe = parted(units(points) * uneven(joined(points).size), points)
+        if watch := Watch.over(self.integrand, {x._node: d for x, d in zip(points, probe)}):
+            [total] = area._unless_failed([total], {JUMPED: self._jumps(watch, inputs)})
+        return total
+
+    def _jumps(self, watch: Watch, inputs: Variables) -> Variable:
+        """It looks between the points of this integral, since a derivative's may be far fewer."""
+        a, b, *_ = inputs = [gradient.stop_gradient(x) for x in inputs]
+        pieces, count, table, _ = self._refined(inputs)
+        own = list(map(Variable._of, self.integrand.parameters))
+        least = _ROUNDING * table.sum(0)[2] / st.where(st.isinf(b - a), 1, abs(b - a))
+
+        def look(found: Variable, k: Variable) -> tuple[Variable, None]:
+            (low, high), shares = pieces[k // len(_GAPS)], st.as_tensor(_GAPS)[k % len(_GAPS)]
+            u = st.maximum(abs(low + (high - low) * shares), _ROUNDING)
+
+            def given(u: Variables) -> Variables:
+                return [_placed(u[0], low + high, a, b)[0], *inputs[_CAPTURES:]]
+
+            return found | watch.sees_jump(own, given, least, [u[0]], [u[1]]), None
+
+        return loop(look, st.as_tensor(False), st.arange(count * len(_GAPS)))[0]
 
     def _by_limits(self, inputs: Variables, varying: list[int]) -> ByPosition:
         found = {}
@@ -173,16 +209,21 @@ def _middle(a: Variable, b: Variable) -> Variable:
     return st.where(a * b < 0, 0, st.where(st.isinf(far), beyond, a / 2 + b / 2))
 
 
+def _placed(u: Variable, side: Variable, a: Variable, b: Variable, du: Any = 1) -> Variables:
+    """`x` and `dx`, in the lower half if `side` is positive."""
+    end, middle = st.where(side > 0, a, b), _middle(a, b)
+    unit = st.sign(end) * st.maximum(abs(middle), 1)
+    # The square takes away a singularity as strong as 1 / sqrt(x).
+    x = st.where(st.isinf(end), middle + unit * (1 / u - 1), end + (middle - end) * u * u)
+    return [x, st.where(st.isinf(end), -unit * (du / u) / u, 2 * (middle - end) * u * du)]
+
+
 def _rule(fun: Callable[[Variable], Variable], a: Variable, b: Variable, pieces: Any) -> Variable:
     """For each piece: the integral, its error, and the integral of the absolute value."""
     center, half = pieces.mean(1, keepdims=True), (pieces[:, 1:] - pieces[:, :1]) / 2
     u = abs(center + half * np.append(_NODES, [-1, 1]))
     u = st.where(is_inner := u > 0, u, abs(center))  # a limit itself is never evaluated
-    end, middle = st.where(center > 0, a, b), _middle(a, b)
-    unit = st.sign(end) * st.maximum(abs(middle), 1)
-    # The square takes away a singularity as strong as 1 / sqrt(x).
-    x = st.where(st.isinf(end), middle + unit * (1 / u - 1), end + (middle - end) * u * u)
-    stretch = st.where(st.isinf(end), -unit * (half / u) / u, 2 * (middle - end) * u * half)
+    x, stretch = _placed(u, center, a, b, half)
     stretch = (stretch * st.sign(center))[..., None]
     terms = st.where(st.equal(stretch, 0), 0, fun(x) * stretch)
     inner, ends = terms[:, :-2], terms[:, -2:]

@@ -10,11 +10,13 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import symcomp.tensor as st
 from symcomp import gradient
-from symcomp.integrate.arrays import joined, largest, like, parted
+from symcomp.integrate.arrays import joined, largest, like, parted, uneven, units
+from symcomp.integrate.jumps import Watch
 from symcomp.integrate.stepping import Course, integrate
 from symcomp.tensor.deferred import ByPosition, Closure, Variables, apply
 from symcomp.tensor.failures import OnError
@@ -32,6 +34,7 @@ class Flow:
     slope: Closure
     method: str
     on_error: OnError
+    watches: tuple[Watch, ...] = ()  # one for each order of derivative that moves a switch
 
     def values(self, inputs: Variables) -> Variables:
         first, captured = self._parts(inputs)
@@ -39,7 +42,10 @@ class Flow:
         def slope(t: Variable, y: Variables) -> Variables:
             return self.slope(t, *y, *captured)
 
-        return integrate(slope, first, Course(*inputs[:_STATE]), self.method, self.on_error)
+        course, own = Course(*inputs[:_STATE]), list(map(Variable._of, self.slope.parameters))
+        least = course.atol / abs(course.end - course.start)
+        jumps = [partial(w.sees_jump, own, lambda x: [*x, *captured], least) for w in self.watches]
+        return integrate(slope, first, course, self.method, self.on_error, jumps)
 
     def pushforward(self, inputs: Variables, outputs: Variables, seeds: ByPosition) -> Variables:
         given = {k: seeds.get(k, st.zeros_like(inputs[k])) for k in self._moved(list(seeds))}
@@ -83,8 +89,7 @@ class Flow:
     def probed(self, inputs: Variables, moved: list[int]) -> Variables:
         """`values`, by steps that suit their derivative too."""
         points = [inputs[k] for k in moved]
-        scales = _scales(points)
-        probe = scales * (1 + st.sin(st.arange(scales.size) ** 2.0) / 2)
+        probe = units(points) * uneven(joined(points).size)
         flow, larger = self._linearized(inputs, dict(zip(moved, parted(probe[None], points))))
         return flow.values(larger)[: len(self.slope.results)]
 
@@ -109,7 +114,7 @@ class Flow:
     def _jacobian(self, inputs: Variables, moved: list[int]) -> Variables | None:
         """Each path's derivatives by these inputs, along axis 1, if they are known to be few."""
         points = [inputs[k] for k in moved]
-        scales = _scales(points)
+        scales = units(points)
         if not 0 < (scales.type.shape[0] or 0) <= _MOST_COLUMNS:
             return None
         paths = apply(*self._linearized(inputs, dict(zip(moved, parted(st.diag(scales), points)))))
@@ -130,7 +135,9 @@ class Flow:
         n = len(first)
         slope = Closure.of([t, *own[:n], *directions[:n], *own[n:], *directions[n:]], slopes)
         larger = [*inputs[:_STATE], *first, *starts, *captured, *others.values()]
-        return dataclasses.replace(self, slope=slope), larger
+        mixed = {x._node: st.moveaxis(d, 0, -1) @ uneven(lanes) for x, d in zip(points, directions)}
+        watches = (*self.watches, *filter(None, [Watch.over(self.slope, mixed)]))
+        return dataclasses.replace(self, slope=slope, watches=watches), larger
 
 
 @dataclass(frozen=True)
@@ -168,8 +175,3 @@ def _pulled(values: Variables, inputs: Variables, by: list[int], seeds: list[Any
 
 def _inner(left: Variables, right: Iterable[Variable]) -> Variable:
     return st.stack([(a * b).sum() for a, b in zip(left, right)]).sum()
-
-
-def _scales(inputs: Variables) -> Variable:
-    """The unit of each number's direction. By a large one, `atol` would hide the derivative."""
-    return st.fmax(abs(gradient.stop_gradient(joined(inputs))), 1)

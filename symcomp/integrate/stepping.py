@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import symcomp.tensor as st
 from symcomp.gradient import stop_gradient
+from symcomp.integrate.jumps import JUMPED
 from symcomp.integrate.methods import EPS, METHODS, Blocks, Equation, Point, mean_square
 from symcomp.tensor.control import ifelse, loop, while_loop
 from symcomp.tensor.failures import OnError
@@ -33,6 +34,7 @@ class _Progress(NamedTuple):
     length: Variable  # of the next attempt
     error: Variable  # of the last attempt
     attempts: Variable
+    has_jumped: Variable
 
 
 def integrate(
@@ -41,8 +43,12 @@ def integrate(
     course: Course,
     method: str,
     on_error: OnError,
+    jumps: Sequence[Callable[[Blocks, Blocks], Variable]],
 ) -> Blocks:
-    """Each block at each of the times. To a derivative, the steps are constants."""
+    """Each block at each of the times. To a derivative, the steps are constants.
+
+    It fails if one of `jumps` holds for the ends of a step, each given as its time and its blocks.
+    """
     attempt, degree, interpolates = METHODS[method]
     equation = Equation(slope, st.maximum(course.rtol, 100 * EPS), course.atol + _TINY)
     sign = st.where(course.end < course.start, -1.0, 1.0)
@@ -58,12 +64,15 @@ def integrate(
         length = abs(new.h) * st.minimum(factor, st.where(now.error <= 1, 10, 1))
         taken = new, st.where(is_cut, st.maximum(length, now.length), length)
         point, length = ifelse(error <= 1, taken, (now.point, length))
-        return _Progress(point, length, error, now.attempts + 1)
+        has_jumped = now.has_jumped
+        for is_between in jumps:
+            has_jumped |= is_between([t, *now.point.y], [point.t, *point.y])
+        return _Progress(point, length, error, now.attempts + 1, has_jumped)
 
     def reach(carry: Any, time: Variable) -> Any:
         def goes_on(now: _Progress) -> Variable:
             can = (now.attempts < course.max_steps) & (now.length > resolution(now.point.t))
-            return can & (sign * (time - now.point.t) > 0)
+            return can & ~now.has_jumped & (sign * (time - now.point.t) > 0)
 
         limit = course.end if interpolates else time
         now = while_loop(goes_on, lambda now: advance(now, limit), carry[0])
@@ -78,14 +87,14 @@ def integrate(
     guess = st.fmax(st.minimum(guess, abs(course.end - course.start) / 100), 1e-100)
     curve = [[st.zeros_like(x) for x in first]] * degree
     point = Point(course.start, first, slopes, st.ones(()), curve)
-    begun = _Progress(
-        point, st.maximum(guess, 100 * resolution(point.t)), st.zeros(()), st.zeros((), "int64")
-    )
+    length = st.maximum(guess, 100 * resolution(point.t))
+    begun = _Progress(point, length, st.zeros(()), st.zeros((), "int64"), st.zeros((), "bool"))
     (last, has_arrived), path = loop(reach, (begun, st.as_tensor(True)), course.times)
     is_finite = st.stack([st.isfinite(stop_gradient(x)).all() for x in path]).all()
     is_lost = ~has_arrived
     subject = "solve_ivp" if len(first) == 1 else "the derivative of solve_ivp"
     failures = {
+        **({JUMPED: last.has_jumped} if jumps else {}),
         "it needs more than max_steps steps; allow more, or use Radau if the problem is stiff": (
             is_lost & (last.attempts >= course.max_steps)
         ),
