@@ -8,8 +8,17 @@ from typing import Any, NamedTuple
 import symcomp.tensor as st
 from symcomp.gradient import grad, jacobian, pushforward
 from symcomp.optimize.problem import Problem
-from symcomp.optimize.trust_region import Failures, Quadratic, Search, Squares, solve, unit
+from symcomp.optimize.trust_region import (
+    Failures,
+    Quadratic,
+    Search,
+    Squares,
+    irregular,
+    solve,
+    unit,
+)
 from symcomp.tensor import linalg
+from symcomp.tensor.control import ifelse
 from symcomp.tensor.failures import OnError
 from symcomp.tensor.solving import unless_failed
 from symcomp.tensor.variable import Variable
@@ -61,15 +70,21 @@ def root(
     r, J = residuals.astype("float64"), slopes.astype("float64")
     model = Squares(r @ r / 2, r, st.where(r.any(), J, 0))
     allowed = st.maximum(tol, problem.eps**0.5)
-    scale = problem.at(problem.start, abs(r) + abs(J) @ st.maximum(abs(problem.x), 1))
+    first, spread = problem.at(problem.start, [abs(r), abs(J) @ st.maximum(abs(problem.x), 1)])
+    scale = st.nan_to_num(first + spread, posinf=1, nan=1).max(initial=0)
 
     def judge(search: Search) -> Failures:
         size, (_, r, J) = abs(search.x), search.model
         is_rounding = (abs(r) <= 64 * problem.eps * abs(J) @ size).all()
         is_near = (abs(search.model.newton()) <= allowed * st.maximum(size, 1)).all()
         # Newton's step is also short at a cusp, where the residuals are not.
-        is_small = (abs(r) <= allowed * st.nan_to_num(scale, posinf=1, nan=1).max(initial=0)).all()
-        is_root = is_rounding | (is_near & is_small)
+        is_root = is_rounding | (is_near & (abs(r) <= allowed * scale).all())
+        # A start at a pole passes all that. Unlike a root, it has no larger residuals around it.
+        has_fallen = abs(r) <= allowed * st.fmax(first, 1)
+        away = allowed**0.5 * st.maximum(size, unit(problem)) * irregular(size)
+        around = problem.at((search.x + away).astype(size.dtype), residuals)
+        is_lowest = (has_fallen | ~(abs(around) < 10 * abs(r))).all()
+        is_root &= ifelse(has_fallen.all() | ~is_root, True, is_lowest)
         return {"found no root: the residuals stopped falling short of zero": ~is_root}
 
     found = solve(problem, model, judge, tol, max_steps)

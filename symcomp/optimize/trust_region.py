@@ -76,6 +76,7 @@ class Search(NamedTuple):
     model: Any
     step: Variable
     radius: Variable
+    longest: Variable  # of the steps that were tried
     has_ended: Variable
 
 
@@ -94,7 +95,7 @@ def solve(
     start a little off `x0`, where a symmetry may hold the first.
     """
     length = linalg.norm(problem.start)
-    nudge = 1e-3 * unit(problem) * _irregular(problem.start)
+    nudge = 1e-3 * unit(problem) * irregular(problem.start)
 
     def search(k: Variable) -> tuple[Variable, Failures]:
         start = (problem.start + k * nudge).astype(problem.x.dtype)
@@ -125,7 +126,7 @@ def _descend(
 
     The value stays infinite if the model is not finite at the start.
     """
-    eps, resolution = problem.eps, problem.eps * unit(problem)
+    eps = problem.eps
 
     def attempt(old: Search) -> Search:
         trial = (old.x + old.step).astype(old.x.dtype)
@@ -146,15 +147,17 @@ def _descend(
         radius = st.where(gain > 0.75 * expected, st.maximum(old.radius, 2 * length), old.radius)
         radius = st.where(is_better & (gain > expected / 4), radius, length / 4)
         radius = st.where(is_first, old.radius, radius)
-        is_small = (abs(old.step) <= tol * abs(x) + resolution).all()
+        # An unknown that starts at zero may be of any size, which only the steps can tell.
+        longest = st.maximum(old.longest, length)
+        is_small = (abs(old.step) <= tol * abs(x) + eps * st.minimum(unit(problem), longest)).all()
         has_ended = is_small & (~is_better | (length < old.radius / 2))
         has_ended = has_ended | (old.model.gain(old.step) <= eps * old.model.noise(old.step))
         has_ended = st.where(is_first, ~is_better, has_ended)
-        return Search(x, best, _step_within(best, radius, eps), radius, has_ended)
+        return Search(x, best, _step_within(best, radius, eps), radius, longest, has_ended)
 
     # The first step has no length, so that the function is compiled in one place only.
     blank = mapped(st.zeros_like, problem.at(start, model))._replace(value=st.constant(np.inf))
-    first = Search(start, blank, blank.gradient, radius, st.constant(False))
+    first = Search(start, blank, blank.gradient, radius, st.constant(0.0), st.constant(False))
     return while_loop(lambda search: ~search.has_ended, attempt, first, max_steps + 1)
 
 
@@ -197,11 +200,11 @@ def _damped(gradient: Variable, curvature: Variable, radius: Variable) -> tuple[
 
     shift = linalg.norm(gradient) / radius
     high = shift + 2 * abs(curvature).sum(1).max(initial=0)
-    first = 0 * shift, shift, high, st.zeros_like(gradient), _irregular(gradient)
+    first = 0 * shift, shift, high, st.zeros_like(gradient), irregular(gradient)
     return while_loop(goes_on, refine, first, _MOST_SHIFTS)[3:]
 
 
-def _irregular(like: Variable) -> Variable:
+def irregular(like: Variable) -> Variable:
     """A fixed vector that no symmetry of a problem is likely to share."""
     return st.cos(st.cumsum(st.ones_like(like, "float64")) ** 2)
 

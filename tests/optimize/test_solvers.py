@@ -47,6 +47,22 @@ def test_a_start_at_a_maximum_or_a_flat_point_is_left():
     assert_allclose(np.abs(interpreted([], [x, y])()), [1, 2**0.5])
 
 
+def test_a_tiny_unknown_is_found_from_zero():
+    def miss(energy):
+        return st.exp(energy / 1e-21) - 3
+
+    def cost(energy):
+        return miss(energy) - 3e21 * energy
+
+    found = [root(miss, 0).x, least_squares(miss, 0).x, minimize(cost, 0).x]
+    assert_allclose(interpreted([], found)(), 1e-21 * np.log(3))
+
+
+def test_a_start_at_a_root_is_kept_however_large_its_rounding_errors():
+    x = root(lambda x: 1e30 * (x * x - 2), 2**0.5).x
+    assert_allclose(interpreted([], x)(), 2**0.5, rtol=1e-15)
+
+
 TIMES = np.linspace(0, 2, 6)
 SOLUTIONS = {
     "root": lambda a: root(lambda x: x**3 + x[::-1] * a[0] / 9 - a, st.ones_like(a)).x,
@@ -139,6 +155,7 @@ def test_shapes_dtypes_and_args():
 
 FAILURES = {
     "no root": lambda a: root(lambda x: x**2 + a, 1.0),
+    "short of zero": lambda a: root(lambda x: st.tan(x) - a * x, 1.5 * np.pi, max_steps=9),
     "cannot start": lambda a: root(lambda x: st.log(x - a), 0.0),
     "within max_steps": lambda a: root(lambda x: st.exp(x) * a, 0.0, max_steps=9),
     "ended on a slope": lambda a: minimize(lambda x: abs(x - a) + x / 2, 0.3),
