@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import symcomp.tensor as st
-from symcomp.graph.containers import flatten, mapped, unflatten
+from symcomp.graph.containers import flatten, unflatten
 from symcomp.optimize.problem import Problem
 from symcomp.tensor import linalg
 from symcomp.tensor.control import ifelse, loop, until, while_loop
@@ -156,8 +156,9 @@ def _descend(
         return Search(x, best, _step_within(best, radius, eps), radius, longest, has_ended)
 
     # The first step has no length, so that the function is compiled in one place only.
-    blank = mapped(st.zeros_like, problem.at(start, model))._replace(value=st.constant(np.inf))
-    first = Search(start, blank, blank.gradient, radius, st.constant(0.0), st.constant(False))
+    zeros = st.zeros(start.shape)
+    blank = type(model)(st.constant(np.inf), zeros, st.outer(zeros, zeros))
+    first = Search(start, blank, zeros, radius, st.constant(0.0), st.constant(False))
     return while_loop(lambda search: ~search.has_ended, attempt, first, max_steps + 1)
 
 
