@@ -32,7 +32,7 @@ _SERIES = np.linalg.inv(legendre.legvander(_NODES, 19))  # of the polynomial thr
 _AT_ENDS = legendre.legvander([-1, 1], 19) @ _SERIES
 _GAPS = (1 + np.c_[np.r_[-1, _NODES], np.r_[_NODES, 1]]) / 2  # around the nodes, as shares
 _ROUNDING = 1e-12  # the least error that can be told, as a share of the integral of abs(fun)
-_CURIOUS = 32  # pieces
+_SEARCHING, _CURIOUS = 24, 32  # pieces
 _CAPTURES = 5  # their position among the inputs
 
 
@@ -77,6 +77,7 @@ def quad(
     given = {"a": a, "b": b, "epsabs": epsabs, "epsrel": epsrel}
     inputs = [real(x, name, 0) for name, x in given.items()]
     limit = check(limit, st.as_tensor(limit) >= 2, "limit must be at least 2")
+    limit = check(limit, ~st.isnan(inputs[2] + inputs[3]), "epsabs and epsrel must not be NaN")
     closure, captured = traced(integrand, inputs[0].copy("x"))
     total, error = apply(Area(closure, on_error), [*inputs, limit, *captured])
     return total[0], gradient.stop_gradient(error[0])
@@ -109,9 +110,18 @@ class Area:
         def is_rough(table: Variable, count: Any = _CURIOUS) -> Variable:
             return (table.sum(0)[1] > allowed(table, count)).any()
 
+        def is_blank(table: Variable, count: Variable) -> Variable:
+            """With nothing seen yet, all may lie in a sliver at a limit, as in a fast decay."""
+            return (count < _SEARCHING) & (table.sum(0)[2] < 1e-290).all() & st.not_equal(a, b)
+
+        def goes_on(carry: Any) -> Variable:
+            return is_rough(*carry[1:]) | is_blank(*carry[1:])
+
         def halve(carry: Any) -> Any:
             pieces, table, count = carry
-            worst = (table[:, 1] / allowed(table, count)).sum(1).argmax()
+            outermost = st.where(pieces.all(1), 0, abs(pieces).sum(1))
+            errors = (table[:, 1] / allowed(table, count)).sum(1)
+            worst = st.where(is_blank(table, count), outermost, errors).argmax()
             (low, high), places = pieces[worst], st.stack([worst, count])
             halves = st.as_tensor([[low, (low + high) / 2], [(low + high) / 2, high]])
             rows = _rule(lambda xs: vectorize(one, {x: xs}), a, b, halves)
@@ -119,7 +129,7 @@ class Area:
 
         pieces = st.zeros((limit, 2))[0].set(np.array([-1.0, 1.0]))
         first = pieces, st.zeros((limit, 3, one.size))[0, 1].set(math.inf), 1
-        pieces, table, count = while_loop(lambda c: is_rough(*c[1:]), halve, first, limit - 1)
+        pieces, table, count = while_loop(goes_on, halve, first, limit - 1)
         failures = {
             "it met NaN or infinity, as it does at a pole": ~st.isfinite(table.sum(0)[0]).all(),
             "the integral diverges, or needs more than limit pieces": is_rough(table),
@@ -225,7 +235,7 @@ def _rule(fun: Callable[[Variable], Variable], a: Variable, b: Variable, pieces:
     u = st.where(is_inner := u > 0, u, abs(center))  # a limit itself is never evaluated
     x, stretch = _placed(u, center, a, b, half)
     stretch = (stretch * st.sign(center))[..., None]
-    terms = st.where(st.equal(stretch, 0), 0, fun(x) * stretch)
+    terms = st.where(st.equal(stretch, 0) | st.equal(a, b), 0, fun(x) * stretch)
     inner, ends = terms[:, :-2], terms[:, -2:]
     # The last terms of the series tell the error, except of a jump beyond the outermost node.
     misfit = st.where(is_inner[:, -2:, None] & st.isfinite(ends), _AT_ENDS @ inner - ends, 0)

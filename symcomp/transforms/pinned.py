@@ -16,7 +16,7 @@ import numpy as np
 from symcomp.graph.dtypes import is_differentiable, is_float
 from symcomp.graph.leaves import placeholder, value_of
 from symcomp.graph.node import BUNDLE, Node, Type
-from symcomp.graph.traverse import substitute, toposort
+from symcomp.graph.traverse import Where, substitute, toposort
 from symcomp.ops import masks, views
 from symcomp.ops.call import Body, Call, applied
 from symcomp.ops.control import Carry, Loop, LoopParts, producer
@@ -26,6 +26,8 @@ from symcomp.ops.masks import Mask
 from symcomp.rewrite.barriers import Opaque, frozen, opaque
 from symcomp.rewrite.lifting import lift_checks
 from symcomp.transforms import bodies
+from symcomp.transforms.custom import Custom
+from symcomp.transforms.implicit import Implicit
 
 # Each question is answered by a mask of the elements that are free of one kind of pin.
 ZERO, INFINITY = "zero", "infinity"
@@ -286,7 +288,14 @@ def released(roots: Sequence[Node], variables: Iterable[Node]) -> list[Node]:
             [x] = held.inputs
             if isinstance(x.op, Opaque) and pins.varies(x):
                 loose[node] = full(True, node.type)
-    return substitute(roots, loose)
+    entered = set(toposort(roots if loose else [], edges=_unshielded))
+    return substitute(roots, loose, Where(lambda node: node not in entered))
+
+
+def _unshielded(node: Node) -> Sequence[Node]:
+    """No derivative enters a solver's own work, and a changed copy of that would run as well."""
+    count = len(node.op.derivative.outputs) if isinstance(node.op, Custom) else 0
+    return node.inputs[count + isinstance(node.op, Implicit) :]
 
 
 def _never_is(kind: str, x: Node) -> bool:

@@ -42,6 +42,9 @@ def test_hard_integrals_are_within_their_estimate(integral):
         ("bell", 3, 1000, -inf, -(pi**0.5)),
         ("bell", 0, -1e4, 3e4, pi**0.5),
         ("sinc", 500, -1, 1, 2 * special.sici(500)[0]),
+        ("bell", 0, 0, 1e12, pi**0.5 / 2),
+        ("bell", 0, -1e9, 0, pi**0.5 / 2),
+        ("power", 1, inf, inf, 0),
         ("log", 1, 0, 1, -1),
         ("log", 0.3, 0, 1, 0.3 * np.log(0.3) + 0.7 * np.log(0.7) - 1),
         ("peak", 1e-6, -1, inf, pi * 1e6 - 1),
@@ -50,6 +53,12 @@ def test_hard_integrals_are_within_their_estimate(integral):
         value, error = integral(*arguments)
         assert abs(value - exact) <= error + 1e-14 * abs(exact), arguments
         assert error <= 1.49e-8 * max(abs(value), 1), arguments
+
+
+def test_a_tolerance_of_nan_is_refused():
+    tolerance = st.scalar("tolerance")
+    with pytest.raises(ValueError, match="must not be NaN"):
+        quad(st.sin, 0, 1, epsabs=tolerance)[0].eval({tolerance: np.nan})
 
 
 def test_an_integral_that_has_no_value_raises(integral):

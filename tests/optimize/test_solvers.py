@@ -104,6 +104,14 @@ def test_derivatives_add_no_loop_and_ignore_the_start():
     assert loops[0] == loops[1] and not any(loops[1])
 
 
+def test_a_derivative_by_a_factor_does_not_search_again():
+    a = st.vector("a", shape=(2,))
+    x = root(lambda x: st.log(a * x + 1) - 1, [1.0, 1.0]).x
+    programs = (interpreted([a], y)._executor.program for y in (x, [x, sc.grad(x[0], a)]))
+    alone, derived = ([n for n in toposort(p.roots) if isinstance(n.op, Loop)] for p in programs)
+    assert len(alone) == len(derived)
+
+
 def test_a_derivative_at_a_singular_solution_is_not_finite():
     a = st.scalar("a")
     x = root(lambda x: st.stack([x.sum() - a, 2 * x.sum() - 2 * a]), [0.0, 0.0]).x
