@@ -1,5 +1,6 @@
 """Short inner loops of kernels are unrolled or not, so that something is vectorized well."""
 
+import ast
 import re
 
 import numpy as np
@@ -8,6 +9,7 @@ from scipy.special import gammaln
 
 import symcomp as sc
 import symcomp.tensor as st
+from symcomp.backends.cpu.compiler.loop_hints import unrolling_of
 from symcomp.backends.cpu.runtime import machine
 
 pytestmark = pytest.mark.skipif(not machine.has_masked_loads(), reason="needs wide vectors")
@@ -25,3 +27,8 @@ def test_a_row_of_middling_length_is_not_gathered():
     a, b = np.random.default_rng(0).random((50, 20)), np.arange(20.0)
     assert np.isclose(f(a, b), gammaln(a @ b).sum())
     assert "llvm.masked.gather" not in f.llvm
+
+
+def test_a_loop_may_read_a_scalar_array():
+    body = ast.parse("y[i, j] = x[()]; y[()] = 0").body
+    assert unrolling_of("k", [ast.Constant(20)], body) is None

@@ -21,7 +21,8 @@ def unrolling_of(name: str, bounds: list[ast.expr], body: list[ast.stmt]) -> str
             if length <= SMALL:
                 return "llvm.loop.unroll.full"
             positions = (x.slice for x in parts if isinstance(x, ast.Subscript))
-            columns = (ast.unparse(x.elts[-1]) for x in positions if isinstance(x, ast.Tuple))
+            tuples = (x.elts for x in positions if isinstance(x, ast.Tuple))
+            columns = (ast.unparse(indices[-1]) for indices in tuples if indices)
             if length <= _LONGEST_UNROLLED and name in columns:
                 return "llvm.loop.unroll.disable"
     return None
