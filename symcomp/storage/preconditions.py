@@ -11,7 +11,7 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from symcomp.graph import leaves, sizes
-from symcomp.graph.dtypes import COMPLEX
+from symcomp.graph.dtypes import COMPLEX, real_type
 from symcomp.graph.node import Node, Op, Shape, Size
 from symcomp.graph.traverse import toposort
 from symcomp.ops import (
@@ -231,7 +231,7 @@ def masked_product(op: chain.ChainMatmul, *inputs: Node) -> Iterator[Term]:
 
 
 def pseudo_inverse(op: Op, a: Node, cutoff: Node) -> Iterable[Term]:
-    _same_dtypes(a, cutoff)
+    expect(cutoff.dtype == real_type(a.dtype), "a real cutoff as wide as its matrix")
     return [*matrices(op, a), *same_shapes(a.shape[:-2], cutoff.shape)]
 
 

@@ -53,8 +53,8 @@ def lstsq(
     kept = s > cutoff * s.max(initial=0)
     # A product with the inverse has derivatives at ties, but its residual grows with the condition
     # number. So the factors give the value, and a step of refinement mends the derivatives.
-    rough, close = inverse @ right, where(kept, right.T @ u / s, 0) @ vh
-    x = _fixed(close.T) + (rough - _fixed(rough))
+    rough, close = inverse @ right, where(kept, conjugated(right.T) @ u / s, 0) @ vh
+    x = _fixed(conjugated(close.T)) + (rough - _fixed(rough))
     x, rank = x + inverse @ (right - matrix @ x), kept.sum()
     squares = shapes.atleast_1d(squared_size(matrix @ x - right).sum(0))
     residuals = squares[: where(arithmetic.equal(rank, n) & (m > n), squares.shape[0], 0)]

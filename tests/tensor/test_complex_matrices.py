@@ -17,6 +17,7 @@ SMOOTH = lines(f"""
     xp.linalg.svdvals(zA); [abs(x) for x in xp.linalg.svd(zA, False)]; xp.linalg.pinv(zA)
     xp.linalg.qr(zA); xp.linalg.qr(zA.T); xp.linalg.matrix_power(zS / 2, -2); xp.linalg.cond(zS)
     xp.linalg.norm(zA, "nuc"); xp.linalg.lstsq(zA.T, zv)[:2]; xp.sort(xp.linalg.eigvals(zS))
+    xp.linalg.lstsq(zA, zv[:3])[0]; xp.linalg.lstsq(zA, v[:3])[0]; xp.linalg.lstsq(A, zv[:3])[0]
     xp.sort(abs(xp.linalg.eigvals(S) - 1j)); xp.sort(abs(xp.linalg.eig(zS)[1]))
 """)
 OTHERS = lines("""
@@ -94,6 +95,12 @@ def test_the_phases_of_vectors_have_derivatives(name, check_derivatives):
         return sum((part * (1 + 2j)).real.sum() for part in found)
 
     check_derivatives(build, Z.real, Z.imag)
+
+
+def test_pseudo_inverses_are_stored(tmp_path):
+    z = st.matrix(dtype="complex128")
+    sc.function([z], st.linalg.pinv(z), target="numpy").save(tmp_path / "f")
+    assert_allclose(sc.load(tmp_path / "f", target="numpy")(Z[:3]), np.linalg.pinv(Z[:3]))
 
 
 def test_repeated_eigenvalues():
