@@ -116,6 +116,13 @@ def _tanh(z: Parts) -> Parts:
     return Parts(*(fn.where(fn.equal(own, 0), own, part) for own, part in zip(z, found)))
 
 
+def _tanh_slope(w: Parts, z: Parts) -> Parts:
+    """``1 - w**2`` cancels as `w` nears 1 or -1."""
+    small = apply("exp", (-z).where(z.real > 0, z) * 2)
+    far = apply("divide", small * 4, (small + 1) * (small + 1))
+    return far.where(abs(z.real) > 1, (-w + 1) * (w + 1))
+
+
 def _rescaled(z: Parts, undoing: Callable[[float], float]) -> tuple[Parts, Term]:
     """`z` times a power of 4 that keeps its size normal, and a function of that factor."""
     size, limits = fn.maximum(abs(z.real), abs(z.imag)), _limits(z.real)
@@ -218,7 +225,7 @@ FUNCTIONS = {
     "log1p": Function(_log1p, [lambda w, z: reciprocal(z + 1)]),
     "sinh": Function(lambda z: _hyperbolic(z, fn.sinh, fn.cosh), [lambda w, z: apply("cosh", z)]),
     "cosh": Function(lambda z: _hyperbolic(z, fn.cosh, fn.sinh), [lambda w, z: apply("sinh", z)]),
-    "tanh": Function(_tanh, [lambda w, z: (-w + 1) * (w + 1)]),
+    "tanh": Function(_tanh, [_tanh_slope]),
     "arcsin": Function(_arcsin, [_arcsin_slope]),
     "arccos": Function(_arccos, [lambda w, z: -_arcsin_slope(w, z)]),
     "arctanh": Function(_arctanh, [lambda w, z: reciprocal((-z + 1) * (z + 1))]),

@@ -101,9 +101,12 @@ def _over_axes(
             raise ValueError(f"{name} has {len(lengths)} lengths for {len(axes)} axes")
         if not axes and last is not others:
             raise ValueError(f"{name} needs at least one axis")
+        # An axis that is listed twice keeps its first length, as in NumPy.
+        lengths = lengths or [-1] * (len(axes) - 1) + [None]
+        axes = [as_axis(axis, x._node) for axis in axes]
         steps = [
             (last if k == len(axes) else others, x.shape[axis] if _is_whole(n) else n, axis)
-            for k, (n, axis) in enumerate(zip(lengths or [None] * len(axes), axes), 1)
+            for k, (n, axis) in enumerate(zip(lengths, axes), 1)
         ]
         for transform, n, axis in steps if last is irfft else reversed(steps):
             x = transform(x, n, axis, norm)

@@ -101,6 +101,13 @@ def test_the_gradient_is_by_the_real_part_plus_i_times_by_the_imaginary_part():
         sc.grad(z * z, z)
 
 
+def test_the_slopes_of_tangents_stay_accurate_where_they_level_off():
+    z, points = st.vector(dtype="complex128"), np.array([0.3 + 1.5j, 2 - 1j, 25 + 1j, -300 + 2j])
+    slopes = [sc.grad(y.real.sum(), z).conj() for y in (st.tanh(z), st.tan(1j * z) / 1j)]
+    for found in sc.function([z], slopes, target="numpy")(points):
+        assert_allclose(found, np.cosh(points) ** -2, rtol=1e-12)
+
+
 def test_jacobians_between_real_and_complex_numbers():
     x, z = st.vector("x"), st.vector("z", dtype="complex128")
     at = np.array([0.5, 2.0])

@@ -12,6 +12,7 @@ SMOOTH = lines("""
     xp.fft.fft(zw); xp.fft.ifft(zA, 5, 0); xp.fft.rfft(w); xp.fft.rfft(T, 2, 1, "ortho")
     xp.fft.irfft(zv); xp.fft.irfft(zT, 7, 0, "forward"); xp.fft.hfft(zv, 5); xp.fft.ihfft(v)
     xp.fft.fft(v, n); xp.fft.fft2(zT); xp.fft.ifftn(T, (2, 5), (2, 0)); xp.fft.rfft2(A)
+    xp.fft.rfftn(T, axes=(2, 2)); xp.fft.irfftn(zT, axes=(1, 1))
     xp.fft.irfftn(zT); xp.fft.rfftn(T, (-1, 3), (0, 1)); xp.fft.irfft2(zA, (2, 3), (1, 0))
     xp.fft.fftshift(zA); xp.fft.ifftshift(A, 0); xp.fft.fftfreq(5, s); xp.fft.rfftfreq(n, s)
 """)
