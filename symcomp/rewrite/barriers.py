@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from symcomp.graph.node import Node, Tangents
 from symcomp.ops.composite import Composite
-from symcomp.ops.elementwise import Pointwise, StopGradient
+from symcomp.ops.elementwise import Cast, Pointwise, StopGradient
 from symcomp.ops.formula import Term
 from symcomp.rewrite.matching import operands_of
 
@@ -27,6 +27,31 @@ class Refined(Composite, Pointwise):
 
     def forward(self, node: Node, tangents: Tangents) -> Node | None:
         return tangents[1]
+
+
+class Logarithm(Composite, Pointwise):
+    """Its first operand, which is the logarithm of the second.
+
+    The higher derivatives of ``exp(log(p))`` cancel, so an exponential takes the slope of the
+    second. If `of` names a special function, the other operands are its arguments.
+    """
+
+    of: str
+
+    def expand(self, value: Node, *others: Node) -> Node:
+        return value
+
+    def forward(self, node: Node, tangents: Tangents) -> Node | None:
+        return tangents[0]
+
+
+def antilogarithm(node: Node) -> Node | None:
+    """What has the slope of `node`, if that is an exponential of a `Logarithm`."""
+    if node.op.label not in ("exp", "expm1"):
+        return None
+    [x] = node.inputs
+    x = x.inputs[0] if isinstance(x.op, Cast) else x
+    return x.inputs[1] if isinstance(x.op, Logarithm) else None
 
 
 def opaque(x: Term) -> Term:

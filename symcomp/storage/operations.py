@@ -198,6 +198,8 @@ OPERATIONS = {
     "stop_gradient": _row(elementwise.StopGradient, "A", needs.alike),
     "opaque": _row(barriers.Opaque, "A", needs.alike),
     "refined": _row(barriers.Refined, "AA", needs.alike),
+    "logarithm": _row(barriers.Logarithm, "fff*", needs.one_type,
+                      of=_one_of("", "gammainc", "gammaincc", "betainc", "betaincc")),
     "chain": _row(chain.Chain, "ff[cx]{0,2}", needs.alike, masked=_factors),
     "chain_matmul": _row(chain.ChainMatmul, "ffx{0,2}", needs.masked_product, masked=_factors),
     "draw": _row(draws.Draw, "A+", needs.nothing),

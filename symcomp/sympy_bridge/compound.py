@@ -72,6 +72,13 @@ def bernoulli(n: Any, x: Any = None) -> Variable:
     return st.where(abs(n) < 0.25, near, far)
 
 
+def lower_gamma(a: Any, x: Any) -> Variable:
+    """The product has the better derivatives near 0, but its factors can leave the range."""
+    logarithm = special.log_gammainc(a, x)
+    product = st.exp(logarithm) * special.gamma(a)
+    return st.where(st.less(a, 20), product, st.exp(logarithm + st.gammaln(a)))
+
+
 def harmonic(x: Any, order: Any = 1.0) -> Variable:
     if not _is_fixed(order, 1):
         value = special.zeta(order) - special.zeta(order, x + 1)
@@ -107,7 +114,8 @@ def spherical_y(order: Any, x: Any) -> Variable:
 def spherical_j(order: Any, x: Any) -> Variable:
     """Where x is below the order, the recurrence is stable only downward."""
     if not _is_fixed(order, 0):
-        series = special.hyp0f1(order + 1.5, -x * x / 4) * special.rgamma(order + 1.5)
+        series = special.hyp0f1(order + 1.5, -x * x / 4)  # SciPy's fails where the rest underflows
+        series = st.where(st.isfinite(series), series, 1) * special.rgamma(order + 1.5)
         near = math.sqrt(math.pi) / 2 * (st.as_tensor(x) / 2) ** order * series
         return st.where((abs(x) < 1) & (order > -1), near, _spherical(special.jv, order, x, order))
     n = int(order)

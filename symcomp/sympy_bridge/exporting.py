@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
@@ -27,15 +28,16 @@ from symcomp.ops.elementwise import Cast, Elementwise, Pointwise, StopGradient
 from symcomp.ops.formula import Term, fn
 from symcomp.ops.notation import describe
 from symcomp.ops.reduction import Shrink
-from symcomp.rewrite.barriers import Opaque, Refined
+from symcomp.rewrite.barriers import Logarithm, Opaque, Refined
 from symcomp.rewrite.engine import node_rule, rewrite
 from symcomp.rewrite.lifting import lift_checks
 from symcomp.rewrite.structure_rules import VIEW_RULES
-from symcomp.sympy_bridge.functions import LOGIC_TO_SYMPY, TO_SYMPY
+from symcomp.sympy_bridge.functions import INCOMPLETE_TO_SYMPY, LOGIC_TO_SYMPY, TO_SYMPY
 from symcomp.tensor.variable import Variable, as_tensor
 from symcomp.transforms.calls import inlined
 
 LARGEST_EXPLICIT = 400
+MOST_CHOICES = 10  # in one condition, which SymPy writes out for each of their combinations
 _REARRANGING = ("slice", "pad", "concatenate", "reshape", "gather", "scatter")
 _NAMED_NUMBERS = {math.pi: sympy.pi, 2 * math.pi: 2 * sympy.pi, math.e: sympy.E}
 
@@ -104,6 +106,8 @@ def _plain_product(node: Node) -> Node:
 def _values_read(node: Node) -> Sequence[Node]:
     if isinstance(node.op, AxisSize):
         return ()
+    if isinstance(node.op, Logarithm):
+        return node.inputs[2:] or node.inputs[:1]
     if (bundle := producer(node, Cond)) is not None:
         condition, *sides = branches(bundle)
         return [condition, *(side.values[vars(node.op)["index"]] for side in sides)]
@@ -135,7 +139,18 @@ class Exporter:
             node.op, Pointwise | Input | AxisSize | Meet | Polynomial
         )
 
+    def limit_choices(self) -> None:
+        choices: dict[Node, set[Node]] = {}
+        for node in self.order:
+            found = {choice for x in node.inputs for choice in choices.get(x, ())}
+            if node.op.label == "where":
+                if len(choices.get(node.inputs[0], ())) > MOST_CHOICES:
+                    raise self.refusal(node, f"a condition on over {MOST_CHOICES} other choices")
+                found.add(node)
+            choices[node] = set(itertools.islice(found, MOST_CHOICES + 1))
+
     def results(self) -> list[Any]:
+        self.limit_choices()
         for node in self.order:
             if self.as_matrices and node.ndim > 2:
                 raise self.refusal(node, "an array of more than two dimensions")
@@ -215,7 +230,7 @@ class Exporter:
             return sympy.ImmutableMatrix(*self.shape(node), numbers) if node.ndim else numbers[0]
         if isinstance(op, AxisSize | Meet | Polynomial | Larger | Smaller):
             return self.size(node)
-        if isinstance(op, Elementwise | Cast | Part | Pair | Holomorphic):
+        if isinstance(op, Elementwise | Cast | Part | Pair | Holomorphic | Logarithm):
             return self.pointwise(node)
         if isinstance(op, StopGradient | Opaque | Refined) or _only_renames_a_size(node):
             return self.forms[node.inputs[0]]
@@ -243,6 +258,9 @@ class Exporter:
         if isinstance(node.op, Holomorphic):
             function, part = TO_SYMPY[node.op.function], sympy.im if node.op.imaginary else sympy.re
             return lambda *parts: part(function(*map(_complex, parts[::2], parts[1::2])))
+        if isinstance(node.op, Logarithm):
+            incomplete = INCOMPLETE_TO_SYMPY.get(node.op.of)
+            return lambda *x: sympy.log(incomplete(*x)) if incomplete else x[0]
         if isinstance(node.op, Part | Pair):
             return {"real": sympy.re, "imag": sympy.im, "complex": _complex}[node.op.label]
         table = LOGIC_TO_SYMPY if source == "bool" else TO_SYMPY
@@ -252,12 +270,13 @@ class Exporter:
 
     def pointwise(self, node: Node) -> Any:
         function, label = self.scalar_function(node), node.op.label
-        forms = [self.forms[x] for x in node.inputs]
+        operands = _values_read(node)
+        forms = [self.forms[x] for x in operands]
         varying = [form for form in forms if form.is_Matrix]
         if not varying:
             return function(*forms)
         if node.dtype == "bool":
-            return _Conditions(lambda i, j: function(*(self.entry(x, i, j) for x in node.inputs)))
+            return _Conditions(lambda i, j: function(*(self.entry(x, i, j) for x in operands)))
         plain = not any(isinstance(form, _Conditions | sympy.MatrixBase) for form in varying)
         if plain and label == "negative":
             return -forms[0]
@@ -274,7 +293,7 @@ class Exporter:
                 body, inner = body.subs(d, inner.function(d)), inner.expr
             return inner if body == d else ElementwiseApplyFunction(sympy.Lambda(d, body), inner)
         return self.from_entries(
-            node, lambda i, j: function(*(self.entry(x, i, j) for x in node.inputs))
+            node, lambda i, j: function(*(self.entry(x, i, j) for x in operands))
         )
 
     def from_entries(self, node: Node, entry: Any) -> Any:

@@ -76,7 +76,7 @@ FROM_SYMPY: dict[str, Callable[..., Any]] = {
     "erfcinv": special.erfcinv,
     **{f"bessel{kind}": _bessel(kind) for kind in "ijky"},
     "LambertW": lambda x, branch=0.0: apply_scalar("lambertw", x, st.trunc(branch)),
-    "lowergamma": lambda a, x: st.exp(special.log_gammainc(a, x) + st.gammaln(a)),
+    "lowergamma": compound.lower_gamma,
     "uppergamma": lambda a, x: st.exp(special.log_gammaincc(a, x) + st.gammaln(a)),
     "betainc": lambda a, b, *ends: special.beta(a, b) * compound.beta_between(a, b, *ends),
     "betainc_regularized": compound.beta_between,
@@ -119,6 +119,12 @@ def _in_sympy(form: Any) -> Callable[..., Any]:
 
 
 TO_SYMPY = {name: _in_sympy(row.sympy) for name, row in SCALARS.items() if row.sympy}
+INCOMPLETE_TO_SYMPY: dict[str, Callable[..., Any]] = {
+    "gammainc": lambda a, x: sympy.lowergamma(a, x) / sympy.gamma(a),
+    "gammaincc": lambda a, x: sympy.uppergamma(a, x) / sympy.gamma(a),
+    "betainc": lambda a, b, x: sympy.betainc_regularized(a, b, 0, x),
+    "betaincc": lambda a, b, x: sympy.betainc_regularized(a, b, x, 1),
+}
 LOGIC_TO_SYMPY: dict[str, Callable[..., Any]] = {
     "bitwise_and": sympy.And,
     "bitwise_or": sympy.Or,

@@ -10,10 +10,11 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from symcomp.rewrite.barriers import Logarithm
 from symcomp.tensor.arithmetic import (
     apply_scalar,
     equal,
@@ -21,12 +22,14 @@ from symcomp.tensor.arithmetic import (
     expm1,
     floor,
     hypot,
+    isfinite,
     isinf,
     log,
     log1p,
     sqrt,
     where,
 )
+from symcomp.tensor.broadcasting import broadcast
 from symcomp.tensor.gamma_ratios import log_poch, stirling_rest
 from symcomp.tensor.logarithms import log1mexp, log_ratio
 from symcomp.tensor.precision import frozen, in_double, opaque
@@ -36,6 +39,15 @@ _LOG_TWO_PI = math.log(2 * math.pi)
 _NODES = 48
 _DECAY = 39.0  # the integral ends where the logarithm of the density has fallen this far
 _SHORT = 1e-3  # huge parameters make the steps so short that the linear terms would cancel
+_NEAR_ZERO, _TERMS = 1e-3, 8  # where the power series serves, and its length
+
+
+class _Tail(NamedTuple):
+    """The tail that lies away from the bulk."""
+
+    is_lower: Variable
+    logarithm: Variable
+    value: Variable  # for its derivatives
 
 
 @functools.cache
@@ -80,8 +92,22 @@ def _edge(zero: Variable) -> Variable:
     return opaque(log(zero))
 
 
-def _gamma_tail(a: Variable, x: Variable) -> tuple[Variable, Variable]:
-    """Whether the tail away from the bulk is the lower one, and its logarithm."""
+def _from_zero(
+    tail: Variable, a: Variable, u: Variable, log_factor: Variable, ratio: Callable[[int], Any]
+) -> Variable:
+    """``exp(tail)``, but near 0 a power of `u` times a series, whose derivatives do not cancel.
+
+    The density is ``u**(a - 1)`` times a series in ``-u``, whose coefficients grow by `ratio`.
+    """
+    series: Any = 0.0
+    for k in range(_TERMS, 0, -1):
+        series = -u * ratio(k) * (a / (a + k) + series)
+    near = opaque(u) ** opaque(a) * exp(opaque(log_factor)) * opaque(1 + series)
+    applies = (u >= 0) & (u < _NEAR_ZERO) & (a > 0.5) & (a < 20) & isfinite(log_factor)
+    return where(applies, near, exp(tail))
+
+
+def _gamma_tail(a: Variable, x: Variable) -> _Tail:
     a, x = opaque(a), opaque(x)
     is_lower = x - a < 1
     # The lower tail of a small `a` is nearly 1. Integration by parts gives what it lacks.
@@ -99,16 +125,18 @@ def _gamma_tail(a: Variable, x: Variable) -> tuple[Variable, Variable]:
 
     integral = _integral(log_density, reach, is_steep, a)
     height = _deviance(x, a, x - a) + 0.5 * (log(a) - _LOG_TWO_PI) - stirling_rest(a)
-    by_parts = a * log(x) - log_poch(as_tensor(1.0), a) + log1p(opaque(x * exp(-x) * integral))
+    log_factor = -log_poch(as_tensor(1.0), a)
+    by_parts = a * log(x) + log_factor + log1p(opaque(x * exp(-x) * integral))
     tail = where(is_steep, by_parts, height + log(integral))
     tail = where(equal(x, 0), _edge(x), where(equal(a, 0) & ~is_lower, _edge(a), tail))
     tail = where(isinf(a) | isinf(x), -math.inf, tail)
     is_valid = (a >= 0) & (x >= 0) & ~(equal(a, x) & (equal(a, 0) | isinf(a)))
-    return is_lower, tail + where(is_valid, 0, math.nan)
+    tail += where(is_valid, 0, math.nan)
+    return _Tail(is_lower, tail, _from_zero(tail, a, x, log_factor, lambda k: 1 / k))
 
 
-def _beta_tail(a: Variable, b: Variable, x: Variable, gap: Any = None) -> tuple[Variable, Variable]:
-    """As `_gamma_tail`. A caller may know ``(a + b) * x - a`` better than `x` tells it."""
+def _beta_tail(a: Variable, b: Variable, x: Variable, gap: Any = None) -> _Tail:
+    """A caller may know ``(a + b) * x - a`` better than `x` tells it."""
     a, b, x, y = map(opaque, (a, b, x, 1 - x))
     total, gap = a + b, b * x - a * y if gap is None else opaque(gap)
     height = _deviance(x * total, a, gap) + _deviance(y * total, b, -gap)
@@ -139,41 +167,51 @@ def _beta_tail(a: Variable, b: Variable, x: Variable, gap: Any = None) -> tuple[
 
     integral = _integral(log_density, reach, is_steep, a)
     log_y = log1p(-x)
-    by_parts = a * (log(x) - log_y) + log_poch(b, a) - log_poch(as_tensor(1.0), a)
+    log_factor = log_poch(b, a) - log_poch(as_tensor(1.0), a)
+    by_parts = a * (log(x) - log_y) + log_factor
     by_parts += log1p(opaque(total * x * exp(total * log_y) * integral))
     tail = where(is_steep, by_parts, height + log(integral))
     tail = where(equal(x, 0), _edge(x), where(equal(b, 0), _edge(b), tail))
-    return is_lower, where(isinf(total), -math.inf, tail) + where(is_valid, 0, math.nan)
+    tail = where(isinf(total), -math.inf, tail) + where(is_valid, 0, math.nan)
+    scale = opaque(frozen(b + 1))
+    log_factor -= a * log(scale)
+    value = _from_zero(tail, a, x * scale, log_factor, lambda k: (b - k) / (k * scale))
+    return _Tail(is_lower, tail, value)
 
 
-def _side(wanted: Variable, tail: Variable) -> Variable:
-    return where(wanted, tail, log1mexp(tail))
+def _logarithm(of: str, *operands: Variable) -> Variable:
+    return Variable(Logarithm(of)(*broadcast([x._node for x in operands])))
+
+
+def _side(tail: _Tail, lower: Any, name: str = "", *arguments: Variable) -> Variable:
+    """The logarithm of the lower or the upper tail, which is the function of this name."""
+    wanted = equal(tail.is_lower, lower)
+    logarithm = where(wanted, tail.logarithm, log1mexp(_logarithm("", *tail[1:])))
+    return _logarithm(name, logarithm, where(wanted, tail.value, exp(logarithm)), *arguments)
 
 
 @in_double
 def log_gammainc(a: Variable, x: Variable, /) -> Variable:
     """``log(gammainc(a, x))``, accurate in both tails."""
-    return _side(*_gamma_tail(a, x))
+    return _side(_gamma_tail(a, x), True, "gammainc", a, x)
 
 
 @in_double
 def log_gammaincc(a: Variable, x: Variable, /) -> Variable:
     """``log(gammaincc(a, x))``, accurate in both tails."""
-    is_lower, tail = _gamma_tail(a, x)
-    return _side(~is_lower, tail)
+    return _side(_gamma_tail(a, x), False, "gammaincc", a, x)
 
 
 @in_double
 def log_betainc(a: Variable, b: Variable, x: Variable, /) -> Variable:
     """``log(betainc(a, b, x))``, accurate in both tails."""
-    return _side(*_beta_tail(a, b, x))
+    return _side(_beta_tail(a, b, x), True, "betainc", a, b, x)
 
 
 @in_double
 def log_betaincc(a: Variable, b: Variable, x: Variable, /) -> Variable:
     """``log(betaincc(a, b, x))``, accurate in both tails."""
-    is_lower, tail = _beta_tail(a, b, x)
-    return _side(~is_lower, tail)
+    return _side(_beta_tail(a, b, x), False, "betaincc", a, b, x)
 
 
 def gammainc(a: Any, x: Any, /) -> Variable:
@@ -225,8 +263,8 @@ def _log_stdtr(df: Variable, t: Variable) -> Variable:
     is_left = t < 0
     size = where(is_left, -t, t)
     small = df / (radius + size) / radius / 2
-    is_lower, tail = _beta_tail(df / 2, df / 2, small, -df / 2 * (size / radius))
-    value = where(isinf(df), apply_scalar("log_ndtr", t), _side(equal(is_lower, is_left), tail))
+    tail = _beta_tail(df / 2, df / 2, small, -df / 2 * (size / radius))
+    value = where(isinf(df), apply_scalar("log_ndtr", t), _side(tail, is_left))
     return where(df > 0, value, math.nan)
 
 

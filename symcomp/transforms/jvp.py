@@ -29,11 +29,12 @@ from symcomp.ops.control import (
     cond,
     new_carry,
 )
-from symcomp.ops.elementwise import Pointwise, or_zeros
+from symcomp.ops.elementwise import Cast, Pointwise, or_zeros
 from symcomp.ops.indexing import row
 from symcomp.ops.joining import Pad
 from symcomp.ops.routine import Routine
 from symcomp.ops.schedule import needs
+from symcomp.rewrite.barriers import antilogarithm
 from symcomp.rewrite.hoisted_checks import always_run
 from symcomp.rewrite.lifting import lift_checks
 from symcomp.rewrite.phases import UserRules, run_phase, stabilize_phase
@@ -107,6 +108,8 @@ class Jvp:
             return moved and views.conform(node.op.correction(jacobian, moved), node.shape)
         if node.op.label in complex_factorizations.TANGENTS and node.inputs[0].dtype in COMPLEX:
             return complex_factorizations.tangents(node, known[node.inputs[0]])
+        if (model := antilogarithm(node)) and (slope := known.get(model)):
+            return Cast(node.dtype)(slope)
         if node.op.label == "scale":
             first, second = node.inputs
             node = Chain.of(first, second, masks.nonzero(first))

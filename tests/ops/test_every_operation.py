@@ -203,6 +203,7 @@ CASES = [
     direct("Holomorphic", ("log", True), [(3,), (3,)], lambda x, y: np.arctan2(y, x)),
     direct("Opaque", (), MATRIX, np.copy),
     Case("Refined", MATRIX, lambda x: op("Refined")(x * x, x**2), np.square),
+    Case("Logarithm", MATRIX, lambda x: op("Logarithm", "")(x * x, st.exp(x * x)), np.square),
     Case("Chain", [(2, 3), (2, 3)], lambda a, b: op("Chain", (1,))(a, b, b != 0), np.multiply),
     Case("ChainMatmul", [(2, 3), (3, 2)], lambda a, b: op("ChainMatmul", (0,))(a, b, a != 0),
          np.matmul),

@@ -150,6 +150,18 @@ def test_spherical_bessel_functions(order):
     assert_allclose(y_n, special.spherical_yn(order, points), 1e-11)
 
 
+def test_a_spherical_bessel_function_of_a_high_symbolic_order_underflows():
+    orders = np.array([3, 100, 150, 200])
+    found = interpreted([x, y], sp.jn(x, y))(orders, 0.4)
+    assert_allclose(found, special.spherical_jn(orders, 0.4), 1e-11)
+
+
+def test_the_second_derivative_of_lowergamma_near_zero():
+    u = st.scalar()
+    slope = sc.grad(sc.from_sympy(sp.lowergamma(y, x), {x: u, y: 1}), u)
+    assert_allclose(sc.grad(slope, u).eval({u: 1e-20}), -1)
+
+
 def test_integrals_with_a_closed_form_do_not_cancel():
     ends = np.array([0, 1e-9, 0.01, 0.5, 3, 40, 1e6])
     found = interpreted(x, sp.Integral(t**5 * sp.exp(-t), (t, 0, x)))(ends)

@@ -22,6 +22,17 @@ def test_elementwise_formulas_and_gradients():
     assert sc.to_sympy(sc.grad(value.sum(), [a, b])) == [expected.diff(x), expected.diff(y)]
 
 
+def test_incomplete_functions_come_back_by_name_or_are_refused():
+    a, b, special = st.vector("x"), st.vector("y"), st.special
+    assert sc.to_sympy(special.gammainc(a, b)) == sp.lowergamma(x, y) / sp.gamma(x)
+    assert sc.to_sympy(special.log_gammaincc(a, b)) == sp.log(sp.uppergamma(x, y) / sp.gamma(x))
+    assert sc.to_sympy(special.betainc(a, 2, b)) == sp.betainc_regularized(x, 2, 0, y)
+    assert sc.to_sympy(special.betaincc(a, 2, b)) == sp.betainc_regularized(x, 2, y, 1)
+    for integral in (sc.grad(special.gammainc(a, b).sum(), a), special.stdtr(a, b)):
+        with pytest.raises(NotImplementedError, match="a condition on over 10 other choices"):
+            sc.to_sympy(integral)
+
+
 @pytest.mark.parametrize("name", sorted(TO_SYMPY.keys() - {"where", "scale", "polygamma"}))
 def test_each_scalar_function(name):
     inputs = [st.scalar(s) for s in "xyzw"[: SCALARS[name].arity]]

@@ -33,9 +33,10 @@ def student(df, t):
 
 GAMMA = [(1e-6, 0.3), (0.5, 1e-30), (1, 2), (2.5, 0.7), (2.5, 30), (40.5, 41.5), (300.5, 298)]
 BETA = [(0.5, 0.5, 0.5), (1, 1, 0.3), (1e-4, 3, 0.2), (2.5, 7.2, 0.9), (90, 80.5, 0.53)]
+BETA += [(1.5, 40.5, 2e-5), (0.5, 2.5, 0.9995)]  # where a power series gives the slopes
 # The exact function, and the points. Each has derivatives by every operand.
 BY_ALL = {
-    "log_gammainc": (lambda *x: mp.log(lower_gamma(*x)), [*GAMMA, (900.5, 2)]),
+    "log_gammainc": (lambda *x: mp.log(lower_gamma(*x)), [*GAMMA, (900.5, 2), (1.5, 9e-4)]),
     "log_gammaincc": (lambda *x: mp.log(upper_gamma(*x)), [(2.5, 3e3), (0.25, 1e6)]),
     "log_betainc": (lambda *x: mp.log(lower_beta(*x)), [*BETA, (2e4, 3.5, 0.1)]),
     "stdtr": (student, [(3, 0), (0.5, -0.4), (4.5, -1e5), (30.5, 2), (4e6, 0.5), (1e9, -0.75)]),
@@ -167,6 +168,19 @@ def test_slopes_at_an_edge_are_right_or_nan():
     total = special.gammainc(x, times / scale).sum()
     f = sc.function([x, scale, times], sc.grad(total, [x, scale]), target="numpy")
     assert_allclose(f(2.5, 2, [0, 3]), f(2.5, 2, [3]))
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_second_derivatives_near_zero(dtype):
+    x, t = st.vector(dtype=dtype), np.array([0, 1e-30, 1e-20, 1e-9, 9e-4, 2e-3], dtype)
+    cases = [
+        (special.gammainc(1, x), -np.exp(-t)),
+        (1 - special.betainc(1, 3, x), 6 * (1 - t)),
+        (special.log_gammaincc(2, x), -1 / (1 + t) ** 2),
+    ]
+    bends = [to_second_order(y, [x])[2] for y, _ in cases]
+    found = sc.function([x], bends, target="numpy")(t)
+    assert_allclose(found, [exact for _, exact in cases], 1e-11 if dtype == "float64" else 1e-3)
 
 
 def test_a_logarithm_reaches_past_underflow():

@@ -275,6 +275,7 @@ _STEPS: dict[str, Callable[[Term, Split], Factored | None]] = {
     "exp2": _exponential,
     "softmax": _softmax,
     "refined": _vanishing,
+    "logarithm": lambda x, split: split(operands_of(x, "logarithm")[0]),
     "log_ndtr": _log_probability,
     **dict.fromkeys(["expm1", "sinh", "i1"], _growing),
     **dict.fromkeys(["erf", "tanh"], _saturating),
