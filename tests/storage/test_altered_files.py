@@ -199,7 +199,8 @@ def test_an_intact_file_compiles_to_as_many_kernels(reloaded):
 
 def test_every_stored_operation_has_preconditions():
     lacking = {name for name, row in OPERATIONS.items() if not row.precondition}
-    assert lacking == {"checked", "mark", "derived", "recipe"}  # none is ever run
+    on_host = {"sparse_solve", "sparsity", "sparsity_part"}  # replaced by calls that check
+    assert lacking == {"checked", "mark", "derived", "recipe", *on_host}  # none is ever run
 
 
 def at_random(rng):

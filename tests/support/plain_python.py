@@ -97,6 +97,13 @@ def _matrix_product(a, b, c, m, n, k, transpose_a, lda, transpose_b, ldb, alpha,
         c.flat[i * n + j] = c.values.dtype.type(total)
 
 
+def _matrix_products(a, b, c, m, n, *rest):
+    *layout, base, count, a_step, b_step = rest
+    for k in range(count):
+        arrays = a.offset(k * a_step), b.offset(k * b_step), c.offset(k * m * n)
+        _matrix_product(*arrays, m, n, *layout, base.offset(k * m * n))
+
+
 def _typed(compute, boolean=False):
     def function(*operands):
         arrays = [np.asarray(x) for x in operands]
@@ -127,6 +134,7 @@ NAMESPACE = {
     "prange": lambda chunks: reversed(range(chunks)),  # any order must do
     "bounds": lambda chunk, chunks, n: (n * chunk // chunks, n * (chunk + 1) // chunks),
     "matrix_product": _matrix_product,
+    "matrix_products": _matrix_products,
     "poll": lambda *_: None,
     "unlock": lambda *_: None,
     "select": lambda condition, a, b: a if condition else b,

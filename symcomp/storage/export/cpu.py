@@ -28,6 +28,7 @@ REPLACED = {
         ("support", "launch", "serial"),
         ("routines.shared", "shares", "serial"),
         ("routines.products", "matrix_product", "serial"),
+        ("routines.products", "matrix_products", "serial"),
         ("routines.products", "multiply_alone", "serial"),
     )
 }

@@ -269,7 +269,9 @@ class ArrayTranslator(Translator):
         names |= dict.fromkeys(_names_in(list(shapes.values())))
         held = ChainMap[str, Any](self.values, self.cells, self.words)
         taken = [name for name in names if name in held and name not in ("start", "stop")]
-        calls = any(isinstance(self.namespace.get(name), Generated) for name in names)
+        # A variable may have the name of a function, so only what is called counts.
+        called = (x.func for part in body for x in ast.walk(part) if isinstance(x, ast.Call))
+        calls = any(isinstance(self.namespace.get(ast.unparse(x)), Generated) for x in called)
         task = dataclasses.replace(
             self.generated,
             name=f"{self.builder.function.name}.chunk.{self.builder.block.name}",

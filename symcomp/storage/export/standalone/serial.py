@@ -6,7 +6,7 @@ from numba.extending import register_jitable
 
 from symcomp.backends.cpu.routines.blas import gemm
 from symcomp.backends.cpu.routines.products import finish_product, multiply_by_blas
-from symcomp.backends.cpu.support import routine
+from symcomp.backends.cpu.support import offset, routine
 
 multiply_alone = multiply_by_blas
 
@@ -44,4 +44,17 @@ def matrix_product(
 ) -> int:  # fmt: skip
     gemm(flip_a, flip_b, m, n, k, 1.0, a, lda, b, ldb, 0.0, c, n)
     finish_product(m, n, alpha, beta, base, c, n)
+    return 0
+
+
+@routine
+def matrix_products(
+    call: Any, a: Any, b: Any, c: Any, m: int, n: int, k: int,
+    flip_a: bool, lda: int, flip_b: bool, ldb: int, alpha: float, beta: float, base: Any,
+    count: int, a_step: int, b_step: int,
+) -> int:  # fmt: skip
+    for which in range(count):
+        left, right = offset(a, which * a_step), offset(b, which * b_step)
+        old, new = offset(base, which * m * n), offset(c, which * m * n)
+        matrix_product(call, left, right, new, m, n, k, flip_a, lda, flip_b, ldb, alpha, beta, old)
     return 0
