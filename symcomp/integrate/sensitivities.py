@@ -91,7 +91,11 @@ class Flow:
         points = [inputs[k] for k in moved]
         probe = units(points) * uneven(joined(points).size)
         flow, larger = self._linearized(inputs, dict(zip(moved, parted(probe[None], points))))
-        return flow.values(larger)[: len(self.slope.results)]
+        # The tangents only choose the steps, so reverse mode need not go back through them.
+        own, slopes = (list(map(Variable._of, nodes)) for nodes in flow.slope)
+        n = len(self.slope.results)
+        slope = Closure.of(own, [*slopes[:n], *map(gradient.stop_gradient, slopes[n:])])
+        return dataclasses.replace(flow, slope=slope).values(larger)[:n]
 
     def _parts(self, inputs: Variables) -> tuple[Variables, Variables]:
         end = _STATE + len(self.slope.results)

@@ -72,7 +72,8 @@ def integrate(
     def reach(carry: Any, time: Variable) -> Any:
         def goes_on(now: _Progress) -> Variable:
             can = (now.attempts < course.max_steps) & (now.length > resolution(now.point.t))
-            return can & ~now.has_jumped & (sign * (time - now.point.t) > 0)
+            can = can & ~now.has_jumped if jumps else can
+            return can & (sign * (time - now.point.t) > 0)
 
         limit = course.end if interpolates else time
         now = while_loop(goes_on, lambda now: advance(now, limit), carry[0])

@@ -283,7 +283,8 @@ def released(roots: Sequence[Node], variables: Iterable[Node]) -> list[Node]:
     Such a pin may have put 0 in the place of ``0 * inf``, which mattered only once it could move.
     """
     pins, loose = Pins(variables), {}
-    for node in toposort(roots):
+    # What is held still keeps its pins. A loop that changed would run twice, once for its checks.
+    for node in toposort(roots, Where(lambda x: isinstance(x.op, StopGradient))):
         if node.op.label == "not_equal" and isinstance((held := node.inputs[0]).op, StopGradient):
             [x] = held.inputs
             if isinstance(x.op, Opaque) and pins.varies(x):
