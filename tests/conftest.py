@@ -1,6 +1,8 @@
 """Fixtures for all tests: the targets, and a cache folder of their own."""
 
+import compileall
 import functools
+import gc
 import os
 import sys
 import tempfile
@@ -33,6 +35,8 @@ def pytest_configure(config):
     from symcomp.loops import pipeline, verifying
 
     pipeline.observers.append(verifying.verify)
+    if not hasattr(config, "workerinput"):  # many tests start a Python, which may not write these
+        compileall.compile_dir(config.rootpath / "symcomp", quiet=2)
     if config.option.ptx:
         from ptx_device import PtxDevice
 
@@ -40,6 +44,10 @@ def pytest_configure(config):
 
         os.environ["NUMBA_ENABLE_CUDASIM"], config.option.target = "1", "cuda"
         device._simulator = functools.cache(PtxDevice)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks thousands of test cases
 
 
 @pytest.hookimpl(trylast=True)

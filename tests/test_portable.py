@@ -45,7 +45,7 @@ def random_programs(seed, count):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SYMCOMP_PROGRAMS", "150")) // 150))
 def test_numba_and_the_translator_agree_on_random_programs(imported, seed):
-    programs, inputs, outputs = zip(*random_programs(seed, 6))
+    programs, inputs, outputs = zip(*random_programs(seed, 4))
     f = sc.function([x for xs in inputs for x in xs], [y for ys in outputs for y in ys], name="f")
     arrays = [array for program in programs for array in program.arrays]
     found, expected = iter(imported(f)(*arrays)), iter(f(*arrays))

@@ -23,6 +23,9 @@ def theano_style(package, model, arrays, conv2d, **options):
         fold=fold,
         conv2d=conv2d,
         logsumexp=tensor.logsumexp,
+        sort=tensor.sort,
+        add_at=lambda x, places, rows: x[places].inc(rows),
+        solve=tensor.linalg.solve,
         cholesky=tensor.linalg.cholesky,
         solve_lower=lambda a, b: tensor.linalg.solve_triangular(a, b, lower=True),
     )
@@ -42,14 +45,11 @@ def symcomp(model, arrays, **options):
 
 def pytensor(model, arrays):
     from pytensor import config
-    from pytensor.tensor.signal import convolve2d
 
-    def conv2d(images, kernels):
-        flipped = kernels[:, :, ::-1, ::-1]
-        return convolve2d(images[:, None], flipped[None], mode="valid").sum(2)
-
+    if "conv2d" in model.formula.__code__.co_names:
+        return None  # its Numba mode convolves through Python objects, for seconds
     config.floatX = model.dtype
-    return theano_style("pytensor", model, arrays, conv2d, mode="NUMBA", trust_input=True)
+    return theano_style("pytensor", model, arrays, None, mode="NUMBA", trust_input=True)
 
 
 def jitted(model, unroll=1):
@@ -64,6 +64,9 @@ def jitted(model, unroll=1):
         fold=fold,
         conv2d=lambda images, kernels: jax.lax.conv(images, kernels, (1, 1), "VALID"),
         logsumexp=jax.scipy.special.logsumexp,
+        sort=jax.numpy.sort,
+        add_at=lambda x, places, rows: x.at[places].add(rows),
+        solve=jax.numpy.linalg.solve,
         cholesky=jax.numpy.linalg.cholesky,
         solve_lower=lambda a, b: jax.scipy.linalg.solve_triangular(a, b, lower=True),
     )
@@ -86,6 +89,9 @@ def torch_compiled(model, cholesky, **options):
         torch,
         conv2d=torch.conv2d,
         logsumexp=lambda x, axis: x.logsumexp(axis),
+        sort=lambda x: x.sort().values,
+        add_at=lambda x, places, rows: x.index_add(0, places, rows),
+        solve=torch.linalg.solve,
         cholesky=cholesky,
         solve_lower=lambda a, b: torch.linalg.solve_triangular(a, b[:, None], upper=False),
     )

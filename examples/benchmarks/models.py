@@ -53,6 +53,11 @@ def survey(n):
     return lambda r: [np.array([1.0, 0.3]), r.uniform(0, 30, n), r.normal(size=n), np.eye(n)]
 
 
+def network(nodes, edges):
+    weights_and_features = gaussians((48, 48), (nodes, 48), spread=0.1)
+    return lambda r: [*weights_and_features(r), *r.integers(0, nodes, (2, edges))]
+
+
 @model(gaussians(10, 10))
 def small_call(m, u, v):
     return (u - v) * (u + 3 * v)
@@ -167,6 +172,28 @@ def gated_recurrence(m, reading, mixing, gating, start, sequence):
         return gate * h + (1 - gate) * m.tanh(x @ reading + h @ mixing)
 
     return (m.fold(step, start, sequence) ** 2).sum()
+
+
+@model(gaussians(*[(16, 200, 48)] * 3, spread=0.4), 3, "float32")
+def self_attention(m, queries, keys, values):
+    scores = queries @ keys.mT
+    weights = m.exp(scores - m.logsumexp(scores, axis=2)[:, :, None])
+    return ((weights @ values) ** 2).mean()
+
+
+@model(lambda r: [r.normal(size=(3000, 10, 10)) + 8 * np.eye(10), r.normal(size=(3000, 10, 1))], 2)
+def small_systems(m, matrices, sides):
+    return (m.solve(matrices, sides) ** 2).sum()
+
+
+@model(gaussians((40, 3000), (40, 3000)), 1)
+def matched_quantiles(m, draws, observed):
+    return ((m.sort(draws) - m.sort(observed)) ** 2).mean()
+
+
+@model(network(8000, 120_000), 2, "float32")
+def graph_layer(m, weights, features, tails, heads):
+    return (m.tanh(m.add_at(features, heads, features[tails]) @ weights) ** 2).mean()
 
 
 @model(None, 2, has_loop=True, on_gpu=gaussians(200_000, 200_000, 300, spread=0.5))

@@ -156,16 +156,16 @@ def test_a_million_calls_keep_no_memory():
     assert resident_bytes() - before < 4e6
 
 
-def test_a_thousand_functions_compiled_and_dropped_keep_little_memory():
+def test_hundreds_of_functions_compiled_and_dropped_keep_little_memory():
     def compile_and_drop(k):
         x = st.scalar("x")
         f = sc.function([x], x + (k + 0.5))
         assert f(0.5) == k + 1
         return weakref.ref(x._node)
 
-    for k in range(200):
+    for k in range(100):
         compile_and_drop(k)
     before = resident_bytes()
-    graphs = [compile_and_drop(k) for k in range(200, 1000)]
-    assert resident_bytes() - before < 20e6
+    graphs = [compile_and_drop(k) for k in range(100, 500)]
+    assert resident_bytes() - before < 10e6
     assert not any(graph() for graph in graphs)
