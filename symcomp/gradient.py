@@ -37,6 +37,7 @@ from symcomp.tensor.theano_names import missing_attribute
 from symcomp.tensor.variable import TensorType, Variable, as_tensor
 from symcomp.transforms import gradient as transform
 from symcomp.transforms.batching import vectorize
+from symcomp.transforms.jvp import stabilizing
 
 __all__ = [
     *("DisconnectedInputError", "GradientError", "Lop", "Rop", "disconnected_grad", "grad"),
@@ -80,6 +81,7 @@ def grad(
     known_grads: Mapping[Variable, Any] | None = None,
     return_disconnected: str = "zero",
     null_gradients: str = "raise",
+    stabilize: bool = True,
 ) -> Any:
     """The gradient of a scalar cost, arranged like `wrt`; or the gradient of a function.
 
@@ -105,6 +107,8 @@ def grad(
         What stands for the gradient of a variable that the cost does not depend on.
     add_names, null_gradients
         Accepted for PyTensor's sake.
+    stabilize : bool
+        Applies the stabilizing rewrites to the cost before it is differentiated.
 
     Examples
     --------
@@ -123,7 +127,11 @@ def grad(
         outputs.append(total := _scalar(cost))
         cotangents.append(full(1, total.type))
     options = consider_constant, disconnected_inputs, return_disconnected
-    return _pull(outputs, wrt, cotangents, *options)
+    token = stabilizing.set(stabilize and stabilizing.get())
+    try:
+        return _pull(outputs, wrt, cotangents, *options)
+    finally:
+        stabilizing.reset(token)
 
 
 @or_of_function(_slopes)

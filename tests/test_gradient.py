@@ -127,3 +127,12 @@ def test_verify_grad_finds_a_wrong_gradient(dtype):
     gradient.verify_grad(lambda v, a: st.tanh(a @ v), point, rng=np.random.default_rng(1))
     with pytest.raises(gradient.GradientError, match=r"at \[0, 0\] of argument 1"):
         gradient.verify_grad(lambda v, a: (a + gradient.zero_grad(a)) @ v, point)
+
+
+def test_one_gradient_may_go_without_stabilizing():
+    x = st.scalar("x")
+    cost = st.log(1 + st.exp(x))
+    slopes = [sc.grad(cost, x, stabilize=False), sc.grad(cost, x)]
+    with np.errstate(all="ignore"):
+        plain, stable = sc.function([x], slopes, stabilize=False, target="numpy")(1000.0)
+    assert not np.isclose(plain, 1) and stable == 1

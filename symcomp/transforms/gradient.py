@@ -28,7 +28,7 @@ from symcomp.rewrite.hoisted_checks import check_sizes_before_loops
 from symcomp.rewrite.phases import run_phase, stabilize_phase
 from symcomp.rewrite.splitting import split
 from symcomp.transforms.exposing import expose, with_recipe
-from symcomp.transforms.jvp import Jvp
+from symcomp.transforms.jvp import Jvp, stabilizing
 from symcomp.transforms.masking import with_masks
 from symcomp.transforms.pinned import Pins, released
 from symcomp.transforms.taps import Tapped
@@ -100,7 +100,7 @@ class _Linearized:
         self.tapped = Tapped([*roots, *points], taps, frozen={*constants, *rows})
         plain, probes = self.tapped.values, self.tapped.probes
         values, self.directions = split(plain[:count]), plain[count : len(roots)]
-        if config.stabilize:
+        if config.stabilize and stabilizing.get():
             values = run_phase(stabilize_phase(), values)
         seeds = {x: placeholder(point.type) for x, point in zip(wrt, plain[len(roots) :])}
         self.seeds, self.jvp = [seeds[x] for x in wrt], Jvp()

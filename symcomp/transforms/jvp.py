@@ -6,6 +6,7 @@ import dataclasses
 import itertools
 from collections import ChainMap
 from collections.abc import Iterator, MutableMapping, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from symcomp.graph import sizes
@@ -52,6 +53,8 @@ Known = MutableMapping[Node, Any]
 _MOST_NESTED = 64
 # More are a long formula, which runs fused. An array for each part would be slow to compile.
 _MOST_POINTWISE = 16
+# False within one `grad(stabilize=False)`, for its thread alone.
+stabilizing = ContextVar("stabilizing", default=True)
 
 
 class Jvp:
@@ -117,7 +120,7 @@ class Jvp:
 
     def call(self, node: Node, body: Body, known: Known) -> list[Node | None]:
         tangents = [known[x] for x in node.inputs]
-        rules = rules_in_force() if config.stabilize else None
+        rules = rules_in_force() if config.stabilize and stabilizing.get() else None
         linear, active, carries = body.once(_linear, tuple(map(bool, tangents)), rules)
         self.tangent_carries |= carries
         whole = remade(node, body.once(_stabilized, rules)[1], node.inputs)
