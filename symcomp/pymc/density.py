@@ -13,8 +13,7 @@ import pytensor
 import pytensor.tensor as pt
 from pymc.initial_point import make_initial_point_fn
 from pytensor.compile import SharedVariable, get_mode
-from pytensor.graph import FunctionGraph, graph_replace, node_rewriter
-from pytensor.graph.rewriting.basic import dfs_rewriter
+from pytensor.graph import FunctionGraph, graph_replace
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.graph.traversal import graph_inputs, toposort
 from pytensor.tensor.basic import Alloc, MakeVector
@@ -68,7 +67,8 @@ class Flattened:
         known = [*parts, *forms.symbolics(self.data)]
         logp, is_possible, *self.others = convert(outputs, [*values, *fixed], known)
         logp = logp.astype("float64")
-        self.density = [st.where(is_possible, logp, -math.inf), _gradient(logp, self.point)]
+        gradient = sc.grad(logp, self.point, disconnected_inputs="ignore", stabilize=False)
+        self.density = [st.where(is_possible, logp, -math.inf), gradient]
         sources = [part() for part in self._sources.parts]
         prepared = convert(fixed, self._shared, self._sources.symbolics(sources))
         self._prepare = sc.function(sources, forms.variables(prepared), target="numpy")
@@ -79,14 +79,6 @@ class Flattened:
         return [np.array(x, order="C") for x in prepared]
 
 
-def _gradient(logp: Any, point: Any) -> Any:
-    previous, sc.config.stabilize = sc.config.stabilize, False
-    try:
-        return sc.grad(logp, point, disconnected_inputs="ignore")
-    finally:
-        sc.config.stabilize = previous
-
-
 def _rewritten(model: Any, outputs: Sequence[Any], values: Sequence[Any]) -> list[Any]:
     new = {old: old.type.filter_variable(v) for old, v in zip(model.value_vars, values)}
     outputs = [pt.as_tensor(x, allow_xtensor_conversion=True) for x in outputs]
@@ -94,24 +86,32 @@ def _rewritten(model: Any, outputs: Sequence[Any], values: Sequence[Any]) -> lis
     bounds = "local_remove_check_parameter", "local_check_parameter_to_ninf_switch"
     query = RewriteDatabaseQuery(include=[*REWRITES.split(), bounds[bool(model.check_bounds)]])
     get_mode("SYMCOMP").clone(optimizer=query).optimizer.rewrite(graph)
-    dfs_rewriter(_divide_once).rewrite(graph)
+    _divide_once(graph, _dependents(graph.outputs, values))
     return graph.outputs
 
 
-@node_rewriter([pt.true_div])
-def _divide_once(fgraph: Any, node: Any) -> Any:
-    """Multiplies by the reciprocal of a scalar divisor, which Numba's fastmath does too."""
-    (x, divisor), [quotient] = node.inputs, node.outputs
-    if not all(divisor.broadcastable) or all(quotient.broadcastable):
-        return None
-    return [x * pt.reciprocal(divisor.astype(quotient.dtype))]
+def _divide_once(graph: Any, varying: set[Any]) -> None:
+    """Multiplies by the reciprocal of a scalar divisor, which Numba's fastmath does too.
+
+    Quotients of data stay exact: `floor` and indices tell ``49 * (1 / 49)`` from 1.
+    """
+    for node in graph.toposort():
+        if node.op == pt.true_div and (quotient := node.outputs[0]) in varying:
+            x, divisor = node.inputs
+            if all(divisor.broadcastable) and not all(quotient.broadcastable):
+                graph.replace(quotient, x * pt.reciprocal(divisor.astype(quotient.dtype)))
+
+
+def _dependents(outputs: Any, sources: Sequence[Any]) -> set[Any]:
+    found = set(sources)
+    for node in toposort(outputs):
+        if not found.isdisjoint(node.inputs):
+            found.update(node.outputs)
+    return found
 
 
 def _determined_by_data(outputs: Any, values: Sequence[Any], shared: Sequence[Any]) -> list[Any]:
-    varying, reading = set(values), set(shared)
-    for node, dependent in itertools.product(toposort(outputs), (varying, reading)):
-        if not dependent.isdisjoint(node.inputs):
-            dependent.update(node.outputs)
+    varying, reading = _dependents(outputs, values), _dependents(outputs, shared)
     found, stack = {}, [*outputs]
     while stack:
         if (v := stack.pop()) not in found:
@@ -130,6 +130,14 @@ def initial_points(model: Any, initvals: Any = None) -> Any:
     """PyMC's function from a seed to a start. It runs too few times to repay a C compiler."""
     with pytensor.config.change_flags(cxx=""):
         return make_initial_point_fn(model=model, overrides=initvals)
+
+
+def shapes_of(model: Any) -> list[Any]:
+    """Those of the unconstrained values, for the present data."""
+    if all(None not in v.type.shape for v in model.value_vars):
+        return [v.type.shape for v in model.value_vars]
+    start = initial_points(model)(0)
+    return [start[v.name].shape for v in model.value_vars]
 
 
 def require_continuous(model: Any) -> None:
@@ -151,11 +159,7 @@ def logp_and_grad(model: Any = None) -> Any:
     """
     model = pm.modelcontext(model)
     require_continuous(model)
-    shapes = [v.type.shape for v in model.value_vars]
-    if any(None in shape for shape in shapes):
-        start = initial_points(model)(0)
-        shapes = [start[v.name].shape for v in model.value_vars]
-    flat = Flattened(model, shapes)
+    flat = Flattened(model, shapes_of(model))
     return Following(flat) if flat.data else compiled([flat.point], flat.density)
 
 

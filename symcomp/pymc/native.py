@@ -12,8 +12,7 @@ from numba import types
 from numba.extending import intrinsic
 
 _FLOATS, _SIZE = types.CPointer(types.float64), types.uint64
-# nutpie rejects the point after a positive status, and stops after a negative one.
-_REJECT, _STOP = 1, -2
+_REJECT = 1  # nutpie rejects the point after a positive status
 
 
 def table_of(arrays: Sequence[np.ndarray]) -> np.ndarray:
@@ -53,19 +52,27 @@ def density_pointer(function: Any, data: Sequence[Any]) -> Any:
 
 
 def record_pointer(function: Any, data: Sequence[Any]) -> Any:
-    """`function(point, data)` gives all that a draw records as one vector, and then its sizes."""
-    read = _reader(data)
+    """`function(point, data)` gives all that a draw records as one vector, and then its sizes.
+
+    The table ends with the sizes to expect, and room for a point that could not be recorded.
+    """
+    read = _reader([*data, np.empty(0, "int64"), np.empty(0)])
 
     @numba.cfunc(types.int64(_SIZE, _SIZE, _FLOATS, _FLOATS, types.voidptr))
     def record(size: int, count: int, point: Any, recorded: Any, table: Any) -> int:
+        arrays = read(table)
         try:
-            values, _ = function(numba.carray(point, size), read(table))
+            values, sizes = function(numba.carray(point, size), arrays[:-2])
+            is_whole = len(values) == count
+            for k in range(len(sizes)):
+                is_whole &= sizes[k] == arrays[-2][k]
         except Exception:
-            return _STOP
-        if len(values) != count:
-            return _STOP
+            is_whole = False
         for k in range(count):
-            recorded[k] = values[k]
-        return 0
+            recorded[k] = values[k] if is_whole else math.nan
+        if not is_whole:
+            for k in range(size):
+                arrays[-1][k] = point[k]
+        return 0  # nutpie panics after any other status
 
     return record

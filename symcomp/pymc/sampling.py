@@ -75,7 +75,8 @@ def sample(
         raise ValueError("chains and cores must be positive, and draws and tune not negative")
     threads = cores if blas_cores == "auto" else blas_cores
     cores, rng = min(cores, chains), get_random_generator(random_seed)
-    target = _target(model, initvals, var_names, rng)
+    coords = _coordinates(model)
+    target, require_recorded = _target(model, initvals, var_names, rng)
     bars = NutpieProgressBarManager(
         chains=chains, draws=draws, progressbar=not quiet and progressbar,
         progressbar_theme=progressbar_theme,
@@ -88,6 +89,10 @@ def sample(
             store_unconstrained=transformed, progress_bar=False, progress_callback=bars.update,
             **nuts,
         )  # fmt: skip
+    require_recorded()
+    for group in trace.children.values():  # nutpie would refuse periods, and drop time zones
+        labels = {dim: coords[dim] for dim in group.dims if dim in coords}
+        group.dataset = group.to_dataset().assign_coords(labels)
     patch_nutpie_idata(trace, model, sampling_time=time.time() - began)
     if likelihood:
         names = None if likelihood is True else likelihood
@@ -134,12 +139,14 @@ class Compiled:
 
 
 def _target(model: Any, initvals: Any, var_names: Any, rng: np.random.Generator) -> Any:
-    """The model with its present data, in the form that nutpie samples."""
+    """The model with its present data, as nutpie samples it, and a check to make afterwards."""
     density.require_continuous(model)
     point_of = density.initial_points(model, initvals)
     start = point_of(seed := int(rng.integers(2**30)))
     parts = model.named_vars, model.rvs_to_values, model.rvs_to_transforms
     sized = [start[v.name].shape for v in model.value_vars]
+    if initvals and sized != density.shapes_of(model):
+        raise ValueError("initvals must have the shapes of their variables")
     key = [dict(part) for part in parts], sized, model.check_bounds, var_names and [*var_names]
     if model not in _compiled or _compiled[model][0] != key:
         _compiled[model] = key, Compiled(model, sized, var_names)
@@ -156,15 +163,29 @@ def _target(model: Any, initvals: Any, var_names: Any, rng: np.random.Generator)
     values, sizes = compiled.record(point, data)
     rest = iter(sizes.tolist())
     shapes = {name: (*itertools.islice(rest, rank),) for name, rank in compiled.ranks.items()}
-    coords, dims = coords_and_dims_for_inferencedata(model)
-    lengths = {dim: n for name in shapes for dim, n in zip(dims.get(name, ()), shapes[name]) if dim}
-    coords = {dim: range(n) for dim, n in lengths.items()} | coords
-    return CompiledPyMCModel(
+    dims = {
+        name: [dim or f"{name}_dim_{k}" for k, dim in enumerate(axes)]
+        for name, axes in model.named_vars_to_dims.items()
+        if name in shapes
+    }
+    lengths = {dim: n for name in dims for dim, n in zip(dims[name], shapes[name])}
+    lengths |= {dim: len(labels) for dim, labels in model.coords.items() if labels is not None}
+    unrecorded = np.full(len(point), math.nan)
+    arrays = *data, np.array(sizes), unrecorded
+
+    def require_recorded() -> None:
+        if not np.isnan(unrecorded).all():
+            compiled.record(unrecorded, data)  # raises what it did in the chain, if anything
+            raise ValueError(
+                "a deterministic changes its shape between draws; leave it out of var_names"
+            )
+
+    target = CompiledPyMCModel(
         compiled_logp_func=compiled.density_pointer,
         compiled_expand_func=compiled.record_pointer,
         initial_point_func=jittered,
-        user_data=native.table_of(data),
-        shared_data=dict(enumerate(data)),
+        user_data=native.table_of(arrays),
+        shared_data=dict(enumerate(arrays)),
         shared_var_keys={},
         logp_func=compiled.density,
         expand_func=compiled.record,
@@ -172,10 +193,19 @@ def _target(model: Any, initvals: Any, var_names: Any, rng: np.random.Generator)
         shape_info=([*shapes], None, [*shapes.values()]),
         reparameterized_names=compiled.hidden,
         dims=dims,
-        _coords={name: pd.Index(labels) for name, labels in coords.items()},
+        _coords={dim: pd.RangeIndex(n) for dim, n in lengths.items()},
         _n_dim=len(point),
         _shapes=shapes,
     )
+    return target, require_recorded
+
+
+def _coordinates(model: Any) -> dict[str, Any]:
+    """The labels as PyMC's other groups have them. Those would fail on tuples, after sampling."""
+    coords, _ = coords_and_dims_for_inferencedata(model)
+    if nested := ", ".join(dim for dim, labels in coords.items() if np.ndim(labels) > 1):
+        raise ValueError(f"a trace cannot have tuples as the labels of {nested}; use strings")
+    return coords
 
 
 def _finite_start(function: Callable[..., Any], jittered: Callable[..., Any], seed: int) -> Any:

@@ -129,6 +129,15 @@ def _reduce(op: Any, node: Any, x: Any) -> Any:
     return function(x, op.axis)
 
 
+def _accumulate(op: Any, node: Any, x: Any) -> Any:
+    """PyTensor declares the operand's dtype, but passes on NumPy's wider integers."""
+    wide = (st.cumsum if op.mode == "add" else st.cumprod)(x, op.axis)
+    if wide.dtype == x.dtype:
+        return wide
+    message = f'a running total does not fit in {x.dtype}; use astype("int64") on its operand'
+    return sc.check(wide, st.eq(wide, wide.astype(x.dtype)), message)
+
+
 def _argmax(op: Any, node: Any, x: Any) -> Any:
     axes = range(x.ndim) if op.axis is None else op.axis
     last = st.moveaxis(x, [*axes], [*range(-len(axes), 0)])
@@ -140,7 +149,7 @@ ROWS.update(
     ScalarOp=_scalar,
     CAReduce=_reduce,
     Argmax=_argmax,
-    CumOp=lambda op, _, x: (st.cumsum if op.mode == "add" else st.cumprod)(x, op.axis),
+    CumOp=_accumulate,
     Softmax=lambda op, _, x: st.softmax(x, op.axis),
     LogSoftmax=lambda op, _, x: st.log_softmax(x, op.axis),
     LogSumExp=lambda op, _, x: st.logsumexp(x, op.axis),

@@ -10,6 +10,7 @@ import pytest
 pytest.importorskip("pymc", reason="needs the pymc extra, and so Python 3.12")
 
 import arviz as az
+import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 
@@ -169,3 +170,64 @@ def test_a_model_that_cannot_be_sampled(define, error, message):
 def test_arguments_that_are_refused(options, error, regression):
     with pytest.raises(error, match="typo" if "var_names" in options else next(iter(options))):
         sample(model=regression, **options)
+
+
+@pytest.mark.parametrize(
+    "labels", [pd.date_range("2020", periods=2, tz="CET"), pd.period_range("2020", periods=2)]
+)
+def test_coordinates_keep_their_labels(labels, regression):
+    pm.set_data({"x": [0.0, 1], "y": [1.0, 3]}, regression, coords={"row": labels})
+    trace = sample(2, tune=5, model=regression, discard_tuned_samples=False, **QUICK)
+    for group in ("posterior", "warmup_posterior", "observed_data"):
+        assert [*trace[group].indexes["row"]] == [*labels]
+
+
+def test_tuples_as_labels_are_refused_before_sampling():
+    with pm.Model(coords={"pair": [("a", 1), ("b", 2)]}):
+        pm.Normal("z", dims="pair")
+        with pytest.raises(ValueError, match="tuples as the labels of pair"):
+            sample(**QUICK)
+
+
+def test_an_axis_may_have_no_name():
+    with pm.Model(coords={"term": ["level", "slope"]}):
+        pm.Deterministic("b", pm.Normal("z", shape=(2, 3)), dims=("term", None))
+        draws = sample(2, tune=5, **QUICK).posterior["b"]
+    assert draws.sizes == {"chain": 2, "draw": 2, "term": 2, "b_dim_1": 3}
+
+
+def test_initvals_cannot_resize_a_variable():
+    with pm.Model(), pytest.raises(ValueError, match="initvals must have the shapes"):
+        pm.Normal("z", shape=pm.Data("x", [1.0, 2]).shape)
+        sample(initvals={"z": np.zeros(3)}, **QUICK)
+
+
+def test_a_draw_that_cannot_be_recorded_raises():
+    with pm.Model():
+        z = pm.Normal("z", shape=3)
+        pm.Deterministic("above", z[z > 0])
+        pm.Deterministic("below", z[z <= 0])  # so that the sum of the lengths never changes
+        pm.Deterministic("looked_up", pt.arange(2.0)[(z[0] > 1).astype("int64") * 7])
+        with pytest.raises(ValueError, match="changes its shape"):
+            sample(50, tune=50, var_names=["above", "below"], **QUICK)
+        with pytest.raises(IndexError, match="7"):
+            sample(50, tune=50, var_names=["looked_up"], **QUICK)
+
+
+def test_quotients_of_data_are_exact():
+    with pm.Model() as model:
+        periods = pt.floor(pm.Data("days", [49.0, 98.0]) / pm.Data("period", 49.0))
+        pm.Potential("trend", pm.Flat("slope") * periods)
+    assert np.hstack(logp_and_grad(model)([1.0])).tolist() == [3, 3]
+
+
+def test_building_leaves_the_settings_alone(regression, monkeypatch):
+    seen, grad = [], sc.grad
+
+    def watched(*args, **options):
+        seen.append(sc.config.stabilize)
+        return grad(*args, **options)
+
+    monkeypatch.setattr(sc, "grad", watched)
+    logp_and_grad(regression)
+    assert seen == [True]

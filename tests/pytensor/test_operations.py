@@ -141,6 +141,16 @@ def test_values_and_gradients(name):
     assert_same(f(*VALUES.values()), [*expected, *expected[-3:]])
 
 
+def test_a_running_total_never_wraps():
+    def converted(y):
+        return from_pytensor(y, {x: VALUES[x], k: VALUES[k]}).eval()
+
+    assert converted(k.astype("int8").cumsum()).tolist() == [2, 2, 4, 3]
+    for total in ((x > 0).cumsum() * x, (k + 100).astype("int8").cumprod()):
+        with pytest.raises(ValueError, match="does not fit"):
+            converted(total)
+
+
 def test_complex_values():
     z = pt.exp(pt.complex(x, A)) / (x + 2j)
     outputs = [z, z.real, pt.imag(z), abs(z), pt.conj(z) @ z, pt.angle(z), z.sum(0)]
