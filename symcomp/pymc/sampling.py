@@ -176,9 +176,7 @@ def _target(model: Any, initvals: Any, var_names: Any, rng: np.random.Generator)
     def require_recorded() -> None:
         if not np.isnan(unrecorded).all():
             compiled.record(unrecorded, data)  # raises what it did in the chain, if anything
-            raise ValueError(
-                "a deterministic changes its shape between draws; leave it out of var_names"
-            )
+            raise ValueError("a deterministic changes its shape; leave it out of var_names")
 
     target = CompiledPyMCModel(
         compiled_logp_func=compiled.density_pointer,
