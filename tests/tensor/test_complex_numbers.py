@@ -70,6 +70,8 @@ def test_cuts_signed_zeros_and_infinities_are_numpys(dtype, target):
         # C fixes these functions at infinities, but for some signs. The others are NumPy's own.
         is_in_c = name not in ("expm1", "exp2", "log1p", "reciprocal", "sign")
         finite = np.isfinite(points) & np.isfinite(expected)
+        if name == "tanh":  # C99, which Windows follows, had NaN for this part, and C17 has 0
+            expected.real[(points.real == 0) & ~np.isfinite(points.imag)] = 0
         for ours, theirs in ((values.real, expected.real), (values.imag, expected.imag)):
             tolerance = 8 * np.finfo(dtype).eps
             assert_allclose(ours[finite], theirs[finite], tolerance, tolerance, err_msg=name)
