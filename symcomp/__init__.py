@@ -1,29 +1,49 @@
 """symcomp: a symbolic expression compiler that emits readable Numba code."""
 
-from importlib import import_module as _import_module
+from typing import TYPE_CHECKING
 
-from symcomp import gradient, nn, optim, sparse, tensor
+from symcomp import gradient, tensor
 from symcomp import methods as _methods  # noqa: F401
 from symcomp.backends.cpu.threads import register_with_threadpoolctl as _register_with_threadpoolctl
 from symcomp.gradient import Lop, Rop, grad, hessian, jacobian, stop_gradient, value_and_grad
+from symcomp.graph.first_use import on_first_use as _on_first_use
 from symcomp.graph.settings import config
 from symcomp.printing import dprint, draw, pprint
-from symcomp.rules import rule
-from symcomp.runtime.devices import devices
 from symcomp.runtime.function import function
 from symcomp.runtime.jit import jit
-from symcomp.simplification import simplify
-from symcomp.storage import load
-from symcomp.sympy_bridge import from_sympy, lambdify, to_sympy
 from symcomp.tensor.checking import check
 from symcomp.tensor.control import ifelse, loop, until, while_loop
 from symcomp.tensor.declare import shared
-from symcomp.tensor.external import external
 from symcomp.tensor.scan import foldl, foldr, map, reduce, scan
-from symcomp.tensor.subgraph import OpFromGraph
 from symcomp.tensor.substitution import clone_replace, graph_replace
 from symcomp.tensor.theano_names import missing_attribute as _missing_attribute
-from symcomp.tensor.vectorizing import vectorize
+
+if TYPE_CHECKING:
+    from symcomp import nn, optim, sparse
+    from symcomp.rules import rule
+    from symcomp.runtime.devices import devices
+    from symcomp.simplification import simplify
+    from symcomp.storage import load
+    from symcomp.sympy_bridge import from_sympy, lambdify, to_sympy
+    from symcomp.tensor.external import external
+    from symcomp.tensor.subgraph import OpFromGraph
+    from symcomp.tensor.vectorizing import vectorize
+
+_HOMES = {
+    "integrate": "integrate",
+    "nn": "nn",
+    "optim": "optim",
+    "optimize": "optimize",
+    "rules": "rules rule",
+    "runtime.devices": "devices",
+    "simplification": "simplification simplify",
+    "sparse": "sparse",
+    "storage": "storage load",
+    "sympy_bridge": "sympy_bridge from_sympy lambdify to_sympy",
+    "tensor.external": "external",
+    "tensor.subgraph": "OpFromGraph",
+    "tensor.vectorizing": "vectorize",
+}
 
 __version__ = "0.1.0"
 
@@ -61,7 +81,8 @@ _REPLACEMENTS = {
 }
 
 
-def __getattr__(name: str) -> object:
-    if name in ("integrate", "optimize"):  # most programs start sooner without them
-        return _import_module(f"{__name__}.{name}")
+def _missing_name(name: str) -> object:
     raise _missing_attribute("module 'symcomp'", name, _REPLACEMENTS.get(name))
+
+
+__getattr__, __dir__ = _on_first_use(globals(), _HOMES, _missing_name)

@@ -50,7 +50,9 @@ print(*sys.modules)
 DEFERRED = (
     *("numba", "scipy", "sympy", "tqdm", "symcomp.loops.pipeline", "symcomp.inspection"),
     *("symcomp.backends.cuda", "symcomp.backends.source", "symcomp.backends.cpu.compiler"),
-    *("symcomp.rewrite.algebra", "symcomp.storage.container", "symcomp.storage.export"),
+    *("symcomp.rewrite.algebra", "symcomp.storage", "symcomp.sympy_bridge", "symcomp.nn"),
+    *("symcomp.optim", "symcomp.sparse", "symcomp.integrate", "symcomp.optimize"),
+    *(f"symcomp.tensor.{name}" for name in ("fft", "linalg", "random", "special", "subgraph")),
 )
 
 
@@ -58,3 +60,22 @@ def test_a_warm_start_imports_only_what_it_needs():
     for _ in ("cold", "warm"):
         imported = subprocess.check_output([sys.executable, "-c", START], cwd=ROOT, text=True)
     assert not {*DEFERRED} & {*imported.split()}
+
+
+FIRST_USE = """
+import sys
+from concurrent.futures import ThreadPoolExecutor
+import symcomp as sc
+sys.setswitchinterval(1e-5)
+for module in sc, sc.tensor, sc.tensor.linalg:
+    assert {*module.__all__} <= {*dir(module)}
+    names = [name for names in module._HOMES.values() for name in names.split()]
+    with ThreadPoolExecutor(8) as threads:
+        found = dict(zip(names, threads.map(lambda name: getattr(module, name), names)))
+    exec(f"from {module.__name__} import *", everything := {})
+    assert all(everything.get(name, x) is x is vars(module)[name] for name, x in found.items())
+"""
+
+
+def test_names_that_are_imported_on_first_use_are_listed_and_reach_all_threads():
+    subprocess.run([sys.executable, "-c", FIRST_USE], cwd=ROOT, check=True)

@@ -31,11 +31,11 @@ def test_each_name_is_described():
 
 def test_nothing_internal_answers_to_a_name_of_numpys():
     for ours, theirs in [(st, np), (st.linalg, np.linalg), (st.random, np.random)]:
-        assert vars(ours).keys() & set(theirs.__all__) <= set(ours.__all__)
+        assert set(dir(ours)) & set(theirs.__all__) <= set(ours.__all__)
 
 
 def test_importing_loads_no_heavy_library():
     script = "import sys, symcomp; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], cwd=HERE.parent, text=True)
-    assert "symcomp.tensor.linalg" in loaded.split()
+    assert "symcomp.tensor.arithmetic" in loaded.split()
     assert not {"numba", "llvmlite", "scipy", "sympy"} & set(loaded.split())
