@@ -14,8 +14,8 @@ from numba.np import arrayobj
 from numba.np.numpy_support import as_dtype
 
 from symcomp.backends.cpu.compiler.short_calls import CODE, WORD, in_words, word_at
+from symcomp.backends.cpu.runtime.arguments import exact_integers
 from symcomp.backends.cpu.runtime.foreign import FIRST_CONSTANT, FailedCall
-from symcomp.backends.cpu.runtime.load import exact_integers
 from symcomp.graph.dtypes import COMPLEX, DTYPES
 from symcomp.graph.sizes import LARGEST_ARGUMENT
 

@@ -16,7 +16,8 @@ from types import SimpleNamespace
 from typing import Any
 
 from symcomp.backends.cpu import status
-from symcomp.backends.cpu.runtime import entry, interrupts, native
+from symcomp.backends.cpu.runtime import interrupts, native
+from symcomp.backends.cpu.runtime.call_state import CALL
 from symcomp.backends.cpu.runtime.load import parts_of
 from symcomp.graph.forking import sheltered
 
@@ -75,13 +76,7 @@ define internal i64 @attempt(ptr %start, ptr %call, ptr %words) {
   call i32 @PyThread_tss_set(ptr @symcomp_role, i64 $foreign)
   %status = call i64 %start(ptr %call, ptr %words)
   call i32 @PyThread_tss_set(ptr @symcomp_role, i64 %role)
-  %arena = load ptr, ptr %call
-  %borrowed = icmp ne ptr %arena, null
-  br i1 %borrowed, label %give.back, label %done
-give.back:
-  call void @symcomp_return_arena(ptr %arena)
-  br label %done
-done:
+  call void @symcomp_return_arena(ptr %call)
   ret i64 %status
 }
 
@@ -208,7 +203,7 @@ def _words(*values: int) -> Any:
 @cache
 def _install() -> dict[str, int]:
     text = Template(_RUN).substitute(
-        call=entry.CALL,
+        call=CALL,
         foreign=interrupts.FOREIGN,
         done=status.DONE,
         check_failed=status.CHECK_FAILED,

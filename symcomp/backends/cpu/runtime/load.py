@@ -7,13 +7,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Protocol
 
-import numpy as np
-
 from symcomp.backends.cpu import status
 from symcomp.backends.cpu.runtime import entry, linking, machine
+from symcomp.backends.cpu.runtime.arguments import table_for
 from symcomp.backends.cpu.runtime.artifact import Artifact
-from symcomp.backends.cpu.runtime.signature import Signature
-from symcomp.graph.dtypes import DTYPES, DType
 from symcomp.graph.forking import sheltered
 
 _new_builtin = ctypes.PYFUNCTYPE(
@@ -49,7 +46,7 @@ def load(artifact: Artifact, slow: SlowPath) -> Callable[..., Any]:
     method, start = sheltered(partial(_placed, artifact, recover))
     if not start:
         raise LookupError(f"compiled code does not define {artifact.name}")
-    state = (_table(start, signature), slow.convert, recover)
+    state = (table_for(start, signature), slow.convert, recover)
     return _new_builtin(method, state, None)
 
 
@@ -68,32 +65,6 @@ def _placed(artifact: Artifact, owner: object) -> tuple[int, int]:
     engine = machine.place(artifact.code, artifact.symbols)
     _engines[weakref.ref(owner, _orphans.append)] = engine
     return method, engine.get_function_address(artifact.name)
-
-
-# Python's type that the entry takes for a scalar. For a complex input, Python converts them all.
-_WHOLE_NUMBERS = {"bool": bool, "complex": None}
-
-
-def _table(start: int, signature: Signature) -> bytes:
-    """Describe a driver in the layout of the entry's ``%table``."""
-    count = len(signature.inputs)
-    words = [start, count, count + signature.unknown_sizes]
-    words += [signature.result_count, signature.single]
-    for name, shape in signature.inputs:
-        dtype, row = np.dtype(name), DTYPES[name]
-        # C's long and long long have different numbers even where they are the same type.
-        numbers = {np.dtype(code).num for code in "?bBhHiIlLqQfdFD" if np.dtype(code) == dtype}
-        words += [sum(1 << number for number in numbers), id(dtype.type)]
-        words += [dtype.itemsize if row.kind == "float" else 0]
-        words += [id(_WHOLE_NUMBERS.get(row.kind, int)), *exact_integers(row), len(shape)]
-        words += [-1 if size is None else size for size in shape]
-    return struct.pack(f"{len(words)}q", *words)
-
-
-def exact_integers(row: DType) -> tuple[int, int]:
-    """A range of int64 values that a dtype holds without loss."""
-    limit = 2 ** min(row.digits, 63)
-    return -limit if row.kind in ("signed", "float") else 0, limit - (row.kind != "float")
 
 
 def _recover(

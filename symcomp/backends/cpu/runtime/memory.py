@@ -123,14 +123,18 @@ done:
   ret ptr %found
 }
 
-define void @symcomp_return_arena(ptr %arena) {
-entry:
+; Shelve or free the arena of a call that has ended, if it took one.
+define void @symcomp_return_arena(ptr %call) {
+  %arena = load ptr, ptr %call
+  %borrowed = icmp ne ptr %arena, null
+  br i1 %borrowed, label %measure, label %done
+measure:
   %end = call i64 @size_of(ptr %arena)
   %held = load i64, ptr %arena
   %modest = icmp ule i64 %held, $retained_scratch
   br i1 %modest, label %look, label %empty
 look:
-  %i = phi i64 [0, %entry], [%next, %taken]
+  %i = phi i64 [0, %measure], [%next, %taken]
   %shelf = getelementptr ptr, ptr @arenas, i64 %i
   %swap = cmpxchg ptr %shelf, ptr null, ptr %arena release monotonic
   %shelved = extractvalue {ptr, i1} %swap, 1
@@ -140,7 +144,7 @@ taken:
   %more = icmp ult i64 %next, 8
   br i1 %more, label %look, label %empty
 empty:
-  %byte = phi i64 [8, %entry], [8, %taken], [%byte.next, %empty]
+  %byte = phi i64 [8, %measure], [8, %taken], [%byte.next, %empty]
   %slot = getelementptr i8, ptr %arena, i64 %byte
   %block = load ptr, ptr %slot
   call void @release(ptr %block)

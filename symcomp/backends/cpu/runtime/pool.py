@@ -16,7 +16,8 @@ from string import Template
 import llvmlite.binding as llvm
 
 from symcomp.backends.cpu import status
-from symcomp.backends.cpu.runtime import entry, machine, native
+from symcomp.backends.cpu.runtime import machine, native
+from symcomp.backends.cpu.runtime.call_state import CALL
 from symcomp.backends.cpu.runtime.interrupts import WORKER
 from symcomp.backends.cpu.threads import MOST_THREADS, thread_count
 from symcomp.graph.forking import after_fork
@@ -341,13 +342,7 @@ define internal i32 @run_apart(ptr %job.at, i64 %chunk, i64 %start, i64 %stop) {
   %task = extractvalue {ptr, ptr} %job, 0
   %arguments = extractvalue {ptr, ptr} %job, 1
   %status = call i32 %task(ptr %arguments, ptr %call, i64 %start, i64 %stop)
-  %arena = load ptr, ptr %call
-  %borrowed = icmp ne ptr %arena, null
-  br i1 %borrowed, label %give.back, label %done
-give.back:
-  call void @symcomp_return_arena(ptr %arena)
-  br label %done
-done:
+  call void @symcomp_return_arena(ptr %call)
   ret i32 %status
 }
 
@@ -396,7 +391,7 @@ def _load() -> ctypes.c_int64:
     """Returns the number of threads, where native code reads it."""
     pause = "call void @llvm.x86.sse2.pause()" if machine.is_x86() else "fence seq_cst"
     text = Template(_POOL).substitute(
-        {"call": entry.CALL, "failed": status.CHECK_FAILED, "no_memory": status.OUT_OF_MEMORY},
+        {"call": CALL, "failed": status.CHECK_FAILED, "no_memory": status.OUT_OF_MEMORY},
         most_threads=MOST_THREADS,
         spins=_SPINS,
         pause=pause,
