@@ -37,6 +37,7 @@ class _Variant(NamedTuple):
     assumed: Assumptions
     driver: Callable[..., None]
     notes: list[Any]  # one for each check
+    lines: list[int]  # of the driver's steps, which other names would have wrapped otherwise
 
 
 def _downloaded(value: Any, node: Node) -> np.ndarray:
@@ -136,14 +137,26 @@ class CudaExecutor(CompiledExecutor):
                         return recording.replay(arguments, addresses)
                 return self.drive(variant, arguments, layout)
             except NoRoom as error:
-                from symcomp.backends.cuda.shortage import named
-
-                raise named(error, self, variant.assumed, variant.driver) from None
+                raise self.shortage(error, variant) from None
             except Failure as failure:
                 note, details = variant.notes[failure.check], failure.details
             if not isinstance(note, str):
                 raise self.error_for(note, details)
             variant, recording = self.next_variant(variant.assumed, arguments, note), None
+
+    def shortage(self, error: NoRoom, variant: _Variant) -> MemoryError:
+        """The error in the user's terms. The module is made again, for today's names and lines."""
+        frames, own = traceback.walk_tb(error.__traceback__), variant.driver.__globals__
+        *_, line = (line for frame, line in frames if frame.f_globals is own)
+        if line not in variant.lines:
+            return MemoryError(f"{error} for the record of failed checks")
+        lowered, module = self.generate(variant.assumed)
+        wanted = [*module.steps.values()][variant.lines.index(line)]
+        if hasattr(wanted, "targets"):  # a routine
+            return self.memory_error(lowered, wanted.targets[-1], error.size, is_workspace=True)
+        lengths = iter(error.shape)  # for a temporary, without those that are declared as 1
+        shape = [1 if n == 1 and wanted.result is None else next(lengths) for n in wanted.shape]
+        return self.memory_error(lowered, wanted, shape)
 
     @np.errstate(all="ignore")
     def drive(self, variant: _Variant, arguments: list[Any], layout: _Layout) -> list[Any]:
@@ -176,13 +189,13 @@ class CudaExecutor(CompiledExecutor):
 
     def build(self, module: Any, key: str) -> bytes:
         built = build_kernels(self.device, module.source, module.kernels, module.spare)
-        return json.dumps([built, module.driver]).encode()
+        return json.dumps([built, module.driver, [*module.steps]]).encode()
 
     def load(self, assumed: Assumptions, notes: list[Any], code: bytes) -> _Variant:
-        built, driver = json.loads(code)
+        built, driver, lines = json.loads(code)
         with self.shelter, self.device.lock, self.device.session([]):
             kernels = load_kernels(self.device, built)
-        return _Variant(assumed, execute(driver, kernels)["run"], notes)
+        return _Variant(assumed, execute(driver, kernels)["run"], notes, lines)
 
     def timer(self, arrays: Sequence[np.ndarray]) -> Timer:
         from symcomp.backends.cuda.timer import timer

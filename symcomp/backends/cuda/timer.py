@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from symcomp.backends.cuda.executor import CudaExecutor
 from symcomp.backends.cuda.runtime.call import Call, Failure
-from symcomp.backends.cuda.schedule.statements import GridKernel
-from symcomp.backends.cuda.shortage import lines_asking
 from symcomp.backends.executor import Timer
-from symcomp.loops.statements import External, procedures, walk
+from symcomp.loops.elements import Buffer
 
 _TIMED = ("launch", "routine")
 
@@ -47,11 +45,6 @@ class _TimedCall:
         return timed if name in _TIMED else method
 
 
-def _rows(driver: Callable[..., None]) -> dict[int, int]:
-    """The part for each timed line of a driver, which may come from the cache."""
-    return {line: row for row, line in enumerate(lines_asking(driver, _TIMED), 1)}
-
-
 def timer(executor: CudaExecutor, arrays: Sequence[np.ndarray]) -> Timer:
     device = executor.device
     with device.lock, device.session([]):
@@ -68,12 +61,10 @@ def timer(executor: CudaExecutor, arrays: Sequence[np.ndarray]) -> Timer:
 
     variant = executor.variant(executor.USUAL)
     while True:
-        lowered, module = executor.generate(variant.assumed)
-        written = (each for each in procedures(lowered.procedure) if each.definition is each)
-        found = [
-            s for each in written for s in walk(each.body) if isinstance(s, GridKernel | External)
-        ]
-        rows = _rows(variant.driver)
+        module = executor.generate(variant.assumed)[1]
+        steps = zip(variant.lines, module.steps.values(), strict=True)
+        found = {line: step for line, step in steps if not isinstance(step, Buffer)}
+        rows = {line: row for row, line in enumerate(found, 1)}
         try:
             run()
             break
@@ -82,4 +73,4 @@ def timer(executor: CudaExecutor, arrays: Sequence[np.ndarray]) -> Timer:
         if not isinstance(note, str):
             raise executor.error_for(note, details)
         variant = executor.next_variant(variant.assumed, arguments, note)
-    return Timer(module, "the driver, on the host", found, run)
+    return Timer(module, "the driver, on the host", [*found.values()], run)

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 from symcomp.backends.cpu.executor import CpuExecutor
+from symcomp.backends.cpu.source.drivers import DriverWriter
 from symcomp.backends.cpu.source.vocabulary import FOREIGN, HOMES, MARKS, ROUTINES
 from symcomp.backends.source.layout import as_tuple, wrapped
 from symcomp.backends.source.names import Names
 from symcomp.backends.source.writer import type_name
 from symcomp.graph.checks import literal_text
 from symcomp.loops.assumptions import Assumptions
+from symcomp.loops.elements import Buffer
 from symcomp.loops.variants import argument_names
 from symcomp.ops.allocation import array_and_line
 from symcomp.storage.export.file import CALLING, ExportedFile
@@ -43,7 +44,6 @@ PORTABLE_HOMES = {
     **dict.fromkeys(("as_input", "detached", "entry", "variant"), f"{_STANDALONE}.entering"),
 }
 
-_ALLOCATION = re.compile(r"^ +(\w+) = empty\(.*?(?:slot|result)=\d+", re.DOTALL | re.MULTILINE)
 _DOCSTRING = """The function `{entry}`, exported by symcomp. It needs Numba, NumPy and SciPy.
 
 `{entry}` checks its arguments, and keeps the shared values in the dict `{state}`.
@@ -85,18 +85,21 @@ def module_text(executor: CpuExecutor) -> str:
 
 def _generated(executor: CpuExecutor, assumed: Assumptions, reserved: list[str]) -> Any:
     """A variant whose allocations carry their errors, since no graph will be there to word them."""
-    lowered, module = executor.generate(assumed, reserved=reserved)
-    arrays, errors = module.arrays, list[str]()
+    errors: dict[Buffer, str] = {}
 
-    def with_error(match: re.Match[str]) -> str:
-        array, name = arrays[match[1]], module.names.fresh(f"NO_ROOM_{len(errors)}")
+    class Writer(DriverWriter):
+        def room(self, array: Buffer) -> str | None:
+            if where := super().room(array):
+                errors[array] = self.names.of(("error", array), f"NO_ROOM_{len(errors)}")
+            return where and f"{where}, error={errors[array]}"
+
+    lowered, module = executor.generate(assumed, writer_class=Writer, reserved=reserved)
+    messages = []
+    for array, name in errors.items():
         what, line = map(literal_text, array_and_line(executor.held_by(lowered, array), array.hint))
         message = f"cannot allocate {{0:,.0f}} bytes for {what}{line}"
-        errors.append(f"{name} = {message!r}")
-        return f"{match[0]}, error={name}"
-
-    code = [_ALLOCATION.sub(with_error, text) for text in module.code]
-    return module._replace(code=[*code, "\n".join(errors)])
+        messages.append(f"{name} = {message!r}")
+    return module._replace(code=[*module.code, "\n".join(messages)])
 
 
 def _compiled_entry(file: ExportedFile, scope: Names, variants: list[str]) -> str:

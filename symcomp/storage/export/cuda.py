@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import ast
-import re
-from typing import Any
-
 from symcomp.backends.cuda.executor import CudaExecutor
+from symcomp.backends.cuda.source.module import Module
 from symcomp.backends.source.interface import wording
 from symcomp.ops.scalar_table import SCALARS
-from symcomp.storage.export.embedding import imported_by, is_own
+from symcomp.storage.export.embedding import is_own
 from symcomp.storage.export.file import ExportedFile, listed, long_string
 from symcomp.storage.export.standalone import on_host
 
@@ -26,14 +23,14 @@ def module_text(executor: CudaExecutor) -> str:
     if any(check.source is None for check in modules["usual"].checks):
         modules["general"] = executor.generate(executor.GENERAL)[1]
     replaced = {}
-    called = {x for module in modules.values() for x in re.findall(r"host\.(\w+)", module.driver)}
+    called = {name for module in modules.values() for name in module.host_calls}
     if called & SCALARS.keys() <= on_host.SCALARS.keys():
         replaced["symcomp.ops.scalar_table", "SCALARS"] = on_host.__name__
     file = ExportedFile(executor, replaced)
     file.use("symcomp.storage.export.standalone.on_device", "DeviceInterface", "DeviceVariant")
     code, variants = [], []
     for variant, module in modules.items():
-        code.append(f"_{variant.upper()} = {long_string(_embedded_form(file, module.source))}")
+        code.append(f"_{variant.upper()} = {long_string(_embedded_form(file, module))}")
         settings = {
             "source": f"_{variant.upper()}",
             "kernels": listed((f"{k!r}: {v}" for k, v in module.kernels.items()), "{}"),
@@ -46,15 +43,10 @@ def module_text(executor: CudaExecutor) -> str:
     return file.text(_DOCSTRING, code, [file.data(variants, "DeviceInterface")])
 
 
-def _embedded_form(file: ExportedFile, source: str) -> str:
+def _embedded_form(file: ExportedFile, module: Module) -> str:
     """Generated source that imports from the embedded modules."""
-    imports: list[Any] = []
-    end = 0
-    for node in ast.parse(source).body:
-        if isinstance(node, ast.ImportFrom):
-            imports += [(local, *place) for local, place in imported_by(node).items()]
-            end = node.end_lineno or end
-    for _, module, name in imports:
-        if is_own(module):
-            file.embedding.add(*file.embedding.target(module, name, None))
-    return "\n".join([*file.embedding.import_lines(imports), *source.split("\n")[end:]])
+    for home, name in module.imports:
+        if is_own(home):
+            file.embedding.add(*file.embedding.target(home, name, None))
+    imports = file.embedding.import_lines((name, home, name) for home, name in module.imports)
+    return "\n".join([*imports, module.code])

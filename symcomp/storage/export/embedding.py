@@ -150,14 +150,14 @@ def _parsed(module: str) -> _Module:
     parsed = _Module(docstring.partition("\n")[0], {}, [])
     for node in tree.body[bool(docstring) :]:
         if isinstance(node, ast.Import | ast.ImportFrom):
-            parsed.imports.update(imported_by(node))
+            parsed.imports.update(_imported_by(node))
             continue
         start = min(x.lineno for x in (node, *getattr(node, "decorator_list", ()))) - 1
         while start and lines[start - 1].startswith("#"):
             start -= 1
         text = "\n".join(lines[start : node.end_lineno])
         inner = {
-            ast.get_source_segment(source, x) or "": [(k, *v) for k, v in imported_by(x).items()]
+            ast.get_source_segment(source, x) or "": [(k, *v) for k, v in _imported_by(x).items()]
             for x in ast.walk(node)
             if isinstance(x, ast.ImportFrom) and is_own(x.module or "")
         }
@@ -167,7 +167,7 @@ def _parsed(module: str) -> _Module:
     return parsed
 
 
-def imported_by(node: ast.Import | ast.ImportFrom) -> dict[str, tuple[str, str | None]]:
+def _imported_by(node: ast.Import | ast.ImportFrom) -> dict[str, tuple[str, str | None]]:
     if isinstance(node, ast.Import):
         return {x.asname or x.name.partition(".")[0]: (x.name, None) for x in node.names}
     return {x.asname or x.name: (node.module or "", x.name) for x in node.names}
@@ -183,7 +183,7 @@ def _defined_by(node: ast.stmt) -> frozenset[str]:
     changed = (x for x in ast.walk(node) if isinstance(getattr(x, "ctx", None), ast.Store))
     imports = (x for x in ast.walk(node) if isinstance(x, ast.Import | ast.ImportFrom))
     assigned = (ast.unparse(x).replace("[", ".").partition(".")[0] for x in changed)
-    return frozenset(assigned).union(*map(imported_by, imports))
+    return frozenset(assigned).union(*map(_imported_by, imports))
 
 
 def _used_by(statement: ast.stmt) -> Iterator[tuple[str, str | None]]:

@@ -82,7 +82,7 @@ class DriverWriter(StatementWriter):
             made = as_list([names.buffer(x) for s in allocations for x in s.buffers])
             opening.line(f"return {made}".strip())
             steps.line(f"{made} = " * bool(made) + f"{PREPARE}({', '.join(parameters)})")
-        steps.declare(main.memory.on_stack, {})
+        steps.declare(main.memory.on_stack)
         steps.steps(main.body[split:])
         results = [*map(names.buffer, main.results)]
         steps.paragraph()
@@ -93,13 +93,18 @@ class DriverWriter(StatementWriter):
     def steps(self, block: Sequence[Statement]) -> None:
         self.block(block)
 
+    def room(self, array: Buffer) -> str | None:
+        if array.result is not None:
+            return f"result={array.result}"
+        return f"slot={slots[array]}" if array in (slots := self.main.memory.slots) else None
+
     def procedure(self, call: Call) -> None:
         if (callee := call.procedure.definition) not in self.callees:
             name, position = self.names.of(callee, callee.name), len(self.definitions)
             parameters: list[Parameter] = [*callee.arguments, *callee.extents, *callee.results]
             writer = self.for_block(callee.body)
             writer.read_sizes_from(parameters)
-            writer.declare(callee.memory.on_stack, {})
+            writer.declare(callee.memory.on_stack)
             writer.block(callee.body)
             takes = writer.needed(parameters)
             header = writer.annotated(parameters[k] for k in takes)
@@ -112,10 +117,8 @@ class DriverWriter(StatementWriter):
             computed = _computed_by(kernel)
             name = self.names.of(first, kernel_name(purpose_of(kernel), copies=not computed))
             writer = KernelWriter(self.names, self.imports, kernel)
-            slots = self.main.memory.slots
-            self.callees[first], text = writer.function(
-                name, last_comments(computed, self.stored), slots
-            )
+            comments = last_comments(computed, self.stored)
+            self.callees[first], text = writer.function(name, comments, self.room)
             self.definitions.append(text)
         self.invoke(self.callees[first], kernel.parameters)
 
@@ -143,7 +146,7 @@ class DriverWriter(StatementWriter):
 
     def statement(self, statement: Statement) -> None:
         if isinstance(statement, Allocate):
-            self.declare(statement.buffers, self.main.memory.slots)
+            self.declare(statement.buffers, self.room)
         elif isinstance(statement, Call):
             self.procedure(statement)
         elif isinstance(statement, Unlock):

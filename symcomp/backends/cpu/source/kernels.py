@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from symcomp.backends.cpu.schedule.kernels import START, STOP, ChunkKernel
-from symcomp.backends.cpu.source.statements import Callee, StatementWriter
+from symcomp.backends.cpu.source.statements import Callee, Room, StatementWriter
 from symcomp.backends.source.layout import as_list
 from symcomp.backends.source.names import Names
 from symcomp.graph.node import Node
@@ -47,9 +47,7 @@ class KernelWriter(StatementWriter):
         super().__init__(names.inside(x for x in outer if x in names.given), imports, [kernel])
         self.kernel = kernel
 
-    def function(
-        self, name: str, comments: Sequence[str], slots: dict[Buffer, int]
-    ) -> tuple[Callee, str]:
+    def function(self, name: str, comments: Sequence[str], room: Room) -> tuple[Callee, str]:
         """It returns the scalar variables that it sets."""
         kernel, parameters = self.kernel, self.kernel.parameters
         for text in comments:
@@ -57,9 +55,9 @@ class KernelWriter(StatementWriter):
         self.read_sizes_from(parameters)
         self.name_views()
         self.block(kernel.counting)
-        self.declare(kernel.by_chunk, slots)
+        self.declare(kernel.by_chunk, room)
         # A function of its own is how LLVM learns that arrays from slots do not overlap.
-        if kernel.chunks == 1 and not any(array in slots for array in kernel.by_chunk):
+        if kernel.chunks == 1 and not any(map(room, kernel.by_chunk)):
             self.named |= {START: ("0", ATOM), STOP: (self.text(kernel.extent, ATOM), ATOM)}
             self.chunk()
         else:
@@ -83,7 +81,7 @@ class KernelWriter(StatementWriter):
 
     def chunk(self) -> None:
         kernel = self.kernel
-        self.declare((buffer for buffer in kernel.private if buffer not in kernel.by_chunk), {})
+        self.declare(buffer for buffer in kernel.private if buffer not in kernel.by_chunk)
         self.block(kernel.body)
 
     def name_views(self) -> None:

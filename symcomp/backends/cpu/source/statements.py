@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import cycle
 from typing import NamedTuple, TypeGuard
 
@@ -18,6 +18,7 @@ from symcomp.loops.statements import Statement, Store
 from symcomp.ops.notation import ATOM
 
 Parameter = Buffer | Node
+Room = Callable[[Buffer], str | None]  # an array's last arguments of `empty`, if it takes one
 
 
 class Callee(NamedTuple):
@@ -102,17 +103,14 @@ class StatementWriter(Writer):
         self.loaded.add(op.buffer.storage)
         return self.indexed(op.buffer, [code for code, _ in operands], op.flat), ATOM
 
-    def declare(self, buffers: Iterable[Buffer], slots: dict[Buffer, int]) -> None:
-        """Gives memory to results, to arrays that have a slot, and on the stack to other arrays."""
+    def declare(self, buffers: Iterable[Buffer], room: Room = lambda array: None) -> None:
+        """Gives arrays their memory, which is on the stack unless they have other `room`."""
         for array in (buffer for buffer in buffers if not buffer.is_variable):
-            dtype = self.type(array.dtype)
-            if array.result is not None:
-                room = self.call("empty", self.shape(array.shape), dtype, f"result={array.result}")
-            elif array in slots:
-                room = self.call("empty", self.shape(array.shape), dtype, f"slot={slots[array]}")
+            name, dtype = self.names.buffer(array), self.type(array.dtype)
+            if where := room(array):
+                self.line(f"{name} = {self.call('empty', self.shape(array.shape), dtype, where)}")
             else:
-                room = self.call("on_stack", dtype, *array.shape)
-            self.line(f"{self.names.buffer(array)} = {room}")
+                self.line(f"{name} = {self.call('on_stack', dtype, *array.shape)}")
 
     def statement(self, statement: Statement) -> None:
         if isinstance(statement, Poll):

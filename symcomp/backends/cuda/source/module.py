@@ -51,6 +51,9 @@ _HOMES = {
 _RESERVED = ("call", "errors", "shared_float32", "shared_float64", "shared_int64", *INDEX_NAMES)
 
 
+Step = Buffer | External | GridKernel  # what a driver allocates, calls or launches
+
+
 class Module(NamedTuple):
     source: str
     driver: str  # the part that runs on the host, which needs only the kernels' names
@@ -60,28 +63,38 @@ class Module(NamedTuple):
     body: list[Statement]
     names: Names
     plan: MemoryPlan
-    allocations: list[Buffer | External]  # for each `scratch`, `result` and `routine` of the driver
+    steps: dict[int, Step]  # by their lines in the driver
+    # What an exported module takes from the source.
+    code: str
+    imports: list[tuple[str, str]]  # each a module and a name
+    host_calls: set[str]  # the scalar functions that the driver calls
 
 
 def write_module(procedure: Procedure) -> Module:
     names = Names([*_RESERVED, *(name for offered in _HOMES.values() for name in offered)])
     writer = _DriverWriter(names, procedure)
-    written = (each for each in procedures(procedure) if each.definition is each)
-    driver = "\n\n\n".join(writer.function(each, each is procedure) for each in written)
-    if lacking := sorted(writer.imports.union(writer.kernel_imports) & {*coded_in("cuda", None)}):
+    for each in procedures(procedure):
+        if each.definition is each:
+            writer.function(each, each is procedure)
+    used = writer.imports | writer.kernel_imports
+    if lacking := sorted(used & {*coded_in("cuda", None)}):
         raise NotImplementedError(f"CUDA has no code for {', '.join(lacking)}; use target='cpu'")
-    sources = [definition.source for definition in writer.kernels]
-    imports = "\n".join(import_lines(_HOMES, writer.imports | writer.kernel_imports))
+    functions = "\n".join([*writer.written, ""])
+    code = "".join(f"\n\n{kernel.source}\n" for kernel in writer.kernels) + functions
+    top = import_lines(_HOMES, writer.imports)
     return Module(
-        "\n\n\n".join([imports, *sources, driver]).lstrip() + "\n",
-        "\n".join([*import_lines(_HOMES, writer.imports), driver, ""]),
+        "\n".join([*import_lines(_HOMES, used), code]).lstrip(),
+        "\n".join([*top, functions]),
         {kernel.name: list(kernel.parameters.values()) for kernel in writer.kernels},
         [name for name, is_spare in writer.spare.items() if is_spare],
         writer.checks,
         procedure.body,
         names,
         writer.memory,
-        writer.allocations,
+        {len(top) + line: step for line, step in writer.steps.items()},
+        code,
+        [(home, name) for home in _HOMES for name in sorted(used.intersection(_HOMES[home]))],
+        writer.host_calls,
     )
 
 
@@ -96,11 +109,13 @@ class _DriverWriter(Writer):
         self.kernels: list[Definition] = []
         self.spare: dict[str, bool] = {}  # of each kernel so far: whether all its launches are
         self.checks: list[Check] = []
-        self.allocations: list[Buffer | External] = []
+        self.written: list[str] = []  # the lines of the functions so far
+        self.steps: dict[int, Step] = {}  # by their numbers among those
+        self.host_calls: set[str] = set()
         self.stored: dict[Node, str] = {}  # the values that earlier kernels have left in arrays
         self.memory = procedure.memory
 
-    def function(self, procedure: Procedure, is_main: bool) -> str:
+    def function(self, procedure: Procedure, is_main: bool) -> None:
         body, leading = procedure.body, after_checks(procedure.body)
         on_host = [statement for statement in body if not isinstance(statement, GridKernel)]
         super().__init__(self.names, self.imports, on_host)
@@ -109,14 +124,14 @@ class _DriverWriter(Writer):
         name = "run" if is_main else self.names.of(procedure, procedure.name)
         results = [] if is_main else procedure.results
         given = ["call", *self.given(procedure.arguments, procedure.extents, results)]
+        self.lines += ["", "", *wrapped(f"def {name}({', '.join(given)}):", "")]
         self.block(body[:leading])
         if is_main and any(
             s.checks for s in all_statements(procedure) if isinstance(s, GridKernel)
         ):
             self.line(f"call.error_record({self.memory.spare_slot})")
         self.block(body[leading:])
-        header = wrapped(f"def {name}({', '.join(given)}):", "")
-        return "\n".join([*header, *(self.lines or ["    pass"])])
+        self.written += [*self.lines, *["    pass"] * (not body)]
 
     def given(self, *lists: Iterable[Buffer | Size]) -> list[str]:
         parts = (x for each in lists for x in each)
@@ -124,12 +139,15 @@ class _DriverWriter(Writer):
 
     def call(self, function: str, *arguments: Any) -> str:
         self.imports.add("host")
+        self.host_calls.add(function)
         return f"host.{function}({', '.join(map(str, arguments))})"
 
     def type(self, dtype: str) -> str:
         return f'"{dtype}"'
 
-    def ask(self, method: str, *arguments: Any, into: str = "") -> None:
+    def ask(self, method: str, *arguments: Any, into: str = "", step: Step | None = None) -> None:
+        if step is not None:
+            self.steps[len(self.written) + len(self.lines) + 1] = step
         self.line(f"{into}{' = ' * bool(into)}call.{method}({', '.join(map(str, arguments))})")
 
     def operation(self, node: Node, operands: Any) -> Text:
@@ -147,13 +165,12 @@ class _DriverWriter(Writer):
 
     def allocate(self, buffer: Buffer, slot: int) -> None:
         name, dtype = self.names.buffer(buffer), self.type(buffer.dtype)
-        self.allocations.append(buffer)
         if buffer.result is None:
             lengths = (self.text(size) for size in buffer.shape if size != 1)
-            self.ask("scratch", slot, dtype, *lengths, into=name)
+            self.ask("scratch", slot, dtype, *lengths, into=name, step=buffer)
         else:
             shape = as_tuple([*map(self.text, buffer.shape)])
-            self.ask("result", buffer.result, dtype, shape, into=name)
+            self.ask("result", buffer.result, dtype, shape, into=name, step=buffer)
 
     def statement(self, statement: Statement) -> None:
         if isinstance(statement, Allocate):
@@ -177,9 +194,8 @@ class _DriverWriter(Writer):
             if text := comment(statement.source, self.stored):
                 self.line(text)
             if isinstance(statement, External):
-                self.allocations.append(statement)
                 with bound(self, statement, BINDINGS) as (function, arguments):
-                    self.ask("routine", function, *arguments)
+                    self.ask("routine", function, *arguments, step=statement)
             else:
                 super().statement(statement)
         self.stored |= self.names.values_in(statement.writes)
@@ -193,7 +209,7 @@ class _DriverWriter(Writer):
         self.spare[name] = self.spare.get(name, True) and kernel.is_spare
         if kernel.team_size is not None:
             given.append(f"lanes={self.text(kernel.team_size)}")
-        self.ask("launch", name, self.text(kernel.threads), *given)
+        self.ask("launch", name, self.text(kernel.threads), *given, step=kernel)
         if any(check.on_sizes for check in kernel.checks):
             self.ask("raise_recorded")
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -57,7 +56,7 @@ class DeviceVariant:
 
     def prepare(self, device: Device) -> tuple[Any, list[Any]]:
         """The driver, and the constants on the device."""
-        source = re.sub(r"(?m)^from \.(\w)?", lambda x: _absolute(x[1]), self.source)
+        source = f"__package__ = {__package__!r}\n{self.source}"  # for its relative imports
         loaded = device.load(device.build(source, list(self.kernels)))
         module = execute(source)
         module.update(
@@ -81,7 +80,3 @@ class DeviceVariant:
         except Failure as failure:
             raise Worded(self.errors[failure.check], *map(int, failure.details)) from None
         return list(call.of_kind("result").values())
-
-
-def _absolute(first_letter: str | None) -> str:
-    return f"from {__package__}" + (f".{first_letter}" if first_letter else "")
