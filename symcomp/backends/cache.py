@@ -27,6 +27,7 @@ _PATIENCE = 30.0  # seconds to wait for another process that is making the same 
 _ABANDONED = 3600.0  # seconds after which a partial file or a lock belongs to nobody
 
 _memory: dict[str, bytes] = {}
+_room: dict[tuple[Path, int], int] = {}  # by folder and limit, the bytes until the next trimming
 
 
 class CacheInfo(NamedTuple):
@@ -38,15 +39,18 @@ class CacheInfo(NamedTuple):
     limit: int
 
 
-def fetch(key: str, make: Callable[[], bytes]) -> bytes:
-    """Return the bytes stored under `key`, calling `make` and storing them if there are none."""
+def fetch(key: str, make: Callable[[], bytes], *, from_source: bool = True) -> bytes:
+    """Return the bytes stored under `key`, calling `make` and storing them if there are none.
+
+    `from_source` says that the key stands for symcomp's source, which may have been edited since.
+    """
     if (contents := _memory.get(key)) is not None:
         return contents
     if (contents := _read(key)) is None:
         with _turn(key):
             if (contents := _read(key)) is None:
                 contents = make()
-                if not _is_edited():
+                if not (from_source and _is_edited()):
                     _write(key, contents)
     # Each step is atomic, so threads and forks need no lock.
     if sum(map(len, _memory.copy().values())) > _MEMORY_LIMIT:
@@ -55,14 +59,14 @@ def fetch(key: str, make: Callable[[], bytes]) -> bytes:
     return contents
 
 
-def fetch_with_header(key: str, make: Callable[[], tuple[Any, bytes]]) -> tuple[Any, bytes]:
+def fetch_with_header(key: str, make: Callable[[], Any], **how: bool) -> tuple[Any, bytes]:
     """Like `fetch`, for some bytes and a header that JSON can hold."""
 
     def joined() -> bytes:
         header, body = make()
         return json.dumps(header).encode() + b"\n" + body
 
-    header, _, body = fetch(key, joined).partition(b"\n")
+    header, _, body = fetch(key, joined, **how).partition(b"\n")
     return json.loads(header), body
 
 
@@ -94,7 +98,7 @@ def environment_key() -> str:
     files = {x.path: x.stat() for x in _sources(PACKAGE)}
     stamps = [(path, x.st_size, x.st_mtime_ns, x.st_ctime_ns) for path, x in files.items()]
     texts = (Path(path).read_bytes() for path in files)
-    source = fetch(str(stamps), lambda: sha256(b"".join(texts)).digest())
+    source = fetch(str(stamps), lambda: sha256(b"".join(texts)).digest(), from_source=False)
     return sha256(repr(facts).encode() + source).hexdigest()[:32]
 
 
@@ -156,10 +160,14 @@ def _write(key: str, contents: bytes) -> None:
         partial.replace(_path(key, _ENTRY))
     except OSError:
         _remove(partial)
-    _trim()
+    # Listing a large cache takes longer than compiling. Others write too, so the room is cut short.
+    place = config.cache_dir, config.cache_limit
+    room = _room.get(place, 0) - _CHECKSUM_LENGTH - len(contents)
+    _room[place] = room if room >= 0 else min(_trim(), config.cache_limit // 64)
 
 
-def _trim() -> None:
+def _trim() -> int:
+    """Deletes what is past the limit, and gives the bytes that are left below it."""
     entries = []
     for path, status in _files(_ENTRY, _PARTIAL, _LOCK):
         if path.endswith(_ENTRY):
@@ -172,6 +180,7 @@ def _trim() -> None:
             break
         _remove(path)
         excess -= size
+    return -excess
 
 
 def _files(*suffixes: str) -> list[tuple[str, os.stat_result]]:

@@ -103,6 +103,18 @@ def test_the_least_recently_used_goes_first(monkeypatch):
     assert [len(from_disk(key, b"")) for key in "acb"] == [1000, 1000, 0]
 
 
+def test_the_folder_is_listed_seldom_and_stays_within_its_limit(monkeypatch):
+    monkeypatch.setattr(config, "cache_limit", 64_000)
+    listings, trim = [], cache._trim
+    monkeypatch.setattr(cache, "_trim", lambda: listings.append(None) or trim())
+    for key in range(110):
+        cache.fetch(str(key), lambda: bytes(68), from_source=False)
+    assert len(listings) == 10
+    for key in range(110, 125):
+        cache.fetch(str(key), lambda: bytes(5000), from_source=False)
+        assert cache.info().size <= 64_000
+
+
 @needs_fork
 def test_processes_make_an_entry_once(tmp_path):
     def make():

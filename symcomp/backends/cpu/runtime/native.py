@@ -12,18 +12,21 @@ from symcomp.backends import cache
 from symcomp.backends.cpu.runtime import machine
 
 
-def install(text: str) -> dict[str, int]:
-    """Load IR for the life of the process, and publish what it defines as ``@symcomp_...``."""
+def install(text: str, optimized: bool = True) -> dict[str, int]:
+    """Load IR for the life of the process, and publish what it defines as ``@symcomp_...``.
+
+    Optimizing takes four times as long, and pays only on the path of the shortest calls.
+    """
 
     def compile_text() -> tuple[tuple[str, ...], bytes]:
-        target = machine.target_machine(level=1)
+        target = machine.target_machine(level=int(optimized))
         module = machine.parse(text, target, llvm.create_context())
         module.verify()
         code, symbols = machine.emit(module, target)
         return symbols, code
 
-    identity = repr((text, machine.processor(), llvm.llvm_version_info))
-    symbols, code = cache.fetch_with_header("native " + identity, compile_text)
+    identity = repr((text, optimized, machine.processor(), llvm.llvm_version_info))
+    symbols, code = cache.fetch_with_header("native " + identity, compile_text, from_source=False)
     for name in symbols:
         if name.startswith("Py"):
             llvm.add_symbol(name, address_of(ctypes.pythonapi[name]))
