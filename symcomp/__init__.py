@@ -1,9 +1,14 @@
 """symcomp: a symbolic expression compiler that emits readable Numba code."""
 
+# ruff: noqa: E402
+from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
+from symcomp.graph.collecting import without_collector as _without_collector
+
+_without_collector(_import_module)("symcomp.methods")  # and with it, most of what follows
+
 from symcomp import gradient, tensor
-from symcomp import methods as _methods  # noqa: F401
 from symcomp.backends.cpu.threads import register_with_threadpoolctl as _register_with_threadpoolctl
 from symcomp.gradient import Lop, Rop, grad, hessian, jacobian, stop_gradient, value_and_grad
 from symcomp.graph.first_use import on_first_use as _on_first_use

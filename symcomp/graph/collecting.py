@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import sys
 import threading
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
@@ -21,12 +22,16 @@ def without_collector(work: Callable[P, T]) -> Callable[P, T]:
     def paused(*args: P.args, **kwargs: P.kwargs) -> T:
         if not gc.isenabled():
             return work(*args, **kwargs)
-        thread = threading.get_ident()
+        thread, modules = threading.get_ident(), len(sys.modules)
         try:
             _pausing.add(thread)
             gc.disable()
             return work(*args, **kwargs)
         finally:
+            if len(sys.modules) > modules and not gc.get_freeze_count():
+                # What imports make stays. This moves it to the oldest generation with no scan.
+                gc.freeze()
+                gc.unfreeze()
             gc.enable()
             _pausing.discard(thread)
 

@@ -196,7 +196,12 @@ def multiply(*sizes: Size) -> Size:
 
 
 def subtract(a: Size, b: Size) -> Size:
-    return add(a, multiply(-1, b))
+    return _from_terms(_difference(a, b))
+
+
+def _difference(a: Size, b: Size) -> Terms:
+    terms = terms_of(a)
+    return terms | {atoms: terms.get(atoms, 0) - c for atoms, c in terms_of(b).items()}
 
 
 def is_nonnegative(size: Size, depth: int = 0) -> bool:
@@ -215,7 +220,8 @@ def is_nonnegative(size: Size, depth: int = 0) -> bool:
 
 def at_least(a: Size, b: Size) -> bool:
     """Whether a >= b is provable."""
-    return is_nonnegative(subtract(a, b))
+    terms = _difference(a, b)
+    return min(terms.values(), default=0) >= 0 and is_nonnegative(_from_terms(terms))
 
 
 def _ordered_pair(op: SizeOp, a: Size, b: Size) -> Node:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
 from symcomp.graph.node import Node
@@ -17,8 +16,7 @@ Kind: TypeAlias = Literal["exact", "stabilizing", "algebraic"]
 STEPS_PER_NODE = 40
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(NamedTuple):
     """Gives a replacement for a node whose operation has one of the `roots` as label, or None."""
 
     name: str

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import inspect
 from collections.abc import Callable
@@ -53,7 +52,7 @@ def beneath_views(rule: Rule) -> Rule:
         new = rule.apply(node)
         return new and (_beneath_views(node, rule.apply) or new)
 
-    return dataclasses.replace(rule, apply=apply)
+    return rule._replace(apply=apply)
 
 
 def formula_rule(kind: Kind, *roots: str) -> Callable[[Callable[[Term], Term | None]], Rule]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from symcomp.graph import sizes
@@ -27,7 +28,7 @@ def named(x: Node) -> str:
     return literal_text(describe(x))
 
 
-def sized(x: Node, axis: int, detail: int) -> str:
+def sized(x: Node, axis: int, detail: int, named: Callable[[Node], str] = named) -> str:
     """Words for one size of `x`, which is the check's detail of that number."""
     along = f" along axis {axis}" if x.ndim > 1 else ""
     return f"{named(x)}, of length {{{detail}}}{along}"
@@ -79,7 +80,7 @@ def broadcast_shape(
     """The shape that the operands broadcast to, less their last `core` axes, and its checks."""
     rank = max(x.ndim for x in operands)
     shape: list[Size] = []
-    checks = []
+    checks, name = [], functools.cache(named)
     for back in range(rank, core, -1):
         size: Size = 1
         holder = operands[0]
@@ -88,7 +89,8 @@ def broadcast_shape(
             if not _surely_meet(size, own):
                 a, b = term(size), term(own)
                 fits = fn.equal(a, b) | fn.equal(a, 1) | fn.equal(b, 1)
-                first, second = sized(holder, holder.ndim - back, 0), sized(x, x.ndim - back, 1)
+                first = sized(holder, holder.ndim - back, 0, name)
+                second = sized(x, x.ndim - back, 1, name)
                 message = f"cannot {verb} {first}, {link} {second}"
                 checks.append(require(fits.node, error, message, size, own))
             holder = x if size == 1 else holder

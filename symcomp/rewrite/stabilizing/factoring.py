@@ -5,10 +5,12 @@ from __future__ import annotations
 import functools
 import math
 import operator
+import weakref
 from collections.abc import Callable
 
 import numpy as np
 
+from symcomp.graph.node import Node
 from symcomp.ops.composite import Logsumexp
 from symcomp.ops.formula import Term, fn
 from symcomp.ops.reduction import Reduce
@@ -29,6 +31,8 @@ from symcomp.rewrite.stabilizing.tails import NEGLIGIBLE
 
 # These bound the work for one logarithm, however large the graph beneath it is.
 MOST_VISITS, DEEPEST, LONGEST_SUM = 600, 12, 100
+# What `_single_function` has found to be none. The logarithms of a recurrence all ask again.
+_compound: weakref.WeakSet[Node] = weakref.WeakSet()
 
 
 def factored(x: Term) -> Factored:
@@ -53,16 +57,19 @@ Split = Callable[[Term], Factored]
 
 def _single_function(x: Term, split: Split) -> Factored | None:
     """A function with a known tail, or a multiple of something else."""
+    if x.node in _compound:
+        return None
     total = Sum(x)
     if interval := tails.log_of_interval(total):
         return Factored(*interval)
     if (curve := curve_of(total)) and (tail := tails.TAILS.get(curve.key)):
         size = Factored(tails.log_of_size(curve), None, tail.can_overflow)
         return size.times(tail.sign * math.copysign(1, curve.scale))
-    if total.constant or len(total.leaves) != 1:
+    if total.constant or len(total.leaves) != 1 or x.node in total.leaves:
+        _compound.add(x.node)
         return None
     [(leaf, weight)] = total
-    if leaf.node is x.node or not weight or (inner := split(leaf)).exponent is None:
+    if not weight or (inner := split(leaf)).exponent is None:
         return None
     return inner.times(weight)
 

@@ -123,7 +123,8 @@ def place(code: bytes, symbols: tuple[str, ...]) -> llvm.ExecutionEngine:
     """Make object code executable for as long as the returned engine lives."""
     machine = target_machine()
     # llvmlite's memory manager keeps the sections together, which near addressing relies on.
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine, use_lmm=True)
+    engine = llvm.create_mcjit_compiler(empty := llvm.parse_assembly(""), machine, use_lmm=True)
+    engine.remove_module(empty)  # or it would set up a whole code generator for that
     if sys.platform == "win32":
         _bind_to_c_runtime(symbols)
     missing = [name for name in symbols if not llvm.address_of_symbol(name)]
