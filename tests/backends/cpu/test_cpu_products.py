@@ -51,7 +51,7 @@ def test_products_at_the_edges_of_tiles(products, dtype):
         [0, 1, 2, 7, 8, 9, 33], [*range(10), 16, 17, 25, 32, 48, 49, 64, 65], [0, 1, 19]
     )
     large = [(530, 100, 200), (40, 1000, 400), (3, 3, 9000), (1, 700, 900), (700, 1, 900)]
-    large += [(515, 520, 513), (520, 515, 513)]
+    large += [(515, 520, 513), (520, 515, 513), (5, 1001, 301), (3, 3000, 90), (299, 131, 203)]
     for m, n, k in [*small, *large]:
         a, b, c = whole_numbers(dtype, (m, k), (k, n), (m, n))
         p = a @ b
@@ -154,10 +154,16 @@ def test_results_do_not_depend_on_the_threads(products, dtype):
     random = np.random.default_rng(0)
     convolve = convolutions(dtype, (1, 1), (1, 1))[1]
     shapes = [(9, 12, 20, 20), (10, 12, 5, 5), (9, 10, 16, 16), (70, 500), (500, 130), (70, 130)]
+    shapes += [(9, 500), (500, 600), (9, 600)]
     arrays = [random.normal(size=shape).astype(dtype) for shape in shapes]
-    threaded = [*convolve(*arrays[:3]), *products[1](*arrays[3:], 0.25)]
+
+    def results():
+        multiplied = (products[1](*arrays[k : k + 3], 0.25) for k in (3, 6))
+        return [*convolve(*arrays[:3]), *itertools.chain(*multiplied)]
+
+    threaded = results()
     sc.config.threads = 1
-    assert_all_equal([*convolve(*arrays[:3]), *products[1](*arrays[3:], 0.25)], threaded)
+    assert_all_equal(results(), threaded)
 
 
 def test_rows_beyond_the_edges_of_blas_integers_in_float32(tmp_path):

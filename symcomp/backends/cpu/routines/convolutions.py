@@ -33,6 +33,8 @@ _AREA, _TAPS, _PIXELS = range(3)
 _TILE_SIZE = 1 << 13  # elements, up to which a tile is widened
 _GROUP_ROWS = 96
 _MOST_PARTS = 32
+_PIXELS_OF_PART = 1024  # below which clearing and joining its totals would be much of its work
+_JOINED = 1 << 14  # totals that are worth a thread
 _RUN = 32  # tiles whose sum is taken in their own precision, before it joins a float64 total
 _CHUNKS_PER_THREAD = 4
 _UNFOLDING = 8  # the cost of unfolding an element, in multiplications
@@ -111,8 +113,10 @@ def convolve_to_kernels(
     """A task sums over one part of all the pixels, for a group of channels, into its own `k.T`."""
     group, rows, useful = _group(c, plane), c * plane[_TAPS], _useful_threads(n, o, c, plane)
     span, groups = 4 * _span(group * plane[_TAPS], x), _parts(c, group)
-    steps = n * _parts(plane[_PIXELS], span)
-    parts = maximum(minimum(minimum(useful, _MOST_PARTS) // maximum(groups, 1), steps), 1)
+    per_image = _parts(plane[_PIXELS], span)
+    span, steps = maximum(_parts(plane[_PIXELS], maximum(per_image, 1)), 1), n * per_image
+    most = minimum(steps, n * plane[_PIXELS] // _PIXELS_OF_PART)
+    parts = maximum(minimum(minimum(useful, _MOST_PARTS) // maximum(groups, 1), most), 1)
     chunks = shares(minimum(parts * groups, useful), _CHUNKS_PER_THREAD)
     tiles = scratch(call, -1, element_type(x), chunks * group * plane[_TAPS] * (span + o))
     sums = scratch(call, -2, float64, parts * rows * o)
@@ -120,12 +124,22 @@ def convolve_to_kernels(
         return OUT_OF_MEMORY
     operands = (steps, parts, o, c, plane, group, span, x, y, sums, tiles)
     launch(call, _sum_parts, chunks, parts * groups, operands)
-    for part in range(1, parts):
-        add_rows(1, rows * o, sums, 0, offset(sums, part * rows * o), 0)
-    for j in range(o):
-        for i in range(rows):
-            k[j * rows + i] = sums[i * o + j]
+    launch(
+        call, _join_parts, shares(parts * rows * o // _JOINED, 1), rows, (parts, rows, o, sums, k)
+    )
     return 0
+
+
+@routine
+def _join_parts(
+    chunk: int, start: int, stop: int, parts: int, rows: int, o: int, sums: Array, k: Array
+) -> None:
+    for part in range(1, parts):
+        own = offset(sums, (part * rows + start) * o)
+        add_rows(1, (stop - start) * o, offset(sums, start * o), 0, own, 0)
+    for j in range(o):
+        for i in range(start, stop):
+            k[j * rows + i] = sums[i * o + j]
 
 
 @routine

@@ -6,19 +6,21 @@ BLAS first repacks both operands, which pays only when all three sizes are large
 from typing import Any
 
 from symcomp.backends.cpu.routines.blas import gemm
-from symcomp.backends.cpu.routines.shared import Array, blas_is_held, element_type, shared, shares
+from symcomp.backends.cpu.routines.shared import Array, blas_is_held, shared, shares
 from symcomp.backends.cpu.routines.vectors import (
     TILE_ROWS,
     TILE_VECTORS,
     TILES_ARE_FAST,
     add_row,
+    copy_short,
     lanes,
     multiply_tile,
+    room_like,
     set_row,
     transpose_tile,
 )
 from symcomp.backends.cpu.scalars import maximum, minimum, select
-from symcomp.backends.cpu.support import copy, launch, offset, poll, routine, stack
+from symcomp.backends.cpu.support import copy, launch, offset, poll, routine
 
 SHARE = 1 << 18  # multiplications that are worth a thread
 _LARGE = 512
@@ -27,7 +29,9 @@ _BLAS_UNIT = 16  # rows or columns, which its own tiles divide
 _LONGEST_PART = 1 << 33  # multiplications between two chances for Ctrl-C
 _DEPTH = 192  # rows of a panel of `b`, which stays in the first cache
 _HEIGHT = 512  # rows of a block of `a`, which stays in the second
-_PANEL = _DEPTH * TILE_VECTORS * 16  # elements, of which no register holds more than 16
+_PACKED_HEIGHT = 16  # the same in registers, for a block on the stack: at most 192 kB
+# A large `b` that meets few rows is read only once, by as many rows as the processor can follow.
+_STREAMED, _MOST_ROWS_STREAMED, _STREAMS = 1 << 18, 48, 32
 _ROWS_WORTH_PACKING = 4 * TILE_ROWS
 _SET_UP = 16  # the cost of a tile, beyond its steps along `k`
 _PRODUCTS_PER_THREAD = 4
@@ -130,14 +134,23 @@ def _multiply_part(
     rows, columns = select(tall, span, m), select(tall, n, span)
     old, new = offset(base, row * n + column), offset(c, row * n + column)
     at_once = TILES_ARE_FAST & (k <= _DEPTH) & (not by_blas)
+    streams = TILES_ARE_FAST & (not flip_b) & (m <= _MOST_ROWS_STREAMED) & (n * k > _STREAMED)
+    streams &= n >= _LARGE
     if by_blas:
         gemm(flip_a, flip_b, rows, columns, k, 1.0, a_part, lda, b_part, ldb, 0.0, new, n)
+    elif streams:
+        for p in range(0, k, _STREAMS):
+            multiply_alone(
+                flip_a, False, rows, columns, minimum(k - p, _STREAMS), 1.0,
+                offset(a_part, select(flip_a, p * lda, p)), lda, offset(b_part, p * ldb), ldb,
+                select(p > 0, 1.0, 0.0), new, new, n,
+            )  # fmt: skip
     else:
         multiply_alone(
             flip_a, flip_b, rows, columns, k, select(at_once, alpha, 1.0),
             a_part, lda, b_part, ldb, select(at_once, beta, 0.0), old, new, n,
         )  # fmt: skip
-    if not at_once:
+    if streams or not at_once:
         finish_product(rows, columns, alpha, beta, old, new, n)
 
 
@@ -160,15 +173,27 @@ def _by_tiles(
     a: Array, lda: int, b: Array, ldb: int, beta: float, base: Array, c: Array, ldc: int,
 ) -> int:  # fmt: skip
     """Like `matrix_product`, on this thread alone. `base` and `c` have rows `ldc` apart."""
-    panel, widest = stack(element_type(c), _PANEL), TILE_VECTORS * lanes(c)
-    down, across = select(flip_a, 1, lda), select(flip_a, lda, 1)
-    packs = flip_b | ((m >= _ROWS_WORTH_PACKING) & (ldb > 2 * widest))
-    layers = maximum((k + _DEPTH - 1) // _DEPTH, 1)
-    for top in range(0, m, _HEIGHT):
+    widest, layers = TILE_VECTORS * lanes(c), maximum((k + _DEPTH - 1) // _DEPTH, 1)
+    packs_b = flip_b | ((m >= _ROWS_WORTH_PACKING) & (ldb > 2 * widest))
+    # Rows that are far apart would compete for a few sets of the cache.
+    packs_a = flip_a & (n > 2 * widest) & (lda > widest)
+    height = select(packs_a, _PACKED_HEIGHT * lanes(c), _HEIGHT)
+    panel = room_like(c, packs_b * _DEPTH * widest)
+    block = room_like(c, packs_a * _DEPTH * minimum(m + TILE_ROWS, height))
+    for top in range(0, m, height):
+        rows = minimum(m - top, height)
         for layer in range(layers):
             first = k * layer // layers
             depth, j = k * (layer + 1) // layers - first, 0
             weight, old = (beta, base) if layer == 0 else (1.0, c)
+            down, across = select(flip_a, 1, lda), select(flip_a, lda, 1)
+            left, apart = offset(a, top * down + first * across), down
+            if packs_a:
+                for p in range(depth):
+                    for i in range(0, rows, TILE_ROWS):
+                        packed = offset(block, i * depth + p * TILE_ROWS)
+                        copy_short(minimum(rows - i, TILE_ROWS), packed, offset(left, p * lda + i))
+                left, apart, across = block, depth, TILE_ROWS
             while j < n:
                 width = minimum(n - j, widest)
                 if widest < n - j <= widest + lanes(c):
@@ -176,16 +201,16 @@ def _by_tiles(
                 right, stride = offset(b, first * ldb + j), ldb
                 if flip_b:
                     transpose(width, depth, offset(b, j * ldb + first), ldb, panel, widest)
-                elif packs:
+                elif packs_b:
                     for p in range(depth):
                         set_row(width, offset(panel, p * widest), 1.0, offset(right, p * ldb))
-                if packs:
+                if packs_b:
                     right, stride = panel, widest
-                for i in range(top, minimum(top + _HEIGHT, m), TILE_ROWS):
-                    left, corner = offset(a, i * down + first * across), i * ldc + j
+                for i in range(0, rows, TILE_ROWS):
+                    corner = (top + i) * ldc + j
                     multiply_tile(
-                        m - i, width, depth, alpha, left, down, across, right, stride,
-                        weight, offset(old, corner), offset(c, corner), ldc,
+                        rows - i, width, depth, alpha, offset(left, i * apart), down, across,
+                        right, stride, weight, offset(old, corner), offset(c, corner), ldc,
                     )  # fmt: skip
                 j += width
     return 0

@@ -108,6 +108,18 @@ def lanes(typing: Any, pointer: Any) -> Any:
     return types.int64(pointer), lambda *_: WORD(REGISTER_BYTES * 8 // pointer.dtype.bitwidth)
 
 
+@intrinsic
+def room_like(typing: Any, pointer: Any, count: Any) -> Any:
+    """Give `count` elements of the stack until the routine returns, so never call it in a loop."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        memory = builder.alloca(context.get_value_type(pointer.dtype), args[1])
+        memory.align = _LINE_BYTES
+        return memory
+
+    return pointer(pointer, types.int64), emit
+
+
 def _along_row(registers: _Registers, length: ir.Value, step: Callable[..., None]) -> None:
     """Emit ``step(start, mask)`` for each register's worth of a row.
 
@@ -182,6 +194,18 @@ copy_rows = _on_rows(lambda builder, y, x: x)
 
 
 @intrinsic
+def copy_short(typing: Any, count: Any, y: Any, x: Any) -> Any:
+    """Copy at most a register's worth of elements."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
+        registers = _Registers(context, builder, y)
+        mask = registers.first_lanes(args[0])
+        registers.store(registers.load(args[2], mask), args[1], mask)
+
+    return types.void(types.int64, y, y), emit
+
+
+@intrinsic
 def fill(typing: Any, count: Any, y: Any, number: Any) -> Any:
     """Set `count` elements to a number."""
 
@@ -242,43 +266,49 @@ def multiply_tile(
             last = builder.sub(args[1], WORD((vectors - 1) * registers.lanes))
             fits = builder.icmp_unsigned("<", builder.sub(last, WORD(1)), WORD(registers.lanes))
             with builder.if_then(fits):
-                masks = [*[None] * (vectors - 1), registers.first_lanes(last)]
-                _multiply(registers, masks, args[0], *args[2:])
+                # A masked load costs as much as a multiplication, so a last vector rather overlaps.
+                starts = [WORD(j * registers.lanes) for j in range(vectors - 1)]
+                starts.append(builder.sub(args[1], WORD(registers.lanes)) if starts else WORD(0))
+                mask = registers.first_lanes(last) if vectors == 1 else None
+                _multiply(registers, starts, mask, args[0], *args[2:])
 
     size, real = types.int64, c.dtype
     return types.void(size, size, size, real, c, size, size, c, size, real, c, c, size), emit
 
 
-def _multiply(registers: _Registers, masks: list[Any], *args: ir.Value) -> None:
+def _multiply(registers: _Registers, starts: list[ir.Value], mask: Any, *args: ir.Value) -> None:
     m, k, alpha, a, down, across, b, ldb, beta, base, c, ldc = args
     builder, rows = registers.builder, range(TILE_ROWS)
-    places = [(i, j) for i in rows for j in range(len(masks))]
-    sums = {place: cgutils.alloca_once_value(builder, registers.type(None)) for place in places}
+
+    def vectors_of(matrix: ir.Value) -> list[ir.Value]:
+        each_row = (registers.row(matrix, ldc, i, m) for i in rows)
+        return [builder.gep(row, [start]) for row in each_row for start in starts]
+
+    sums = []
+    for address in vectors_of(c):
+        registers.prefetch(address, WORD(0), 2)
+        sums.append(cgutils.alloca_once_value(builder, registers.type(None)))
     a_rows = [registers.row(a, down, i, m) for i in rows]
     with cgutils.for_range(builder, k) as loop:
-        along, b_row = (
-            builder.mul(loop.index, across),
-            builder.gep(b, [builder.mul(loop.index, ldb)]),
-        )
-        right = [registers.load(b_row, mask, j) for j, mask in enumerate(masks)]
-        if len(masks) == TILE_VECTORS:  # a narrower tile has no loads to spare
+        along = builder.mul(loop.index, across)
+        b_row = builder.gep(b, [builder.mul(loop.index, ldb)])
+        right = [registers.load(builder.gep(b_row, [start]), mask) for start in starts]
+        if len(starts) == TILE_VECTORS:  # a narrower tile has no loads to spare
             # The processor does not foresee steps from row to row of a wide matrix.
             registers.prefetch(a, builder.add(along, builder.mul(across, WORD(_STEPS_AHEAD))), 1)
             for j in range(0, TILE_VECTORS, _LINE_BYTES // REGISTER_BYTES):
                 registers.prefetch(b_row, WORD((TILE_VECTORS + j) * registers.lanes), 2)
-        for i in rows:
-            left = registers.spread(builder.load(builder.gep(a_rows[i], [along])))
-            for j, vector in enumerate(right):
-                total = registers.multiply_add(left, vector, builder.load(sums[i, j]))
-                builder.store(total, sums[i, j])
+        totals = iter(sums)
+        for row in a_rows:
+            left = registers.spread(builder.load(builder.gep(row, [along])))
+            for vector, total in zip(right, totals):
+                builder.store(registers.multiply_add(left, vector, builder.load(total)), total)
     alphas, betas = registers.spread(alpha), registers.spread(beta)
-    for total in sums.values():
+    for total in sums:
         builder.store(builder.fmul(alphas, builder.load(total)), total)
     with builder.if_then(builder.fcmp_unordered("!=", beta, beta.type(0))):
-        base_rows = [registers.row(base, ldc, i, m) for i in rows]
-        for (i, j), total in sums.items():
-            old = registers.load(base_rows[i], masks[j], j)
+        for address, total in zip(vectors_of(base), sums):
+            old = registers.load(address, mask)
             builder.store(registers.multiply_add(betas, old, builder.load(total)), total)
-    c_rows = [registers.row(c, ldc, i, m) for i in rows]
-    for (i, j), total in sums.items():
-        registers.store(builder.load(total), c_rows[i], masks[j], j)
+    for address, total in zip(vectors_of(c), sums):
+        registers.store(builder.load(total), address, mask)
