@@ -6,7 +6,24 @@ from llvmlite import ir
 
 from symcomp.loops.elements import SMALL
 
+Hint = tuple[str, *tuple[ir.Constant, ...]]
+
+# In statements. Between these lengths, a body waits for its own results and needs a second copy to
+# keep the processor busy. LLVM would make none, or four of any length if the body holds a sum.
+_LONG, _LONGEST_INTERLEAVED = 32, 64
 _LONGEST_UNROLLED = 32  # about as far as LLVM goes of its own accord
+
+
+def hint_for(
+    name: str, bounds: list[ast.expr], body: list[ast.stmt], is_inner: bool
+) -> Hint | None:
+    """`is_inner` says that the loop lies inside another of a kernel."""
+    if len(body) <= _LONGEST_INTERLEAVED and is_inner and (how := unrolling_of(name, bounds, body)):
+        return (how,)
+    if len(body) > _LONG:
+        copies = 1 if is_inner or len(body) > _LONGEST_INTERLEAVED else 2
+        return "interleave.count", ir.IntType(32)(copies)
+    return None
 
 
 def unrolling_of(name: str, bounds: list[ast.expr], body: list[ast.stmt]) -> str | None:
@@ -19,19 +36,19 @@ def unrolling_of(name: str, bounds: list[ast.expr], body: list[ast.stmt]) -> str
     match bounds:
         case [ast.Constant(int(length))] if not any(isinstance(x, ast.For) for x in parts):
             if length <= SMALL:
-                return "llvm.loop.unroll.full"
+                return "unroll.full"
             positions = (x.slice for x in parts if isinstance(x, ast.Subscript))
             tuples = (x.elts for x in positions if isinstance(x, ast.Tuple))
             columns = (ast.unparse(indices[-1]) for indices in tuples if indices)
             if length <= _LONGEST_UNROLLED and name in columns:
-                return "llvm.loop.unroll.disable"
+                return "unroll.disable"
     return None
 
 
-def hint_loop(latch: ir.Instruction, *hint: str | ir.Constant) -> None:
+def hint_loop(latch: ir.Instruction, name: str, *values: ir.Constant) -> None:
     """Attach a hint to the loop that the branch `latch` closes."""
     module = latch.module
-    content = module.add_metadata(list(hint))
+    content = module.add_metadata([f"llvm.loop.{name}", *values])
     identity = ir.MDValue(module, [], name=str(len(module.metadata)))
     identity.operands = (identity, content)  # LLVM knows a loop's hints by this self-reference
     latch.set_metadata("llvm.loop", identity)

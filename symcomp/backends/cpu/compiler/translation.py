@@ -16,7 +16,7 @@ from numba import types
 from numba.core.errors import TypingError
 from numba.core.extending import _Intrinsic
 
-from symcomp.backends.cpu.compiler.loop_hints import hint_loop, unrolling_of
+from symcomp.backends.cpu.compiler.loop_hints import hint_for, hint_loop
 from symcomp.backends.cpu.compiler.short_calls import CODE, WORD, word_at
 
 _OPERATORS = {
@@ -40,8 +40,6 @@ _OPERATORS = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
 }
-# In statements. LLVM would copy a body of any length four times if it holds a sum.
-_LONGEST_INTERLEAVED = 48
 _OFTEN = 32
 
 
@@ -169,10 +167,8 @@ class Translator:
         index.add_incoming(start, before)
         index.add_incoming(builder.add(index, step, flags=["nsw"]), advance)
         latch = builder.branch(test)
-        if len(body) > _LONGEST_INTERLEAVED:
-            hint_loop(latch, "llvm.loop.interleave.count", ir.IntType(32)(1))
-        elif self.is_kernel and self.loop_ends and (hint := unrolling_of(name, bounds, body)):
-            hint_loop(latch, hint)
+        if hint := hint_for(name, bounds, body, self.is_kernel and bool(self.loop_ends)):
+            hint_loop(latch, *hint)
         builder.position_at_end(after)
 
     def assign(self, target: ast.expr, new: Typed) -> None:

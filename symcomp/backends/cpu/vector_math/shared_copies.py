@@ -58,7 +58,7 @@ def _wide(scalar: ir.Function, name: str, lanes: int) -> str:
         )
         builder.store(builder.call(scalar, [builder.load(source) for source in sources]), result)
         latch = builder.block
-    hint_loop(latch.terminator, "llvm.loop.unroll.disable")  # or the vectorizer sees no loop
+    hint_loop(latch.terminator, "unroll.disable")  # or the vectorizer sees no loop
     builder.ret(builder.load(rooms[-1]))
     return name
 
