@@ -267,11 +267,11 @@ def _scatter(values: Values, node: Node, op: Scatter) -> None:
     position = _indices(values, nodes, target.shape, op.in_range)
     position += own_indices(updates.shape)[nodes[0].ndim :]
     adding, first = _adding(values, node, target, position, updates), len(values.statements)
-    if op.mode == "add" and wide_sums.needs_float64(node.dtype, wide_sums.most_terms(adding)):
+    if op.mode == "add":
         wide_sums.add_at_indices(values, adding, len(nodes), nodes[0].ndim)
         values.bind(node, target)
     else:
-        update(values, node, target, position, updates, "sum" if op.mode == "add" else None)
+        update(values, node, target, position, updates, None)
     room = sizes.product(target.shape[: len(nodes)])
     if room == 0 or (not op.in_range and loads_in([room])):
         # Clamping cannot help in an empty array, such as the places of no non-zero elements.
@@ -388,12 +388,7 @@ def _cumulative(values: Values, node: Node, op: Cumulative) -> None:
 def _matmul(values: Values, node: Node, op: Matmul) -> None:
     a, b = (_matrix(values, x) for x in node.inputs)
     inner = values.size(node.inputs[0].shape[-1])
-    if wide_sums.is_long_product(values, node, inner):
-        wide_sums.multiply_in_blocks(values, node, a, b, inner)
-        return
-    target = values.new_buffer(node)
-    values.statements.append(External(op, [a, b], [target], node, (inner,)))
-    values.bind(node, target)
+    values.bind(node, wide_sums.multiply(values, node, a, b, inner))
 
 
 def _matrix(values: Values, x: Node) -> Matrix:

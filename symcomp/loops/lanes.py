@@ -47,7 +47,7 @@ def widest(lanes: Lanes, per_lane: int) -> Size:
     """
     counts: list[Size] = [1]
     for s in walk(lanes.body):
-        counts += [sizes.product(s.extents)] if isinstance(s, Stage) else []
+        counts += [s.steps] if isinstance(s, Stage) else []
         counts += [] if isinstance(s, Stage) else [x.count for x in s.outputs()]
         counts += [sizes.multiply(s.count, per_lane)] if isinstance(s, Lanes) else []
     known = (n for n in dict.fromkeys(counts) if is_known_before(lanes, n))

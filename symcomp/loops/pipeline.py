@@ -50,12 +50,14 @@ def lower(
     names: Mapping[Node, str] = {},
     masked_loads: bool = False,
     fastmath: bool = False,
+    grouping: bool = False,
     most_groups: int = 256,
 ) -> Lowered:
     """`leaves` become the arguments. `target_rules` expand what the target has no routine for.
 
     `early_rules` claim the composites that it does have routines for, before they are expanded.
     `masked_loads` says that a load under a condition costs it little more than any other.
+    `grouping` says that it binds the routine of `loops/grouping.py`.
     `most_groups` limits the groups into which independent steps are divided for its threads.
     """
     variant = specialize(program, leaves, assumed, names)
@@ -91,7 +93,7 @@ def lower(
         return prune_loops(program) if has_control else program
 
     program = rewritten(variant.program)
-    allowed = Allowed(masked_loads, fastmath, most_groups, frozenset(short_traces))
+    allowed = Allowed(masked_loads, fastmath, grouping, most_groups, frozenset(short_traces))
     procedure = stage_program(dataclasses.replace(variant, program=program), allowed)
     run_passes(procedure, passes)
     return Lowered(procedure, program, firings)

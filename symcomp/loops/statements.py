@@ -101,7 +101,8 @@ class Stage(Statement):
     "min") the value is combined into the target: starting from that operation's identity if
     `fresh`, else from what the target holds. Plain writes to one place happen in loop order.
     With `running`, the last axis is a scan instead: each element is the combination so far, where
-    a `factor` multiplies the previous element first.
+    a `factor` multiplies the previous element first. With `ragged_steps`, which counts all its
+    steps, the second extent depends on the first index.
     """
 
     target: Buffer
@@ -113,6 +114,7 @@ class Stage(Statement):
     running: bool = False
     factor: Node | None = None
     source: Node | None = None
+    ragged_steps: Size | None = None
 
     def expressions(self) -> Iterable[Size | None]:
         return (self.value, self.factor, *self.position, *self.extents)
@@ -126,6 +128,10 @@ class Stage(Statement):
     @cached_property
     def cost(self) -> int:
         return cost_of(self.value) + 1
+
+    @property
+    def steps(self) -> Size:
+        return sizes.product(self.extents) if self.ragged_steps is None else self.ragged_steps
 
     @property
     def running_dtype(self) -> str:

@@ -41,6 +41,7 @@ class Allowed(NamedTuple):
 
     masked_loads: bool  # a load under a condition costs little more than any other
     fused_formulas: bool  # a multiplication may fuse with an addition outside a sum too
+    grouping: bool  # it has the routine that groups increments by their rows
     most_groups: int  # of lanes that may run at the same time
     short_traces: frozenset[Identity]  # the loops that leave long traces to another variant
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 
 from symcomp.graph import sizes
@@ -9,8 +10,9 @@ from symcomp.graph.dtypes import sums_wider
 from symcomp.graph.leaves import constant, value_of
 from symcomp.graph.node import Node, Shape, Size
 from symcomp.loops.elements import Buffer, index, load, own_indices, whole
+from symcomp.loops.grouping import can_group, grouped
 from symcomp.loops.statements import External, If, Matrix, Stage
-from symcomp.loops.values import Value, Values
+from symcomp.loops.values import Values
 from symcomp.ops.elementwise import Cast
 from symcomp.ops.formula import Term, fn
 from symcomp.ops.matmul import matmul
@@ -37,7 +39,7 @@ def add_windows(values: Values, adding: Stage, width: Size) -> None:
     _either(
         values,
         (width, SHORT_SUM),
-        lambda: _add(values, adding, adding.target, adding.position, adding.value),
+        lambda: _add_directly(values, adding),
         lambda: _total_each_element(values, adding),
     )
 
@@ -45,15 +47,23 @@ def add_windows(values: Values, adding: Stage, width: Size) -> None:
 def add_at_indices(values: Values, adding: Stage, count: int, rank: int) -> None:
     """Runs a stage that adds rows at `count` index arrays of a `rank`.
 
-    There are totals for the table or for the increments, whichever is smaller.
+    Float32 has totals for the table or for the increments, whichever is smaller.
     """
+    is_wide = needs_float64(adding.target.dtype, most_terms(adding))
+    groups = can_group(values, adding, count, rank)
+
+    def by_table() -> None:
+        stage = grouped(values, adding, rank) if groups else adding
+        (_total_each_element if is_wide else _add_directly)(values, stage)
+
+    def by_increment() -> None:
+        if is_wide:
+            _total_each_increment(values, adding, count, rank)
+        else:
+            _add_directly(values, adding)
+
     rows = map(sizes.product, (adding.target.shape[:count], adding.extents[:rank]))
-    _either(
-        values,
-        tuple(rows),
-        lambda: _total_each_element(values, adding),
-        lambda: _total_each_increment(values, adding, count, rank),
-    )
+    _either(values, tuple(rows) if is_wide or groups else (0, 0), by_table, by_increment)
 
 
 def _either(values: Values, pair: Sequence[Size], *sides: Callable[[], None]) -> None:
@@ -72,7 +82,11 @@ def _either(values: Values, pair: Sequence[Size], *sides: Callable[[], None]) ->
 
 def _add(values: Values, like: Stage, target: Buffer, position: Sequence[Size], term: Node) -> None:
     how = {"combine": "sum", "fresh": False, "source": like.source}
-    values.stage(target, position, like.extents, term, **how)
+    values.stage(target, position, like.extents, term, ragged_steps=like.ragged_steps, **how)
+
+
+def _add_directly(values: Values, adding: Stage) -> None:
+    _add(values, adding, adding.target, adding.position, adding.value)
 
 
 def _totals(values: Values, adding: Stage, shape: Shape) -> Buffer:
@@ -100,18 +114,31 @@ def _total_each_increment(values: Values, adding: Stage, count: int, rank: int) 
     _add(values, adding, adding.target, adding.position, _NARROW(load(totals, (number, *inside))))
 
 
-def is_long_product(values: Values, node: Node, inner: Size) -> bool:
-    return sums_wider(node.dtype) and not values.sums.is_short(inner, _SHORT_PRODUCT)
+def multiply(values: Values, node: Node, a: Matrix, b: Matrix, inner: Size) -> Buffer:
+    """Runs a matrix product, in blocks if it is of float32 and turns out to have many terms."""
+    target = values.new_buffer(node)
+
+    def at_once() -> None:
+        values.statements.append(External(matmul, [a, b], [target], node, (inner,)))
+
+    if sums_wider(node.dtype) and not values.sums.is_short(inner, _SHORT_PRODUCT):
+        in_blocks = functools.partial(_multiply_in_blocks, values, node, a, b, inner, target)
+        _either(values, (inner, _SHORT_PRODUCT), at_once, in_blocks)
+    else:
+        at_once()
+    return target
 
 
-def multiply_in_blocks(values: Values, node: Node, a: Matrix, b: Matrix, inner: Size) -> None:
+def _multiply_in_blocks(
+    values: Values, node: Node, a: Matrix, b: Matrix, inner: Size, product: Buffer
+) -> None:
     """A product for each block of the inner axis and one for the rest, and then their sum."""
     *stack, rows, columns = shape = values.shape(node)
     # Blocks of this length need no more memory than an operand has.
     length = sizes.maximum(sizes.minimum(rows, columns), _PRODUCT_BLOCK)
     count, block = sizes.quotient(inner, length), index(len(stack))
 
-    def multiply(target: Buffer, first: Size, terms: Size) -> None:
+    def multiply_part(target: Buffer, first: Size, terms: Size) -> None:
         left, right = (
             x._replace(offset=sizes.add(x.offset, sizes.multiply(first, x.stride if down else 1)))
             for x, down in ((a, a.transposed), (b, not b.transposed))
@@ -120,9 +147,8 @@ def multiply_in_blocks(values: Values, node: Node, a: Matrix, b: Matrix, inner: 
 
     parts = Buffer("float32", (*stack, count, rows, columns), hint="block_products")
     rest, done = Buffer("float32", shape, hint="last_product"), sizes.multiply(count, length)
-    multiply(parts, sizes.multiply(block, length), length)
-    multiply(rest, done, sizes.subtract(inner, done))
+    multiply_part(parts, sizes.multiply(block, length), length)
+    multiply_part(rest, done, sizes.subtract(inner, done))
     total, own = values.new_buffer(node, "float64"), own_indices(parts.shape)
     values.stage(total, (*own[:-3], *own[-2:]), parts.shape, _WIDE(whole(parts)), combine="sum")
-    element = _NARROW((Term(whole(total)) + _WIDE(whole(rest))).node)
-    values.known[node] = Value(element, 1, stored=True)
+    values.assign(product, _NARROW((Term(whole(total)) + _WIDE(whole(rest))).node))

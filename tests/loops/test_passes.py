@@ -45,6 +45,14 @@ def layers():
     return inputs, functools.reduce(lambda x, w: st.tanh(x @ w), inputs)
 
 
+def test_only_a_loop_of_kernels_divides_small_work():
+    x, n = st.vector("x"), st.lscalar("n")
+    steps = {True: lambda y: y * y[::-1], False: lambda y: st.sort(y * y[::-1])}
+    for is_divided, step in steps.items():
+        last, _ = sc.loop(lambda y, _, step=step: (step(y), None), x, length=n)
+        assert ("x_size + 229376" in after("make_kernels", [x, n], last)) == is_divided
+
+
 def test_staging():
     expected = """\
         run(x, n; x_size) -> out0:

@@ -104,6 +104,14 @@ def _matrix_products(a, b, c, m, n, *rest):
         _matrix_product(*arrays, m, n, *layout, base.offset(k * m * n))
 
 
+def _group_by_row(rows, order, starts, n, bounds):
+    numbers = np.array([rows.flat[i] for i in range(n)], "int64")
+    assert ((numbers >= 0) & (numbers < bounds - 1)).all(), "outside a table"
+    order.values[:] = np.argsort(numbers, kind="stable")
+    starts.values[:] = np.searchsorted(np.sort(numbers), np.arange(bounds))
+    order.ready[:] = starts.ready[:] = True
+
+
 def _typed(compute, boolean=False):
     def function(*operands):
         arrays = [np.asarray(x) for x in operands]
@@ -135,6 +143,7 @@ NAMESPACE = {
     "bounds": lambda chunk, chunks, n: (n * chunk // chunks, n * (chunk + 1) // chunks),
     "matrix_product": _matrix_product,
     "matrix_products": _matrix_products,
+    "group_by_row": _group_by_row,
     "poll": lambda *_: None,
     "unlock": lambda *_: None,
     "select": lambda condition, a, b: a if condition else b,

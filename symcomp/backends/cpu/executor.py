@@ -87,6 +87,7 @@ class CpuExecutor(CompiledExecutor):
                 EARLY_RULES,
                 passes=PASSES,
                 masked_loads=machine.has_masked_loads(),
+                grouping=True,
             )
             return lowered, write_module(lowered.procedure, self, **how)
 

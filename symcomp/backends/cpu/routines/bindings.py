@@ -14,6 +14,7 @@ from symcomp.graph import sizes
 from symcomp.graph.dtypes import is_float
 from symcomp.graph.node import Shape, Size
 from symcomp.loops.elements import Buffer, index, indices, reindex, uses
+from symcomp.loops.grouping import Group
 from symcomp.ops.complex_factorizations import Eig
 from symcomp.ops.convolution import Convolve, ConvolveToInput, ConvolveToKernels
 from symcomp.ops.fourier import Fourier
@@ -85,6 +86,10 @@ def _convolution(call: Any) -> tuple:
 
 def _rows(call: Any) -> tuple:
     return *call.operands, *call.targets, *_stack(call.operands[0], 1)
+
+
+def _groups(call: Any) -> tuple:
+    return *call.operands, *call.targets, *(array.count for array in call.targets)
 
 
 def _squares(call: Any) -> tuple:
@@ -205,6 +210,7 @@ BINDINGS: Bindings = {
     SquareRoot: Binding(_EQUATIONS, "square_root", _root),
     Fourier: Binding(f"{__package__}.fourier", "fourier", _fourier),
     ProductByRows: Binding(f"{__package__}.sparse", "sparse_product", _sparse_product),
+    Group: Binding(_SORTING, "group_by_row", _groups),
     Argsort: Binding(_SORTING, "argsort", _rows),
     UserCall: Binding(f"{__package__}.shared", "call_external", _user_call, _outer_axes),
 }

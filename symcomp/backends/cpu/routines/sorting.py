@@ -99,6 +99,21 @@ def _insert_each(n: int, keys: Array, order: Array) -> None:
         keys[j], order[j] = key, position
 
 
+@shared
+def group_by_row(call: Any, rows: Array, order: Array, starts: Array, n: int, bounds: int) -> int:
+    """A counting sort. Each of the `n` rows is less than ``bounds - 1``."""
+    for row in range(bounds):
+        starts[row] = 0
+    for i in range(n):
+        starts[rows[i]] += 1
+    for row in range(1, bounds):
+        starts[row] += starts[row - 1]
+    for i in range(n - 1, -1, -1):
+        place = starts[rows[i]] - 1
+        order[place], starts[rows[i]] = i, place
+    return 0
+
+
 @intrinsic
 def _ordinal(typing: Any, x: Any) -> Any:
     """Give an int64 that is ordered as `x` is, with both zeros equal and every NaN last."""

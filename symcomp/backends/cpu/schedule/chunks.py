@@ -14,6 +14,7 @@ from symcomp.ops.reduction import identity_of
 
 CHUNK = index("chunk")
 _CACHE_LINE = 16
+_WAKING = 7 << 15  # of the least work that is divided, the part that pays for waking threads
 _MOST_SEPARATE = 8  # further scalars are columns of one array, which is quicker to compile
 
 
@@ -44,9 +45,13 @@ class Room(NamedTuple):
 
 
 class Chunks:
-    """The chunks of one kernel. If it is not `parallel`, there is one."""
+    """The chunks of one kernel. If it is not `parallel`, there is one.
 
-    def __init__(self, parallel: bool) -> None:
+    `awake` says that it follows closely on others, so that the threads need no waking.
+    """
+
+    def __init__(self, parallel: bool, awake: bool) -> None:
+        self.saved_work = _WAKING if awake else 0
         self.variable = Buffer("int64", (), hint="chunks")
         self.count: Size = load(self.variable) if parallel else 1
         self.own: Size = 0
@@ -56,6 +61,7 @@ class Chunks:
 
     def counting(self, work: Size, extent: Size) -> list[Statement]:
         """The statement that sets the count, once all the arrays have been asked for."""
+        work = sizes.add(work, self.saved_work)
         operands = sizes.size_nodes([work, extent, self.own, extent if self.sums_rows else 0])
         return [Store(self.variable, 0, ChunksFor()(*operands))] if self.count != 1 else []
 

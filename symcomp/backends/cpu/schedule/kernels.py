@@ -7,6 +7,7 @@ import functools
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from symcomp.backends.cpu.schedule.chunks import CHUNK, Chunks, Partial, Room, joining
 from symcomp.graph import sizes
@@ -31,6 +32,8 @@ from symcomp.loops.elements import (
 )
 from symcomp.loops.fusion import Nest, fuse
 from symcomp.loops.statements import (
+    Call,
+    External,
     For,
     Kernel,
     Loop,
@@ -39,6 +42,7 @@ from symcomp.loops.statements import (
     Statement,
     Store,
     procedures,
+    walk,
     with_blocks,
 )
 from symcomp.loops.sum_blocks import SumBlocks, is_float64_sum
@@ -54,6 +58,8 @@ MOST_ON_STACK = 1024
 LONGEST_TILE = 128
 _MOST_IN_REGISTERS = 16
 _STRIP = 32
+
+_Runs = Literal["once", "often", "back to back"]  # the last in a loop of parallel kernels alone
 
 
 @dataclass(eq=False)
@@ -86,7 +92,7 @@ class ChunkKernel(Kernel):
 
 
 def work_of(stages: Iterable[Stage]) -> Size:
-    return sizes.total(sizes.multiply(stage.cost, *stage.extents) for stage in stages)
+    return sizes.total(sizes.multiply(stage.cost, stage.steps) for stage in stages)
 
 
 def make_kernels(main: Procedure) -> None:
@@ -96,25 +102,34 @@ def make_kernels(main: Procedure) -> None:
         sums = SumBlocks(main.long_sums or procedure is not main)
         users = count_users(procedure.body)
         users.update(procedure.results)
-        done = _converted(procedure.body, users, sums, outermost=procedure is main)
+        done = _converted(procedure.body, users, sums, "once" if procedure is main else "often")
         procedure.body = [*sums.guards(), *done]
 
 
 def _converted(
-    block: Sequence[Statement], users: Counter[Buffer], sums: SumBlocks, outermost: bool = False
+    block: Sequence[Statement], users: Counter[Buffer], sums: SumBlocks, runs: _Runs
 ) -> list[Statement]:
     done: list[Statement] = []
     for statement in fuse(block):
         if isinstance(statement, Nest):
-            done += _NestWriter(statement, users, sums, outermost).statements()
+            done += _NestWriter(statement, users, sums, runs).statements()
         elif isinstance(statement, Stage):
             how = statement.combine, True, statement.source
             done.append(Store(statement.target, statement.position, statement.value, *how))
         else:
-            inner = outermost and not isinstance(statement, Loop)
-            convert = functools.partial(_converted, users=users, sums=sums, outermost=inner)
+            inner = _how_body_runs(statement) if isinstance(statement, Loop) else runs
+            convert = functools.partial(_converted, users=users, sums=sums, runs=inner)
             done.append(with_blocks(statement, convert))
     return done
+
+
+def _how_body_runs(loop: Loop) -> _Runs:
+    """Other work is divided in other ways, and would move small arrays between the cores."""
+    inside = list(walk(loop.body))
+    nests = (s for s in inside if isinstance(s, Stage) and not is_small(s.extents))
+    if any(isinstance(s, External | Call) for s in inside) or any(s.is_serial(0) for s in nests):
+        return "often"
+    return "back to back"
 
 
 @dataclass(eq=False)
@@ -188,18 +203,16 @@ def _across_memory(nest: Nest, writes: Sequence[_Write]) -> Nest | None:
 
 
 class _NestWriter:
-    def __init__(
-        self, nest: Nest, users: Counter[Buffer], sums: SumBlocks, outermost: bool
-    ) -> None:
+    def __init__(self, nest: Nest, users: Counter[Buffer], sums: SumBlocks, runs: _Runs) -> None:
         self.nest, self.stages, self.sums = nest, nest.stages, sums
         self.work = work_of(self.stages)
         self.inline = isinstance(self.work, int) and self.work <= INLINE_WORK
         # Outside any loop, a table that is scattered into can afford a copy for each chunk.
-        self.scatters = outermost and all(map(_adds_into_table, self.stages))
+        self.scatters = runs == "once" and all(map(_adds_into_table, self.stages))
         self.serial = self.inline or (self.stages[0].is_serial(0) and not self.scatters)
         self.private: list[Buffer] = []
         self.running: dict[_Write, Buffer] = {}
-        self.chunks = Chunks(parallel=not self.serial)
+        self.chunks = Chunks(parallel=not self.serial, awake=runs == "back to back")
         self.tile = self.tile_length()
         self.contracted = contract(nest, users)
         self.homes = {
@@ -212,7 +225,8 @@ class _NestWriter:
 
     def tile_length(self) -> Size:
         """As many rows as stay in the nearest caches between turns, in whole vectors."""
-        rows = (sizes.product(stage.extents[1:]) for stage in self.stages if self.nest.tiled)
+        even = (stage for stage in self.stages if stage.ragged_steps is None)
+        rows = (sizes.product(stage.extents[1:]) for stage in even if self.nest.tiled)
         longest = functools.reduce(sizes.maximum, dict.fromkeys(n for n in rows if n != 1) or [1])
         count = sizes.multiply(8, sizes.quotient(8 * LONGEST_TILE, longest))
         return sizes.maximum(sizes.minimum(count, LONGEST_TILE), 1)

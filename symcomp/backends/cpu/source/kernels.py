@@ -24,7 +24,8 @@ def chunks_for(work, length, own, summed):
     if (work < 262144) & (summed < 8192): return 1
     worthwhile = minimum(work // 131072, work // (64 * own + 1024))
     most = maximum(262144 // (4 * own + 16), 64)
-    return maximum(minimum(minimum(maximum(worthwhile, summed // 4096), most), length), 1)"""
+    count = minimum(minimum(maximum(worthwhile, summed // 4096), most), length)
+    return maximum(count // 2 * 2, 1)"""
 
 
 def is_copy(stage: Stage) -> bool:
