@@ -173,6 +173,8 @@ row("power", SPECIAL, _power_by_base, lambda z, x, y: z * fn.log(fn.where(fn.equ
     compute=_power, sympy=lambda sp, x, y: sp.Pow(x, y))
 row("power_by_squaring", ELEMENTARY, _power_by_base, None, code=Code("scalars", None),
     compute=_power, sympy=lambda sp, x, y: sp.Pow(x, y))  # for a known whole exponent
+row("power_by_integers", SPECIAL, _power_by_base, None, code=Code("scalars", None),
+    compute=_power, sympy=lambda sp, x, y: sp.Pow(x, y))  # for whole exponents of any size
 row("sqrt", DIVISION, lambda z, x: 0.5 * (1 / z), sympy="sqrt")
 row("cbrt", SPECIAL, lambda z, x: 1 / (3 * z * z), sympy=lambda sp, x: sp.sign(x) * sp.cbrt(abs(x)))
 row("hypot", ELEMENTARY, lambda z, x, y: _over_length(x, x, y),

@@ -311,12 +311,14 @@ OPERANDS = {
     "arccosh": lambda x: [x + 1],
     "lambertw": lambda x, k: [x, 0 * k],
     "polygamma": lambda n, x: [whole(n, 3).astype("float64"), x],
+    "power_by_integers": lambda x, n: [x + 1, 0 * n + 9],
     "power_by_squaring": lambda x, n: [x + 1, 0 * n + 9],
     "where": lambda c, x, y: [c > 0.5, x, y],
 }
 REFERENCES = {
     "lambertw": lambda x, k: scipy.special.lambertw(x, tol=1e-15).real,
     "multiply_high": lambda a, b: (a.astype("uint64") * b) >> 32,
+    "power_by_integers": np.power,
     "power_by_squaring": np.power,
     "scale": np.multiply,
     "sigmoid": scipy.special.expit,

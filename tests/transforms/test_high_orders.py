@@ -81,7 +81,7 @@ BUILT = {
 # The value of the first moves by whole steps, and so does the order of the second.
 ROWS = [n for n, row in SCALARS.items() if any(row.partials) and n not in ("nextafter", "where")]
 # Powers by squaring are chosen after all derivatives have been taken.
-ROWS = [*(name for name in ROWS if name not in ("polygamma", "power_by_squaring")), "scale"]
+ROWS = [*(name for name in ROWS if not name.startswith(("polygamma", "power_by_"))), "scale"]
 # These are in tests/tensor/test_scipy_functions.py.
 ROWS = [name for name in ROWS if name != "lambertw" and SCALARS[name].code.cpu != "scipy_special"]
 SMOOTH = [

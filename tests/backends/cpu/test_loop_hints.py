@@ -29,6 +29,12 @@ def test_a_row_of_middling_length_is_not_gathered():
     assert "llvm.masked.gather" not in f.llvm
 
 
+def test_a_row_sum_is_vectorized_though_a_later_loop_selects_by_it():
+    x, w = st.matrix(), st.vector()
+    f = sc.function([x, w], sc.grad(((st.exp(x) * w).sum(1) ** 2).sum(), w))
+    assert re.search(r"llvm\.fmuladd\.(nx)?v\d+f64", f.llvm)
+
+
 def test_a_loop_may_read_a_scalar_array():
     body = ast.parse("y[i, j] = x[()]; y[()] = 0").body
     assert unrolling_of("k", [ast.Constant(20)], body) is None

@@ -233,6 +233,27 @@ def test_whole_powers(dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
+def test_powers_by_arrays_of_integers(dtype):
+    x, n = st.vector(dtype=dtype), st.wvector()
+    f = sc.function([x, n], x**n)
+    assert " power(" not in f.source
+    rng, info = np.random.default_rng(3), np.finfo(dtype)
+    exponents = rng.choice([*range(-34, 0), *range(2, 34), 1000, -(2**15)], 900).astype("int16")
+    results = rng.uniform(info.minexp - info.nmant - 2, info.maxexp - 1, 900)
+    with np.errstate(all="ignore"):
+        bases = (2 ** (results / exponents) * rng.choice([-1, 1], 900)).astype(dtype)
+    usable = np.isfinite(bases) & (bases != 0)
+    bases, exponents = bases[usable], exponents[usable]
+    error, point = worst_error(f(bases, exponents), mp.power, [bases, exponents.astype(dtype)])
+    assert error <= documented_bounds()["power"][dtype], point
+    edges = np.array([0, 1, np.inf, np.nan, info.max, info.smallest_subnormal], dtype)
+    bases, exponents = (a.ravel() for a in np.meshgrid([*edges, *-edges], np.int16(range(-33, 34))))
+    with np.errstate(all="ignore"):
+        expected = bases**exponents
+    assert f(bases, exponents).astype(str).tolist() == expected.astype(str).tolist()
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
 def test_results_that_people_expect_to_be_exact(dtype):
     def check(name, expected, *operands):
         found = evaluate(name, *(np.asarray(each, dtype) for each in operands))

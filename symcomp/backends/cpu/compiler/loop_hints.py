@@ -45,6 +45,28 @@ def unrolling_of(name: str, bounds: list[ast.expr], body: list[ast.stmt]) -> str
     return None
 
 
+def may_unroll(bounds: list[ast.expr], hint: Hint | None) -> bool:
+    """Whether LLVM may do away with a loop, and vectorize the one around it."""
+    match bounds:
+        case [ast.Constant(int(length))]:
+            return length <= _LONGEST_UNROLLED and hint != ("unroll.disable",)
+    return False
+
+
+def well_defined(builder: ir.IRBuilder, total: ir.Value) -> ir.Value:
+    """The total that a loop leaves, marked as never undefined.
+
+    Else LLVM freezes it if a later loop selects by it. That `freeze` moves to the sum's last step,
+    and there hides the sum from the vectorizer.
+    """
+    fence = builder.module.declare_intrinsic(
+        "llvm.arithmetic.fence", [total.type], ir.FunctionType(total.type, [total.type])
+    )
+    call = builder.call(fence, [total])
+    set.add(call.fastmath, "noundef")  # llvmlite writes these where a result's attributes go
+    return call
+
+
 def hint_loop(latch: ir.Instruction, name: str, *values: ir.Constant) -> None:
     """Attach a hint to the loop that the branch `latch` closes."""
     module = latch.module

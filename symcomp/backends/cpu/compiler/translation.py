@@ -16,7 +16,7 @@ from numba import types
 from numba.core.errors import TypingError
 from numba.core.extending import _Intrinsic
 
-from symcomp.backends.cpu.compiler.loop_hints import hint_for, hint_loop
+from symcomp.backends.cpu.compiler.loop_hints import hint_for, hint_loop, may_unroll, well_defined
 from symcomp.backends.cpu.compiler.short_calls import CODE, WORD, word_at
 
 _OPERATORS = {
@@ -167,9 +167,14 @@ class Translator:
         index.add_incoming(start, before)
         index.add_incoming(builder.add(index, step, flags=["nsw"]), advance)
         latch = builder.branch(test)
-        if hint := hint_for(name, bounds, body, self.is_kernel and bool(self.loop_ends)):
+        is_inner = self.is_kernel and bool(self.loop_ends)
+        if hint := hint_for(name, bounds, body, is_inner):
             hint_loop(latch, *hint)
         builder.position_at_end(after)
+        if is_inner and not may_unroll(bounds, hint):
+            for total in dict.fromkeys(_assigned(body)):
+                if (cell := self.cells.get(total)) and isinstance(cell.kind, types.Float):
+                    builder.store(well_defined(builder, builder.load(cell.value)), cell.value)
 
     def assign(self, target: ast.expr, new: Typed) -> None:
         assert isinstance(target, ast.Name)

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from symcomp.graph.dtypes import is_float
+from symcomp.graph.leaves import Constant
 from symcomp.graph.node import Node, Type
 from symcomp.ops import views
-from symcomp.ops.elementwise import Elementwise, literal
+from symcomp.ops.elementwise import Cast, Elementwise, literal
 from symcomp.ops.linalg import Cholesky, LibraryOp, TriangularSolve
 from symcomp.ops.routine import Routine
 from symcomp.ops.sparse import SparseProduct
@@ -17,6 +18,7 @@ from symcomp.rewrite.engine import node_rule
 from symcomp.rewrite.linalg_rules import LARGEST_INLINED
 
 _LARGEST_SQUARED = 128
+_KEEP_WHOLE = Cast, views.Broadcast, views.Reshape, views.Slice, views.Stretch, views.Transpose
 
 
 class TransposedSolve(LibraryOp):
@@ -77,10 +79,21 @@ def inverse_from_factor(node: Node) -> Node | None:
 @node_rule("exact", "power")
 def whole_power(node: Node) -> Node | None:
     """Squaring is quicker than a logarithm and an exponential, and can be as accurate."""
-    exponent = literal(node.inputs[1])
-    if is_float(node.dtype) and exponent in range(-_LARGEST_SQUARED, _LARGEST_SQUARED + 1):
+    if not is_float(node.dtype):
+        return None
+    if literal(node.inputs[1]) in range(-_LARGEST_SQUARED, _LARGEST_SQUARED + 1):
         return Elementwise("power_by_squaring")(*node.inputs)
+    if literal(node.inputs[1]) is None and _is_whole(node.inputs[1]):
+        return Elementwise("power_by_integers")(*node.inputs)
     return None
+
+
+def _is_whole(x: Node) -> bool:
+    while isinstance(x.op, _KEEP_WHOLE) and is_float(x.dtype):
+        x = x.inputs[0]
+    if isinstance(x.op, Constant):
+        return bool(np.array_equal(np.trunc(x.op.data.array * 1.0), x.op.data.array))
+    return not is_float(x.dtype)
 
 
 @node_rule("exact", "sparse_product")

@@ -106,27 +106,35 @@ def by_squaring(
     one: Sequence[Value],
     base: Sequence[Value],
     exponent: Value,
+    rounds: int | None = None,
 ) -> list[Value]:
     """Raise a number made of several values to an integer, read as unsigned.
 
-    LLVM unrolls the loop for a constant exponent.
+    LLVM unrolls the loop for a constant exponent. With `rounds`, only so many bits count, and there
+    is no loop to keep the one around it from being vectorized.
     """
+
+    def step(*state: Value) -> list[Value]:
+        product, square, bits = state[: len(one)], state[len(one) : -1], state[-1]
+        chosen = [where(bits & 1 != 0, *pair) for pair in zip(multiply(*product, *square), product)]
+        return [*chosen, *multiply(*square, *square), bits >> 1]
+
+    initial = [*one, *base, exponent]
+    if rounds is not None:
+        for _ in range(rounds):
+            initial = step(*initial)
+        return initial[: len(one)]
     builder = exponent.builder
     entry, loop, done = builder.block, builder.append_basic_block(), builder.append_basic_block()
     builder.branch(loop)
     builder.position_at_end(loop)
-    initial = *one, *base, exponent
-    *parts, bits = state = [Value(builder, builder.phi(each.type)) for each in initial]
-    product, square = parts[: len(one)], parts[len(one) :]
-    product = [where(bits & 1 != 0, *pair) for pair in zip(multiply(*product, *square), product)]
-    for phi, first, later in zip(
-        state, initial, (*product, *multiply(*square, *square), bits >> 1)
-    ):
+    state = [Value(builder, builder.phi(each.type)) for each in initial]
+    for phi, first, later in zip(state, initial, stepped := step(*state)):
         phi.ir.add_incoming(first.ir, entry)
         phi.ir.add_incoming(later.ir, loop)
-    builder.cbranch((bits > 1).ir, loop, done)
+    builder.cbranch((state[-1] > 1).ir, loop, done)
     builder.position_at_end(done)
-    return product
+    return stepped[: len(one)]
 
 
 def whole_power(base: Value, exponent: Value) -> Value:

@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from symcomp.backends.cpu.vector_math.shared_copies import define_pure, offer_variants
-from symcomp.backends.cpu.vector_math.tracing import BOOLEAN, Value, declare
+from symcomp.backends.cpu.vector_math.tracing import BOOLEAN, Value, declare, only_if
 
 _LANE_COUNTS = (2, 4, 8, 16)
 _EXPORTED_AS = {"hypotf": "_hypotf"} if sys.platform == "win32" else {}
@@ -27,15 +27,7 @@ def call(name: str, *operands: Value) -> Value:
 
 def call_if(rare: Value, name: str, *operands: Value, otherwise: Value) -> Value:
     """Call the library only where `rare` holds."""
-    builder = rare.builder
-    usual_block = builder.block
-    with builder.if_then(rare.ir, likely=False):
-        called = call(name, *operands)
-        rare_block = builder.block
-    result = builder.phi(otherwise.type)
-    result.add_incoming(otherwise.ir, usual_block)
-    result.add_incoming(called.ir, rare_block)
-    return otherwise.wrap(result)
+    return only_if(rare, lambda: call(name, *operands), otherwise)
 
 
 def _widenable(module: ir.Module, symbol: str, dtype: ir.Type, arity: int) -> ir.Function:

@@ -15,10 +15,14 @@ from symcomp.backends.cpu.vector_math.tracing import (
     fma,
     llvm,
     multiply_add,
+    only_if,
+    out_of_line,
     polynomial,
     rarely,
     where,
 )
+
+_ROUNDS = 5
 
 
 def _decompose_normal(x: Value) -> tuple[Value, Value, Value]:
@@ -168,8 +172,19 @@ def _extended_product(x: Value, x_error: Value, y: Value, y_error: Value) -> tup
 
 def power_by_squaring(x: Value, y: Value) -> Value:
     """`y` is a modest whole number. Each product's rounding error goes along beside it."""
-    inverse, zero = 1 / x, x.like(0)
+    return _squared(x, y, arithmetic.convert(abs(y), y.wrap(ir.IntType(16)(0))))
+
+
+@defined_once
+def power_by_integers(x: Value, y: Value) -> Value:
+    """`y` is whole, and most often small enough for a fixed number of squarings."""
+    count = (abs(y) + format_of(y).shifter).bits
+    is_large = ~(abs(y) < 2**_ROUNDS)
+    return only_if(is_large, lambda: out_of_line(power, x, y), _squared(x, y, count, _ROUNDS))
+
+
+def _squared(x: Value, y: Value, count: Value, rounds: int | None = None) -> Value:
+    inverse, one, zero = 1 / x, x.like(1), x.like(0)
     base = where(y < 0, inverse, x), where(y < 0, fma(-inverse, x, 1) * inverse, zero)
-    count = arithmetic.convert(abs(y), y.wrap(ir.IntType(16)(0)))
-    result, error = arithmetic.by_squaring(_extended_product, (x.like(1), zero), base, count)
+    result, error = arithmetic.by_squaring(_extended_product, (one, zero), base, count, rounds)
     return where(abs(error) < abs(result), result + error, result)  # zeros and infinities stay

@@ -29,28 +29,37 @@ def inlining_at_most(calls: int) -> Iterator[None]:
 def callee_for(function: ir.Function) -> ir.Function:
     """`function`, which is always inlined, or else its shared copy."""
     _inlined_left.set(_inlined_left.get() - 1)
+    is_whole = isinstance(function.ftype.return_type, ir.IntType)
+    return function if _inlined_left.get() >= 0 or is_whole else shared_copy(function, "N")
+
+
+def shared_copy(function: ir.Function, masking: str) -> ir.Function:
+    """With the masking "M", a vector loop that calls it under a condition skips it where it can."""
     dtype, module = function.ftype.return_type, function.module
-    if _inlined_left.get() >= 0 or isinstance(dtype, ir.IntType):
-        return function
-    name = "symcomp_shared_" + function.name.partition(".")[2].replace(".", "_")
+    name = f"symcomp_shared_{masking}_" + function.name.partition(".")[2].replace(".", "_")
     if name not in module.globals:
         shared = ir.Function(module, function.ftype, name)
         builder = define_pure(shared, "noinline")
         builder.ret(builder.call(function, shared.args))
         width = 32 if isinstance(dtype, ir.FloatType) else 64
-        lane_counts = [bits // width for bits in _VECTOR_BITS]
-        offer_variants(shared, "N", {n: _wide(function, f"{name}_x{n}", n) for n in lane_counts})
+        counts = [bits // width for bits in _VECTOR_BITS]
+        variants = {n: _wide(function, f"{name}_x{n}", n, masking == "M") for n in counts}
+        offer_variants(shared, masking, variants)
     return module.globals[name]
 
 
-def _wide(scalar: ir.Function, name: str, lanes: int) -> str:
+def _wide(scalar: ir.Function, name: str, lanes: int, masked: bool) -> str:
     """Defines the function on vectors, as a loop over lanes that LLVM makes one vector step."""
     module, dtype, word = scalar.module, scalar.ftype.return_type, ir.IntType(64)
-    vector = ir.VectorType(dtype, lanes)
-    wide = ir.Function(module, ir.FunctionType(vector, [vector] * len(scalar.args)), name)
+    vector, masks = ir.VectorType(dtype, lanes), [ir.VectorType(ir.IntType(1), lanes)] * masked
+    wide = ir.Function(module, ir.FunctionType(vector, [vector] * len(scalar.args) + masks), name)
     builder = define_pure(wide, "noinline")
-    rooms = [builder.alloca(vector) for _ in range(len(wide.args) + 1)]
-    for value, room in zip(wide.args, rooms):
+    rooms = [builder.alloca(vector) for _ in range(len(scalar.args) + 1)]
+    if masked:
+        active = builder.bitcast(wide.args[-1], ir.IntType(lanes))
+        with builder.if_then(cgutils.is_null(builder, active), likely=True):
+            builder.ret(vector(None))
+    for value, room in zip(wide.args, rooms[:-1]):
         builder.store(value, room)
     with cgutils.for_range(builder, word(lanes)) as loop:
         *sources, result = (

@@ -6,7 +6,7 @@ import functools
 import struct
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from inspect import Parameter, Signature
+from inspect import Parameter, Signature, unwrap
 from typing import Any
 
 from llvmlite import binding, ir
@@ -14,7 +14,7 @@ from numba import types
 from numba.core.errors import TypingError
 from numba.extending import intrinsic
 
-from symcomp.backends.cpu.vector_math.shared_copies import callee_for
+from symcomp.backends.cpu.vector_math.shared_copies import callee_for, shared_copy
 
 BOOLEAN = ir.IntType(1)
 SINGLE = ir.FloatType()
@@ -193,18 +193,43 @@ def defined_once(body: Callable[..., Value]) -> Callable[..., Value]:
     @functools.wraps(body)
     def call(*operands: Value) -> Value:
         x = operands[0]
-        name = f"symcomp.{body.__name__}.{'s' * x.signed}{x.type}"
-        function = declare(x.builder.module, name, x.type, [x.type] * len(operands))
-        if function.is_declaration:
-            function.linkage = "internal"
-            function.attributes.add("alwaysinline")
-            builder = ir.IRBuilder(function.append_basic_block())
-            builder.ret(body(*(Value(builder, each, x.signed) for each in function.args)).ir)
+        function = _definition(body, operands)
         if not x.builder.function.name.startswith("symcomp."):  # not within another such body
             function = callee_for(function)
         return x.wrap(x.builder.call(function, [x.like(operand).ir for operand in operands]))
 
     return call
+
+
+def _definition(body: Callable[..., Value], operands: Sequence[Value]) -> ir.Function:
+    x = operands[0]
+    name = f"symcomp.{body.__name__}.{'s' * x.signed}{x.type}"
+    function = declare(x.builder.module, name, x.type, [x.type] * len(operands))
+    if function.is_declaration:
+        function.linkage = "internal"
+        function.attributes.add("alwaysinline")
+        builder = ir.IRBuilder(function.append_basic_block())
+        builder.ret(body(*(Value(builder, each, x.signed) for each in function.args)).ir)
+    return function
+
+
+def out_of_line(function: Callable[..., Value], *operands: Value) -> Value:
+    """Call a function that is `defined_once`, in such a way that `only_if` can skip it."""
+    callee = shared_copy(_definition(unwrap(function), operands), "M")
+    return operands[0].wrap(operands[0].builder.call(callee, [x.ir for x in operands]))
+
+
+def only_if(rare: Value, compute: Callable[[], Value], otherwise: Value) -> Value:
+    """A `where` whose first side is behind a branch."""
+    builder = rare.builder
+    usual_block = builder.block
+    with builder.if_then(rare.ir, likely=False):
+        computed = compute()
+        rare_block = builder.block
+    result = builder.phi(otherwise.type)
+    result.add_incoming(otherwise.ir, usual_block)
+    result.add_incoming(computed.ir, rare_block)
+    return otherwise.wrap(result)
 
 
 def in_double(body: Callable[..., Value]) -> Callable[..., Value]:
