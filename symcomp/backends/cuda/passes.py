@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 
+from symcomp.backends.cuda.schedule.axes import index_by_axes
 from symcomp.backends.cuda.schedule.merging import merge_kernels
 from symcomp.backends.cuda.schedule.narrowing import narrow_totals
 from symcomp.backends.cuda.schedule.planning import make_kernels
@@ -41,6 +42,7 @@ def plan_memory(main: Procedure) -> None:
 PASSES: list[Pass] = [
     narrow_totals,
     make_kernels,
+    index_by_axes,
     merge_kernels,
     outline,
     plan_memory,

@@ -54,6 +54,15 @@ def test_elementwise(each_device, dtype):
     check(each_device, build, dtype, has=["load_wide", "store_wide", "while "], launches=1)
 
 
+def test_arrays_are_indexed_by_their_axes(each_device):
+    def build(x):
+        pairs = x[:, None, :] * x[::-1, :, None]
+        return [x.T + 1, pairs.cumsum(1)]
+
+    has = ["x_2d = by_axes(x, x_columns)", "x_2d[j, i] + 1.0", "_3d[i, k, j] = running"]
+    check(each_device, build, "float64", has=has, shapes=[(0, 3), (5, 7)])
+
+
 def test_views_and_mixed_widths(each_device):
     def build(x, y):
         return [x.T + 1, x[::-1, 1:] * 2, x > 0, st.concatenate([x, x * x], 1), (x * y).sum(1)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import importlib.metadata
 import json
 import linecache
@@ -16,6 +17,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+from symcomp.backends.cuda.axes import AddressArithmetic
 from symcomp.backends.cuda.runtime.device import INSTALL, Unavailable, has_compiler
 
 _PACKAGES = ("numba-cuda-mlir", "numba-cuda", "nvidia-nvvm", "nvidia-nvjitlink")
@@ -50,7 +52,10 @@ def execute(source: str, given: dict[str, Any] | None = None) -> dict[str, Any]:
     path = f"<symcomp cuda {digest}>"
     linecache.cache[path] = len(source), None, source.splitlines(keepends=True), path
     namespace = {"__name__": f"symcomp_cuda_{digest}", **(given or {})}
-    exec(compile(source, path, "exec"), namespace)
+    code: Any = source
+    if "by_axes" in source:  # a driver has none, and so starts without this walk
+        code = ast.fix_missing_locations(AddressArithmetic().visit(ast.parse(source)))
+    exec(compile(code, path, "exec"), namespace)
     return namespace
 
 

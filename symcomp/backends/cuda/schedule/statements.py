@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 from symcomp.graph.node import Node, Size
@@ -29,6 +29,8 @@ WIDE_BYTES = 16
 # On the host: 1 if some argument starts at another address, else 0. All other arrays are aligned.
 MISALIGNED = Buffer("int64", (), hint="misaligned")
 
+Positions = dict[tuple[Buffer, Size], tuple[Size, ...]]  # in an array, by their addresses
+
 
 @dataclass(eq=False)
 class GridKernel(Kernel):
@@ -43,6 +45,7 @@ class GridKernel(Kernel):
     first_thread_writes: bool = False  # and no other does, and only after all have read
     is_light: bool = False  # it has little to do for each thread, and can share a launch
     is_spare: bool = False  # few sizes need it, so it is compiled only if a call has them
+    positions: Positions = field(default_factory=dict)
 
     def expressions(self) -> Iterable[Size | None]:
         return (self.threads, self.team_size)

@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from symcomp.backends.cuda.schedule.statements import THREAD, THREADS, GridKernel, Let
+from symcomp.backends.cuda.schedule.statements import THREAD, THREADS, GridKernel, Let, Positions
 from symcomp.graph import sizes
 from symcomp.graph.leaves import constant
 from symcomp.graph.node import Node, Size
 from symcomp.graph.traverse import rebuild, toposort
 from symcomp.loops.contraction import count_users
-from symcomp.loops.elements import Buffer, Load, MultiplyAdd, factors_of, index
+from symcomp.loops.elements import Buffer, Load, MultiplyAdd, buffer_of, factors_of, index, loads_in
 from symcomp.loops.statements import Check, For, If, Loop, Stage, Statement, Store, walk
 from symcomp.ops.elementwise import Cast, Elementwise
 from symcomp.ops.formula import fn
@@ -86,6 +86,7 @@ class ThreadBuilder:
         self.homes: dict[Buffer, Home] = {}
         self.private: list[Buffer] = []
         self.joins: list[dict[Node, Size]] = []  # axes' indices, in terms of joined ones
+        self.positions: Positions = {}
         self.opening: list[Statement] = []
         self.written = {buffer for statement in block for buffer in statement.writes}
 
@@ -93,9 +94,9 @@ class ThreadBuilder:
         stages = (s for s in walk(self.block) if isinstance(s, Stage) and s.source is not None)
         sources = {s.source: s.target.storage not in self.homes for s in stages if s.source}
         leaving = [source for source, leaves in sources.items() if leaves] or list(sources)
-        return GridKernel(
-            threads, [*self.opening, *body], self.private, leaving, first_thread_writes=threads == 1
-        )
+        kernel = GridKernel(threads, [*self.opening, *body], self.private, leaving)
+        kernel.first_thread_writes, kernel.positions = threads == 1, self.positions
+        return kernel
 
     def own(self, like: Buffer, count: int, hint: str | None = None) -> Buffer:
         """A variable or a small array for each thread."""
@@ -116,7 +117,16 @@ class ThreadBuilder:
         for axis in range(len(position)) if home.kept is None else home.kept:
             before = address and sizes.multiply(address, self.size(buffer.shape[axis]))
             address = sizes.add(before, position[axis])
+        if home.buffer is buffer and len(position) > 1 and self.has_fixed_strides(buffer):
+            self.positions[buffer, address] = tuple(position)
         return home.buffer, sizes.add(home.offset, self.in_joined_indices(address))
+
+    def has_fixed_strides(self, buffer: Buffer) -> bool:
+        """Whether the host knows them, and none is sure to be zero."""
+        strides = sizes.size_nodes(buffer.shape[1:])
+        read = (buffer_of(load).storage for load in loads_in(strides))
+        is_known = self.placement.on_host.issuperset(read) and not any(n.free for n in strides)
+        return is_known and 0 not in buffer.shape
 
     def in_joined_indices(self, address: Size) -> Size:
         """An address that walks memory without a gap is a joined index, and needs no division."""

@@ -24,11 +24,11 @@ from symcomp.backends.source.writer import Text, Writer, comment, last_comments
 from symcomp.graph.checks import MOST_DETAILS
 from symcomp.graph.dtypes import DTYPES, is_float, is_integer
 from symcomp.graph.leaves import Constant
-from symcomp.graph.node import Node
+from symcomp.graph.node import Node, Shape
 from symcomp.graph.traverse import toposort
-from symcomp.loops.elements import Buffer, Index, index
+from symcomp.loops.elements import Buffer, Index, Load, buffer_of, index
 from symcomp.loops.statements import Check, For, Statement, Store, walk
-from symcomp.ops.notation import INFIX
+from symcomp.ops.notation import ATOM, INFIX
 
 
 class Definition(NamedTuple):
@@ -75,12 +75,14 @@ class KernelWriter(Writer):
         super().__init__(names, imports, kernel.body)
         self.kernel, self.on_host, self.checks = kernel, on_host, checks
         self.private, self.stored = set(kernel.private), stored
+        self.views: dict[tuple[Buffer, Shape], str] = {}
 
     def definition(self, name: str) -> Definition:
         if not any(isinstance(statement, Section) for statement in self.kernel.body):
             for text in last_comments(self.kernel.sources, self.stored):
                 self.line(text)
         self.declarations(set(_nodes_of(self.kernel)), list(walk(self.kernel.body)))
+        self.name_views()
         self.block(self.kernel.body)
         parameters = {"errors": "int64*"} if self.kernel.checks else {}
         for x in self.kernel.parameters:
@@ -111,6 +113,27 @@ class KernelWriter(Writer):
             elif buffer not in first_written:
                 self.line(f"{name} = {self.typed('0', buffer.dtype)}")
 
+    def name_views(self) -> None:
+        for statement in walk(self.kernel.body):
+            views = [buffer_of(load) for load in statement.loads if len(load.inputs) > 1]
+            if isinstance(statement, Store) and isinstance(statement.address, tuple):
+                views.append(statement.target)
+            for view in views:
+                if (key := (view.storage, view.shape[1:])) not in self.views:
+                    # Each access repeats these sizes, so any that is computed needs a name.
+                    self.use_counts.update(2 * toposort(n for n in key[1] if isinstance(n, Node)))
+                    pointer = self.names.buffer(view)
+                    array = self.call("by_axes", pointer, *map(self.text, key[1]))
+                    self.views[key] = self.names.fresh(f"{pointer}_{len(view.shape)}d")
+                    self.line(f"{self.views[key]} = {array}")
+
+    def operation(self, node: Node, operands: Sequence[Text]) -> Text:
+        if not isinstance(node.op, Load):
+            return super().operation(node, operands)
+        self.loaded.add(node.op.buffer.storage)
+        position = [code for code, _ in operands] or ["0"]
+        return self.element(node.op.buffer, *position), ATOM
+
     def leaf(self, node: Node) -> str:
         if isinstance(node.op, Index) and isinstance(node.op.name, str):
             parts = node.op.name.split("_")  # of an index that joins several loops
@@ -121,19 +144,22 @@ class KernelWriter(Writer):
     def typed(self, code: str, dtype: str) -> str:
         return f"({code} != 0)" if dtype == "bool" else self.call(dtype, code)
 
-    def element(self, buffer: Buffer, address: str) -> str:
+    def element(self, buffer: Buffer, *position: str) -> str:
         storage = buffer.storage
         if storage in self.on_host:
             name = self.names.buffer(buffer)
             return (
                 name if passed_as(buffer.dtype) == buffer.dtype else self.typed(name, buffer.dtype)
             )
-        place = self.place(buffer, address)
+        place = self.place(buffer, position)
         return self.typed(place, "bool") if buffer.dtype == "bool" and "[" in place else place
 
-    def place(self, buffer: Buffer, address: str) -> str:
+    def place(self, buffer: Buffer, position: Sequence[str]) -> str:
+        """By an address, or by an index for each axis."""
         name = self.names.buffer(buffer)
-        return name if buffer in self.private and not buffer.shape else f"{name}[{address}]"
+        if len(position) > 1:
+            return f"{self.views[buffer.storage, buffer.shape[1:]]}[{', '.join(position)}]"
+        return name if buffer in self.private and not buffer.shape else f"{name}[{position[0]}]"
 
     def cast(self, code: str, source: str, target: str) -> str:
         if target == "bool":
@@ -183,16 +209,16 @@ class KernelWriter(Writer):
             self.line(f"{position} += {step}")
 
     def store(self, store: Store) -> None:
-        target, value, address = store.target, self.text(store.value), self.text(store.offset)
+        target, value, where = store.target, self.text(store.value), store.address
+        position = [*map(self.text, where if isinstance(where, tuple) else [where])]
         if isinstance(store, Atomic):
-            self.line(
-                self.call(f"atomic_{store.combine}", self.names.buffer(target), address, value)
-            )
+            pointer = self.names.buffer(target)
+            self.line(self.call(f"atomic_{store.combine}", pointer, *position, value))
             return
         if isinstance(store, Exchange):
             lanes, shared = self.text(store.lanes), f"shared_{_carrier(target.dtype)}"
             value = self.call(f"team_{store.combine}", value, lanes, shared)
-        place = self.place(target, address)
+        place = self.place(target, position)
         if target.dtype == "bool" and "[" in place:
             value = self.call("uint8", value)
         elif isinstance(store.value.op, Constant) and target.dtype != "bool" and "(" not in value:

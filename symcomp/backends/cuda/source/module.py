@@ -34,6 +34,7 @@ from symcomp.ops.scalar_table import coded_in
 _HOMES = {
     "math": ("inf", "nan"),
     "symcomp.backends.cuda": ("host",),
+    "symcomp.backends.cuda.axes": ("by_axes",),
     "symcomp.backends.cuda.scalars": (
         *coded_in("cuda", "scalars"),
         *map(type_name, DTYPE_NAMES),
