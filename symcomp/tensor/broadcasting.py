@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from symcomp.graph import sizes
@@ -28,7 +27,7 @@ def named(x: Node) -> str:
     return literal_text(describe(x))
 
 
-def sized(x: Node, axis: int, detail: int, named: Callable[[Node], str] = named) -> str:
+def sized(x: Node, axis: int, detail: int) -> str:
     """Words for one size of `x`, which is the check's detail of that number."""
     along = f" along axis {axis}" if x.ndim > 1 else ""
     return f"{named(x)}, of length {{{detail}}}{along}"
@@ -80,7 +79,7 @@ def broadcast_shape(
     """The shape that the operands broadcast to, less their last `core` axes, and its checks."""
     rank = max(x.ndim for x in operands)
     shape: list[Size] = []
-    checks, name = [], functools.cache(named)
+    checks = []
     for back in range(rank, core, -1):
         size: Size = 1
         holder = operands[0]
@@ -89,8 +88,7 @@ def broadcast_shape(
             if not _surely_meet(size, own):
                 a, b = term(size), term(own)
                 fits = fn.equal(a, b) | fn.equal(a, 1) | fn.equal(b, 1)
-                first = sized(holder, holder.ndim - back, 0, name)
-                second = sized(x, x.ndim - back, 1, name)
+                first, second = sized(holder, holder.ndim - back, 0), sized(x, x.ndim - back, 1)
                 message = f"cannot {verb} {first}, {link} {second}"
                 checks.append(require(fits.node, error, message, size, own))
             holder = x if size == 1 else holder

@@ -164,7 +164,7 @@ def _publish_thread_controls() -> bool:
 @cache
 def _install() -> None:
     if not (is_held := _publish_thread_controls()):
-        native.install(_NO_CONTROLS)
-    addresses = native.install(_HOLDS)
+        native.install(_NO_CONTROLS, optimized=False)
+    addresses = native.install(_HOLDS, optimized=False)
     ctypes.c_int64.from_address(addresses["symcomp_blas_is_held"]).value = is_held
     after_fork(ctypes.PYFUNCTYPE(None)(addresses["symcomp_forget_holders"]))

@@ -398,7 +398,7 @@ def _load() -> ctypes.c_int64:
         worker=WORKER,
     )
     llvm.add_symbol("symcomp_yield", native.address_of(_yield_function()))
-    addresses = native.install(text)
+    addresses = native.install(text, optimized=False)
     config._watchers.append(_follow_limits)
     after_fork(ctypes.PYFUNCTYPE(None)(addresses["symcomp_forget_workers"]))
     after_fork(_follow_limits)
