@@ -107,6 +107,7 @@ class ArrayTranslator(Translator):
                 [ast.Assign(_, ast.Call(_, [_, _, extent])), *body],
             ):
                 self.launch(chunks, extent, body)
+                self.is_joining = self.is_kernel
             case _:
                 super().statement(statement)
 

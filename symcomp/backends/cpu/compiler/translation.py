@@ -66,6 +66,7 @@ class Translator:
     """
 
     is_kernel = False
+    is_joining = False  # past a kernel's chunks, where their partial results are added up
 
     def __init__(
         self, context: Any, namespace: dict[str, Any], builder: ir.IRBuilder, in_memory: bool
@@ -168,7 +169,9 @@ class Translator:
         index.add_incoming(builder.add(index, step, flags=["nsw"]), advance)
         latch = builder.branch(test)
         is_inner = self.is_kernel and bool(self.loop_ends)
-        if hint := hint_for(name, bounds, body, is_inner):
+        if self.is_joining and not isinstance(bounds[-1], ast.Constant):
+            hint_loop(latch, "unroll.disable")  # too little work to pay for compiling copies
+        elif hint := hint_for(name, bounds, body, is_inner):
             hint_loop(latch, *hint)
         builder.position_at_end(after)
         if is_inner and not may_unroll(bounds, hint):
