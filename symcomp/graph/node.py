@@ -221,7 +221,7 @@ def _renew_lock() -> None:
 def intern(op: Op, inputs: tuple[Node, ...]) -> Node:
     """The one node that applies `op` to `inputs`."""
     # Serial numbers in the key, not nodes: the table must keep nothing alive.
-    key = (op, *[node.serial for node in inputs])
+    key = (op._key, *[node.serial for node in inputs])
     if (node := _table.get(key)) is not None:
         return node
     for operand in inputs:

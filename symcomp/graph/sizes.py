@@ -161,8 +161,8 @@ def _from_terms(terms: Terms) -> Size:
 
 def total(sizes: Iterable[Size]) -> Size:
     sizes = [size for size in sizes if size != 0]
-    if len(sizes) == 1:
-        return sizes[0]
+    if len(sizes) <= 1:
+        return sizes[0] if sizes else 0
     terms: Terms = {}
     for size in sizes:
         for atoms, c in terms_of(size).items():
@@ -172,8 +172,8 @@ def total(sizes: Iterable[Size]) -> Size:
 
 def product(sizes: Iterable[Size]) -> Size:
     sizes = [size for size in sizes if size != 1]
-    if len(sizes) == 1:
-        return sizes[0]
+    if len(sizes) <= 1:
+        return sizes[0] if sizes else 1
     if 0 in sizes:
         return 0
     terms: Terms = {(): 1}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from symcomp.graph.leaves import Input
@@ -42,19 +42,20 @@ def toposort(
     """The roots and their ancestors, operands first. Nodes in `stop` are not listed or entered."""
     order: list[Vertex] = []
     seen: set[Vertex] = set()
-    stack: list[tuple[Vertex | None, Iterable[Vertex]]] = [(None, iter(roots))]
-    while stack:
-        parent, remaining = stack[-1]
+    stack: list[tuple[Vertex, Iterator[Vertex]]] = []  # open nodes, and what remains beside each
+    remaining = iter(roots)
+    while True:
         for node in remaining:
             if node not in seen and node not in stop:
                 seen.add(node)
-                stack.append((node, iter(edges(node))))
+                stack.append((node, remaining))
+                remaining = iter(edges(node))
                 break
         else:
-            stack.pop()
-            if parent is not None:
-                order.append(parent)
-    return order
+            if not stack:
+                return order
+            node, remaining = stack.pop()
+            order.append(node)
 
 
 def with_inputs(node: Node, inputs: Sequence[Node]) -> Node:

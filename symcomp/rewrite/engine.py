@@ -74,7 +74,9 @@ def rewrite(
                 new = _fire(node, fitting, record)
                 budget -= new is not node
             successor[node] = new
-            if new not in successor:
+            if new is node:
+                final[node] = stack.pop()
+            elif new not in successor:
                 stack.append(new)
     return [final[root] for root in roots]
 
