@@ -15,9 +15,11 @@ _LONGEST_UNROLLED = 32  # about as far as LLVM goes of its own accord
 
 
 def hint_for(
-    name: str, bounds: list[ast.expr], body: list[ast.stmt], is_inner: bool
+    name: str, bounds: list[ast.expr], body: list[ast.stmt], is_inner: bool, is_joining: bool
 ) -> Hint | None:
     """`is_inner` says that the loop lies inside another of a kernel."""
+    if is_joining and not isinstance(bounds[-1], ast.Constant):
+        return ("unroll.disable",)  # it has too little work to pay for compiling copies
     if len(body) <= _LONGEST_INTERLEAVED and is_inner and (how := unrolling_of(name, bounds, body)):
         return (how,)
     if len(body) > _LONG:

@@ -169,9 +169,7 @@ class Translator:
         index.add_incoming(builder.add(index, step, flags=["nsw"]), advance)
         latch = builder.branch(test)
         is_inner = self.is_kernel and bool(self.loop_ends)
-        if self.is_joining and not isinstance(bounds[-1], ast.Constant):
-            hint_loop(latch, "unroll.disable")  # too little work to pay for compiling copies
-        elif hint := hint_for(name, bounds, body, is_inner):
+        if hint := hint_for(name, bounds, body, is_inner, self.is_joining):
             hint_loop(latch, *hint)
         builder.position_at_end(after)
         if is_inner and not may_unroll(bounds, hint):
