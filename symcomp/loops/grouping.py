@@ -13,7 +13,6 @@ from symcomp.graph.traverse import substitute
 from symcomp.loops.elements import (
     Buffer,
     index,
-    is_small,
     load,
     loads_in,
     own_indices,
@@ -24,15 +23,18 @@ from symcomp.loops.statements import External, Stage
 from symcomp.loops.values import Values
 from symcomp.ops.routine import Routine
 
+NARROWEST = 16  # elements of a row. A narrower one is added sooner than it is sorted
+
 
 class Group(Routine):
     """Orders the positions of some rows' numbers by row, and gives where each row's run starts."""
 
 
 def can_group(values: Values, adding: Stage, count: int, rank: int) -> bool:
-    """Whether a stage that adds at `count` index arrays of a `rank` has long rows to group."""
-    has_rows = count == 1 and rank > 0 and not is_small(adding.extents[rank:])
-    return values.allowed.grouping and has_rows and 0 not in (*adding.target.shape, *adding.extents)
+    """Whether a stage that adds at `count` index arrays of a `rank` has rows worth grouping."""
+    is_narrow = sizes.at_least(NARROWEST - 1, sizes.product(adding.extents[rank:]))
+    is_empty = 0 in (*adding.target.shape, *adding.extents)
+    return values.allowed.grouping and count == 1 and rank > 0 and not (is_narrow or is_empty)
 
 
 def grouped(values: Values, adding: Stage, rank: int) -> Stage:

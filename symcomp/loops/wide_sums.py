@@ -10,7 +10,7 @@ from symcomp.graph.dtypes import sums_wider
 from symcomp.graph.leaves import constant, value_of
 from symcomp.graph.node import Node, Shape, Size
 from symcomp.loops.elements import Buffer, index, load, own_indices, whole
-from symcomp.loops.grouping import can_group, grouped
+from symcomp.loops.grouping import NARROWEST, can_group, grouped
 from symcomp.loops.statements import External, If, Matrix, Stage
 from symcomp.loops.values import Values
 from symcomp.ops.elementwise import Cast
@@ -52,9 +52,11 @@ def add_at_indices(values: Values, adding: Stage, count: int, rank: int) -> None
     is_wide = needs_float64(adding.target.dtype, most_terms(adding))
     groups = can_group(values, adding, count, rank)
 
+    run = functools.partial(_total_each_element if is_wide else _add_directly, values)
+
     def by_table() -> None:
-        stage = grouped(values, adding, rank) if groups else adding
-        (_total_each_element if is_wide else _add_directly)(values, stage)
+        widths = NARROWEST, sizes.product(adding.extents[rank:]) if groups else 0
+        _either(values, widths, lambda: run(grouped(values, adding, rank)), lambda: run(adding))
 
     def by_increment() -> None:
         if is_wide:

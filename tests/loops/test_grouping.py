@@ -6,6 +6,7 @@ from plain_python import PlainExecutor
 
 import symcomp as sc
 import symcomp.tensor as st
+from symcomp.loops import wide_sums
 
 
 def additions(xp, add_at, table, rows, source, sink, pairs):
@@ -28,20 +29,25 @@ def numpy_add_at(table, places, rows):
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int32"])
 def test_each_row_gets_its_own_increments(dtype, monkeypatch):
     monkeypatch.setattr(sc.config, "threads", 3)
+    monkeypatch.setattr(wide_sums, "NARROWEST", 3)
     inputs = [st.matrix(dtype=dtype), st.matrix(dtype=dtype), *st.lvectors(2), st.lmatrix()]
     f = sc.function(inputs, additions(st, lambda x, i, v: x[i].inc(v), *inputs))
     assert "group_by_row(" in f.source
     checked, random = PlainExecutor(f._specification), np.random.default_rng(0)
     for height, count, width in (
-        (1, 3, 2),
-        (4, 0, 2),
+        (1, 3, 3),
+        (0, 0, 3),
+        (4, 0, 3),
+        (4, 6, 2),
         (3, 7, 0),
         (5, 9, 3),
         (9, 5, 3),
         (90, 3000, 20),
     ):
         arrays = [random.integers(-3, 4, (n, width)).astype(dtype) for n in (height, count)]
-        arrays += [random.integers(-height, height, shape) for shape in (count, count, (2, count))]
+        arrays += [
+            random.integers(-height, height or 1, shape) for shape in (count, count, (2, count))
+        ]
         expected = additions(np, numpy_add_at, *arrays)
         for run in [f, checked][: 1 + (count < 10)]:
             for found, wanted in zip(run(*arrays), expected, strict=True):

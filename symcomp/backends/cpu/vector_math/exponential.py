@@ -33,14 +33,17 @@ def _expm1_near_zero(r: Value) -> Value:
     return multiply_add(r * r, polynomial(r, coefficients.EXPM1[r.width]), r)
 
 
-def _scaled(excess: Value, k: Value) -> Value:
+def _scaled(excess: Value, k: Value, vanishes: Value | None = None) -> Value:
     """(1 + excess) 2**k, for k offset by twice the bias.
 
     Two factors, each a normal number, let the result overflow or turn subnormal in one rounding.
+    A result that `vanishes` gets a factor of zero, since an underflow can take a hundred cycles.
     """
     half = k >> 1
-    first = from_exponent(half)
-    return multiply_add(excess, first, first) * from_exponent(k - half)
+    first, second = from_exponent(half), from_exponent(k - half)
+    if vanishes is not None:
+        second = rarely(vanishes, 0, second)
+    return multiply_add(excess, first, first) * second
 
 
 def _saturation(x: Value) -> float:
@@ -54,8 +57,9 @@ def _clamp(x: Value, limit: float) -> Value:
 
 @defined_once
 def exp(x: Value) -> Value:
-    k, r = _reduce(_clamp(x, _saturation(x) * _LN2), 2 * format_of(x).bias)
-    return _scaled(_expm1_near_zero(r), k)
+    limit = _saturation(x) * _LN2
+    k, r = _reduce(_clamp(x, limit), 2 * format_of(x).bias)
+    return _scaled(_expm1_near_zero(r), k, x < -limit)
 
 
 @defined_once
