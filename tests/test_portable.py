@@ -75,9 +75,9 @@ def test_the_model_comes_first_and_its_arrays_have_axes():
     weights = st.softmax(scores, axis=1)
     f = sc.function([x, w], [weights, (weights * scores).sum()], name="attend")
     model, *others = re.findall(r"(?ms)^def .*?\n\n\n", f.source)
-    assert model.startswith("def attend(x, w):") and "matrix_product(x, w, scores" in model
+    assert model.startswith("def attend(x, w):") and "matmul(x, w, scores)" in model
     assert not re.search("chunk|raise|_parts", model)
-    assert "scores[i, j]" in others[0] and "range(scores.shape[1])" in others[0]
+    assert "scores[i, j]" in others[1] and "range(scores.shape[1])" in others[1]
 
 
 def test_a_row_of_scratch_is_written_and_read_by_the_same_index():

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from itertools import accumulate, groupby
 from typing import Any
 
@@ -42,8 +42,16 @@ _NODES_IN_UNIT_WEIGHT = 32
 _PERIODS_TRIED = 32
 
 
-def outline_procedures(main: Procedure, for_length: bool, by_value: Container[Buffer] = ()) -> None:
-    """`by_value` are variables that are passed in another way than the rest."""
+def outline_procedures(
+    main: Procedure,
+    for_length: bool,
+    by_value: Container[Buffer] = (),
+    alone: Callable[[Statement], str | None] = lambda statement: None,
+) -> None:
+    """`by_value` are variables that are passed in another way than the rest.
+
+    A statement for which `alone` has a name becomes a procedure by itself.
+    """
     forms = Forms()
     for procedure in procedures(main):
         outliner = _Outliner(procedure, forms)
@@ -52,6 +60,15 @@ def outline_procedures(main: Procedure, for_length: bool, by_value: Container[Bu
         outliner = _Outliner(procedure, forms)
         if outliner.total(procedure.body) > _HEAVIEST_WHOLE:
             procedure.body, procedure.only_directs = outliner.cut(procedure.body), True
+
+    def apart(block: list[Statement]) -> list[Statement]:
+        return [
+            as_call([s], s.writes, name, forms) if (name := alone(s)) else with_blocks(s, apart)
+            for s in block
+        ]
+
+    for procedure in procedures(main):
+        procedure.body = apart(procedure.body)
     _share_definitions(main, forms, by_value)
 
 

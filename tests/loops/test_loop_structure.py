@@ -11,7 +11,7 @@ from symcomp.backends.cpu.schedule.kernels import ChunkKernel
 from symcomp.graph import sizes
 from symcomp.loops.elements import Buffer
 from symcomp.loops.memory import place_buffers
-from symcomp.loops.statements import External, If, Loop, Procedure, walk
+from symcomp.loops.statements import Call, External, If, Loop, Procedure, all_statements, walk
 
 
 def executor(inputs, outputs):
@@ -24,7 +24,9 @@ def statements(inputs, outputs):
 
 
 def of_kind(body, kind):
-    return [statement for statement in body if isinstance(statement, kind)]
+    """Also in what it calls, since each product is a procedure."""
+    inside = (all_statements(s.procedure) if isinstance(s, Call) else [s] for s in body)
+    return [s for each in inside for s in each if isinstance(s, kind)]
 
 
 def temporaries(body):

@@ -131,9 +131,9 @@ def test_layers_become_calls_of_one_procedure(monkeypatch):
     assert "repeated" not in after("outline", *layers())
     monkeypatch.setattr(outlining, "_HEAVIEST_WHOLE", 8)
     form = after("outline", *layers())
-    assert form.count("matmul") == form.count("tanh") == 1
+    assert form.count("\nrepeated(") == form.count("tanh") == 1
     assert [line.split(" = ")[1].split(";")[0] for line in form.splitlines()[-3:]] == [
-        *("repeated(x, w0", "repeated(t, w1", "repeated(t#3, w2")
+        *("repeated(x, w0", "repeated(t#2, w1", "repeated(t#3, w2")
     ]
 
 

@@ -10,13 +10,22 @@ from symcomp.graph.node import Node
 from symcomp.loops.memory import place_buffers
 from symcomp.loops.outlining import outline_procedures
 from symcomp.loops.pipeline import Pass
-from symcomp.loops.statements import Procedure, all_statements
+from symcomp.loops.statements import External, Matrix, Procedure, Statement, all_statements
+from symcomp.ops.matmul import matmul
 
 _LARGEST_ON_STACK, _STACK_TOTAL = 256, 8192
 
 
 def outline(main: Procedure) -> None:
-    outline_procedures(main, for_length=True)
+    outline_procedures(main, for_length=True, alone=_product_name)
+
+
+def _product_name(statement: Statement) -> str | None:
+    """Products are procedures, so that their strides stay out of the model's steps."""
+    if not isinstance(statement, External) or statement.op != matmul:
+        return None
+    letters = "".join("nt"[x.transposed] for x in statement.operands if isinstance(x, Matrix))
+    return f"matmul_{letters}".removesuffix("_nn") + "_add" * (len(statement.operands) > 2)
 
 
 def plan_memory(main: Procedure) -> None:
