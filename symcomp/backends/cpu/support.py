@@ -13,6 +13,7 @@ from numba.core import cgutils
 from numba.core.errors import TypingError
 from numba.extending import intrinsic
 
+from symcomp.backends.cpu.compiler.routine_translation import jit
 from symcomp.backends.cpu.compiler.short_calls import (
     CODE,
     WORD,
@@ -22,7 +23,7 @@ from symcomp.backends.cpu.compiler.short_calls import (
     members,
     retyped,
 )
-from symcomp.backends.cpu.compiler.target import Function, Pointer, jit
+from symcomp.backends.cpu.compiler.target import Compiled, Pointer
 from symcomp.backends.cpu.status import CHECK_FAILED, WORK_BETWEEN_POLLS
 
 CALL = types.voidptr  # the state of one call, which only the native runtime looks into
@@ -37,7 +38,7 @@ _DETAILS = 4
 _MOST_ARGUMENTS_OPTIMIZED = 32  # LLVM takes quadratic time over passing them on
 
 
-def kernel(function: Callable) -> Function:
+def kernel(function: Callable) -> Any:
     """Mark a loop nest over ``(chunk, start, stop, ...)``.
 
     Memory that it writes through one pointer must not be reached through another.
@@ -45,7 +46,7 @@ def kernel(function: Callable) -> Function:
     return jit(function, noalias=True)
 
 
-def routine(function: Callable) -> Function:
+def routine(function: Callable) -> Any:
     """Mark a helper whose pointers may overlap."""
     return jit(function, noalias=False)
 
@@ -210,7 +211,7 @@ def launch_apart(typing: Any, call: Any, body: Any, chunks: Any, count: Any, arg
 def _launching(body: Any, arguments: Any, is_apart: bool) -> Any:
     arguments = types.Tuple([types.unliteral(kind) for kind in arguments])
     first = CALL if is_apart else types.int64
-    compiled = body.dispatcher.specialize((first, types.int64, types.int64, *arguments))
+    compiled = body.specialize((first, types.int64, types.int64, *arguments))
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
         context.add_linking_libs([compiled.library])
@@ -222,12 +223,12 @@ def _launching(body: Any, arguments: Any, is_apart: bool) -> Any:
     return types.void(CALL, body, types.int64, types.int64, arguments), emit
 
 
-def _task(context: Any, module: ir.Module, compiled: Any) -> ir.Function:
+def _task(context: Any, module: ir.Module, compiled: Compiled) -> ir.Function:
     """Define ``task(words of arguments, chunk, start, stop)``, which gives the pool a status."""
-    name = f"task.{compiled.fndesc.mangled_name}"
+    name = f"task.{compiled.description.mangled_name}"
     if name in module.globals:
         return module.globals[name]
-    signature = compiled.signature
+    signature = types.int64(*compiled.description.argtypes)
     leading = map(context.get_value_type, signature.args[:3])
     task = ir.Function(module, ir.FunctionType(CODE, [WORD.as_pointer(), *leading]), name)
     task.linkage = "internal"
@@ -236,7 +237,7 @@ def _task(context: Any, module: ir.Module, compiled: Any) -> ir.Function:
     if len(packed) > _MOST_ARGUMENTS_OPTIMIZED:
         task.attributes.add("noinline")
         task.attributes.add("optnone")
-    body = context.declare_function(module, compiled.fndesc)
+    body = context.declare_function(module, compiled.description)
     values = [*task.args[1:], *packed]
     outcome, _ = context.call_conv.call_function(
         builder, body, signature.return_type, signature.args, values

@@ -22,7 +22,7 @@ _CPU, _STANDALONE = "symcomp.backends.cpu", "symcomp.storage.export.standalone"
 REPLACED = {
     (f"{_CPU}.{module}", name): f"{_STANDALONE}.{home}"
     for module, name, home in (
-        ("compiler.target", "jit", "native"),
+        ("compiler.routine_translation", "jit", "native"),
         ("routines.shared", "shared", "native"),
         ("support", "call_native", "native"),
         ("status", "TOO_LARGE_FOR_BLAS", "native"),

@@ -52,6 +52,7 @@ def test_products_at_the_edges_of_tiles(products, dtype):
     )
     large = [(530, 100, 200), (40, 1000, 400), (3, 3, 9000), (1, 700, 900), (700, 1, 900)]
     large += [(515, 520, 513), (520, 515, 513), (5, 1001, 301), (3, 3000, 90), (299, 131, 203)]
+    large += [(40, 41, 2003), (2, 40, 9001), (128, 128, 1024)]  # whose sums are divided
     for m, n, k in [*small, *large]:
         a, b, c = whole_numbers(dtype, (m, k), (k, n), (m, n))
         p = a @ b
@@ -81,6 +82,7 @@ def test_stacks_of_products(dtype):
         (1, 9, 9, 9),
         (50, 12, 17, 5),
         (13, 70, 33, 200),
+        (13, 20, 20, 1100),
         (20, 1, 9, 30),
         (20, 3, 0, 2),
         (20, 3, 2, 0),
@@ -154,11 +156,11 @@ def test_results_do_not_depend_on_the_threads(products, dtype):
     random = np.random.default_rng(0)
     convolve = convolutions(dtype, (1, 1), (1, 1))[1]
     shapes = [(9, 12, 20, 20), (10, 12, 5, 5), (9, 10, 16, 16), (70, 500), (500, 130), (70, 130)]
-    shapes += [(9, 500), (500, 600), (9, 600)]
+    shapes += [(9, 500), (500, 600), (9, 600), (30, 3001), (3001, 20), (30, 20)]
     arrays = [random.normal(size=shape).astype(dtype) for shape in shapes]
 
     def results():
-        multiplied = (products[1](*arrays[k : k + 3], 0.25) for k in (3, 6))
+        multiplied = (products[1](*arrays[k : k + 3], 0.25) for k in (3, 6, 9))
         return [*convolve(*arrays[:3]), *itertools.chain(*multiplied)]
 
     threaded = results()

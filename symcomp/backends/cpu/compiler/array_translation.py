@@ -9,10 +9,9 @@ import dataclasses
 import functools
 import math
 import operator
-from abc import ABC, abstractmethod
 from collections import ChainMap
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from llvmlite import ir
 from numba import types
@@ -22,10 +21,10 @@ from symcomp.backends.cpu import scalars, status, support
 from symcomp.backends.cpu.compiler.short_calls import (
     CODE,
     WORD,
-    Description,
     call_for_words,
     word_at,
 )
+from symcomp.backends.cpu.compiler.target import Specialized
 from symcomp.backends.cpu.compiler.translation import Translator, Typed
 from symcomp.backends.cpu.source.vocabulary import ROUTINES
 from symcomp.graph.checks import MOST_DETAILS
@@ -36,18 +35,8 @@ CALL = "call."  # the state of the call. With a dot, a name is none of those in 
 ARRAYS = "arrays."  # the number of each array, for the error if there is no room for it
 
 
-class Compiled(NamedTuple):
-    """The parts of a Numba compile result that callers use, and the types of what it returns."""
-
-    target_context: Any
-    signature: Any
-    fndesc: Description
-    library: Any
-    returned: list[types.Type]
-
-
 @dataclasses.dataclass(eq=False)
-class Generated(ABC):
+class Generated(Specialized):
     """A function of a generated module. The sizes in its `shapes` are among its `parameters`."""
 
     name: str
@@ -56,10 +45,6 @@ class Generated(ABC):
     shapes: dict[str, Shape]
     body: list[ast.stmt]
     namespace: dict[str, Any]
-
-    @abstractmethod
-    def specialize(self, kinds: tuple[types.Type, ...]) -> Compiled:
-        """Its code for arguments of these types."""
 
 
 def _names_in(nodes: list[Any]) -> Iterator[str]:
@@ -249,7 +234,7 @@ class ArrayTranslator(Translator):
         kinds = tuple(types.unliteral(x.kind) for x in given)
         compiled, values = function.specialize(kinds), [x.value for x in given]
         self.context.add_linking_libs([compiled.library])
-        symbol, returned = compiled.fndesc.mangled_name, compiled.returned
+        symbol, returned = compiled.description.mangled_name, compiled.returned
         words = call_for_words(self.context, builder, symbol, kinds, values, len(returned))
         return [
             Typed(builder.load(word_at(builder, words, k, self.context.get_value_type(kind))), kind)
@@ -295,7 +280,7 @@ class ArrayTranslator(Translator):
         self.apply(
             support.launch_apart if calls else support.launch,
             self.values[CALL],
-            Typed(self.context.get_dummy_value(), task),
+            self.constant(task),
             *map(self.expression, (chunks, extent)),
             self.unpacked([self.expression(ast.Name(name)) for name in taken]),
         )

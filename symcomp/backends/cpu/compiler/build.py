@@ -1,6 +1,7 @@
 """Compile a generated module to object code."""
 
 import ast
+import linecache
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -15,7 +16,7 @@ from symcomp.backends.cpu import status
 from symcomp.backends.cpu.compiler.array_translation import ARRAYS
 from symcomp.backends.cpu.compiler.plain_functions import load_model
 from symcomp.backends.cpu.compiler.short_calls import WORD, WORDS, word_at
-from symcomp.backends.cpu.compiler.target import Pointer
+from symcomp.backends.cpu.compiler.target import Compiled, Pointer
 from symcomp.backends.cpu.routines.shared import specialization
 from symcomp.backends.cpu.runtime import machine
 from symcomp.backends.cpu.runtime.artifact import Artifact
@@ -43,7 +44,7 @@ def build_routine(symbol: str) -> tuple[bytes, tuple[str, ...]]:
     """Compile a shared routine. Return its object code, and the symbols that it needs."""
     with forking.lock:
         target, compiled = machine.target_machine(), specialization(symbol)
-        own = f'@"{compiled.fndesc.mangled_name}"'
+        own = f'@"{compiled.description.mangled_name}"'
         texts = [text.replace(own, f'@"{symbol}"') for text in compiled.library.all_modules()]
         return machine.emit(_linked(texts, symbol, target, lightly=True), target)
 
@@ -97,20 +98,20 @@ def _imported(source: str, signature: Signature, arrays: Iterable[str]) -> Itera
         if any(isinstance(x, ast.ImportFrom) and x.module == PORTABLE for x in tree.body):
             yield load_model(tree, signature, namespace)
         else:
-            exec(source, namespace)
+            path = f"<module {hash(source)}>"
+            linecache.cache[path] = len(source), None, source.splitlines(keepends=True), path
+            exec(compile(source, path, "exec"), namespace)
             yield namespace["run"]
     finally:
         namespace.clear()  # frees the syntax tree, without a wait for the collector
 
 
-def _start(compiled: Any, name: str) -> ir.Module:
+def _start(compiled: Compiled, name: str) -> ir.Module:
     """Define ``name(call, words)``, which calls the driver with one argument from each word.
 
     A long driver takes the words as they are.
     """
-    context, signature = compiled.target_context, compiled.signature
-    if not isinstance(signature.return_type, types.Integer):
-        raise TypeError(f"a driver must return an integer status, not {signature.return_type}")
+    context, signature = compiled.context, types.int64(*compiled.description.argtypes)
     module = context.create_module(name)
     start = ir.Function(module, ir.FunctionType(WORD, [ADDRESS, WORD.as_pointer()]), name)
     builder = ir.IRBuilder(start.append_basic_block())
@@ -119,7 +120,7 @@ def _start(compiled: Any, name: str) -> ir.Module:
     for index, kind in enumerate(signature.args[1:]):
         held = word_at(builder, words, index, context.get_value_type(kind))
         values.append(words if kind == WORDS else builder.load(held))
-    driver = context.declare_function(module, compiled.fndesc)
+    driver = context.declare_function(module, compiled.description)
     outcome, returned = context.call_conv.call_function(
         builder, driver, signature.return_type, signature.args, values
     )

@@ -1,24 +1,19 @@
 """Loads a generated module as functions that are translated for each set of argument types."""
 
 import ast
-from functools import cached_property
 from importlib import import_module
 from typing import Any
 
-from llvmlite import ir
 from numba import types
-from numba.core import callconv, target_extension
-from numba.core.compiler_lock import global_compiler_lock
 
-from symcomp.backends.cpu.compiler import target
 from symcomp.backends.cpu.compiler.array_translation import (
     CALL,
     ArrayTranslator,
-    Compiled,
     Generated,
     Shape,
 )
-from symcomp.backends.cpu.compiler.short_calls import WORDS, begin_function
+from symcomp.backends.cpu.compiler.short_calls import WORDS
+from symcomp.backends.cpu.compiler.target import Compiled, new_function
 from symcomp.backends.cpu.compiler.translation import Typed
 from symcomp.backends.cpu.runtime.signature import Signature
 from symcomp.backends.cpu.source.vocabulary import HOMES, PORTABLE, PREPARE
@@ -68,54 +63,22 @@ def _read(definition: ast.FunctionDef, namespace: dict[str, Any]) -> Generated:
 
 
 class PlainFunction(Generated):
-    """Unlike Numba's dispatchers, it leaves nothing in global registries."""
-
-    @cached_property
-    def compiled(self) -> dict[tuple, Compiled]:
-        return {}
-
-    @property
-    def dispatcher(self) -> "PlainFunction":
-        """It stands for its own type when it is passed to `launch`."""
-        return self
-
-    def specialize(self, kinds: tuple[types.Type, ...]) -> Compiled:
-        if kinds not in self.compiled:
-            with global_compiler_lock, target_extension.target_override(target.NAME):
-                self.compiled[kinds] = self.translate(kinds)
-        return self.compiled[kinds]
-
     def translate(self, kinds: tuple[types.Type, ...]) -> Compiled:
-        shared = target.Function.targetdescr.target_context
-        shared.refresh()
-        context = shared.subtarget(error_model=callconv.create_error_model("numpy", shared))
         spelled = "".join(c if c.isascii() else f".{ord(c)}." for c in self.name)
         name = f"generated.{spelled}.{len(self.compiled)}"
-        library, module = context.codegen().create_library(name), context.create_module(name)
         is_long, is_part = self.mark == "unoptimized", self.name != _MODEL
         # LLVM takes quadratic time over passing thousands of arguments, so these come as words.
         taken = (kinds[0], WORDS) if is_long and not is_part else kinds
-        description, builder, values = begin_function(context, module, name, taken, is_part)
-        if is_long or (is_part and self.mark == "driver"):  # or LLVM would undo the outlining
-            builder.function.attributes.add("noinline")
-        if is_long:
-            builder.function.attributes.add("optnone")
-        translator, given = ArrayTranslator(context, self, builder), {}
-        for k, (parameter, kind) in enumerate(zip(self.parameters, kinds, strict=True)):
-            if k and taken != kinds:
-                translator.words[parameter] = values[1], k - 1, kind
-            else:
-                given[parameter] = Typed(values[k], kind)
-        with context.push_code_library(library):
+        with new_function(name, taken, is_part) as (compiled, builder, values):
+            if is_long or (is_part and self.mark == "driver"):  # or LLVM would undo the outlining
+                builder.function.attributes.add("noinline")
+            if is_long:
+                builder.function.attributes.add("optnone")
+            translator, given = ArrayTranslator(compiled.context, self, builder), {}
+            for k, (parameter, kind) in enumerate(zip(self.parameters, kinds, strict=True)):
+                if k and taken != kinds:
+                    translator.words[parameter] = values[1], k - 1, kind
+                else:
+                    given[parameter] = Typed(values[k], kind)
             translator.function(given, self.body)
-        library.add_ir_module(module)
-        _discard_instructions(module)
-        return Compiled(context, types.int64(*taken), description, library, translator.returned)
-
-
-def _discard_instructions(module: ir.Module) -> None:
-    """Breaks the cycles between blocks and instructions, which the collector is slow to free."""
-    for function in module.functions:
-        for block in function.blocks:
-            block.instructions.clear()
-            block.terminator = None
+        return compiled._replace(returned=translator.returned)

@@ -6,29 +6,23 @@ It also loads only the parts of Numba that scalar loops on pointers need.
 """
 
 import operator
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from importlib import import_module
 from types import BuiltinFunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 from llvmlite import ir
 from numba import types
-from numba.core import (
-    cgutils,
-    codegen,
-    compiler,
-    cpu,
-    dispatcher,
-    target_extension,
-    typed_passes,
-    typing,
-    untyped_passes,
-)
-from numba.core.compiler_machinery import PassManager
+from numba.core import callconv, cgutils, codegen, cpu, dispatcher, target_extension, typing
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.descriptors import TargetDescriptor
 from numba.extending import lower_builtin, models, register_model
+
+from symcomp.backends.cpu.compiler.short_calls import Description, begin_function
 
 NAME = "symcomp"
 
@@ -184,36 +178,6 @@ class _Descriptor(TargetDescriptor):
         return _Context(self.typing_context, NAME)
 
 
-class _ShortPipeline(compiler.CompilerBase):
-    """Numba's passes, less those for closures, arrays, exceptions and literal unrolling."""
-
-    PASSES = (
-        untyped_passes.TranslateByteCode,
-        untyped_passes.FixupArgs,
-        untyped_passes.IRProcessing,
-        untyped_passes.GenericRewrites,
-        untyped_passes.ReconstructSSA,
-        typed_passes.NopythonTypeInference,
-        typed_passes.PreLowerStripPhis,
-        typed_passes.IRLegalization,
-        typed_passes.NativeLowering,
-        typed_passes.NoPythonBackend,
-    )
-
-    def define_pipelines(self) -> list[PassManager]:
-        manager = PassManager(NAME)
-        for step in self.PASSES:
-            manager.add_pass(step, step.name())
-        manager.finalize()
-        return [manager]
-
-
-class _UnaliasedPipeline(_ShortPipeline):
-    def define_pipelines(self) -> list[PassManager]:
-        self.state.flags.noalias = True
-        return super().define_pipelines()
-
-
 class _Dispatcher(dispatcher.Dispatcher):
     targetdescr = _Descriptor(NAME)
 
@@ -221,18 +185,53 @@ class _Dispatcher(dispatcher.Dispatcher):
         self.overloads[tuple(compiled.signature.args)] = compiled  # there is no entry from Python
 
 
-class Function(_Dispatcher):
-    """A function of a generated module, compiled once for each set of argument types."""
+class Compiled(NamedTuple):
+    """A function of Numba's convention, which leaves values of the `returned` types in words."""
 
-    def get_call_template(self, args: Any, keywords: Any) -> Any:
-        # Numba would compile another copy for each constant argument.
-        return super().get_call_template(tuple(map(types.unliteral, args)), keywords)
+    context: Any
+    description: Description
+    library: Library
+    returned: Sequence[types.Type] = ()
 
-    def specialize(self, argument_types: tuple[types.Type, ...]) -> Any:
-        """Return Numba's compile result for these types."""
-        with target_extension.target_override(NAME):
-            self.compile(argument_types)
-        return self.overloads[argument_types]
+
+class Specialized(ABC):
+    """A function that is translated once for each set of argument types.
+
+    Unlike Numba's dispatchers, it leaves nothing in global registries. It stands for its own type
+    when it is passed to `launch`.
+    """
+
+    @cached_property
+    def compiled(self) -> dict[tuple, Compiled]:
+        return {}
+
+    def specialize(self, kinds: tuple[types.Type, ...]) -> Compiled:
+        if kinds not in self.compiled:
+            with global_compiler_lock, target_extension.target_override(NAME):
+                self.compiled[kinds] = self.translate(kinds)
+        return self.compiled[kinds]
+
+    @abstractmethod
+    def translate(self, kinds: tuple[types.Type, ...]) -> Compiled: ...
+
+
+@contextmanager
+def new_function(
+    name: str, kinds: tuple[types.Type, ...], noalias: bool
+) -> Iterator[tuple[Compiled, ir.IRBuilder, list[ir.Value]]]:
+    """A function in a library of its own, with a builder for its body, and its arguments."""
+    shared = _Dispatcher.targetdescr.target_context
+    shared.refresh()
+    context = shared.subtarget(error_model=callconv.create_error_model("numpy", shared))
+    library, module = context.codegen().create_library(name), context.create_module(name)
+    description, builder, values = begin_function(context, module, name, kinds, noalias)
+    with context.push_code_library(library):
+        yield Compiled(context, description, library), builder, values
+    library.add_ir_module(module)
+    # Blocks and instructions form cycles, which the collector is slow to free.
+    for block in (block for function in module.functions for block in function.blocks):
+        block.instructions.clear()
+        block.terminator = None
 
 
 _OPTIONS = {
@@ -244,12 +243,6 @@ _OPTIONS = {
     "boundscheck": False,
     "debug": False,
 }
-
-
-def jit(function: Callable, *, noalias: bool) -> Function:
-    """Wrap a function of a generated module."""
-    pipeline = _UnaliasedPipeline if noalias else _ShortPipeline
-    return Function(function, targetoptions=dict(_OPTIONS), pipeline_class=pipeline)
 
 
 def _jit_overload(**options: Any) -> Callable:

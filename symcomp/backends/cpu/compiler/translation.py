@@ -6,18 +6,19 @@ enough. Every operator and call is still typed and lowered by Numba, so the mean
 """
 
 import ast
+import functools
 import operator
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
 from numba.core.errors import TypingError
-from numba.core.extending import _Intrinsic
 
 from symcomp.backends.cpu.compiler.loop_hints import hint_for, hint_loop, may_unroll, well_defined
 from symcomp.backends.cpu.compiler.short_calls import CODE, WORD, word_at
+from symcomp.backends.cpu.compiler.target import Specialized
 
 _OPERATORS = {
     ast.Add: operator.add,
@@ -25,6 +26,7 @@ _OPERATORS = {
     ast.Mult: operator.mul,
     ast.Div: operator.truediv,
     ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
     ast.BitAnd: operator.and_,
     ast.BitOr: operator.or_,
     ast.BitXor: operator.xor,
@@ -81,7 +83,7 @@ class Translator:
         self.needs: Counter[Hashable] = Counter()
         self.on_entry: dict[Hashable, Typed] = {}
         self.assignments: Counter[str] = Counter()
-        self.loop_ends: list[ir.Block] = []
+        self.loops: list[tuple[ir.Block, ir.Block]] = []  # where `continue` and `break` lead
         self.returned: list[types.Type] = []
 
     def function(self, parameters: dict[str, Typed], body: list[ast.stmt]) -> None:
@@ -112,11 +114,11 @@ class Translator:
             case ast.Return(value) if value is not None:
                 self.give_back([value])
             case ast.Break():
-                builder.branch(self.loop_ends[-1])
+                builder.branch(self.loops[-1][1])
             case ast.If(test, then, otherwise):
                 sides = [then, otherwise] if otherwise else [then]
                 blocks = [builder.append_basic_block() for _ in range(len(sides) + 1)]
-                builder.cbranch(self.converted(self.expression(test), types.boolean), *blocks[:2])
+                builder.cbranch(self.truth(test), *blocks[:2])
                 for start, body in zip(blocks, sides):
                     builder.position_at_end(start)
                     self.block(body, blocks[-1])
@@ -160,15 +162,13 @@ class Translator:
         index = builder.phi(WORD)
         builder.cbranch(builder.icmp_signed(">" if downwards else "<", index, stop), inside, after)
         builder.position_at_end(inside)
-        self.values[name] = Typed(index, types.int64)
-        self.loop_ends.append(after)
-        self.block(body, advance)
-        self.loop_ends.pop()
+        self.bind_index(name, Typed(index, types.int64))
+        self.loop_body(body, advance, after)
         builder.position_at_end(advance)
         index.add_incoming(start, before)
         index.add_incoming(builder.add(index, step, flags=["nsw"]), advance)
         latch = builder.branch(test)
-        is_inner = self.is_kernel and bool(self.loop_ends)
+        is_inner = self.is_kernel and bool(self.loops)
         if hint := hint_for(name, bounds, body, is_inner, self.is_joining):
             hint_loop(latch, *hint)
         builder.position_at_end(after)
@@ -176,6 +176,14 @@ class Translator:
             for total in dict.fromkeys(_assigned(body)):
                 if (cell := self.cells.get(total)) and isinstance(cell.kind, types.Float):
                     builder.store(well_defined(builder, builder.load(cell.value)), cell.value)
+
+    def loop_body(self, body: list[ast.stmt], again: ir.Block, after: ir.Block) -> None:
+        self.loops.append((again, after))
+        self.block(body, again)
+        self.loops.pop()
+
+    def bind_index(self, name: str, index: Typed) -> None:
+        self.values[name] = index
 
     def assign(self, target: ast.expr, new: Typed) -> None:
         assert isinstance(target, ast.Name)
@@ -214,15 +222,16 @@ class Translator:
             case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
                 return self.apply(_OPERATORS[type(op)], *map(self.expression, (left, right)))
             case ast.IfExp(test, then, otherwise):
-                return self.choice(test, then, otherwise)
+                sides = (functools.partial(self.expression, side) for side in (then, otherwise))
+                return self.choice(self.truth(test), *sides)
             case ast.Attribute(number, "real" | "imag" as part):
                 value, kind = self.expression(number)
                 value = self.builder.extract_value(value, int(part == "imag"))
                 return Typed(value, kind.underlying_float)
             case ast.Call(ast.Name(name), arguments):
-                return self.apply(self.namespace[name], *map(self.expression, arguments))
+                return self.apply(self.namespace[name], *self.listed(arguments))
             case ast.Tuple(items):
-                values, kind = self.unpacked([*map(self.expression, items)])
+                values, kind = self.unpacked(self.listed(items))
                 return Typed(self.context.make_tuple(self.builder, kind, values), kind)
         raise TypingError(f"cannot translate line {node.lineno}")
 
@@ -231,26 +240,36 @@ class Translator:
         kind = types.BaseTuple.from_types([types.unliteral(x.kind) for x in typed])
         return Typed(list(map(self.converted, typed, kind)), kind)
 
-    def choice(self, test: ast.expr, then: ast.expr, otherwise: ast.expr) -> Typed:
-        builder, sides = self.builder, []
-        with builder.if_else(self.converted(self.expression(test), types.boolean)) as branches:
-            for branch, side in zip(branches, (then, otherwise)):
+    def listed(self, nodes: Iterable[ast.expr]) -> list[Typed]:
+        return [*map(self.expression, nodes)]
+
+    def truth(self, node: ast.expr) -> ir.Value:
+        return self.converted(self.expression(node), types.boolean)
+
+    def choice(self, test: ir.Value, *sides: Callable[[], Typed]) -> Typed:
+        builder, found = self.builder, []
+        with builder.if_else(test) as branches:
+            for branch, side in zip(branches, sides):
                 with branch:
-                    sides.append((self.expression(side), builder.block))
-        kind = types.unliteral(sides[0][0].kind)
-        chosen = builder.phi(sides[0][0].value.type)
-        for found, block in sides:
-            if types.unliteral(found.kind) != kind:
-                raise TypingError(f"line {test.lineno} chooses between two types")
-            chosen.add_incoming(found.value, block)
+                    found.append((side(), builder.block))
+        kinds = dict.fromkeys(types.unliteral(x.kind) for x, _ in found)
+        kind = functools.reduce(self.context.typing_context.unify_pairs, kinds)
+        chosen = builder.phi(self.context.get_value_type(kind))
+        for value, block in found:
+            with builder.goto_block(block):
+                chosen.add_incoming(self.converted(value, kind), block)
         return Typed(chosen, kind)
 
     def constant(self, value: Any) -> Typed:
+        if isinstance(value, Specialized):
+            return Typed(self.context.get_dummy_value(), value)
         if type(value) is float:
             return Typed(ir.DoubleType()(value), types.float64)
         typing, key = self.context.typing_context, (type(value), value)
         if (typed := self.constants.get(key)) is None:
-            kind = (types.literal if isinstance(value, int) else typing.resolve_value_type)(value)
+            kind = (types.literal if isinstance(value, int | str) else typing.resolve_value_type)(
+                value
+            )
             typed = Typed(self.context.get_constant_generic(self.builder, kind, value), kind)
             if isinstance(typed.value, ir.Constant):  # an instruction serves only its own block
                 self.constants[key] = typed
@@ -278,7 +297,7 @@ class Translator:
     def resolve(self, function: Any, kinds: tuple[types.Type, ...]) -> tuple[Any, Any]:
         """The signature of a call, and a function of the builder and the operands that emits it."""
         context, typing = self.context, self.context.typing_context
-        if isinstance(function, _Intrinsic):
+        if hasattr(function, "_defn"):  # an intrinsic or a routine
             # Resolving it through Numba would register each use for the life of the process.
             if (found := function._defn(typing, *kinds)) and found[0] is not None:
                 signature, generate = found

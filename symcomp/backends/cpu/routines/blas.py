@@ -13,7 +13,7 @@ from numba.core import cgutils
 from numba.core.errors import TypingError
 from numba.extending import intrinsic
 
-from symcomp.backends.cpu.compiler.short_calls import WORD
+from symcomp.backends.cpu.compiler.short_calls import WORD, members
 from symcomp.backends.cpu.routines.shared import Array
 from symcomp.backends.cpu.scalars import maximum, select
 from symcomp.backends.cpu.status import TOO_LARGE_FOR_BLAS
@@ -98,7 +98,7 @@ def fortran(typing: Any, threads: Any, name: Any, *arguments: Any) -> Any:
     symbol = "symcomp_fortran_" + named.replace("?", _LETTERS[real])
 
     def taken(builder: ir.IRBuilder, values: ir.Value) -> Iterator[tuple[ir.Value, Any]]:
-        for value, kind in zip(cgutils.unpack_tuple(builder, values), arguments):
+        for value, kind in zip(members(builder, values), arguments):
             if isinstance(kind, types.BaseTuple):
                 own = builder.extract_value(value, int(is_complex))
                 yield from zip(cgutils.unpack_tuple(builder, own), kind[int(is_complex)])

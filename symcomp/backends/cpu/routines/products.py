@@ -6,7 +6,7 @@ BLAS first repacks both operands, which pays only when all three sizes are large
 from typing import Any
 
 from symcomp.backends.cpu.routines.blas import gemm
-from symcomp.backends.cpu.routines.shared import Array, blas_is_held, shared, shares
+from symcomp.backends.cpu.routines.shared import Array, blas_is_held, element_type, shared, shares
 from symcomp.backends.cpu.routines.vectors import (
     TILE_ROWS,
     TILE_VECTORS,
@@ -20,10 +20,12 @@ from symcomp.backends.cpu.routines.vectors import (
     transpose_tile,
 )
 from symcomp.backends.cpu.scalars import maximum, minimum, select
-from symcomp.backends.cpu.support import copy, launch, offset, poll, routine
+from symcomp.backends.cpu.status import OUT_OF_MEMORY
+from symcomp.backends.cpu.support import copy, is_null, launch, offset, poll, routine, scratch
 
 SHARE = 1 << 18  # multiplications that are worth a thread
-_LARGE = 512
+_SMALL, _LARGE = 128, 512
+_MOST_PARTS = 16
 _VECTOR_COST = 8  # of a multiplication in a product with a vector, which waits for memory
 _BLAS_UNIT = 16  # rows or columns, which its own tiles divide
 _LONGEST_PART = 1 << 33  # multiplications between two chances for Ctrl-C
@@ -48,6 +50,20 @@ def matrix_product(
     complete before it meets `base`, against which its parts could be too small to count.
     """
     shorter, by_blas, top = minimum(m, n), _suits_blas(m, n, k), 0
+    parts = _parts_of_sums(m, n, k)
+    if parts > 1:
+        room, each = scratch(call, -1, element_type(c), parts * m * n), k // parts
+        if is_null(room):
+            return OUT_OF_MEMORY
+        a_step, b_step = each * select(flip_a, lda, 1), each * select(flip_b, 1, ldb)
+        layout = a_step, b_step, flip_a, flip_b, m, n, each
+        launch(call, _multiply_each, parts, parts, (*layout, 1.0, a, lda, b, ldb, 0.0, room, room))
+        left, right = offset(a, parts * a_step), offset(b, parts * b_step)
+        multiply_alone(flip_a, flip_b, m, n, k % parts, 1.0, left, lda, right, ldb, 0.0, c, c, n)
+        for part in range(parts):
+            add_row(m * n, c, 1.0, offset(room, part * m * n))
+        finish_product(m, n, alpha, beta, base, c, n)
+        return 0
     while top < m:
         rows = m - top
         if by_blas and rows * n * k > _LONGEST_PART:
@@ -78,6 +94,15 @@ def _suits_blas(m: int, n: int, k: int) -> bool:
     return (shorter < 2) | (minimum(shorter, k) >= _LARGE) | (longer < TILE_ROWS) & (k > _DEPTH)
 
 
+@routine
+def _parts_of_sums(m: int, n: int, k: int) -> int:
+    """Threads share a small result by its terms, so that none needs all of both operands."""
+    longer = maximum(m, n)
+    if longer > _SMALL or _suits_blas(m, n, k) or (m + TILE_ROWS) * (n + _SET_UP) * k < 4 * SHARE:
+        return 1
+    return minimum(k // maximum(4 * longer, _DEPTH), _MOST_PARTS) // 2 * 2
+
+
 @shared
 def matrix_products(
     call: Any, a: Array, b: Array, c: Array, m: int, n: int, k: int,
@@ -90,6 +115,7 @@ def matrix_products(
         count < shares(count + 1, _PRODUCTS_PER_THREAD)
         or work > _LONGEST_PART
         or _suits_blas(m, n, k)
+        or _parts_of_sums(m, n, k) > 1
     ):
         for which in range(count):
             left, right = offset(a, which * a_step), offset(b, which * b_step)

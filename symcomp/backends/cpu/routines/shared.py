@@ -12,7 +12,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from symcomp.backends.cpu.compiler.short_calls import WORD, call_for_status, in_words, members
-from symcomp.backends.cpu.compiler.target import Function, Pointer
+from symcomp.backends.cpu.compiler.target import Compiled, Pointer, Specialized
 from symcomp.backends.cpu.status import SHARED_PREFIX
 from symcomp.backends.cpu.support import CALL, routine
 from symcomp.graph.dtypes import DTYPES
@@ -29,7 +29,7 @@ _TYPES = {
     **{f"*{kind}": Pointer(kind) for kind in _ELEMENTS},
 }
 _CODES = {kind: code for code, kind in _TYPES.items()}
-_ROUTINES: dict[str, Function] = {}
+_ROUTINES: dict[str, Specialized] = {}
 
 
 def shared(function: Callable[..., int]) -> Any:
@@ -55,8 +55,8 @@ def shared(function: Callable[..., int]) -> Any:
     return intrinsic(call_by_symbol)
 
 
-def specialization(symbol: str) -> Any:
-    """Return Numba's compile result for the routine that a symbol stands for."""
+def specialization(symbol: str) -> Compiled:
+    """Translate the routine that a symbol stands for."""
     module, name, *codes = symbol.removeprefix(SHARED_PREFIX).split(".")
     import_module(f"{__package__}.{module}")
     return _ROUTINES[f"{module}.{name}"].specialize(tuple(_TYPES[code] for code in codes))

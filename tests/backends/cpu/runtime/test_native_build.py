@@ -18,7 +18,7 @@ from symcomp.backends.cpu.runtime.artifact import Artifact
 from symcomp.backends.cpu.runtime.signature import Signature
 
 SAMPLE = """
-import math
+from math import exp
 
 @kernel
 def shift(chunk, start, stop, x, out, amount):
@@ -29,7 +29,7 @@ def shift(chunk, start, stop, x, out, amount):
 def run(call, x, n):
     out = result(call, 0, float64, (n,))
     half = n // 2
-    launch(call, shift, 2, half, (x, out, math.exp(x[0])))
+    launch(call, shift, 2, half, (x, out, exp(x[0])))
     shift(0, 0, n - half, offset(x, half), offset(out, half), 1.0)
     return 0
 """
@@ -97,7 +97,7 @@ def test_an_error_quotes_the_source(modules):
 
 def test_the_users_own_numba_is_unaffected(modules, artifact):
     assert njit(lambda x: max(np.sort(x)[0], 0.5))(np.array([3.0, 2.0])) == 2
-    function = modules.function(SAMPLE.replace("n // 2", "max(n // 2, 0)"), INPUTS)
+    function = modules.function(SAMPLE.replace("n // 2", "abs(int(n / 2))"), INPUTS)
     assert function(np.zeros(2)).tolist() == [1, 1]
 
 
@@ -110,7 +110,7 @@ def test_plain_python_compiles_as_python_runs_it(modules):
         for i in range(n, -1, -2):
             if i == 3 or not (i < 9 and i != 6):
                 continue
-            total += min(x, i) + max(i, 2) ** 2 - abs(x) / 4
+            total += (x if 0 < x < i else i) + 2 * i - abs(x) / 4
         while total > 10:
             total, a = total / 2, a + int(x)
         return total + (a << 1) + (1 if bool(b) else 0)

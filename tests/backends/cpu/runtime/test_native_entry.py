@@ -41,9 +41,13 @@ def add(modules, artifact):
 @pytest.fixture(scope="module")
 def echo(modules):
     """Returns its eleven scalars, one of each dtype."""
-    lines = ["import numba", "@driver", f"def run(call, {', '.join(f'x_{n}' for n in NAMES)}):"]
+    lines = [
+        "from numba import *",
+        "@driver",
+        f"def run(call, {', '.join(f'x_{n}' for n in NAMES)}):",
+    ]
     for index, name in enumerate(NAMES):
-        kind = "numba." + name.replace("bool", "boolean")
+        kind = name.replace("bool", "boolean")
         lines.append(f"    result(call, {index}, {kind}, ())[0] = x_{name}[0]")
     source = "\n".join([*lines, "    return 0"])
     function = modules.function(source, [(name, ()) for name in NAMES], len(NAMES))

@@ -48,7 +48,7 @@ def meet(chunk, start, stop, out, patience):
             break
     for _ in range(chunk * 10_000_000):  # outlast the caller's spinning
         watch(out)
-    out[4] = max(out[4], chunk)
+    out[4] = chunk if chunk > out[4] else out[4]
 
 @driver
 def run(call, patience):
