@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -62,6 +63,12 @@ def printed_passes() -> Iterator[dict[str, str]]:
         pipeline.observers.remove(record)
 
 
+def _index_name(name: int | str) -> str:
+    """An axis has a letter, and an index that joins several has all of theirs."""
+    letters = dict(zip(map(str, range(len(INDEX_NAMES))), INDEX_NAMES))
+    return "".join(letters.get(part, f"{part}_") for part in re.split("[ _]", str(name))).strip("_")
+
+
 class _Printer:
     def __init__(self, slots: Mapping[Buffer, int]) -> None:
         self.slots = slots
@@ -105,8 +112,7 @@ class _Printer:
         if isinstance(op, Constant):
             return str(op.data.array[()]), ATOM
         if isinstance(op, Index):
-            is_letter = isinstance(op.name, int) and op.name < len(INDEX_NAMES)
-            return INDEX_NAMES[int(op.name)] if is_letter else str(op.name).replace(" ", "_"), ATOM
+            return _index_name(op.name), ATOM
         if isinstance(op, Load):
             return self.text(op.buffer) + f"[{listed}]" * bool(
                 operands and not op.buffer.is_variable

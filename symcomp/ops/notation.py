@@ -168,7 +168,7 @@ def spell(
     if label in ("loop", "cond"):
         return f"{label}({_OMITTED})", ATOM
     if isinstance(op, Gather):
-        array = _bound(text_of(node.inputs[0]), ATOM)
+        array = enclosed(text_of(node.inputs[0]), ATOM)
         return f"{array}[{', '.join(map(_index, indices(node.inputs[1:])))}]", ATOM
     if isinstance(op, Cast):
         return _applied(op.dtype, [text_of(node.inputs[0])])
@@ -186,7 +186,7 @@ def spell(
     return _applied(label, [*shown, *((x, ATOM) for x in options)])
 
 
-def _bound(text: Text, strength: int) -> str:
+def enclosed(text: Text, strength: int) -> str:
     return f"({text[0]})" if text[1] < strength else text[0]
 
 
@@ -194,10 +194,10 @@ def _applied(label: str, operands: Sequence[Text]) -> Text:
     if label in INFIX:
         (sign, strength), (a, b) = INFIX[label], operands
         # Powers group to the right, and comparisons would read as a chain.
-        left = _bound(a, strength + (sign == "**" or strength == 1))
-        return left + sign + _bound(b, strength + 1), strength
+        left = enclosed(a, strength + (sign == "**" or strength == 1))
+        return left + sign + enclosed(b, strength + 1), strength
     if label in PREFIX:
-        return PREFIX[label] + _bound(operands[0], UNARY + 1), UNARY
+        return PREFIX[label] + enclosed(operands[0], UNARY + 1), UNARY
     return f"{_FAMILIAR.get(label, label)}({', '.join(text for text, _ in operands)})", ATOM
 
 
@@ -207,7 +207,7 @@ def _placed(text: Text, spread: implied.Spread, first_axis: int | None = None) -
         return text
     axes = range(spread.positions[0] if first_axis is None else first_axis, spread.operand.ndim)
     entries = (":" if axis in spread.positions else "None" for axis in axes)
-    return f"{_bound(text, ATOM)}[{', '.join(entries)}]", ATOM
+    return f"{enclosed(text, ATOM)}[{', '.join(entries)}]", ATOM
 
 
 def _index(text: Text) -> str:
@@ -225,7 +225,7 @@ def _view(node: Node, text_of: Callable[[Node], Text], complete: bool) -> str | 
     op, first = node.op, node.inputs[0]
     if (axis := implied.picked_axis(node)) is not None:
         whole, index = map(text_of, first.inputs[:2])
-        return f"{_bound(whole, ATOM)}[{':, ' * axis}{_index(index)}]"
+        return f"{enclosed(whole, ATOM)}[{':, ' * axis}{_index(index)}]"
     if isinstance(op, views.Broadcast):
         if literal(unwrapped(first)) is not None and not first.ndim:
             return f"full({_shape(node.shape)}, {text_of(first)[0]})"
@@ -233,7 +233,7 @@ def _view(node: Node, text_of: Callable[[Node], Text], complete: bool) -> str | 
         if all(node.shape[axis] == 1 for axis in op.axes):
             return _placed(text_of(first), spread, first_axis=0)[0]
         return f"broadcast_to({_placed(text_of(first), spread)[0]}, {_shape(node.shape)})"
-    array = _bound(text_of(first), ATOM)
+    array = enclosed(text_of(first), ATOM)
     if isinstance(op, AxisSize):
         return f"{array}.shape[{op.axis}]"
     if isinstance(op, Output):

@@ -103,6 +103,14 @@ def test_a_total_that_is_read_only_as_float32_is_stored_so():
     )
 
 
+def test_an_address_gets_its_axes_back_unless_one_index_walks_them_all():
+    x = st.matrix("x", dtype="int16")
+    steps = "make_kernels", "index_by_axes"
+    flat, by_axes = (after(step, [x], x.T + 1, CudaExecutor) for step in steps)
+    assert flat.endswith("out0[ij] = x[j*x_columns + i] + 1")
+    assert by_axes.endswith("out0[ij] = x[j, i] + 1")
+
+
 def test_only_kernels_that_need_nothing_of_each_other_are_merged():
     x, y = st.vectors("x", "y")
     apart, chained = [st.exp(x), st.exp(y)], [st.exp(x), st.exp(x)[::-1] @ x]

@@ -22,7 +22,7 @@ from symcomp.loops.statements import For, If, Loop, Statement, walk
 from symcomp.ops.complex_parts import Pair, Part
 from symcomp.ops.control import Choose
 from symcomp.ops.elementwise import Cast, Elementwise, literal
-from symcomp.ops.notation import ATOM, INFIX, UNARY, describe, polynomial, printable
+from symcomp.ops.notation import ATOM, INFIX, UNARY, describe, enclosed, polynomial, printable
 
 Text = tuple[str, int]  # source code, and how tightly it binds
 
@@ -173,7 +173,7 @@ class Writer:
                 self.remember(node, name)
             else:
                 texts[node] = code, own
-        return _bound(texts.get(root) or self.named[root], strength)
+        return enclosed(texts.get(root) or self.named[root], strength)
 
     def leaf(self, node: Node) -> str:
         if not isinstance(node.op, Index):
@@ -199,7 +199,7 @@ class Writer:
         if isinstance(op, LoadIf):
             read, _ = self.operation(node.inputs[1], operands[1:])
             zero, _ = self.number(np.zeros((), node.dtype).item(), node.dtype)
-            return f"{read} if {_bound(operands[0], 1)} else {zero}", -1
+            return f"{read} if {enclosed(operands[0], 1)} else {zero}", -1
         if isinstance(op, Elementwise):
             return self.scalar(op.name, node.inputs[-1].dtype, operands)
         if isinstance(op, MultiplyAdd):
@@ -207,7 +207,7 @@ class Writer:
         if isinstance(op, Cast):
             return self.cast(plain[0], node.inputs[0].dtype, op.dtype), ATOM
         if isinstance(op, Part):
-            return f"{_bound(operands[0], ATOM)}.{op.name}", ATOM
+            return f"{enclosed(operands[0], ATOM)}.{op.name}", ATOM
         if isinstance(op, Pair):
             return self.call(node.dtype, f"complex({', '.join(plain)})"), ATOM
         if isinstance(op, sizes.SizeOp):
@@ -233,14 +233,14 @@ class Writer:
             return self.call(name, *(code for code, _ in operands)), ATOM
         if name in _OPERATORS:
             sign, strength = _OPERATORS[name]
-            left = _bound(operands[0], strength + (strength == 1))
-            text = left + sign + _bound(operands[1], strength + 1), strength
+            left = enclosed(operands[0], strength + (strength == 1))
+            text = left + sign + enclosed(operands[1], strength + 1), strength
             if strength == 1:
                 return text
         elif name == "invert" and dtype == "bool":
-            return f"not {_bound(operands[0], ATOM)}", 0
+            return f"not {enclosed(operands[0], ATOM)}", 0
         elif name in ("negative", "invert"):
-            text = ("-" if name == "negative" else "~") + _bound(operands[0], ATOM), UNARY
+            text = ("-" if name == "negative" else "~") + enclosed(operands[0], ATOM), UNARY
         else:
             function = "select" if name == "where" else name
             return self.call(function, *(code for code, _ in operands)), ATOM
@@ -255,13 +255,13 @@ class Writer:
         if isinstance(op, sizes.Quotient):
             divisor = sizes.as_size(node.inputs[1])
             if isinstance(divisor, int) and divisor > 0:
-                return f"{_bound(operands[0], _PRODUCT)} // {divisor}", _PRODUCT
+                return f"{enclosed(operands[0], _PRODUCT)} // {divisor}", _PRODUCT
             return self.call("floor_divide", *plain), ATOM
         if isinstance(op, sizes.Meet):
             code = plain[-1]
             for k, operand in enumerate(reversed(operands[:-1]), 1):
                 code = code if k % _MOST_TERMS else self.part(code)
-                code = self.call("select", f"{_bound(operand, _SUM)} != 1", operand[0], code)
+                code = self.call("select", f"{enclosed(operand, _SUM)} != 1", operand[0], code)
             return code, ATOM
         if op.label == "chunks_for":
             return self.call(op.label, *plain), ATOM
@@ -288,7 +288,3 @@ def _evaluated_first(node: Node) -> Sequence[Node]:
     if isinstance(node.op, LoadIf):
         return (node.inputs[0], *node.inputs[1].inputs)
     return node.inputs
-
-
-def _bound(text: Text, strength: int) -> str:
-    return f"({text[0]})" if text[1] < strength else text[0]
