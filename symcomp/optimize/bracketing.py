@@ -14,6 +14,8 @@ from symcomp.tensor.failures import OnError
 from symcomp.tensor.solving import unless_failed
 from symcomp.tensor.variable import Variable
 
+_PROBES = (0.0, 0.13, 0.31, 0.47, 0.64, 1.0)  # distances beyond each end of the last bracket
+
 
 class _Bracket(NamedTuple):
     """The newest point and one of the other sign, their values, and the point to try next."""
@@ -87,21 +89,52 @@ def brentq(
     try:
         slopes = _slopes(problem, values)
     except NotImplementedError:  # an external function without a derivative still has roots
-        slopes, steepness = values * st.nan, abs((fb - fa) / (b - a))
-    else:
-        steepness = problem.at(found, slopes) * st.sign(fb - fa) * st.sign(b - a)
-    reach = xtol + (rtol + eps**0.5) * st.maximum(abs(found), 1)
+        slopes = values * st.nan
     failures = {
         "brentq needs finite ends": ~is_bounded,
         "brentq met a value of NaN": st.isnan(least),
         "brentq needs values of different signs at the two ends": signs > 0,
         "brentq did not converge within maxiter": last.is_open,
-        "brentq found no root: the sign changes at a jump or a pole": ~(
-            st.isfinite(least) & ((least <= negligible) | (least <= steepness * reach))
+        "brentq found no root: the sign changes at a jump or a pole": _is_jump(
+            problem, [values, slopes], last, st.minimum(a, b), st.maximum(a, b)
         ),
     }
     x = problem.solution(found, values, slopes[..., None])
     return unless_failed([x], failures, on_error)[0][..., 0]
+
+
+def _is_jump(
+    problem: Problem, model: list[Variable], last: _Bracket, low: Variable, high: Variable
+) -> Variable:
+    """Whether neither the slope nor rounding errors explain the residual in the last bracket.
+
+    Rounding makes jumps too, but beside those the values do not follow their slope. Points there
+    are tried only until each element is explained, which the first nearly always does.
+    """
+    eps, width, least = problem.eps, abs(last.b - last.a), st.minimum(abs(last.fa), abs(last.fb))
+    size = st.maximum(abs(last.a), st.minimum(high - low, 1))
+
+    def probe(old: tuple[Variable, ...]) -> tuple[Variable, ...]:
+        k, x0, f0, slope0, is_open = old
+        distance = st.constant(_PROBES * 2)[k]
+        ends = st.where(k < len(_PROBES), [last.a, last.fa, last.b], [last.b, last.fb, last.a])
+        end, residual, outwards = ends[0], ends[1], st.sign(ends[0] - ends[2])
+        x = st.clip(end + outwards * distance * eps**0.5 * size, low, high).astype(low.dtype)
+        f, slope = problem.at(x, model)
+        slope = st.where(st.isfinite(slope), slope, st.nan).astype(f.dtype)
+        reach = st.where(distance > 0, 256 * eps * size, 8 * width)
+        is_steep = least <= slope * outwards * st.sign(residual) * reach
+        expected, bend = (slope + slope0) / 2 * (x - x0), abs((slope - slope0) * (x - x0))
+        is_smooth = abs(f - f0 - expected) - bend < eps**0.25 * least
+        is_erratic = (
+            (f / residual > 1.5) | (f * st.sign(residual) <= 0) | (abs(f - f0) < abs(expected))
+        )
+        is_noise = (distance > 0) & is_erratic & ~is_smooth
+        return k + 1, x, f, slope, is_open & ~is_steep & ~is_noise
+
+    first = st.constant(0, "int64"), low, last.fa, last.fa, (least > 0) & (last.fa / last.fb <= 0)
+    found = while_loop(lambda state: state[-1].any(), probe, first, 2 * len(_PROBES))
+    return found[-1] | st.isinf(least)
 
 
 def _slopes(problem: Problem, values: Variable) -> Variable:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import scipy.optimize
 from numpy.testing import assert_allclose
+from scipy.special import erfcinv
 
 import symcomp as sc
 import symcomp.tensor as st
@@ -45,6 +46,12 @@ def test_a_start_at_a_maximum_or_a_flat_point_is_left():
     x = minimize(lambda x: (x**2 - 1) ** 2, 0.0).x
     y = root(lambda x: x**2 - 2, 0).x
     assert_allclose(np.abs(interpreted([], [x, y])()), [1, 2**0.5])
+
+
+def test_a_level_minimum_is_no_plateau():
+    unused = minimize(lambda x: 1 + (x[0] - 1) ** 4, [3.0, 2.0]).x
+    hinge = minimize(lambda x: 1 + st.maximum(x, 0) ** 3, -1.0).x
+    assert_allclose(np.hstack(interpreted([], [unused, hinge])()), [1, 2, -1], 1e-6)
 
 
 def test_a_tiny_unknown_is_found_from_zero():
@@ -167,6 +174,8 @@ FAILURES = {
     "cannot start": lambda a: root(lambda x: st.log(x - a), 0.0),
     "within max_steps": lambda a: root(lambda x: st.exp(x) * a, 0.0, max_steps=9),
     "ended on a slope": lambda a: minimize(lambda x: abs(x - a) + x / 2, 0.3),
+    "on a plateau": lambda a: minimize(lambda x: st.tanh(a * x), -17.0),
+    "least_squares .* plateau": lambda a: least_squares(lambda x: st.exp(-a * x * x) - 2, 50.0),
     "minimize did not converge": lambda a: minimize(lambda x: a * x, 0.0, max_steps=9),
     "least_squares cannot start": lambda a: least_squares(lambda x: x + a * np.nan, 0.0),
 }
@@ -198,6 +207,9 @@ def test_brentq_agrees_with_scipy_for_each_element():
     [
         (lambda x: 1 / (x - 0.3), 1, RuntimeError, "a jump or a pole"),
         (lambda x: st.where(x < 0.3, -1.0, 1.0), 1, RuntimeError, "a jump or a pole"),
+        (lambda x: x - 0.3 + st.where(x < 0.3, -1e-9, 1e-9), 1, RuntimeError, "a jump"),
+        (lambda x: st.cbrt(x - 0.3) + st.where(x < 0.3, -1, 1), 1, RuntimeError, "a jump"),
+        (lambda x: 1 / (x - 50.3) + (x - 50.3) ** 21, 100, RuntimeError, "a jump or a pole"),
         (lambda x: st.where(abs(x - 0.3) < 0.1, np.nan, x - 0.3), 1, RuntimeError, "NaN"),
         (lambda x: x - 1, np.inf, RuntimeError, "finite ends"),
         (lambda x: x + x[::-1] / 9 - 0.5, [1, 2], ValueError, "elementwise"),
@@ -207,6 +219,21 @@ def test_brentq_refuses_what_is_no_root(fun, end, error, reason):
     b = st.tensor("b", shape=np.shape(end))
     with pytest.raises(error, match=reason):
         interpreted([b], brentq(fun, 0, b))(end)
+
+
+@pytest.mark.parametrize(
+    ("fun", "exact", "error"),
+    [
+        (lambda x, c: st.cbrt(x * x - c), np.sqrt, 1e-12),
+        (lambda x, c: (x + 1e7) - 1e7 - c, lambda c: c, 2e-9),
+        (lambda x, c: ((x - 3 * c) * x + 3 * c * c) * x - c**3, lambda c: c, 2e-5),
+        (lambda x, c: 1 - st.erf(9 * x) - 1e-11 * c, lambda c: erfcinv(1e-11 * c) / 9, 2e-6),
+    ],
+)
+def test_brentq_takes_no_steep_root_and_no_rounding_for_a_jump(fun, exact, error):
+    c, given = st.vector("c"), np.linspace(0.1, 0.9, 200)
+    f = sc.function([c], brentq(fun, 0, 1, (c,)), target="numpy", stabilize=False)
+    assert_allclose(f(given), exact(given), rtol=0, atol=error)
 
 
 def test_brentq_needs_no_derivative():
