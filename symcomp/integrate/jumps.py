@@ -3,6 +3,9 @@
 A *switch* turns a moving float into a choice, as a comparison, `floor` or `argmax` does. Where two
 points of a solve differ in their choices, bisection finds the border between them. That is harmless
 if the function is continuous there, or if a nudge along the derivative leaves the border in place.
+
+A root or a minimum can leap to another branch with no switch. So its value is a choice too, which
+has changed if a part of the line holds most of its change along the whole.
 """
 
 from __future__ import annotations
@@ -18,10 +21,13 @@ from symcomp.graph.dtypes import COMPLEX, is_differentiable
 from symcomp.graph.leaves import AxisSize, value_of
 from symcomp.graph.node import BUNDLE, Checked, Node, outputs_of, unchecked
 from symcomp.graph.traverse import Either, Where, operands, toposort
+from symcomp.integrate.arrays import uneven
+from symcomp.ops.call import Body
 from symcomp.ops.control import Branch, Carry, Cond, Loop, LoopParts, branches, cond
 from symcomp.tensor.control import ifelse, loop, while_loop
 from symcomp.tensor.deferred import Closure, Deferred, Variables
 from symcomp.tensor.variable import Variable
+from symcomp.transforms.bodies import substitute_apart
 from symcomp.transforms.calls import inlined
 from symcomp.transforms.implicit import Implicit
 
@@ -30,7 +36,9 @@ JUMPED = (
     "and give each part a fun without it, or make the switch smooth"
 )
 _NUDGE, _MOST_BORDERS = 1e-6, 100_000
-_BESIDE = np.array([-(2.0**20), -4, 4, 2.0**20])  # a border, in widths of its last bracket
+_LEAP, _LEAST_LEAP = 0.75, 1e-5  # shares of a solution's whole change, and of its size
+# Points beside a border, in widths of its last bracket. The last two get the nudge.
+_BESIDE = np.array([-(2.0**20), -4, 4, 2.0**20, 0, 1])
 _STEPS = "sign", "floor", "ceil", "trunc", "rint", "floor_divide", "det_sign"
 _STILL, _TESTS = {*_STEPS, "stop_gradient"}, ("less", "less_equal", "equal", "not_equal")
 # For each function of floats that jumps, what tells its pieces apart.
@@ -48,21 +56,21 @@ _ONLY_AFTER = {"equal": _FLAT, "not_equal": _FLAT, "isfinite": _CUT}
 
 
 class Watch(NamedTuple):
-    """A function's `values`, a hash of its `choices`, and that hash after a nudge."""
+    """A function's `values` and `choices`, and the `directions` of its `moving` parameters."""
 
     values: Variables
     choices: Variable
-    nudged: Variable
+    moving: Variables
+    directions: Variables
 
     @staticmethod
     def over(function: Closure, directions: dict[Node, Variable]) -> Watch | None:
-        """For parameters that move in these directions. None if they reach no switch."""
-        if not (found := _choices(inlined(function.results, every=True), set(directions))):
+        """None if these parameters reach no switch and no solution."""
+        results = inlined(function.results, every=True)
+        if not (found := _choices(results, set(directions))):
             return None
-        own, choices = list(map(Variable._of, function.parameters)), _joined(found)
-        moved = (x + _NUDGE * directions[x._node] if x._node in directions else x for x in own)
-        [nudged] = Closure.of(own, [choices])(*(x.astype(a.dtype) for x, a in zip(moved, own)))
-        return Watch(list(map(Variable._of, function.results)), choices, nudged)
+        values, moving = (list(map(Variable._of, x)) for x in (results, directions))
+        return Watch(values, _joined(found), moving, [*directions.values()])
 
     def sees_jump(
         self, own: Variables, given: Callable[[Variables], Variables], least: Any, a: Any, b: Any
@@ -73,46 +81,59 @@ class Watch(NamedTuple):
         """
         a, b = ([stop_gradient(x) for x in point] for point in (a, b))
 
-        def at(point: Variables, *wanted: Variable) -> Variables:
-            return [stop_gradient(y) for y in Closure.of(own, [*wanted])(*given(point))]
+        def at(point: Variables, *wanted: Variable, is_nudged: Any = None) -> Variables:
+            known = dict(zip((x._node for x in own), given(point)))
+            if is_nudged is not None:
+                for x, d in zip(self.moving, Closure.of(own, self.directions)(*known.values())):
+                    known[x._node] += st.where(is_nudged, _NUDGE * d, 0).astype(x.dtype)
+            return [stop_gradient(y) for y in Closure.of(own, [*wanted])(*known.values())]
 
-        def is_jump(left: Variables, right: Variables) -> Variable:
+        def differ(x: Variable, y: Variable, leap: Any) -> Variable:
+            return st.not_equal(x[0], y[0]) | (abs(x[1] - y[1]) > leap)
+
+        def is_moving_jump(left: Variables, right: Variables, seen: Variable, leap: Any) -> Any:
             def beside(_: None, k: Variable) -> tuple[None, Variables]:
                 ends = zip(left, right, map(st.minimum, a, b), map(st.maximum, a, b))
                 point = [st.clip(x + k * (y - x), *box) for x, y, *box in ends]
-                return None, at(point, *self.values)
+                return None, at(point, self.choices, *self.values, is_nudged=abs(k) <= 1)
 
-            found = []
-            for f in loop(beside, None, _BESIDE)[1]:
+            (choices, *values), found = loop(beside, None, _BESIDE)[1], []
+            for f in values:
                 smooth = abs(f[1] - f[0]) + abs(f[3] - f[2]) + 1e-12 * abs(f[1])
                 found.append((abs(f[2] - f[1]) > smooth + least).any())
-            return st.stack(found).any()
+            return st.stack(found).any() & differ(choices[-2:].T, seen, leap).any()
 
         def cross(carry: Any) -> Any:
-            start, before, _ = carry
+            start, before, leap, _ = carry
 
-            def halve(bracket: Any, _: None) -> Any:
-                middle = [x + (y - x) / 2 for x, y in zip(*bracket[:2])]
+            def is_border(bracket: Any) -> Variable:
+                return differ(bracket[2], bracket[3], leap)
+
+            def halve(bracket: Any) -> Any:
+                left, right, early, late = bracket
+                middle = [x + (y - x) / 2 for x, y in zip(left, right)]
                 [now] = at(middle, self.choices)
-                sides = (middle, *bracket[1:]), (bracket[0], middle, now)
-                return ifelse(st.equal(now, before), *sides), None
+                sides = (left, middle, early, now), (middle, right, now, late)
+                return ifelse(differ(early, now, leap), *sides)
 
-            left, right, after = loop(halve, (start, b, last), length=52)[0]
-            sides = [st.stack(pair) for pair in zip(left, right)]
-            nudged = loop(lambda _, point: (None, at(point, self.nudged)[0]), None, sides)[1]
-            moves = st.not_equal(nudged, st.stack([before, after])).any()
-            return right, after, ifelse(is_jump(left, right), moves, False)
+            bracket = while_loop(is_border, halve, (start, b, before, last), 52)
+            left, right, *seen = bracket
+            is_found = is_moving_jump(left, right, st.stack(seen, 1), leap)
+            return right, seen[1], st.constant(np.inf), ifelse(is_border(bracket), is_found, False)
 
-        [first], [last] = at(a, self.choices), at(b, self.choices)
-        begun = a, first, st.as_tensor(False)
-        _, reached, found = while_loop(
-            lambda c: st.not_equal(c[1], last) & ~c[2], cross, begun, _MOST_BORDERS
+        # Loops over points compile the function once, which matters if it holds a solver.
+        ends = [st.stack(pair) for pair in zip(a, b)]
+        first, last = loop(lambda _, point: (None, at(point, self.choices)[0]), None, ends)[1]
+        leap = _LEAP * abs(last[1] - first[1]) + _LEAST_LEAP * abs(first[1]) + 1e-9
+        begun = a, first, leap, st.as_tensor(False)
+        _, reached, _, found = while_loop(
+            lambda c: differ(c[1], last, c[2]) & ~c[3], cross, begun, _MOST_BORDERS
         )
-        return found | st.not_equal(reached, last)
+        return found | st.not_equal(reached[0], last[0])
 
 
 def _choices(roots: Sequence[Node], moving: set[Node]) -> list[Node]:
-    """A hash for each switch that the roots read. Those in a loop or a branch share one."""
+    """A note for each switch and solution that is read. Those in a loop or a branch share one."""
     found: dict[Node, dict[Node, None]] = {}
 
     def of(nodes: Sequence[Node]) -> dict[Node, None]:
@@ -125,19 +146,30 @@ def _choices(roots: Sequence[Node], moving: set[Node]) -> list[Node]:
             if inside := [x for x in own if parts.scope in x.free]:
                 parts.traced = [*parts.traced, _joined(inside)._node]
                 own = {x: None for x in own if x not in inside}
-                own[_hashed(Variable._of(parts.build().filled()[-1]))._node] = None
+                own[_merged(Variable._of(parts.build().filled()[-1]))._node] = None
         elif isinstance(op, Cond):
             test, *sides = branches(node)
             if any(of(side.values) for side in sides):
-                hashes = (Branch([_joined([*of(x.values)])._node], x.checks) for x in sides)
-                own = of([test]) | dict.fromkeys(outputs_of(cond(test, *hashes)))
-        if isinstance(op, Carry) or not moving.isdisjoint(_read(node)):
+                notes = (Branch([_joined([*of(x.values)])._node], x.checks) for x in sides)
+                own = of([test]) | dict.fromkeys(outputs_of(cond(test, *notes)))
+        if isinstance(op, Implicit) and not moving.isdisjoint(toposort([node])):
+            own |= dict.fromkeys(_of_solution(node, op.body, moving))
+            moving.add(node)
+        elif isinstance(op, Carry) or not moving.isdisjoint(_read(node)):
             if (piece := _piece(node)) is not None:
-                own[_hashed(piece)._node] = None
+                own[_noted(piece)._node] = None
             if node.dtype == BUNDLE or (is_differentiable(node.dtype) and op.label not in _STILL):
                 moving.add(node)
         found[node] = own
     return [*of(roots)]
+
+
+def _of_solution(node: Node, body: Body, moving: set[Node]) -> list[Node]:
+    """Notes of a solution itself, and of the switches in its equations there."""
+    given = dict(zip(body.inputs, [node, *node.inputs[1:]]))
+    moved = {x for x, y in given.items() if y is node or y in moving}
+    inner = _choices(inlined(body.results[:1], every=True), moved)
+    return [_noted(st.constant(0), Variable._of(node))._node, *substitute_apart(inner, given)]
 
 
 def _read(node: Node) -> Sequence[Node]:
@@ -177,14 +209,22 @@ def _piece(node: Node) -> Variable | None:
     return piece and piece(*map(Variable._of, (node, *node.inputs)))
 
 
-def _hashed(x: Variable) -> Variable:
+def _noted(choices: Variable, solution: Variable | None = None) -> Variable:
+    """Two floats: a hash of some integers, and a sum of the elements of a solution."""
+
     def mixed(k: Variable) -> Variable:
         k = (k + 1) * np.uint64(0x9E3779B97F4A7C15)
         return k ^ (k >> 32)
 
-    places = mixed(st.arange(x.size).astype("uint64"))
-    return mixed(mixed(x.ravel().astype("int64").astype("uint64") + places)).sum()
+    places = mixed(st.arange(choices.size).astype("uint64"))
+    hashed = mixed(mixed(choices.ravel().astype("int64").astype("uint64") + places)).sum()
+    level = 0.0 if solution is None else (solution.ravel() * uneven(solution.size)).sum()
+    return st.stack([(hashed >> 11).astype("float64"), level])
 
 
-def _joined(hashes: Sequence[Node]) -> Variable:
-    return _hashed(st.stack([st.zeros((), "uint64"), *map(Variable._of, hashes)]))
+def _merged(notes: Variable) -> Variable:
+    return _noted(notes[:, 0], notes[:, 1])
+
+
+def _joined(notes: Sequence[Node]) -> Variable:
+    return _merged(st.stack([st.zeros(2), *map(Variable._of, notes)]))

@@ -19,6 +19,7 @@ import symcomp.tensor as st
 from symcomp import gradient
 from symcomp.integrate.arrays import joined, largest, like, parted, real, uneven, units
 from symcomp.integrate.jumps import JUMPED, Watch
+from symcomp.integrate.peaks import differences, landmarks
 from symcomp.tensor.checking import check
 from symcomp.tensor.control import loop, while_loop
 from symcomp.tensor.deferred import ByPosition, Closure, Variables, apply, traced
@@ -30,6 +31,8 @@ from symcomp.tensor.vectorizing import vectorize
 _NODES, _WEIGHTS = legendre.leggauss(20)
 _SERIES = np.linalg.inv(legendre.legvander(_NODES, 19))  # of the polynomial through the nodes
 _AT_ENDS = legendre.legvander([-1, 1], 19) @ _SERIES
+_BARYCENTRIC = (-1) ** np.arange(20) * np.sqrt((1 - _NODES**2) * _WEIGHTS)
+_GRID = np.r_[4.0 ** np.arange(-10, -1), np.arange(1, 9) / 8]  # of `u`, to look for peaks
 _GAPS = (1 + np.c_[np.r_[-1, _NODES], np.r_[_NODES, 1]]) / 2  # around the nodes, as shares
 _ROUNDING = 1e-12  # the least error that can be told, as a share of the integral of abs(fun)
 _SEARCHING, _CURIOUS = 24, 32  # pieces
@@ -85,7 +88,10 @@ def quad(
 
 @dataclass(frozen=True)
 class Area:
-    """Gives the integral of a vector and its error, from `quad`'s numbers and the captures."""
+    """Gives the integral of a vector and its error, from `quad`'s numbers and the captures.
+
+    A derivative's integrand has the user's as a second result, since it may vanish at a peak's top.
+    """
 
     integrand: Closure
     on_error: OnError
@@ -93,26 +99,33 @@ class Area:
 
     def values(self, inputs: Variables) -> Variables:
         _, _, table, failures = self._refined(inputs)
-        total, error, _ = table.sum(0)
+        total, error, _ = table.sum(-1)
         return self._unless_failed([total, error], failures)
 
     def _refined(self, inputs: Variables) -> tuple[Variable, Variable, Variable, dict[str, Any]]:
         """The pieces, their count, what `_rule` gives for each, and the ways to fail."""
         (a, b, epsabs, epsrel, limit), captured = inputs[:_CAPTURES], inputs[_CAPTURES:]
-        [one] = self.integrand(x := a.copy(), *captured)
+        one, *guide = self.integrand(x := a.copy(), *captured)
+        own, probes = slice(one.size), None
+        if (marks := self._landmarks(a, b, captured)) is not None:
+            one, u = joined([one, *guide]), _unplaced(marks, a, b)
+            stretch = _placed(abs(u), u, a, b)[1] * st.sign(u)
+            probes = u, vectorize(one, {x: marks}) * stretch[:, None]
 
         def allowed(table: Variable, count: Any) -> Variable:
-            total, _, size = table.sum(0)
+            total, _, size = table.sum(-1)
             # What is tiny but has no sure digit may be the foot of a peak, so look closer at first.
             least = st.where(count < _CURIOUS, st.minimum(epsabs, size / 100), epsabs)
             return st.maximum(st.maximum(least, epsrel * abs(total)), _ROUNDING * size + 1e-300)
 
         def is_rough(table: Variable, count: Any = _CURIOUS) -> Variable:
-            return (table.sum(0)[1] > allowed(table, count)).any()
+            return (table.sum(-1)[1] > allowed(table, count)).any()
 
         def is_blank(table: Variable, count: Variable) -> Variable:
             """With nothing seen yet, all may lie in a sliver at a limit, as in a fast decay."""
-            return (count < _SEARCHING) & (table.sum(0)[2] < 1e-290).all() & st.not_equal(a, b)
+            return (
+                (count < _SEARCHING) & (table.sum(-1)[2, own] < 1e-290).all() & st.not_equal(a, b)
+            )
 
         def goes_on(carry: Any) -> Variable:
             return is_rough(*carry[1:]) | is_blank(*carry[1:])
@@ -120,21 +133,34 @@ class Area:
         def halve(carry: Any) -> Any:
             pieces, table, count = carry
             outermost = st.where(pieces.all(1), 0, abs(pieces).sum(1))
-            errors = (table[:, 1] / allowed(table, count)).sum(1)
+            errors = (table[1] * (1 / allowed(table, count))[:, None]).sum(0)
             worst = st.where(is_blank(table, count), outermost, errors).argmax()
             (low, high), places = pieces[worst], st.stack([worst, count])
             halves = st.as_tensor([[low, (low + high) / 2], [(low + high) / 2, high]])
-            rows = _rule(lambda xs: vectorize(one, {x: xs}), a, b, halves)
-            return pieces[places].set(halves), table[places].set(rows), count + 1
+            rows = _rule(lambda xs: vectorize(one, {x: xs}), a, b, halves, probes)
+            return (
+                pieces[places].set(halves),
+                table[..., places].set(st.moveaxis(rows, 0, -1)),
+                count + 1,
+            )
 
         pieces = st.zeros((limit, 2))[0].set(np.array([-1.0, 1.0]))
-        first = pieces, st.zeros((limit, 3, one.size))[0, 1].set(math.inf), 1
+        first = pieces, st.zeros((3, one.size, limit))[1, :, 0].set(math.inf), 1
         pieces, table, count = while_loop(goes_on, halve, first, limit - 1)
         failures = {
-            "it met NaN or infinity, as it does at a pole": ~st.isfinite(table.sum(0)[0]).all(),
+            "it met NaN or infinity, as it does at a pole": ~st.isfinite(table.sum(-1)[0]).all(),
             "the integral diverges, or needs more than limit pieces": is_rough(table),
         }
-        return pieces, count, table, failures
+        return pieces, count, table[:, own], failures
+
+    def _landmarks(self, a: Variable, b: Variable, captured: Variables) -> Variable | None:
+        own, results = self.integrand
+        if (found := differences(results[-1], own[0])) is None:
+            return None
+        [one] = Closure.of([*map(Variable._of, own)], [found])(x := a.copy(), *captured)
+        u = st.as_tensor(np.r_[_GRID, -_GRID[-2::-1]])
+        grid = _placed(abs(u), u, a, b)[0]
+        return landmarks(lambda xs: vectorize(one, {x: xs}), grid, _middle(a, b))
 
     def _unless_failed(self, values: Variables, failures: dict[str, Any]) -> Variables:
         named = {f"{self.subject} failed: {reason}": flag for reason, flag in failures.items()}
@@ -178,11 +204,15 @@ class Area:
         self, value: Variable, inputs: Variables, moved: list[int], own: Variables, given: Variables
     ) -> Variable:
         """The integral of a derivative, which has parameters of its `own` beside ours."""
-        closure = Closure.of([*map(Variable._of, self.integrand.parameters), *own], [value])
+        parameters, results = self.integrand
+        closure = Closure.of(
+            [*map(Variable._of, parameters), *own], [value, Variable._of(results[-1])]
+        )
         area = dataclasses.replace(self, integrand=closure, subject="the derivative of quad")
         total, points = apply(area, [*inputs, *given])[0], self._own(moved)[1]
         probe = parted(units(points) * uneven(joined(points).size), points)
-        if watch := Watch.over(self.integrand, {x._node: d for x, d in zip(points, probe)}):
+        directions = {x._node: d for x, d in zip(points, probe)}
+        if watch := Watch.over(Closure(parameters, results[:1]), directions):
             [total] = area._unless_failed([total], {JUMPED: self._jumps(watch, inputs)})
         return total
 
@@ -191,7 +221,7 @@ class Area:
         a, b, *_ = inputs = [gradient.stop_gradient(x) for x in inputs]
         pieces, count, table, _ = self._refined(inputs)
         own = list(map(Variable._of, self.integrand.parameters))
-        least = _ROUNDING * table.sum(0)[2] / st.where(st.isinf(b - a), 1, abs(b - a))
+        least = _ROUNDING * table.sum(-1)[2] / st.where(st.isinf(b - a), 1, abs(b - a))
 
         def look(found: Variable, k: Variable) -> tuple[Variable, None]:
             (low, high), shares = pieces[k // len(_GAPS)], st.as_tensor(_GAPS)[k % len(_GAPS)]
@@ -228,8 +258,21 @@ def _placed(u: Variable, side: Variable, a: Variable, b: Variable, du: Any = 1) 
     return [x, st.where(st.isinf(end), -unit * (du / u) / u, 2 * (middle - end) * u * du)]
 
 
-def _rule(fun: Callable[[Variable], Variable], a: Variable, b: Variable, pieces: Any) -> Variable:
-    """For each piece: the integral, its error, and the integral of the absolute value."""
+def _unplaced(x: Variable, a: Variable, b: Variable) -> Variable:
+    """The `u` of a point."""
+    middle = _middle(a, b)
+    end = st.where(is_lower := (x < middle) == (a < b), a, b)
+    far = 1 / (1 + abs(x - middle) / st.maximum(abs(middle), 1))
+    return st.where(st.isinf(end), far, st.sqrt((x - end) / (middle - end))) * st.where(
+        is_lower, 1, -1
+    )
+
+
+def _rule(fun: Callable[..., Any], a: Variable, b: Variable, pieces: Any, probes: Any) -> Variable:
+    """For each piece: the integral, its error, and the integral of the absolute value.
+
+    `probes` are further values of `u` and of the integrand by `u`, which the rule must explain.
+    """
     center, half = pieces.mean(1, keepdims=True), (pieces[:, 1:] - pieces[:, :1]) / 2
     u = abs(center + half * np.append(_NODES, [-1, 1]))
     u = st.where(is_inner := u > 0, u, abs(center))  # a limit itself is never evaluated
@@ -240,4 +283,9 @@ def _rule(fun: Callable[[Variable], Variable], a: Variable, b: Variable, pieces:
     # The last terms of the series tell the error, except of a jump beyond the outermost node.
     misfit = st.where(is_inner[:, -2:, None] & st.isfinite(ends), _AT_ENDS @ inner - ends, 0)
     error = 2 * abs(_SERIES[-2:] @ inner).sum(1) + abs(misfit).sum(1) / 16
+    if probes:
+        place = ((probes[0] - center) / half)[..., None]
+        shares = _BARYCENTRIC / (place - _NODES)
+        misfit = shares @ inner / shares.sum(-1, keepdims=True) - probes[1] * half[..., None]
+        error += st.where((abs(place) <= 1) & st.isfinite(misfit), abs(misfit), 0).sum(1) / 16
     return st.stack([_WEIGHTS @ inner, error, _WEIGHTS @ abs(inner)], 1)

@@ -55,6 +55,26 @@ def test_hard_integrals_are_within_their_estimate(integral):
         assert error <= 1.49e-8 * max(abs(value), 1), arguments
 
 
+def test_narrow_peaks_on_a_background_are_found():
+    kind, c, w, end = st.lscalar("kind"), *st.scalars("c", "w", "end")
+
+    def fun(x):
+        bell, lognormal = st.exp(-(((x - c) / w) ** 2)), st.exp(-((st.log(x / c) / w) ** 2)) / x
+        box = (x > 2 * c - w) & (x < 2 * c + w)
+        return st.exp(-x) + st.stack([bell / pi**0.5, lognormal / pi**0.5, box / 2], -1)[kind]
+
+    f, rng = sc.function([kind, c, w, end], quad(fun, 0, end)[0]), np.random.default_rng(0)
+    for k, (place, width) in enumerate(10 ** rng.uniform([-1, -7], [0.5, -2], (300, 2))):
+        limit = [9, inf][k % 2]
+        assert abs(f(k % 3, place, width, limit) - (1 - np.exp(-limit) + width)) < 3e-8
+
+
+def test_a_derivative_sees_a_peak_at_whose_top_it_is_zero():
+    c = st.scalar("c")
+    area = quad(lambda x: 1 + x * st.exp(-(((x - c) / 1e-3) ** 2)), 1, 0)[0]
+    assert_allclose(sc.function([c], sc.grad(area, c), target="numpy")(0.3), -(pi**0.5) / 1e3, 1e-6)
+
+
 def test_a_tolerance_of_nan_is_refused():
     tolerance = st.scalar("tolerance")
     with pytest.raises(ValueError, match="must not be NaN"):
