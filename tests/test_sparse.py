@@ -132,10 +132,32 @@ def test_damaged_index_arrays_are_an_error(target):
             f(matrix, V)
 
 
+def test_a_product_on_threads_finds_damage_in_any_part():
+    A, x = sparse.csr_matrix("A"), st.matrix("x")
+    functions = [sc.function([A, x], y) for y in (A @ x, A.T @ x)]
+    assert all("product_by_rows[0]:" in f.source for f in functions)  # so no pass of its own
+    size = 8000
+    places = tuple(rng.integers(0, size, (2, 20 * size), "int32"))
+    S = sp.csr_array((rng.random(20 * size), places), (size, size))
+    faults = [("indices", k, bad) for k in (0, 1, S.nnz // 2, -1) for bad in (-1, size, 2**31 - 1)]
+    faults += [("indptr", k, bad) for k in (0, 7, size // 2, -1) for bad in (-9, 1, 2**31 - 1)]
+    for f, matrix in zip(functions, [S, S.T]):
+        for values in rng.random((size, 1)), rng.random((size, 3)):
+            assert_allclose(f(S, values), matrix @ values)
+            for name, place, value in faults:
+                getattr(copy := S.copy(), name)[place] = value
+                with pytest.raises(ValueError, match="damaged index arrays"):
+                    f(copy, values)
+    values[0] = np.nan  # which must not reach the row before one that reads it
+    assert_array_equal(np.isnan(functions[0](S, values[:, :1])), np.isnan(S @ values[:, :1]))
+    assert_array_equal(np.isnan(functions[1](S, values[:, :1])), np.isnan(S.T @ values[:, :1]))
+
+
 def test_damage_is_found_on_every_way_in():
     A, B = sparse.csr_matrix("A"), sparse.csc_matrix("B")
     ways = [sc.shared, sparse.csr_array, sc.function([B], B.sum(), target="numpy")]
-    ways += [sc.function([A], y, target="numpy") for y in (2 * A, A.toarray(), A + OTHER)]
+    ways += [sc.function([A], y, target="numpy") for y in (A, A.T, 2 * A, A.toarray(), A + OTHER)]
+    ways += [sc.jit(lambda A: (A.T, "title"), target="numpy"), lambda S: A.T.eval({A: S})]
     for matrix in damaged():
         for way in ways:
             with pytest.raises(ValueError, match="damaged index arrays"):

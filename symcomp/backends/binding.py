@@ -34,7 +34,10 @@ class Binder:
             names = [self.names[x] if type(x) is int else None for x in stored_values(layout)]
             shown = [printable(name) if name else f"#{k + 1}" for k, name in enumerate(names)]
             args = self._placed(args, kwargs, names, shown)
-        return aligned(args, layout, "the inputs, shown by number, and the arguments", arrays=True)
+        leaves, what = [], "the inputs, shown by number, and the arguments"
+        for given, like in zip(args, layout):
+            leaves += [given] if type(like) is int else aligned(given, like, what, True)
+        return leaves
 
     def _placed(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], names: list[Any], shown: list[str]

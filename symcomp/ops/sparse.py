@@ -19,6 +19,7 @@ from symcomp.ops.elementwise import Cast, Elementwise, add_all, full
 from symcomp.ops.formula import Term
 from symcomp.ops.indexing import Gather, Scatter
 from symcomp.ops.reduction import Cumulative
+from symcomp.ops.routine import Routine
 
 
 def coordinates(indices: Node, indptr: Node) -> tuple[Node, Node]:
@@ -65,6 +66,15 @@ class SparseProduct(_WithMatrix, Composite):
         *matrix, x, _ = node.inputs
         flipped = SparseProduct(not self.transposed)
         return [None, None, None, flipped(*matrix, cotangent, sizes.size_node(x.shape[0]))]
+
+
+class ProductByRows(Routine):
+    """A `SparseProduct` that walks the rows as stored, and whether it has found them sound."""
+
+    transposed: bool
+
+    def infer(self, *inputs: Node) -> list[Type]:
+        return [SparseProduct(self.transposed).infer(*inputs), Type("bool", ())]
 
 
 class SparseSolve(_WithMatrix):
@@ -119,7 +129,8 @@ def is_sound(indices: Any, indptr: Any, width: Any) -> Any:
 
     It takes arrays or variables.
     """
-    rises = (indptr[0] == 0) & (indptr[-1] == indices.shape[0]) & (indptr[:-1] <= indptr[1:]).all()
+    spans = (indptr[:1] == 0).any() & (indptr[-1:] == indices.shape[0]).any()
+    rises = spans & (indptr[:-1] <= indptr[1:]).all()
     return rises & (indices.min(initial=0) >= 0) & (indices.max(initial=-1) < width)
 
 

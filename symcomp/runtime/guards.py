@@ -15,7 +15,7 @@ import numpy as np
 from symcomp.graph.containers import fields_of, is_container, is_record, is_sparse, members
 from symcomp.graph.gpu_arrays import as_cupy, is_on_gpu
 from symcomp.tensor.conversion import as_operand
-from symcomp.tensor.sparse_arrays import parts_of
+from symcomp.tensor.sparse_arrays import kind_of, parts_of
 
 ABSENT = object()  # an argument that is not given
 _PROTOCOLS = ("__array__", "__dlpack__", "__cuda_array_interface__", "toarray")
@@ -110,7 +110,7 @@ class Guard(Source):
         if is_container(value) and not (is_traced is never and has_more_than_fields(value)):
             self._add_container(value, x, is_traced)
         elif is_traced(value) and is_sparse(value):
-            self.add(parts_of(value), f"{self.name(parts_of)}({x})", is_traced)
+            self._add_sparse(value, x)
         elif is_traced(value):
             self._add_data(value, x)
         elif isinstance(value, MethodType):  # a new object each time that it is looked up
@@ -138,6 +138,13 @@ class Guard(Source):
             self.add([*value], f"[*{x}]", never)
         for key, item in members(value).items():
             self.add(item, f"{x}[{self.name(key)}]", is_traced)
+
+    def _add_sparse(self, value: Any, x: str) -> None:
+        """The call itself tests the ranks of the parts, and converts the dtype of `indptr`."""
+        parts, layout = parts_of(value), kind_of(value)[:3]
+        self.tests.append(f"({x} := {self.name(parts_of)}({x}, {layout!r}))")
+        self.tests += (f"{x}[{k}].dtype == {self.name(parts[k].dtype)}" for k in range(2))
+        self.leaves |= {f"{x}[{k}]": part for k, part in enumerate(parts)}
 
     def _add_data(self, value: Any, x: str) -> None:
         if type(value) is np.ndarray:

@@ -32,7 +32,7 @@ from symcomp.runtime.guards import ABSENT, Guard, as_data, has_more_than_fields,
 from symcomp.runtime.specifying import pinned
 from symcomp.runtime.surroundings import Surroundings, Watch
 from symcomp.tensor.control import open_steps
-from symcomp.tensor.sparse import as_sparse, like_scipy
+from symcomp.tensor.sparse import as_results, as_sparse, like_scipy
 from symcomp.tensor.variable import SymbolicShape, TensorType, Variable, constant
 
 _MOST_TRACES, _CHANGES_TO_WARN = 256, 8
@@ -304,7 +304,7 @@ def _input(value: Any, name: str) -> Any:
 
 def _compiled(inputs: list[Any], result: Any, options: Any) -> tuple[Function, Any]:
     """A function for a trace, and what makes its results into the traced one's, if they differ."""
-    leaves, layout = flatten(result)
+    leaves, layout = flatten(as_results(result))
     computed = [k for k, x in enumerate(leaves) if _is_symbolic(x) or is_data(x)]
     settings = {k: x for k, x in enumerate(leaves) if k not in computed}
     for leaf in settings.values():

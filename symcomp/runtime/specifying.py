@@ -18,7 +18,7 @@ from symcomp.graph.state import state_of
 from symcomp.ops.notation import describe
 from symcomp.rewrite.user_composites import expand_user_composites
 from symcomp.tensor import substitution
-from symcomp.tensor.sparse import as_sparse
+from symcomp.tensor.sparse import as_results, as_sparse
 from symcomp.tensor.variable import SymbolicShape, Variable, as_tensor
 
 _pinned: ContextVar[Mapping[str, Any]] = ContextVar("pinned", default=MappingProxyType({}))
@@ -70,7 +70,7 @@ def _input_nodes(inputs: Any) -> tuple[Layout, list[Node]]:
 
 
 def _output_nodes(outputs: Any) -> tuple[Layout, list[Node]]:
-    outputs = mapped(lambda x: as_sparse(x) if is_sparse(x) else x, outputs)
+    outputs = mapped(lambda x: as_sparse(x) if is_sparse(x) else x, as_results(outputs))
     leaves, layout = flatten([] if outputs is None else outputs)
     if type(layout) is tuple and is_flat_list(list(layout)):
         layout = list(layout)  # as in PyTensor

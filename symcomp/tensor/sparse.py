@@ -12,15 +12,16 @@ import numpy as np
 from symcomp import tensor as st
 from symcomp.graph import sizes
 from symcomp.graph.checks import require
-from symcomp.graph.containers import Packed, is_sparse
+from symcomp.graph.containers import Packed, is_sparse, mapped
 from symcomp.graph.dtypes import COMPLEX
 from symcomp.graph.gpu_arrays import on_host
 from symcomp.graph.leaves import value_of
+from symcomp.graph.marks import unwrapped
 from symcomp.graph.node import Node, Size, checked
 from symcomp.graph.state import state_of, updating, values_of
 from symcomp.ops.formula import fn
 from symcomp.ops.indexing import Gather
-from symcomp.ops.sparse import SparseProduct, coordinates, is_sound
+from symcomp.ops.sparse import SparseProduct, SparsityPart, coordinates, is_sound
 from symcomp.tensor.arguments import as_argument
 from symcomp.tensor.axes import require_rank
 from symcomp.tensor.broadcasting import named, require_equal, require_shapes, sized, term
@@ -134,7 +135,7 @@ class SparseVariable(Packed):
 
     def eval(self, inputs_to_values: Mapping[Any, Any] | None = None) -> Any:
         """SciPy's matrix for these inputs, without compiling."""
-        return self.packed([x.eval(inputs_to_values) for x in self.parts])
+        return self.packed([x.eval(inputs_to_values) for x in as_results(self).parts])
 
     def get_value(self) -> Any:
         """A copy of the value of a shared matrix."""
@@ -174,7 +175,7 @@ class SparseVariable(Packed):
 
     def unpacked(self, value: Any) -> list[Any]:
         if not isinstance(value, SparseVariable):
-            return parts_of(value, self.format, self.index_dtype)
+            return parts_of(value, self.kind[:3], self.index_dtype)
         data, *pattern, width = value._as_format(self.format).parts
         is_ready = pattern[0].dtype == self.index_dtype
         return [data, *(x if is_ready else x.astype(self.index_dtype) for x in pattern), width]
@@ -190,10 +191,13 @@ class SparseVariable(Packed):
         has_room = fn.equal(term(count), 0) | ((rows > 0) & (columns > 0))
         fits = has_room & fn.equal(term(count), term(data.shape[-1]))
         values = Variable(checked(data, require(fits.node, ValueError, f"{name} {DAMAGED}")))
-        if self._is_fixed():
+        if self._is_fixed() or isinstance(unwrapped(self.indices._node).op, SparsityPart):
             return values
-        holds = is_sound(self.indices, self.indptr, self.width.shape[0])
-        return check(values, holds, f"the sparse matrix {self} {DAMAGED}")
+        [width, _], message = self.width._node.shape, f"the sparse matrix {name} {DAMAGED}"
+        holds = is_sound(self.indices, self.indptr, Variable(sizes.size_node(width)))._node
+        return Variable(
+            checked(values._node, require(holds, ValueError, message, width, kind="values"))
+        )
 
     def coordinates(self) -> tuple[Any, Any]:
         """The row and the column of each stored value: arrays, if the pattern is constant."""
@@ -275,6 +279,13 @@ def as_sparse(matrix: Any) -> SparseVariable:
     data, *pattern = parts_of(matrix)
     require_sound(data, *pattern)
     return from_parts(kind_of(matrix), [st.constant(data), *pattern])
+
+
+def as_results(tree: Any) -> Any:
+    """`tree`, with the index arrays of its sparse variables checked, even if nothing reads them."""
+    return mapped(
+        lambda x: replace(x, data=x.values()) if isinstance(x, SparseVariable) else x, tree, True
+    )
 
 
 def as_width(size: Size) -> Any:

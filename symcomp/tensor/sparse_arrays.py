@@ -39,11 +39,16 @@ def parts_of(matrix: Any, layout: str = "", index_dtype: str = "") -> list[np.nd
         raise ValueError(f"the sparse matrix {DAMAGED}")
     if index_dtype and indices.dtype != index_dtype:
         indices, indptr = _as_indices(indices, index_dtype), _as_indices(indptr, index_dtype)
-    return [matrix.data, indices, indptr, np.empty((width, 0), bool)]
+    return [matrix.data, indices, indptr, _of_length(width)]
+
+
+@functools.lru_cache(64)
+def _of_length(length: int) -> np.ndarray:
+    return np.empty((length, 0), bool)
 
 
 def require_sound(data: Any, indices: Any, indptr: Any, width: Any) -> None:
-    if len(data) != len(indices) or not len(indptr) or not is_sound(indices, indptr, len(width)):
+    if len(data) != len(indices) or not is_sound(indices, indptr, len(width)):
         raise ValueError(f"the sparse matrix {DAMAGED}")
 
 

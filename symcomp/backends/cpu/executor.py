@@ -14,6 +14,7 @@ from symcomp.backends.cpu.runtime import machine
 from symcomp.backends.cpu.runtime.artifact import Artifact
 from symcomp.backends.cpu.runtime.load import load
 from symcomp.backends.cpu.runtime.signature import Signature
+from symcomp.backends.cpu.sparse_checks import with_checks_in_products
 from symcomp.backends.executor import CompiledExecutor, Timer
 from symcomp.backends.specification import Specification
 from symcomp.graph import forking
@@ -30,7 +31,7 @@ class CpuExecutor(CompiledExecutor):
     def __init__(self, specification: Specification, in_place: bool = True) -> None:
         in_place &= not specification.options.check_nan  # which looks at whole results
         program, tables = with_row_updates(specification) if in_place else (None, {})
-        super().__init__(specification, program)
+        super().__init__(specification, with_checks_in_products(program or specification.program))
         # For each update by rows, its position among the results and its array's among the shared.
         self.row_updates = [(k, specification.shared.index(table)) for k, table in tables.items()]
         stateless = not self.states and not specification.updates

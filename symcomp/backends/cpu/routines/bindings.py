@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from symcomp.backends.cpu.routines.rules import CholeskyInverse, ProductByRows, TransposedSolve
+from symcomp.backends.cpu.routines.rules import CholeskyInverse, TransposedSolve
 from symcomp.backends.source.routines import Binding, Bindings
 from symcomp.graph import sizes
 from symcomp.graph.dtypes import is_float
@@ -25,6 +25,7 @@ from symcomp.ops.linalg_orthogonal import SVD, Eigh
 from symcomp.ops.linalg_qr import QR
 from symcomp.ops.matmul import Matmul
 from symcomp.ops.ordering import Argsort
+from symcomp.ops.sparse import ProductByRows
 from symcomp.ops.user_functions import UserCall
 
 
@@ -136,10 +137,10 @@ def _svd(call: Any) -> tuple:
 
 
 def _sparse_product(call: Any) -> tuple:
-    [data, *pattern, x], [y] = call.operands[:4], call.targets
+    [data, *pattern, x], [y, is_sound] = call.operands[:4], call.targets
     rows, width = (y.shape[0], x.shape[0])[:: -1 if call.op.transposed else 1]
     lengths = data.shape[0], rows, width, sizes.product(x.shape[1:])
-    return data, *pattern, x, y, *lengths, call.op.transposed
+    return data, *pattern, x, y, is_sound, *lengths, call.op.transposed
 
 
 def _outer_axes(call: Any) -> Shape:

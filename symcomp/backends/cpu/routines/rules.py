@@ -8,12 +8,11 @@ import numpy as np
 
 from symcomp.graph.dtypes import is_float
 from symcomp.graph.leaves import Constant
-from symcomp.graph.node import Node, Type
+from symcomp.graph.node import Node, Type, outputs_of
 from symcomp.ops import views
 from symcomp.ops.elementwise import Cast, Elementwise, literal
 from symcomp.ops.linalg import Cholesky, LibraryOp, TriangularSolve
-from symcomp.ops.routine import Routine
-from symcomp.ops.sparse import SparseProduct
+from symcomp.ops.sparse import ProductByRows
 from symcomp.rewrite.engine import node_rule
 from symcomp.rewrite.linalg_rules import LARGEST_INLINED
 
@@ -44,15 +43,6 @@ class CholeskyInverse(LibraryOp):
         identity = np.broadcast_to(np.eye(factor.shape[-1], dtype=factor.dtype), factor.shape)
         half = TriangularSolve(lower=True).evaluate(factor, identity)
         return half.swapaxes(-1, -2) @ half
-
-
-class ProductByRows(Routine):
-    """A `SparseProduct` that walks the rows as they are stored."""
-
-    transposed: bool
-
-    def infer(self, *inputs: Node) -> Type:
-        return SparseProduct(self.transposed).infer(*inputs)
 
 
 def _is_inlined(a: Node) -> bool:
@@ -99,7 +89,8 @@ def _is_whole(x: Node) -> bool:
 @node_rule("exact", "sparse_product")
 def product_by_rows(node: Node) -> Node | None:
     """The expansion would find each value's row first, and could not use threads."""
-    return ProductByRows(*node.op.parameters)(*node.inputs) if is_float(node.dtype) else None
+    routine = ProductByRows(*node.op.parameters)
+    return outputs_of(routine(*node.inputs))[0] if is_float(node.dtype) else None
 
 
 TARGET_RULES = [solve_without_transposing, whole_power]

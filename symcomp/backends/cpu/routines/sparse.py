@@ -1,89 +1,128 @@
 """The product of a matrix that is stored by rows, or of its transpose, with a dense one.
 
-The check of the index arrays may come later, so an entry that lies outside ends the work.
+It tests each index as it reads it. One that lies outside ends the work, and clears a flag.
 """
 
 from typing import Any
 
 from numba import int64, uint64
 
-from symcomp.backends.cpu.routines.shared import Array, shared, shares
+from symcomp.backends.cpu.routines.shared import Array, element_type, shared, shares
 from symcomp.backends.cpu.routines.vectors import add_row, fill
-from symcomp.backends.cpu.scalars import maximum, minimum
-from symcomp.backends.cpu.support import kernel, launch, offset, poll, routine
+from symcomp.backends.cpu.scalars import maximum, minimum, select
+from symcomp.backends.cpu.status import OUT_OF_MEMORY
+from symcomp.backends.cpu.support import is_null, kernel, launch, offset, poll, routine, scratch
 
-_SHARE = 1 << 14  # multiplications that are worth a thread
-_LONGEST_PART = 1 << 28  # and that lie between two chances for Ctrl-C
+_SHARE = 1 << 13  # multiplications that are worth a thread
+_MOST_COPIES = 8
 
 
 @shared
 def sparse_product(
-    call: Any, data: Array, indices: Array, indptr: Array, x: Array, y: Array,
+    call: Any, data: Array, indices: Array, indptr: Array, x: Array, y: Array, is_sound: Array,
     stored: int, rows: int, width: int, k: int, transposed: bool,
 ) -> int:  # fmt: skip
     """`x` and `y` have `k` columns. The matrix has `rows` rows of this `width`."""
-    matrix, work = (data, indices, indptr, stored, width), (stored + rows) * k
-    if transposed:
-        _add_rows(*matrix, rows, k, x, y)
-    else:
-        chunks = maximum(shares(work // _SHARE, 8), work // _LONGEST_PART)
-        launch(call, _multiply_rows, maximum(minimum(chunks, rows), 1), rows, (*matrix, k, x, y))
+    matrix, work = (data, indices, indptr, is_sound, stored, width), (stored + rows) * k
+    is_sound[0] = rows > 0 and indptr[0] == 0 and indptr[rows] == stored
+    if not transposed:
+        chunks = shares(minimum(work // _SHARE, rows), 8)
+        launch(call, _multiply_rows, chunks, rows, (*matrix, k, x, y))
+        return 0
+    # Each chunk sums into a copy of its own, so their number must follow from sizes alone.
+    pairs = minimum((stored + 14 * width) // (16 * width + 1), work // (8 * _SHARE))
+    chunks, size = maximum(minimum(minimum(2 * pairs, _MOST_COPIES), rows), 1), width * k
+    copies = scratch(call, -1, element_type(y), (chunks - 1) * size + 1)
+    if is_null(copies):
+        return OUT_OF_MEMORY
+    launch(call, _add_rows, chunks, rows, (*matrix, k, x, y, copies))
+    if chunks > 1:
+        launch(call, _add_copies, shares(size // _SHARE, 1), size, (chunks - 1, size, copies, y))
     return 0
-
-
-@routine
-def _clamped(position: int, last: int) -> int:
-    return int64(minimum(uint64(position), uint64(last)))
 
 
 @kernel
 def _multiply_rows(
     chunk: int, start: int, stop: int, data: Array, indices: Array, indptr: Array,
-    stored: int, width: int, k: int, x: Array, y: Array,
+    is_sound: Array, stored: int, width: int, k: int, x: Array, y: Array,
 ) -> None:  # fmt: skip
-    p = _clamped(indptr[start], stored) if start < stop else 0
-    if k == 1:
-        for i in range(start, stop):
-            end, total = _clamped(indptr[i + 1], stored), 0.0
-            while p + 4 <= end:  # four products wait for one addition
-                a, b = uint64(indices[p]), uint64(indices[p + 1])
-                c, d = uint64(indices[p + 2]), uint64(indices[p + 3])
-                last = uint64(width)
-                if a >= last or b >= last or c >= last or d >= last:
-                    break
-                first = data[p] * x[a] + data[p + 1] * x[b]
-                total += first + (data[p + 2] * x[c] + data[p + 3] * x[d])
-                p += 4
-            while p < end and uint64(indices[p]) < uint64(width):
-                total += data[p] * x[indices[p]]
-                p += 1
-            y[i] = total
-        return
-    for i in range(start, stop):
-        end, row = _clamped(indptr[i + 1], stored), offset(y, i * k)
-        fill(k, row, 0.0)
-        while p < end and uint64(indices[p]) < uint64(width):
-            add_row(k, row, data[p], offset(x, indices[p] * k))
-            p += 1
+    walk = data, indices, offset(indptr, start), uint64(stored), uint64(width), stop - start
+    y = offset(y, start * k)
+    if not (_pairs(*walk, x, y, False) if k == 1 and stored else _rows(*walk, k, x, y, False)):
+        is_sound[0] = False
+        fill((stop - start) * k, y, 0.0)
 
 
 @kernel
 def _add_rows(
-    data: Array, indices: Array, indptr: Array, stored: int, width: int,
-    rows: int, k: int, x: Array, y: Array,
+    chunk: int, start: int, stop: int, data: Array, indices: Array, indptr: Array,
+    is_sound: Array, stored: int, width: int, k: int, x: Array, result: Array, copies: Array,
 ) -> None:  # fmt: skip
+    walk = data, indices, offset(indptr, start), uint64(stored), uint64(width), stop - start
+    x, y = offset(x, start * k), offset(copies, (chunk - 1) * width * k) if chunk else result
     fill(width * k, y, 0.0)
-    p = 0
-    if k == 1:
-        for i in range(rows):
-            end, factor = _clamped(indptr[i + 1], stored), x[i]
-            while p < end and uint64(indices[p]) < uint64(width):
-                y[indices[p]] += data[p] * factor
-                p += 1
-        return
+    if not (_pairs(*walk, x, y, True) if k == 1 and stored else _rows(*walk, k, x, y, True)):
+        is_sound[0] = False
+
+
+@routine
+def _pairs(
+    data: Array, indices: Array, indptr: Array, stored: int, width: int, rows: int,
+    x: Array, y: Array, transposed: bool,
+) -> bool:  # fmt: skip
+    """For a vector. An odd entry takes no branch, since the lengths of rows are hard to predict."""
+    p = int64(indptr[0])
     for i in range(rows):
-        end, source = _clamped(indptr[i + 1], stored), offset(x, i * k)
-        poll(i, maximum(end - p, 1) * k)
-        while p < end and uint64(indices[p]) < uint64(width):
-            add_row(k, offset(y, indices[p] * k), data[p], source)
-            p += 1
+        end, total, factor = int64(indptr[i + 1]), 0.0, x[i if transposed else 0]
+        if uint64(end) < uint64(p) or uint64(end) > stored:
+            return False
+        while p + 2 <= end:
+            a, b = uint64(indices[p]), uint64(indices[p + 1])
+            if a >= width or b >= width:
+                return False
+            if transposed:
+                y[a] += data[p] * factor
+                y[b] += data[p + 1] * factor
+            else:
+                total += data[p] * x[a] + data[p + 1] * x[b]
+            p += 2
+        q = minimum(p, int64(stored) - 1)
+        a = uint64(indices[q])
+        if a >= width:
+            return False
+        term = select(p < end, data[q] * (factor if transposed else x[a]), element_type(y)(0))
+        if transposed:
+            y[a] += term
+        else:
+            y[i] = total + term
+        p = end
+    return True
+
+
+@kernel
+def _rows(
+    data: Array, indices: Array, indptr: Array, stored: int, width: int, rows: int,
+    k: int, x: Array, y: Array, transposed: bool,
+) -> bool:  # fmt: skip
+    for i in range(rows):
+        first, end = int64(indptr[i]), int64(indptr[i + 1])
+        if uint64(end) < uint64(first) or uint64(end) > stored:
+            return False
+        poll(i, maximum(end - first, 1) * k)
+        if not transposed:
+            fill(k, offset(y, i * k), 0.0)
+        for p in range(first, end):
+            j = int64(indices[p])
+            if uint64(j) >= width:
+                return False
+            target, source = (j if transposed else i) * k, (i if transposed else j) * k
+            add_row(k, offset(y, target), data[p], offset(x, source))
+    return True
+
+
+@kernel
+def _add_copies(
+    chunk: int, start: int, stop: int, count: int, size: int, copies: Array, y: Array
+) -> None:
+    for j in range(count):
+        add_row(stop - start, offset(y, start), 1.0, offset(copies, j * size + start))
