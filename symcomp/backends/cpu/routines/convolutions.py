@@ -1,7 +1,7 @@
 """Routines for convolution and its two transposes, as products with tiles of unfolded windows.
 
-A tile has a row for each channel and tap, and a column for each of `span` consecutive pixels of
-`y`. It is made, used and dropped while it is in cache, so the whole unfolded array never exists.
+A tile has a row for each tap of some channels, and a column for each of `span` consecutive pixels
+of `y`. It is made, used and dropped while it is in cache, so the whole unfolded array never exists.
 How sums are grouped depends on sizes alone, never on the number of threads.
 
 There are `n` images, `o` channels in `y` and `c` in `x`. Each routine returns 0 or OUT_OF_MEMORY.
@@ -42,32 +42,37 @@ _UNFOLDING = 8  # the cost of unfolding an element, in multiplications
 
 @shared
 def convolve(call: Any, x: Array, k: Array, y: Array, n: int, o: int, c: int, plane: Plane) -> int:
-    rows = c * plane[_TAPS]
-    span = _span(rows, x)
+    group = _group(c, plane)
+    span = _span(group * plane[_TAPS], x)
     tasks = n * _parts(plane[_PIXELS], span)
     chunks = shares(minimum(tasks, _useful_threads(n, o, c, plane)), _CHUNKS_PER_THREAD)
-    tiles = scratch(call, -1, element_type(x), chunks * rows * span)
+    tiles = scratch(call, -1, element_type(x), chunks * group * plane[_TAPS] * span)
     if is_null(tiles):
         return OUT_OF_MEMORY
-    launch(call, _convolve_tiles, chunks, tasks, (o, c, plane, span, x, k, y, tiles))
+    launch(call, _convolve_tiles, chunks, tasks, (o, c, plane, group, span, x, k, y, tiles))
     return 0
 
 
 @routine
 def _convolve_tiles(
-    chunk: int, start: int, stop: int, o: int, c: int, plane: Plane, span: int,
+    chunk: int, start: int, stop: int, o: int, c: int, plane: Plane, group: int, span: int,
     x: Array, k: Array, y: Array, tiles: Array,
 ) -> None:  # fmt: skip
-    rows, pixels = c * plane[_TAPS], plane[_PIXELS]
-    tile, per_image = offset(tiles, chunk * rows * span), _parts(pixels, span)
+    taps, pixels = plane[_TAPS], plane[_PIXELS]
+    tile, per_image = offset(tiles, chunk * group * taps * span), _parts(pixels, span)
     for task in range(start, stop):
         image, first = task // per_image, task % per_image * span
         count, out = minimum(span, pixels - first), offset(y, image * o * pixels + first)
-        planes = offset(x, image * c * plane[_AREA])
-        _move_windows(False, c, plane, first, count, planes, tile, span)
-        multiply_alone(
-            False, False, o, count, rows, 1.0, k, rows, tile, span, 0.0, out, out, pixels
-        )
+        for channel in range(0, maximum(c, 1), group):
+            own, planes = (
+                minimum(group, c - channel),
+                offset(x, (image * c + channel) * plane[_AREA]),
+            )
+            _move_windows(False, own, plane, first, count, planes, tile, span)
+            multiply_alone(
+                False, False, o, count, own * taps, 1.0, offset(k, channel * taps), c * taps,
+                tile, span, float64(channel > 0), out, out, pixels,
+            )  # fmt: skip
 
 
 @shared
@@ -221,7 +226,7 @@ def _span(rows: int, x: Array) -> int:
 
 @routine
 def _group(c: int, plane: Plane) -> int:
-    """The channels of a tile, where it need not have them all."""
+    """The channels of a tile."""
     wanted = TILE_ROWS * _parts(_GROUP_ROWS, maximum(TILE_ROWS * plane[_TAPS], 1))
     return maximum(minimum(c, wanted), 1)
 
