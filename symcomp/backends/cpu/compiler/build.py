@@ -28,6 +28,7 @@ from symcomp.graph import forking
 
 # Calls of long scalar functions, such as `exp`, beyond this many share one copy of each.
 _MOST_INLINED = 40
+_MOST_ARGUMENTS = 128
 _LINES_OF_LONG_MODULE = 16_000  # of IR
 
 
@@ -80,7 +81,9 @@ def _linked(
     for other in others:
         module.link_in(other)
     # The vectorizer looks for the vector variants of functions late, so they stay until then.
-    _hide_all_but((name, "symcomp_"), module)
+    # LLVM takes quadratic time to simplify the arguments of a hidden function.
+    wide = (f.name for f in module.functions if len([*f.arguments]) > _MOST_ARGUMENTS)
+    _hide_all_but((name, "symcomp_", *wide), module)
     module.verify()
     lines = sum(text.count("\n") for text in texts)
     machine.optimize(module, target, lightly, long=lines > _LINES_OF_LONG_MODULE)
