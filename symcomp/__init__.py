@@ -34,21 +34,12 @@ if TYPE_CHECKING:
     from symcomp.tensor.subgraph import OpFromGraph
     from symcomp.tensor.vectorizing import vectorize
 
-_HOMES = {
-    "integrate": "integrate",
-    "nn": "nn",
-    "optim": "optim",
-    "optimize": "optimize",
-    "rules": "rules rule",
-    "runtime.devices": "devices",
-    "simplification": "simplification simplify",
-    "sparse": "sparse",
-    "storage": "storage load",
+_HOMES = {name: name for name in ("integrate", "nn", "optim", "optimize", "sparse")} | {
+    "rules": "rules rule", "runtime.devices": "devices", "storage": "storage load",
+    "simplification": "simplification simplify", "tensor.vectorizing": "vectorize",
     "sympy_bridge": "sympy_bridge from_sympy lambdify to_sympy",
-    "tensor.external": "external",
-    "tensor.subgraph": "OpFromGraph",
-    "tensor.vectorizing": "vectorize",
-}
+    "tensor.external": "external", "tensor.subgraph": "OpFromGraph",
+}  # fmt: skip
 
 __version__ = "0.1.0"
 

@@ -19,8 +19,7 @@ def on_first_use(
         if name not in home_of:
             return missing(name)
         module = import_module(f".{home_of[name]}", namespace["__spec__"].parent)
-        return namespace.setdefault(
-            name, module if name == home_of[name] else getattr(module, name)
-        )
+        namespace[name] = module if name == home_of[name] else getattr(module, name)
+        return namespace[name]
 
     return find, lambda: sorted({*namespace, *home_of})

@@ -13,11 +13,9 @@ from symcomp.graph.sizes import static_count
 
 def folded(node: Node, most_repeated: float = math.inf) -> Node | None:
     """`node` as a constant, if its operands are constants, or broadcasts of them up to a size."""
-    arrays = []
-    for operand in node.inputs:
-        if (array := _known(operand, most_repeated)) is None:
-            return None
-        arrays.append(array)
+    arrays = [_known(operand, most_repeated) for operand in node.inputs]
+    if any(array is None for array in arrays):
+        return None
     try:
         with np.errstate(all="ignore"):
             result = np.asarray(node.op.evaluate(*arrays))

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
 from symcomp.graph.node import Node
 from symcomp.ops import elementwise
-
-_operation = functools.cache(elementwise.Elementwise)
 
 
 def _operator(name: str, swap: bool = False) -> Callable[[Term, Any], Term]:
@@ -66,7 +63,7 @@ def apply(name: str, *operands: Any) -> Term:
     values = given[1:] if name == "where" else given
     kind = next(x for x in values if isinstance(x, Node)).type
     nodes = (x if isinstance(x, Node) else elementwise.full(x, kind) for x in given)
-    return Term(_operation(name)(*nodes))
+    return Term(elementwise.Elementwise(name)(*nodes))
 
 
 class _Functions:

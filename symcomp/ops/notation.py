@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import re
 from collections.abc import Callable, Sequence
 
@@ -71,9 +70,6 @@ def describe(
     def is_named(node: Node) -> str | None:
         return names(node) or node.name
 
-    # Each depth asks again.
-    spreads = functools.cache(lambda operands: implied.broadcast_together(operands, is_named))
-
     def numbered(node: Node, text: Text) -> Text:
         """Tells apart the variables that have one name, or none."""
         seen, variable = namesakes.setdefault(text[0], []), unchecked(node)
@@ -92,7 +88,7 @@ def describe(
         if depth == 0 or isinstance(node.op, SizeOp):
             return _OMITTED, ATOM
         if (node, depth) not in spelled:
-            spelled[node, depth] = spell(node, lambda x: text(x, depth - 1), spreads=spreads)
+            spelled[node, depth] = spell(node, lambda x: text(x, depth - 1), is_named=is_named)
         return spelled[node, depth]
 
     best = text(node, 1, use_name)[0]
@@ -103,7 +99,6 @@ def describe(
         best = deeper
     spelled.clear()  # `text` refers to itself, so these would wait for the collector
     namesakes.clear()
-    spreads.cache_clear()
     return best
 
 
@@ -136,17 +131,18 @@ def spell(
     text_of: Callable[[Node], Text],
     *,
     complete: bool = False,
-    spreads: Callable[[Sequence[Node]], list[implied.Spread]] = implied.broadcast_together,
+    is_named: implied.IsNamed = implied.has_name,
 ) -> Text:
     """One step of a formula. Unless `complete`, it marks sizes and long lists as left out."""
     op, label = node.op, node.op.label
     if is_leaf(node):
         return _leaf(node)
     if isinstance(op, MaskedProduct):  # its masks only keep NaN out
-        return spell(op.plain(*node.inputs), text_of, complete=complete, spreads=spreads)
+        return spell(op.plain(*node.inputs), text_of, complete=complete, is_named=is_named)
 
     def together(operands: Sequence[Node], text_of: Callable[[Node], Text]) -> list[Text]:
-        return [_placed(text_of(x.source), x) for x in spreads(operands)]
+        spreads = implied.broadcast_together(operands, is_named)
+        return [_placed(text_of(x.source), x) for x in spreads]
 
     def indices(nodes: Sequence[Node]) -> list[Text]:
         return together(nodes, lambda index: text_of(implied.as_written(index)))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import builtins
 import math
 from collections.abc import Callable
-from functools import cache
 from inspect import Parameter, Signature
 from typing import Any
 
@@ -103,13 +102,6 @@ def _require_whole_power(exponent: Node) -> Node | None:
     return require(valid, ValueError, message, kind="values")
 
 
-@cache
-def _signature(arity: int) -> Signature:
-    names = [f"x{k + 1}" for k in range(arity)] if arity > 1 else ["x"]
-    parameters = [Parameter(x, Parameter.POSITIONAL_ONLY, annotation="Any") for x in names]
-    return Signature(parameters, return_annotation="Variable")
-
-
 def scalar_function(name: str, doc: str | None = None) -> Callable[..., Variable]:
     """The public function for a row of the scalar table."""
 
@@ -120,7 +112,9 @@ def scalar_function(name: str, doc: str | None = None) -> Callable[..., Variable
             raise TypeError(f"{name} takes {arity} positional arguments, not {len(operands)}")
         return apply_scalar(name, *operands)
 
-    vars(function)["__signature__"] = _signature(arity)
+    names = [f"x{k + 1}" for k in range(arity)] if arity > 1 else ["x"]
+    parameters = [Parameter(x, Parameter.POSITIONAL_ONLY, annotation="Any") for x in names]
+    vars(function)["__signature__"] = Signature(parameters, return_annotation="Variable")
     function.__name__ = function.__qualname__ = name
     function.__doc__ = doc or f"Elementwise, as ``numpy.{name}``."
     return function

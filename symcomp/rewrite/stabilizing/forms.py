@@ -5,11 +5,9 @@ A form only reads the graph. Rules change its leaves in place, so the rest round
 
 from __future__ import annotations
 
-import functools
 import math
-import weakref
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Callable, Container, Iterator, Mapping
+from typing import ClassVar, NamedTuple
 
 from symcomp.graph.node import Node
 from symcomp.ops.elementwise import literal
@@ -24,17 +22,12 @@ FACTORS = ("multiply", "divide", "power", "negative")
 Weighted = list[tuple[Term, float | None]]
 
 
-def labels_beneath(x: Term, steps: tuple[str, ...]) -> list[str]:
+def labels_beneath(x: Term, steps: Container[str]) -> list[str]:
     """The operations met from `x` down through those steps, and through added constants.
 
     It builds no node, so rules use it to decline quickly.
     """
-    return _labels_beneath(weakref.ref(x.node), steps)
-
-
-@functools.lru_cache(4)  # several rules ask about one node in turn
-def _labels_beneath(root: Callable[[], Any], steps: tuple[str, ...]) -> list[str]:
-    nodes, labels = [root()], []
+    nodes, labels = [x.node], []
     for node in nodes:
         core = core_of(node)
         labels.append(label := core.op.label)

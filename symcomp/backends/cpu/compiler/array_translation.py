@@ -62,7 +62,6 @@ class ArrayTranslator(Translator):
         self.is_kernel = function.mark == "kernel"
         self.generated, self.shapes = function, dict(function.shapes)
         self.addresses: dict[tuple, ir.Value] = {}
-        self.shortages: dict[object, ir.PhiInstr] = {}
 
     def statement(self, statement: ast.stmt) -> None:
         match statement:
@@ -189,21 +188,12 @@ class ArrayTranslator(Translator):
 
     def leave_if_null(self, name: str, shape: Shape, pointer: Typed) -> None:
         """Reports the array's number and its lengths. Axes past the last detail join that one."""
-        builder, sizes = self.builder, tuple(map(ast.dump, shape))
-        # Arrays whose sizes are known on entry share the code that reports them.
-        key = sizes if all(x in self.generated.parameters for x in _names_in(shape)) else object()
-        if key not in self.shortages:
-            with builder.goto_block(builder.append_basic_block()):
-                self.shortages[key] = builder.phi(WORD)
-                first, rest = shape[: MOST_DETAILS - 1], shape[MOST_DETAILS - 1 :]
-                lengths = [*map(self.expression, first), self.count(rest)]
-                number = Typed(self.shortages[key], types.int64)
-                self.apply(support.fail, self.values[CALL], number, *lengths)
-                builder.ret(CODE(status.OUT_OF_MEMORY))
-        self.shortages[key].add_incoming(WORD(self.namespace[ARRAYS].get(name, 0)), builder.block)
-        is_null, onward = cgutils.is_null(builder, pointer.value), builder.append_basic_block()
-        builder.cbranch(is_null, self.shortages[key].parent, onward).set_weights([1, 99])
-        builder.position_at_end(onward)
+        with self.builder.if_then(cgutils.is_null(self.builder, pointer.value), likely=False):
+            first, rest = shape[: MOST_DETAILS - 1], shape[MOST_DETAILS - 1 :]
+            lengths = [*map(self.expression, first), self.count(rest)]
+            number = self.constant(self.namespace[ARRAYS].get(name, 0))
+            self.apply(support.fail, self.values[CALL], number, *lengths)
+            self.builder.ret(CODE(status.OUT_OF_MEMORY))
 
     def leave_if_failed(self, code: ir.Value, arguments: list[ast.expr]) -> None:
         """A routine's want of memory is reported as ``~number`` of the last array that it takes."""
@@ -266,8 +256,8 @@ class ArrayTranslator(Translator):
         held = ChainMap[str, Any](self.values, self.cells, self.words)
         taken = [name for name in names if name in held and name not in ("start", "stop")]
         # A variable may have the name of a function, so only what is called counts.
-        ours = {name for name in names if isinstance(self.namespace.get(name), Generated)}
         called = (x.func for part in body for x in ast.walk(part) if isinstance(x, ast.Call))
+        ours = {name for name in names if isinstance(self.namespace.get(name), Generated)}
         calls = bool(ours) and any(ast.unparse(x) in ours for x in called)
         task = dataclasses.replace(
             self.generated,

@@ -13,13 +13,10 @@ from symcomp.backends.cpu.runtime import machine
 
 
 def install(text: str, optimized: bool = True) -> dict[str, int]:
-    """Load IR for the life of the process, and publish what it defines as ``@symcomp_...``.
-
-    Optimizing takes four times as long, and pays only on the path of the shortest calls.
-    """
+    """Load IR for the life of the process, and publish what it defines as ``@symcomp_...``."""
 
     def compile_text() -> tuple[tuple[str, ...], bytes]:
-        target = machine.target_machine(level=int(optimized))
+        target = machine.target_machine(level=int(optimized))  # which takes 4 times as long
         module = machine.parse(text, target, llvm.create_context())
         module.verify()
         code, symbols = machine.emit(module, target)
