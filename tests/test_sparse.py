@@ -102,7 +102,15 @@ def test_jit_sees_a_change_in_a_matrix_that_it_reads():
 def test_large_products_in_single_precision_and_of_any_size():
     A, x = sparse.csr_matrix("A", "float32"), st.fmatrix("x")
     f = sc.function([A, x], [y := A @ x, A.T @ y])
-    for m, n, k in [(3000, 2000, 1), (300, 200, 9), (0, 3, 2), (3, 0, 1), (3, 3, 0)]:
+    for m, n, k in [
+        (3000, 2000, 1),
+        (300, 200, 9),
+        (99, 99, 7),
+        (2, 1, 1),
+        (0, 3, 2),
+        (3, 0, 1),
+        (3, 3, 0),
+    ]:
         S = sp.csr_array((rng.random((m, n)) < 0.02).astype("float32"))
         S.indices, S.indptr = S.indices.astype("int64"), S.indptr.astype("int64")
         values = rng.random((n, k), "float32")

@@ -47,8 +47,9 @@ def _multiply_rows(
     is_sound: Array, stored: int, width: int, k: int, x: Array, y: Array,
 ) -> None:  # fmt: skip
     walk = data, indices, offset(indptr, start), uint64(stored), uint64(width), stop - start
-    y = offset(y, start * k)
-    if not (_pairs(*walk, x, y, False) if k == 1 and stored else _rows(*walk, k, x, y, False)):
+    y, is_vector = offset(y, start * k), k == 1 and stored > 0
+    fill(0 if is_vector else (stop - start) * k, y, 0.0)
+    if not (_pairs(*walk, x, y, False) if is_vector else _rows(*walk, k, x, y, False)):
         is_sound[0] = False
         fill((stop - start) * k, y, 0.0)
 
@@ -109,14 +110,19 @@ def _rows(
         if uint64(end) < uint64(first) or uint64(end) > stored:
             return False
         poll(i, maximum(end - first, 1) * k)
-        if not transposed:
-            fill(k, offset(y, i * k), 0.0)
         for p in range(first, end):
-            j = int64(indices[p])
+            j, number = int64(indices[p]), data[p]
             if uint64(j) >= width:
                 return False
-            target, source = (j if transposed else i) * k, (i if transposed else j) * k
-            add_row(k, offset(y, target), data[p], offset(x, source))
+            target = offset(y, (j if transposed else i) * k)
+            source = offset(x, (i if transposed else j) * k)
+            if k >= 8:
+                add_row(k, target, number, source)
+                continue
+            for c in range(7):  # which is unrolled; to read back a masked store would stall
+                if c >= k:
+                    break
+                target[c] += number * source[c]
     return True
 
 
