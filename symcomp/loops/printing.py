@@ -134,7 +134,7 @@ class _Printer:
         if getattr(procedure, "definition", procedure) is procedure:
             given = f"{self.text(procedure.arguments)}; {self.text(procedure.extents)}"
             name = self.name(procedure, procedure.name)
-            yield f"{name}({given}) -> {self.text(procedure.results)}:"
+            yield f"{name}({given}) -> {self.text(procedure.results)}".removesuffix(" -> ") + ":"
             if procedure.memory.on_stack:
                 yield f"  on the stack {self.typed(procedure.memory.on_stack)}"
             yield from self.block(procedure.body)
@@ -166,7 +166,8 @@ class _Printer:
                 return f"loop {text(s.step)} < {text(s.length)}{' backwards' * s.reverse}{until}"
             case Call():
                 name = self.name(getattr(s.procedure, "definition", s.procedure), s.procedure.name)
-                return f"{text(s.results)} = {name}({text(s.arguments)}; {text(s.extents)})"
+                given = f"{text(s.arguments)}; {text(s.extents)}"
+                return f"{text(s.results)} = {name}({given})".removeprefix(" = ")
             case External():
                 return f"{text(s.targets)} = {s.op.label}({text([*s.inputs(), *s.scalars])})"
             case Stage():

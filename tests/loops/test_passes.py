@@ -126,6 +126,19 @@ def test_a_tight_loop_polls_in_strips():
     assert_shows(after("add_polls", *countdown()), "loop step < n:\npoll(step, 9, 16384)")
 
 
+def test_many_checks_between_steps_become_a_call_and_still_raise():
+    x = st.vector("x")
+    kept = x[x > 0]
+    assert "checks(" not in after("set_checks_aside", [x], kept[0])
+    total = kept[0] + kept[1] + kept[2]
+    expected = "checks(t; ):\ncheck 2 < max(t, 0)\nrun(x; x_size) -> total:\nchecks(t; )"
+    assert_shows(after("set_checks_aside", [x], total), expected)
+    f = sc.function([x], total)
+    assert f([1, -1, 2, 4]) == 7
+    with pytest.raises(IndexError, match=r"index 2 is out of bounds.* of length 2"):
+        f([1, -1, 2])
+
+
 def test_temporaries_take_turns_in_two_slots():
     a = st.matrix("a")
     slots = [

@@ -2,18 +2,42 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from itertools import groupby
+
 from symcomp.backends.cpu.schedule.kernels import ChunkKernel, make_kernels
 from symcomp.backends.cpu.schedule.lanes import thread_lanes
 from symcomp.backends.cpu.schedule.polling import add_polls, unlock_interpreter
 from symcomp.backends.cpu.schedule.product_updates import update_in_gemm
 from symcomp.graph.node import Node
+from symcomp.loops.forms import Forms
 from symcomp.loops.memory import place_buffers
-from symcomp.loops.outlining import outline_procedures
+from symcomp.loops.outlining import as_call, outline_procedures
 from symcomp.loops.pipeline import Pass
-from symcomp.loops.statements import External, Matrix, Procedure, Statement, all_statements
+from symcomp.loops.statements import (
+    Check,
+    External,
+    Matrix,
+    Procedure,
+    Statement,
+    after_checks,
+    all_statements,
+)
 from symcomp.ops.matmul import matmul
 
 _LARGEST_ON_STACK, _STACK_TOTAL = 256, 8192
+_MOST_CHECKS_IN_LINE = 3
+
+
+def set_checks_aside(main: Procedure) -> None:
+    """Makes a procedure of each long run of checks that stands between the model's steps."""
+    start = after_checks(main.body)
+    runs = groupby(main.body[start:], lambda s: isinstance(s, Check) and s.source is not None)
+    del main.body[start:]
+    for are_checks, statements in runs:
+        if len(run := list(statements)) > _MOST_CHECKS_IN_LINE and are_checks:
+            run = [replace(as_call(run, (), "checks", Forms()), source=None)]
+        main.body += run
 
 
 def outline(main: Procedure) -> None:
@@ -45,6 +69,7 @@ PASSES: list[Pass] = [
     thread_lanes,
     make_kernels,
     add_polls,
+    set_checks_aside,
     outline,
     plan_memory,
 ]

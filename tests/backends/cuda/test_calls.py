@@ -231,3 +231,16 @@ def test_a_missing_library_names_the_command(device, monkeypatch):
     x = st.matrix("x")
     with pytest.raises(RuntimeError, match=r"cholesky needs cuBLAS, cuSOLVER or cuFFT\. Run: pip"):
         sc.function([x], st.linalg.cholesky(x), target="cuda")(np.eye(2))
+
+
+def test_a_cached_driver_is_timed_and_blamed_whatever_its_names_were(device):
+    def compiled(name):
+        a, n = st.matrix(name), st.lscalar("n")
+        outputs = [st.exp(a @ a), st.arange(n)]
+        return sc.function([a, n], outputs, target="cuda")
+
+    long, short = compiled("a_name_that_makes_lines_wrap_around"), compiled("a")
+    assert long.source.count("\n") > short.source.count("\n")
+    assert " 1  matrix product" in short.profile(np.eye(2), 3)
+    with pytest.raises(MemoryError, match="arange"):
+        short(np.eye(2), 2**45)
