@@ -77,7 +77,8 @@ def new_values(updates: Any) -> dict[Node, Node]:
             raise TypeError(f"only a shared variable can be updated, and {target} is not one")
         if target._node in found:
             raise ValueError(f"{target} is updated twice")
-        found[target._node] = stand_in(target._node, value, f"the update {value}")
+        what = f"the update {describe(as_tensor(value)._node, 20)}"
+        found[target._node] = stand_in(target._node, value, what)
     return found
 
 
