@@ -10,9 +10,10 @@ from collections.abc import Callable
 
 import symcomp.tensor as st
 from symcomp.graph.dtypes import is_float
-from symcomp.graph.node import BUNDLE, Node
+from symcomp.graph.node import BUNDLE, Checked, Node
 from symcomp.graph.traverse import dependents, operands, toposort
 from symcomp.integrate.arrays import joined
+from symcomp.ops.views import View
 from symcomp.tensor.control import while_loop
 from symcomp.tensor.variable import Variable
 from symcomp.transforms.calls import inlined
@@ -26,14 +27,19 @@ def differences(value: Node, x: Node) -> Variable | None:
     roots = inlined([value], every=True)
     order = toposort(roots, edges=lambda node: () if node.dtype == BUNDLE else operands(node))
     moving, found = dependents((node for node in order if node.dtype != BUNDLE), [x]), []
+    outermost = {*toposort(roots, edges=lambda node: node.inputs if _is_linear(node) else ())}
     for node in order:
-        if node.op.label in ("add", *_COMPARING) and node not in roots:
+        if node.op.label in ("add", *_COMPARING) and not (node in outermost and _is_linear(node)):
             left, right = map(Variable._of, node.inputs)
             if (left._node in moving) != (right._node in moving) and is_float(left.dtype):
                 found.append(left + right if node.op.label == "add" else left - right)
         elif node.op.label == "log" and node in moving and node.inputs[0].op.label == "divide":
             found.append(Variable._of(node))
     return joined(sorted(found, key=lambda d: d.ndim))[:_MOST] if found else None
+
+
+def _is_linear(node: Node) -> bool:
+    return node.op.label in ("add", "subtract") or isinstance(node.op, View | Checked)
 
 
 def landmarks(at: Callable[[Variable], Variable], grid: Variable, spare: Variable) -> Variable:

@@ -31,7 +31,7 @@ JUMPS = {
     "loop": lambda t, p: sc.loop(lambda c, k: (c + (t > k * p), None), st.zeros(()), KNOTS[1:])[0],
     "branch cut": lambda t, p: st.log(-1 + 1j * (t - p)).imag,
     "solver": lambda t, p: brentq(lambda x: st.where(t < p, x - 1, x - 2), 0, 3),
-    "switch in a solver": lambda t, p: brentq(lambda x: x - t - 1e-2 * (x + t > 2 * p), -1, 3),
+    "switch in a solver": lambda t, p: brentq(lambda x: x - t - 1e-2 * (0 * x + t > p), -1, 3),
     "other root": lambda t, p: brentq(lambda x: x**3 - x - (t - p), -2, 2.1),
     "external count": lambda t, p: sc.external(np.signbit, "()->()", dtypes="bool")(t - p),
 }
@@ -51,7 +51,7 @@ def test_each_kind_of_moving_jump_raises(name):
 
 def test_a_root_that_leaps_at_a_fixed_time_has_its_derivative():
     p = st.scalar("p")
-    found = slope(lambda t, p: brentq(lambda x: x - t * p - (0 * x + t > 0.6), -1, 3), p)
+    found = slope(lambda t, p: brentq(lambda x: x - t * p - (0 * x + t > 0.6), -1, 3), p, 0.1)
     assert_allclose(sc.function([p], found, target="numpy")(0.4), 0.5, 1e-2)
 
 

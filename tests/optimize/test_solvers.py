@@ -49,8 +49,8 @@ def test_a_start_at_a_maximum_or_a_flat_point_is_left():
 
 
 def test_a_level_minimum_is_no_plateau():
-    unused = minimize(lambda x: 1 + (x[0] - 1) ** 4, [3.0, 2.0]).x
-    hinge = minimize(lambda x: 1 + st.maximum(x, 0) ** 3, -1.0).x
+    unused = minimize(lambda x: 1 + (x[0] - 1) ** 2, [1.0, 2.0]).x
+    hinge = minimize(lambda x: 1 + st.maximum(x + 0.5, 0) ** 3, -1.0).x
     assert_allclose(np.hstack(interpreted([], [unused, hinge])()), [1, 2, -1], 1e-6)
 
 
