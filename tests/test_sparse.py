@@ -166,6 +166,8 @@ def test_damage_is_found_on_every_way_in():
     ways = [sc.shared, sparse.csr_array, sc.function([B], B.sum(), target="numpy")]
     ways += [sc.function([A], y, target="numpy") for y in (A, A.T, 2 * A, A.toarray(), A + OTHER)]
     ways += [sc.jit(lambda A: (A.T, "title"), target="numpy"), lambda S: A.T.eval({A: S})]
+    store = sc.function([A], updates={(kept := sc.shared(OTHER)): A}, target="numpy")
+    ways.append(lambda S: (store(S), kept.get_value()))
     for matrix in damaged():
         for way in ways:
             with pytest.raises(ValueError, match="damaged index arrays"):

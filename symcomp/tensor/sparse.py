@@ -139,7 +139,9 @@ class SparseVariable(Packed):
 
     def get_value(self) -> Any:
         """A copy of the value of a shared matrix."""
-        return self.packed([np.array(on_host(x)) for x in values_of(self._states()).values()])
+        arrays = [np.array(on_host(x)) for x in values_of(self._states()).values()]
+        require_sound(*arrays)  # an update stores an argument's as they are
+        return self.packed(arrays)
 
     def set_value(self, value: Any) -> None:
         """Stores a copy in a shared matrix. Its shape and its pattern may change."""
