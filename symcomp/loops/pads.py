@@ -92,7 +92,8 @@ def _is_patch(values: Values, node: Node) -> bool:
 
 def _patch_of(values: Values, node: Node) -> int | None:
     """For a sum with a patch, which operand that is."""
-    if node.op.label == "add" and node.inputs[0] is not node.inputs[1]:
+    is_sum = node.op.label == "add" or (node.op.label == "bitwise_or" and node.dtype == "bool")
+    if is_sum and node.inputs[0] is not node.inputs[1]:
         return next((k for k in (1, 0) if _is_patch(values, node.inputs[k])), None)
     return None
 

@@ -45,6 +45,7 @@ from symcomp.ops.elementwise import Pointwise
 from symcomp.ops.formula import Term, fn
 from symcomp.ops.indexing import Gather, Scatter
 from symcomp.ops.schedule import is_large, lazy_invariants, needs, schedule, shared_by_branches
+from symcomp.ops.views import Slice, Transpose
 from symcomp.rewrite.lifting import Program, can_raise
 from symcomp.transforms.updates import swept, updated
 
@@ -129,8 +130,8 @@ def _lower_block(values: Values, copies: Recomputation, roots: Sequence[Node]) -
     for node in order:
         if node in values.known:
             continue
-        if isinstance(op := node.op, Scatter) and node.free and not checks:
-            _lower_block(values, copies, _reads_before(values, node, members))
+        if isinstance(op := node.op, Scatter) and node.free:
+            _lower_block(values, copies, _reads_before(values, node, set() if checks else members))
         for x in waiting.get(node, ()):
             _share(values, copies, x, room, as_procedure=True)
         with derived_from(node.origin):
@@ -165,9 +166,14 @@ def _lower_block(values: Values, copies: Recomputation, roots: Sequence[Node]) -
 
 def _reads_before(values: Values, update: Node, block: set[Node]) -> list[Node]:
     """The lookups in an array that can come before its update, which can then be in place."""
-    users = (x for x in values.consumers[update.inputs[0]] if isinstance(x.op, Gather))
-    plain = Pointwise | Gather | sizes.SizeOp | Constant
-    work = ((x, toposort([x], values.known)) for x in users if x in block)
+    array, _, *place = update.inputs
+    forms = [array, *(x for x in values.consumers[array] if isinstance(x.op, Transpose))]
+    read = (x for form in forms for x in values.consumers.get(form, ()))
+    users = (x for x in read if isinstance(x.op, Gather | Slice))
+    # The element that is about to be written is safe to read, even if only a branch needs it.
+    own = None if place[0].shape else (array, *place)
+    plain = Pointwise | Gather | Slice | Transpose | sizes.SizeOp | Constant
+    work = ((x, toposort([x], values.known)) for x in users if x in block or x.inputs == own)
     return [x for x, nodes in work if all(isinstance(n.op, plain) for n in nodes)]
 
 
@@ -342,7 +348,7 @@ def _lower_loop(values: Values, copies: Recomputation, node: Node) -> None:
     is_guarded = traces and parts.scope in values.allowed.short_traces
     if is_guarded and not is_true(fits := are_short(length, traces)):
         values.statements.append(Check(fits, [], on_sizes=True, assumes="short traces"))
-    arrays = swept(parts)
+    arrays = swept(parts) | {x for x, y in zip(parts.carries, parts.nexts) if x is y}
     for k, (carry, init) in enumerate(zip(parts.carries, parts.inits)):
         if carry in arrays and (
             taken := _taken_over(values, init, states[k].shape, node, parts.body)
@@ -385,6 +391,7 @@ def _lower_steps(
     room = _room_for_shared(values, copies, lazy)
     for invariant in lazy:
         _share(values, copies, invariant, room)
+    values.running[parts.scope] = loop.source
     with values.block() as loop.body:
         values.known[parts.step] = Value(sizes.size_node(step))
         for carry, state in zip(parts.carries, states):
@@ -401,6 +408,7 @@ def _lower_steps(
             values.stage(trace, (step, *own_indices(shape)), shape, values[y].element, source=y)
         for move in moves:
             values.assign(*move)
+    del values.running[parts.scope]
     values.statements.append(loop)
     return count
 

@@ -26,6 +26,8 @@ from symcomp.loops.elements import (
 from symcomp.loops.statements import Stage, Statement
 from symcomp.loops.sum_blocks import SumBlocks
 from symcomp.ops.control import Cond, Loop, LoopParts
+from symcomp.ops.schedule import MOST_IN_SMALL
+from symcomp.ops.size_ranges import range_of
 
 # The most that a formula may cost, in additions, and still be computed again at each use.
 RECOMPUTED = 6
@@ -72,7 +74,8 @@ def _lengths(node: Node) -> Sequence[Size]:
 
 
 def _long_axes(node: Node) -> int:
-    return sum(not is_small([size]) for size in node.shape)
+    lengths = (n for n in node.shape if isinstance(n, int) or range_of(n).high > MOST_IN_SMALL)
+    return sum(not is_small([size]) for size in lengths)
 
 
 def _sizes_in(size: Size) -> int:
@@ -123,6 +126,7 @@ class Values:
         self.owned: dict[Buffer, Node | None] = {}  # this block's storages, and the value in each
         self.due: set[Node] = set()  # the members of the blocks that are being lowered
         self.still_read: dict[Node, Sequence[Node]] = {}  # by a loop or a branch that has begun
+        self.running: dict[Identity, Node] = {}  # the loops that have begun, by their scopes
         self.last_offset: tuple[Size, Size] = 0, 0  # a long one, and the variable that holds it
 
     @contextmanager
@@ -269,7 +273,10 @@ class Values:
 
         def users(x: Node) -> list[Node]:
             found = (user for user in self.consumers.get(x, ()) if user not in self.known)
-            return [user for user in found if x in self.still_read.get(user, [x])]
+            return [u for u in found if x in self.still_read.get(u, [x]) and not is_twin(u)]
+
+        def is_twin(x: Node) -> bool:  # it shares nodes with a running loop, but not their values
+            return isinstance(x.op, Loop) and self.running.get(x.op.scope, x) is not x
 
         def is_certain(x: Node) -> bool:
             return x in self.roots or x in self.lengths or (x in self.due and x is not node)

@@ -8,8 +8,8 @@ from collections.abc import Container, Hashable, Sequence, Set
 
 from symcomp.graph import sizes
 from symcomp.graph.checks import Require
-from symcomp.graph.leaves import Constant, Extent
-from symcomp.graph.node import Identity, Node, Output
+from symcomp.graph.leaves import AxisSize
+from symcomp.graph.node import Identity, Node, Output, Size
 from symcomp.graph.traverse import Either, Where, operands_and_sizes, toposort
 from symcomp.ops.call import Call
 from symcomp.ops.control import Carry, Cond, Filled, Loop, LoopParts, Step, branches
@@ -19,7 +19,7 @@ from symcomp.ops.views import View
 
 # Copies of work with fewer branches inside one another stay few, and can fuse with their users.
 _FEWEST_LEVELS = 3
-_MOST_IN_SMALL = 64
+MOST_IN_SMALL = 64
 _SEVERAL = object()
 # The values are ancestors of their keys, never the keys, so entries do expire.
 _needs: weakref.WeakKeyDictionary[Node, Sequence[Node]] = weakref.WeakKeyDictionary()
@@ -181,11 +181,15 @@ def _is_costly(node: Node) -> bool:
 def is_large(node: Node) -> bool:
     """Whether a pass over an array may cost much more than an access to one element."""
     count = sizes.static_count(node.shape)
-    return count is None or count > _MOST_IN_SMALL
+    return count is None or count > MOST_IN_SMALL
 
 
 def _has_plain_sizes(node: Node, ready: Container[Node]) -> bool:
     """Whether room for it can be made without running any branch."""
     kinds = getattr(node, "results", [node.type])
-    lengths = (n for kind in kinds for n in kind.shape if isinstance(n, Node))
-    return all(isinstance(x.op, sizes.SizeOp | Extent | Constant) for x in toposort(lengths, ready))
+    return all(is_plain(n, ready) for kind in kinds for n in kind.shape)
+
+
+def is_plain(size: Size, ready: Container[Node]) -> bool:
+    parts = toposort([sizes.size_node(size)], ready)
+    return all(isinstance(x.op, sizes.SizeOp | AxisSize) or not x.inputs for x in parts)

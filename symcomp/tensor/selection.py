@@ -135,11 +135,13 @@ class Selection:
 
     def read(self) -> Node:
         x = self.source
-        for axis, span in sorted((self.spans | self.points).items()):
+        # In a loop, `a[i, 0]` is one lookup, whose gradient has no need of a whole column.
+        points = {} if x.free and any(i.free for i in self.picks.values()) else self.points
+        for axis, span in sorted((self.spans | points).items()):
             x = _read_span(x, axis, span)
-        x = drop_axes(x, list(self.points))
-        if gathered := [axis for axis in self.picks if axis not in self.points]:
-            remaining = views.removed(range(self.source.ndim), list(self.points))
+        x = drop_axes(x, list(points))
+        if gathered := [axis for axis in self.picks if axis not in points]:
+            remaining = views.removed(range(self.source.ndim), list(points))
             x = views.permute(x, map(remaining.index, [*gathered, *self.spans]))
             x = Gather()(x, *(expand(self.picks[axis], self.block) for axis in gathered))
             places = range(self.block_at, self.block_at + len(self.block))
@@ -149,7 +151,8 @@ class Selection:
     def write(self, values: Node, mode: str) -> Node:
         """The array with `values`, of the selection's shape and dtype, "set" or "add"-ed."""
         regular = not self.picks and all(isinstance(s.step, int) for s in self.spans.values())
-        written = self._blend(values, mode) if regular else self._scatter(values, mode)
+        moves = any(sizes.size_node(s.start).free for s in self.spans.values())  # in a loop
+        written = (self._blend if regular and not moves else self._scatter)(values, mode)
         return checked(drop_axes(written, self._new_axes), *self.checks)
 
     def _blend(self, values: Node, mode: str) -> Node:

@@ -11,6 +11,7 @@ from symcomp.ops import views
 from symcomp.ops.formula import Term, fn
 from symcomp.ops.joining import Iota
 from symcomp.ops.size_ranges import NEAR, Range, near, range_of
+from symcomp.rewrite.lifting import lift_checks
 from symcomp.tensor.axes import Witnesses
 from symcomp.tensor.broadcasting import as_size, term
 
@@ -44,6 +45,7 @@ def read_slice(index: slice, n: Size) -> tuple[Span, Witnesses]:
         step = _just_outside(step, sizes.add(n, 1))
     if isinstance(step, int):
         first, width = (_ascending if step > 0 else _descending)(start, stop, n)
+        width = _capped(width, *((start, stop) if step > 0 else (stop, start)), n)
         return Span(first, step_count(width, abs(step)), step), [*witnesses]
     descends = _is_negative(step)
     first, width = (
@@ -52,6 +54,16 @@ def read_slice(index: slice, n: Size) -> tuple[Span, Witnesses]:
     )
     stride = sizes.maximum(step, sizes.multiply(-1, step))
     return Span(first, sizes.maximum(step_count(width, stride), 0), step), [*witnesses, check]
+
+
+def _capped(width: Size, low: Size | None, high: Size | None, n: Size) -> Size:
+    """A width in a form which shows that a loop's window, such as ``i : i + 2``, stays short."""
+    if not (isinstance(low, Node) and isinstance(high, Node) and low.free):
+        return width
+    apart = sizes.subtract(high, low)
+    most = sizes.maximum(apart, sizes.multiply(n, _is_negative(apart)))
+    is_fixed = isinstance(sizes.as_size(lift_checks([sizes.size_node(apart)]).values[0]), int)
+    return sizes.minimum(width, most) if is_fixed else width
 
 
 def step_count(width: Size, stride: Size) -> Size:

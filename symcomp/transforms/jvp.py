@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 from collections import ChainMap
 from collections.abc import Iterator, MutableMapping, Sequence
@@ -16,7 +15,7 @@ from symcomp.graph.leaves import placeholder
 from symcomp.graph.node import BUNDLE, Identity, Node, Op, Output, outputs_of
 from symcomp.graph.origin import derived_from
 from symcomp.graph.settings import config
-from symcomp.graph.traverse import substitute, toposort
+from symcomp.graph.traverse import rebuild, substitute, toposort
 from symcomp.ops import complex_factorizations, masks, views
 from symcomp.ops.call import Body, Call, applied, has_plain_sizes, remade
 from symcomp.ops.chain import Chain
@@ -25,7 +24,6 @@ from symcomp.ops.control import (
     Cond,
     Loop,
     LoopParts,
-    LoopResults,
     branches,
     cond,
     new_carry,
@@ -45,7 +43,7 @@ from symcomp.transforms import bodies
 from symcomp.transforms.calls import inlined, is_costly
 from symcomp.transforms.custom import Custom
 from symcomp.transforms.implicit import Implicit
-from symcomp.transforms.updates import lookups, swept
+from symcomp.transforms.updates import recorded, swept
 
 # A tangent, None for zero, or a list of those for a bundle.
 Known = MutableMapping[Node, Any]
@@ -161,17 +159,21 @@ class Jvp:
         nexts = or_zeros(self.push(nexts, inner), nexts)
         traced = {k: t for k, t in enumerate(self.push(primal.traced, inner)) if t is not None}
 
-        recorded = _recorded(primal)
+        record, kept = recorded(primal, self.swept)
         length = whole = primal.length
         if primal.until is not None:
             # A trace's tangent has only the rows that were filled, by whichever copy of the loop.
-            length = sizes.as_size(recorded.count)
+            length = sizes.as_size(record.count)
             whole = sizes.maximum(length, primal.build().count)
         linear = LoopParts(scope, length, reverse=primal.reverse)
-        kept = LoopParts.of(recorded.node).traced
-        history = list(zip(kept, recorded.filled()))[len(primal.traced) :]
-        reread = {primal.step: linear.step} | {c: row(trace, linear.step) for c, trace in history}
-        body = bodies.substitute_in_body([*nexts, *traced.values()], primal.scope, reread)
+        history = dict(zip(kept, record.filled()[len(primal.traced) :]))
+
+        def reread(old: Node, x: Node) -> Node:
+            return views.conform(row(history[old], linear.step), x.shape) if old in history else x
+
+        body = [*nexts, *traced.values()]
+        new = rebuild(body, {primal.step: linear.step}, reread, bodies.outside(primal.scope))
+        body = [new.get(x, x) for x in body]
         inits = [primal.inits[k] for k in active]
         linear.carries = [seeds[primal.carries[k]] for k in active]
         linear.inits = or_zeros([known[init] for init in inits], inits)
@@ -187,10 +189,6 @@ class Jvp:
             *map(traces.get, range(len(primal.traced))),
             None,
         ]
-
-
-def _recorded(loop: LoopParts) -> LoopResults:
-    return dataclasses.replace(loop, traced=loop.traced + loop.carries + lookups(loop)).build()
 
 
 def _stabilized(body: Body, rules: UserRules) -> tuple[list[Node], Body, list[Node]]:
@@ -215,7 +213,7 @@ def _residuals(values: Sequence[Node], rules: UserRules) -> Iterator[Node]:
     for x in toposort(values, edges=always_run):
         repeats = x.ndim > 1 and {y in spread for y in x.inputs if y.shape} == {True}
         if isinstance(x.op, Loop):
-            yield from _recorded(LoopParts.of(x)).filled()
+            yield from recorded(LoopParts.of(x))[0].filled()
         elif isinstance(x.op, Call):
             whole = x.op.body.once(_stabilized, rules)[1]
             if len(whole.results) <= _MOST_NESTED:

@@ -7,7 +7,7 @@ from typing import Any
 
 from symcomp.graph import sizes
 from symcomp.graph.dtypes import accumulator, sums_wider
-from symcomp.graph.leaves import placeholder
+from symcomp.graph.leaves import constant, placeholder
 from symcomp.graph.node import Node, Op, Output, Type, outputs_of
 from symcomp.graph.origin import derived_from
 from symcomp.graph.traverse import Either, Where, dependents, toposort
@@ -19,11 +19,12 @@ from symcomp.ops.formula import Term
 from symcomp.ops.indexing import Gather, Scatter, row
 from symcomp.ops.joining import Pad
 from symcomp.ops.reduction import Reduce, Shrink
-from symcomp.ops.schedule import is_large, schedule
+from symcomp.ops.schedule import is_large, lazy_invariants, needs, schedule
 from symcomp.transforms import bodies
 
 Pairs = Iterable[tuple[Node | None, Node | None]]  # (linear node, its cotangent)
 Totals = dict[Node, Any]  # of the cotangents of each node. A bundle has a list
+_NO = constant(False)
 
 
 def transpose(
@@ -78,7 +79,7 @@ class _Transposer:
 
     def step(self, node: Node, cotangent: Any, before: Container[Node], totals: Totals) -> Pairs:
         if isinstance(node.op, Loop):
-            return self.loop(LoopParts.of(node), cotangent, before, totals)
+            return self.loop(node, cotangent, before, totals)
         if isinstance(node.op, Cond):
             return self.cond(node, cotangent, before, totals)
         if isinstance(node.op, views.Broadcast | views.Stretch | views.Slice):
@@ -100,13 +101,15 @@ class _Transposer:
         """What runs before a loop or branch. A bundle there is met through its results."""
         return Where(lambda n: n in before or (isinstance(n.op, Output) and n.inputs[0] in before))
 
-    def looked_up(self, roots: Iterable[Node], boundary: Container[Node]) -> list[Node]:
-        """The large arrays from before a loop or a branch of which it picks some elements.
+    def looked_up(self, node: Node, roots: Iterable[Node], boundary: Container[Node]) -> list[Node]:
+        """The large arrays from before a loop or a branch that it reads in part, or only at times.
 
         Their totals so far are handed in, so that it adds to those and needs no array of zeros.
         """
         inside = toposort(roots, Either(boundary, self.nonlinear))
-        read = (x.inputs[0] for x in inside if isinstance(x.op, Gather | views.Slice))
+        picked = {x.inputs[0] for x in inside if isinstance(x.op, Gather | views.Slice)}
+        always = set(needs(node)) - picked
+        read = (x for user in inside for x in user.inputs if x not in always)
         return [x for x in dict.fromkeys(read) if x in boundary and is_large(x)]
 
     def cond(
@@ -114,7 +117,7 @@ class _Transposer:
     ) -> Pairs:
         (condition, *sides), earlier = branches(node), self.boundary(before)
         results = [y for side in sides for y, has in zip(side.values, cotangents) if has]
-        tables = self.looked_up(results, earlier) if node.free else []
+        tables = self.looked_up(node, results, earlier) if node.free else []
         running = [(x, _taken(totals, x)) for x in tables]
         # Within a branch, a size that depends on the condition is that branch's own.
         pairs = (zip(side.values, map(_shaped, cotangents, side.values)) for side in sides)
@@ -127,9 +130,10 @@ class _Transposer:
         return zip(reached, outputs_of(cond(condition, *values)))
 
     def loop(
-        self, ahead: LoopParts, cotangents: list[Any], before: Container[Node], totals: Totals
+        self, loop: Node, cotangents: list[Any], before: Container[Node], totals: Totals
     ) -> Pairs:
         """The loop in the other direction. It stacks or sums the cotangents of what is outside."""
+        ahead = LoopParts.of(loop)
         count, step, earlier = len(ahead.carries), ahead.step, self.boundary(before)
         back = LoopParts(ahead.scope, ahead.length, reverse=not ahead.reverse)
         # A carry that is only handed on is a parameter, whose cotangent is a long sum too.
@@ -142,17 +146,18 @@ class _Transposer:
         ]
         passed = [None if wide else carry for carry, wide in zip(back.carries, handed_on)]
         rows = [trace and row(trace, step) for trace in cotangents[count:]]
+        lazy = self.boundary(self.linear.intersection(lazy_invariants(ahead, earlier, loop.free)))
 
         def is_boundary(node: Node) -> bool:
-            # An invariant that only a branch of the body computes is transposed in that branch.
+            # A cheap invariant that only a branch computes is transposed in that branch.
             sequence = bodies.sequence_of(node, ahead)
-            return node in earlier or (sequence is not None and sequence in earlier)
+            return node in earlier or node in lazy or (sequence is not None and sequence in earlier)
 
         def new_total(x: Node) -> Node:
             return new_carry(back.scope, Type(accumulator(x.dtype), x.shape))
 
         pairs = [pair for pair in zip([*ahead.nexts, *ahead.traced], [*passed, *rows]) if pair[1]]
-        tables = self.looked_up((y for y, _ in pairs), Where(is_boundary))
+        tables = self.looked_up(loop, (y for y, _ in pairs), Where(is_boundary))
         running = {x: new_total(x) for x in tables if ahead.scope not in x.free}
         boundary = Either(set(ahead.carries), Where(is_boundary))
         found = self.pull([*running.items(), *pairs], boundary)
@@ -171,6 +176,10 @@ class _Transposer:
                 back.carries.append(total)
                 back.inits.append(Cast(total.dtype)(first) if first else zeros_like(total))
                 back.nexts.append(cotangent if node in running else _plus(total, cotangent))
+        roots, done = [y for y, _ in pairs], Either(boundary, self.nonlinear)
+        reads = {x: _is_read(x, roots, done) for x in summed if x in lazy}
+        flags = list(dict.fromkeys(reads.values()))
+        were_read = _add_flags(back, flags)
         results = back.build()
         padded = [
             Pad(0)(trace, *sizes.size_nodes([0, sequence.shape[0]]))
@@ -179,7 +188,40 @@ class _Transposer:
         dtypes = [*(x.dtype for x in ahead.inits), *summed.values()]
         finals = [Cast(dtype)(y) for dtype, y in zip(dtypes, results.finals)]
         found_for = list(zip([*ahead.inits, *summed, *stacked], [*finals, *padded]))
-        return found_for[count:] + found_for[:count]  # a total comes first, since it may be wider
+        ordered = found_for[count:] + found_for[:count]  # a total is first, since it may be wider
+        yield from ((x, y) for x, y in ordered if x not in reads)
+        for flag, was_read in zip(flags, were_read):
+            # What only branches read is transposed once for all steps, if any took such a branch.
+            sums = {x: y for x, y in ordered if reads.get(x) is flag}
+            once = cond(was_read, Branch([*sums], []), Branch([*map(zeros_like, sums)], []))
+            yield from self.cond(once, [*sums.values()], before, totals)
+
+
+def _is_read(x: Node, roots: Sequence[Node], done: Container[Node]) -> Node:
+    """A flag that says whether a block, or a branch or a step that runs within it, reads `x`."""
+    order = schedule(roots, done)
+    if x in roots or any(x in needs(node) for node in order):
+        return constant(True)
+    found, done = [], Either(done, set(order))
+    for node in order:
+        if isinstance(node.op, Cond):
+            flags = [_is_read(x, side.values, done) for side in branches(node)[1:]]
+            if flags != [_NO, _NO]:
+                found += outputs_of(cond(node.inputs[0], *(Branch([y], []) for y in flags)))
+        elif isinstance(node.op, Loop):
+            parts = LoopParts.of(node)
+            if (flag := _is_read(x, parts.body, done)) is not _NO:
+                found += _add_flags(LoopParts(parts.scope, parts.length), [flag])
+    return add_all(found) or _NO
+
+
+def _add_flags(parts: LoopParts, flags: Sequence[Node]) -> list[Node]:
+    """Adds a carry to a loop for each flag, and gives whether it has held at any step."""
+    for flag in flags:
+        parts.carries.append(new_carry(parts.scope, flag.type, "was_read"))
+        parts.inits.append(_NO)
+        parts.nexts.append((Term(parts.carries[-1]) | flag).node)
+    return parts.build().finals[-len(flags) :]
 
 
 def _taken(totals: Totals, node: Node) -> Node | None:

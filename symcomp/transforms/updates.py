@@ -2,17 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import dataclasses
+import functools
+from collections.abc import Container, Sequence, Set
 
-from symcomp.graph.leaves import AxisSize
-from symcomp.graph.node import Node
-from symcomp.graph.sizes import SizeOp
-from symcomp.graph.traverse import dependents, toposort
-from symcomp.ops.control import Cond, Loop, LoopParts, branches, producer
-from symcomp.ops.elementwise import Pointwise, literal
+from symcomp.graph import sizes
+from symcomp.graph.leaves import constant
+from symcomp.graph.node import Node, outputs_of
+from symcomp.graph.traverse import Either, dependents, toposort
+from symcomp.ops import views
+from symcomp.ops.control import Cond, Loop, LoopParts, LoopResults, branches, cond, producer
+from symcomp.ops.elementwise import literal, zeros_like
+from symcomp.ops.formula import fn
 from symcomp.ops.indexing import Gather, Scatter
-from symcomp.ops.schedule import is_large, schedule
+from symcomp.ops.joining import Pad
+from symcomp.ops.schedule import MOST_IN_SMALL, is_large, is_plain, needs, schedule
+from symcomp.ops.size_ranges import range_of
+from symcomp.rewrite.lifting import Program
 from symcomp.transforms import bodies
+from symcomp.transforms.loop_pruning import redirect
+
+# For each value that a block may compute: whether it did, and the value, padded to a fixed shape.
+Reads = dict[Node, tuple[Node, Node]]
+_ALWAYS = constant(True)
 
 
 def handed_through(node: Node) -> Sequence[Node]:
@@ -46,28 +58,87 @@ def swept(parts: LoopParts) -> set[Node]:
     return found
 
 
-def lookups(parts: LoopParts) -> list[Node]:
-    """The elements that a step reads of carries which it only updates, and can read in any case.
+def recorded(loop: LoopParts, outer: Set[Node] = frozenset()) -> tuple[LoopResults, list[Node]]:
+    """The loop with the further traces that its derivative reads, and the values that they keep.
 
-    A derivative keeps these for each step, and then often has no need of the whole carries.
+    Those are the carries, and what a step looks up in arrays that it or an `outer` loop only
+    updates. The traces of the whole arrays then often go unread.
     """
-    if not (arrays := swept(parts)):
-        return []
-    order, outer = toposort(parts.body, bodies.outside(parts.scope)), parts.build().node.free
-    reads = [x for x in order if isinstance(x.op, Gather) and x.inputs[0] in arrays]
-    safe = {parts.step, *parts.carries, *schedule(parts.body)}
-    # What only a branch reads is clamped, which is safe along axes that cannot be empty.
-    single = (x for x in safe if isinstance(x.op, Gather) and not x.inputs[1].shape)
-    filled = {x.inputs[0].shape[: len(x.inputs) - 1] for x in single}
-    for x in toposort(reads, safe):
-        is_read = (
-            x.op == Gather(in_range=False) and x.inputs[0].shape[: len(x.inputs) - 1] in filled
-        )
-        is_formula = isinstance(x.op, Pointwise | SizeOp | AxisSize) and not x.shape
-        is_given = (not x.inputs and x.free <= outer) or bodies.sequence_of(x, parts)
-        if is_given or ((is_read or is_formula) and safe.issuperset(x.inputs)):
-            safe.add(x)
-    return [x for x in reads if x in safe and not is_large(x.inputs[1])]
+    handed_in = (carry for carry, init in zip(loop.carries, loop.inits) if init in outer)
+    recorder = _Recorder(loop, {*outer, *handed_in, *swept(loop)})
+    found = recorder.block(loop.body) if recorder.arrays else {}
+    reads = {x: y for x, (ran, y) in found.items() if ran is _ALWAYS or x not in recorder.unseen}
+    built = dataclasses.replace(loop, traced=[*loop.traced, *loop.carries, *reads.values()]).build()
+    if recorder.moves:
+        built = LoopParts.of(redirect(Program([built.node], []), recorder.moves).values[0]).build()
+    return built, [*loop.carries, *reads]
+
+
+class _Recorder:
+    """Hands lookups out of a step's branches and loops. Their results are kept too, or a
+    derivative would run them again, on the whole arrays.
+    """
+
+    def __init__(self, loop: LoopParts, arrays: set[Node]) -> None:
+        self.arrays, self.outside = arrays, bodies.outside(loop.scope)
+        self.lengths = {n for x in arrays for n in sizes.size_nodes(x.shape)}
+        self.moves: dict[Node, Node] = {}  # to the branches and loops with further results
+        self.unseen: set[Node] = set()  # what an inner loop may compute without saying so
+        self.within = {Cond: functools.cache(self.cond), Loop: functools.cache(self.loop)}
+
+    def block(self, roots: Sequence[Node], done: Container[Node] = ()) -> Reads:
+        order = schedule(roots, Either(done, self.outside))
+        found = self.padded([x for x in order if self.is_lookup(x)])
+        for node in (x for x in order if isinstance(x.op, Cond | Loop)):
+            for x, (ran, y) in self.within[Cond if isinstance(node.op, Cond) else Loop](
+                node
+            ).items():
+                if ran is _ALWAYS or x not in found:
+                    found[x] = ran, y
+                elif (before := found[x][0]) is not _ALWAYS:
+                    y = fn.where(views.spread(ran, y.shape), y, found[x][1]).node
+                    found[x] = fn.bitwise_or(ran, before).node, y
+        return found
+
+    def is_lookup(self, node: Node) -> bool:
+        if not isinstance(node.op, Gather | views.Slice) or node.inputs[0] not in self.arrays:
+            return False
+        if isinstance(node.op, views.Slice):
+            return range_of(node.shape[node.op.axis]).high <= MOST_IN_SMALL
+        return not all(is_large(x) and x in self.outside for x in node.inputs[1:])
+
+    def padded(self, values: Sequence[Node]) -> Reads:
+        """Those with sizes that are known before the loop, or else have small bounds."""
+        found = {x: x for x in values if x not in self.arrays}
+        for x in list(found):
+            for axis, n in enumerate(sizes.size_nodes(x.shape)):
+                if x in found and not (n in self.outside and is_plain(n, self.lengths)):
+                    y, most = found.pop(x), range_of(sizes.as_size(n)).high
+                    if most <= MOST_IN_SMALL:
+                        found[x] = Pad(axis)(y, *sizes.size_nodes([0, most]))
+        return {x: (_ALWAYS, y) for x, y in found.items()}
+
+    def cond(self, node: Node) -> Reads:
+        condition, *sides = branches(node)
+        inside = [self.block(side.roots, set(needs(node))) for side in sides]
+        if not (reads := inside[0] | inside[1]):
+            return {}
+        for side, own in zip(sides, inside):
+            side.values.extend(y for x in reads for y in own.get(x) or map(zeros_like, reads[x]))
+        self.moves[node] = cond(condition, *sides)
+        added = outputs_of(self.moves[node])[len(node.results) :]
+        return dict(zip(reads, zip(added[::2], added[1::2]))) | self.padded(outputs_of(node))
+
+    def loop(self, node: Node) -> Reads:
+        parts = LoopParts.of(node)
+        self.unseen.update(toposort(parts.body, Either(set(needs(node)), self.outside)))
+        inner, kept = recorded(parts, self.arrays)
+        whole = {x for x, init in zip(parts.carries, parts.inits) if init in self.arrays}
+        if parts.until or kept == parts.carries or whole - swept(parts) - set(parts.nexts):
+            return {}  # its traces have no known length, it looks up nothing, or it reads all
+        self.moves |= {node: inner.node, outputs_of(node)[-1]: inner.count}
+        traces = (y for x, y in zip([*parts.traced, *kept], inner.traces) if x not in whole)
+        return self.padded([*outputs_of(node), *traces])
 
 
 def is_total(parts: LoopParts, k: int) -> bool:

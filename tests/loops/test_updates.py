@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from plain_python import PlainExecutor
+from plain_python import Array, PlainExecutor
 
 import symcomp as sc
 import symcomp.tensor as st
@@ -157,3 +157,105 @@ def test_derivatives_of_lookups_and_sweeps(step, check_derivatives):
         return sc.loop(inner, u, st.as_tensor([2, 0, 3, 1]))[0]
 
     check_derivatives(build, *np.random.default_rng(0).normal(size=(2, 4)))
+
+
+def table(loop):
+    """Each cell of a table of three columns follows from two of its neighbours."""
+
+    def cell(cells, i, j):
+        return cells[i, j].set(st.sin(cells[i - 1, j] * cells[i, j - 1] + cells[i, 0]))
+
+    def line(cells, i):
+        return loop(lambda cells, j: cell(cells, i, j), cells, 3)
+
+    return loop(line, st.outer(x, [0.5, -0.5, 1]))
+
+
+def queue(state, k):
+    items, head, tail, c = state
+    pushed = items[tail].set(st.sin(c + x[k])), head, tail + 1, c
+    return sc.ifelse(head + 1 >= tail, pushed, (items, head + 1, tail, st.cos(c * items[head])))
+
+
+def sweeping(step):
+    return lambda loop: loop(lambda u, k: step(u, k, loop), x)
+
+
+def guarded(step):
+    return lambda loop: loop(lambda c, k: sc.ifelse(k % 3 > 0, st.cos(step(c, k, loop)), c), x[0])
+
+
+# Each is written for a `loop(step, init, length)` that is either native or unrolled.
+GROWING = {
+    "logsumexp": guarded(lambda c, k, _: 0.2 * c * st.logsumexp(x)),
+    "two invariants": guarded(lambda c, k, _: c * (x**2).mean() + st.cumsum(x)[k] / 9),
+    "an invariant loop": guarded(lambda c, k, loop: c * loop(lambda a, j: st.sin(a + x[j]), x[0])),
+    "an invariant in an inner loop": guarded(
+        lambda c, k, loop: loop(lambda d, j: sc.ifelse(j > 0, d * (x**2).mean(), d + 1), c, 2)
+    ),
+    "a rare pass": guarded(lambda c, k, _: sc.ifelse(st.eq(k, 1), st.sin(c * x).mean(), c)),
+    "reads in a branch": sweeping(
+        lambda u, k, _: sc.ifelse(k > 1, (v := sweep(u, k))[k - 2].set(st.sin(v[k] * v[0])), u)
+    ),
+    "one read in two branches": sweeping(
+        lambda u, k, _: u[k].set(
+            sc.ifelse(k > 2, st.sin(u[k - 1]), 0.5) * sc.ifelse(k % 2 > 0, st.cos(u[k - 1]), 1)
+        )
+    ),
+    "reads in an inner loop": sweeping(
+        lambda u, k, loop: u[k].set(loop(lambda a, j: st.sin(a + u[k - j]), x[0], 2))
+    ),
+    "a window": sweeping(lambda u, k, _: u[k].set(st.cos(u[k - 1 : k + 2]).sum() / 3)),
+    "an increment of a window": sweeping(lambda u, k, _: u[k : k + 2].inc(st.cos(u[k - 1]) / 3)),
+    "a table": table,
+    "a queue": lambda loop: loop(queue, (x, *st.as_tensor([0, 0]), x[0]))[3],
+}
+
+
+def native(step, init, length=None):
+    return sc.loop(lambda c, k: (step(c, k), None), init, st.arange(length or x.shape[0]))[0]
+
+
+def unrolled(step, init, length=None):
+    for k in range(length or 4):
+        init = step(init, st.as_tensor(np.int64(k)))
+    return init
+
+
+@pytest.mark.parametrize("name", GROWING)
+def test_the_accesses_of_a_gradient_grow_as_the_steps_do(name, monkeypatch):
+    accesses, check = [], Array.check
+    monkeypatch.setattr(Array, "check", lambda *given: accesses.append(check(*given)))
+    looped, plain = (
+        sc.function([x], slope(GROWING[name](loop)), target="numpy") for loop in (native, unrolled)
+    )
+    run, data = PlainExecutor(looped._specification), np.random.default_rng(0).normal(size=4)
+    assert_allclose([*run(data), looped(data)], [plain(data)] * 2, 1e-11, 1e-14)
+    counts = []
+    for copies in (6, 18):
+        accesses.clear()
+        run(np.tile(data, copies))
+        counts.append(len(accesses))
+    assert counts[1] < 3.3 * counts[0]
+
+
+def test_second_derivatives_of_what_branches_and_inner_loops_read(check_derivatives):
+    names = "an invariant in an inner loop", "one read in two branches", "a window", "a table"
+    total = sum(GROWING[name](native).sum() for name in names)
+    data = np.random.default_rng(0).normal(size=4)
+    check_derivatives(lambda u: sc.graph_replace(total, {x: u}), data)
+
+
+def test_an_invariant_that_no_step_needs_adds_nothing_to_a_gradient(target):
+    y, starts = st.vector("y"), st.vector("starts")
+
+    def slopes(start):
+        end = last(lambda c, k: sc.ifelse(k > 0, c * (st.sqrt(x) @ y), c), start)
+        return sc.grad(end, x)
+
+    f = sc.function(
+        [x, y, at, starts], sc.vectorize(slopes, signature="()->(n)")(starts), target=target
+    )
+    assert_allclose(f([1, 4], [2, 4], [0, 1, 1], [1, 2]), [[20, 20], [40, 40]])
+    for other in ([2, np.inf], [2, 4, 6]):
+        assert f([-1, 0], other, [0, 0], [1, 2]).tolist() == [[0, 0], [0, 0]]
