@@ -41,18 +41,19 @@ def are_short(length: Size, traces: Iterable[Buffer]) -> Node:
 
 
 def passing_traces(program: Program) -> dict[Node, Node]:
-    """The traces that only loops of their length read, row by row, and the loop that makes each."""
+    """The traces that only loops of their length and depth read, row by row, and their makers."""
     order = toposort(program.roots)
-    loops = [LoopParts.of(node) for node in order if isinstance(node.op, Loop)]
-    readers = {parts.step: parts for parts in loops}
-    lengths = {(parts.step, None if parts.until else parts.length) for parts in loops}
+    loops = {node: LoopParts.of(node) for node in order if isinstance(node.op, Loop)}
+    readers = {parts.step: parts for parts in loops.values()}
+    kinds = {(p.step, (None if p.until else p.length, x.free)) for x, p in loops.items()}
     traces = {x: loop for x in order if x.shape and (loop := producer(unfilled(x), Loop))}
     kept = set(program.roots)
     for node in order:
         for x in filter(traces.__contains__, node.inputs):
             reader = readers.get(node.inputs[-1])
             is_row = reader and sequence_of(node, reader) is x
-            if not is_row or {n for step, n in lengths if step is node.inputs[-1]} != {x.shape[0]}:
+            found = {kind for step, kind in kinds if step is node.inputs[-1]}
+            if not is_row or found != {(x.shape[0], traces[x].free)}:
                 kept.add(x)
     return {x: loop for x, loop in traces.items() if x not in kept and _place(x) >= 0}
 

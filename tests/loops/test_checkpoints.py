@@ -55,6 +55,17 @@ def test_an_export_has_checkpoints_too(little_room, tmp_path):
     assert_allclose(found, sc.function(*made, target="numpy")(*given), 1e-12)
 
 
+def test_a_trace_that_each_step_of_another_loop_reads_is_kept_whole(little_room):
+    rows = sc.loop(lambda c, d: (st.sin(c + d), c), 0.0, drive)[1]
+
+    def through_rows(start, _):
+        return sc.loop(lambda c, row: (st.sin(c + row) * limit, None), start, rows)
+
+    cost = sc.loop(through_rows, 0.0, drive)[0]
+    f, given = sc.function([limit, drive], sc.grad(cost, limit), target="numpy"), np.ones(15)
+    assert_allclose(PlainExecutor(f._specification)(0.9, given), [f(0.9, given)], 1e-12)
+
+
 def by_loop(step, steps):
     return sc.loop(lambda v, _: (step(v), None), u, length=steps)[0]
 
