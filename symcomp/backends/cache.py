@@ -92,6 +92,11 @@ def info() -> CacheInfo:
 @cache
 def environment_key() -> str:
     """Digest all that compiled code depends on, apart from its graph, options and processor."""
+    if not Path(__file__).with_suffix(".py").is_file():
+        raise RuntimeError(
+            f"symcomp reads its own source to compile, and {PACKAGE} is an archive or has only "
+            "bytecode; install or bundle it as a folder of .py files"
+        )
     facts = [sys.version, sys.platform, getattr(sys, "abiflags", "")]
     facts += map(_release, ("numpy", "scipy", "numba", "llvmlite"))
     # The key follows what the source says, which is read again only when a file has been touched.

@@ -154,6 +154,15 @@ def test_the_environment_key_follows_the_text_and_not_its_date(monkeypatch, tmp_
     assert keys[0] == keys[1] != keys[2]
 
 
+@pytest.mark.parametrize(("kept", "module"), [("a.zip", "a.zip/cache.py"), ("cache.pyc",) * 2])
+def test_an_installation_without_source_files_is_refused(monkeypatch, tmp_path, kept, module):
+    """Else every version of symcomp would have one key, and routines could not be translated."""
+    (tmp_path / kept).touch()
+    monkeypatch.setattr(cache, "__file__", str(tmp_path / module))
+    with pytest.raises(RuntimeError, match="an archive or has only bytecode"):
+        cache.environment_key.__wrapped__()
+
+
 @pytest.mark.parametrize("fact", ["_release", "source"])
 def test_the_environment_key_follows(monkeypatch, tmp_path, fact):
     key = cache.environment_key.__wrapped__

@@ -3,9 +3,12 @@
 import itertools
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 import symcomp as sc
 import symcomp.tensor as st
@@ -179,6 +182,19 @@ def test_rows_beyond_the_edges_of_blas_integers_in_float32(tmp_path):
     else:
         with pytest.raises(OverflowError, match="too large for BLAS"):
             f(wide, right)
+
+
+def test_the_largest_packed_block_fits_the_stack_that_the_manual_asks_for():
+    a, b = st.matrices("a", "b")
+    f = sc.function([a, b], a.T @ b)
+    left, right = whole_numbers("float64", (192, 300), (192, 300))
+    usual = threading.stack_size(512 << 10)
+    try:
+        with threadpool_limits(1), ThreadPoolExecutor(1) as pool:
+            found = pool.submit(f, left, right).result()
+    finally:
+        threading.stack_size(usual)
+    np.testing.assert_array_equal(found, left.T @ right)
 
 
 NARROWER = """

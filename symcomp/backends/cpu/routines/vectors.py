@@ -31,7 +31,7 @@ def _register_bytes() -> int:
 
 
 REGISTER_BYTES = _register_bytes()
-# Narrower registers have no masks, so there the tiles are right but BLAS is faster.
+# Narrower registers have no masks, so there BLAS is faster. Nor would one hold a packed column.
 TILES_ARE_FAST = REGISTER_BYTES >= 32
 # The sums of a tile fill three quarters of the registers, of which AVX-512 has 32 and AVX2 16.
 TILE_ROWS, TILE_VECTORS = 8 if REGISTER_BYTES == 64 else 4, 3
