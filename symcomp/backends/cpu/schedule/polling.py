@@ -91,7 +91,10 @@ def _poll_in_block(block: list[Statement]) -> None:
         elif isinstance(statement, ChunkKernel):
             shapes = [array.shape for array in (*statement.reads, *statement.writes)]
             rows = (sizes.product(shape[k:]) for shape in shapes for k in range(len(shape)))
-            _poll_in_kernel(statement.body, statement.extent, {*rows, *chain(*shapes)})
+            held = {*rows, *chain(*shapes)}
+            _poll_in_kernel(statement.body, statement.extent, held)
+            if {stage.ragged_steps for stage in statement.stages} - {None, *held}:
+                _poll_in_ragged(statement.body)
 
 
 def _poll_in_steps(loop: Loop) -> None:
@@ -123,6 +126,13 @@ def _poll_in_kernel(block: list[Statement], extent: Size, held: set[Size]) -> No
             strip = For(loop.index, _STRIP, sizes.add(_STRIP, left), loop.body, loop.step)
             poll = Poll(_STRIP, work, WORK_BETWEEN_POLLS)
             block[position] = For(_STRIP, loop.start, loop.stop, [poll, strip], WORK_BETWEEN_POLLS)
+
+
+def _poll_in_ragged(block: list[Statement]) -> None:
+    """A loop whose length differs from row to row counts as one step, but may take them all."""
+    for loop in [statement for statement in walk(block) if isinstance(statement, For)]:
+        if any(x.free for x in loads_in([loop.stop])) and not isinstance(loop.body[0], Poll):
+            loop.body.insert(0, Poll(loop.index, estimated_work(loop.body, _UNKNOWN)))
 
 
 def _counts(loop: For, extent: Size) -> list[Size]:

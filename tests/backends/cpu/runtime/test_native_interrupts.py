@@ -58,6 +58,7 @@ def long_jobs(n, x):
         "loop of kernels": turning(x, n).sum(),
         "one long sum": st.sin(st.arange(n)).sum(),
         "two long rows": st.sin(x[:2, None] * st.arange(n)).max(1).sum(),
+        "rows added to one": pairs[:2][(x > 2).astype("int64")].inc(x).sum(),
         "sums of columns": st.median(pairs.sum(0)),
     }
 
