@@ -18,7 +18,8 @@ from symcomp.tensor.control import while_loop
 from symcomp.tensor.variable import Variable
 from symcomp.transforms.calls import inlined
 
-_MOST, _SECANTS = 32, 16
+_MOST, _STEPS = 32, 128
+_NEXT = 2.0**-52  # the share of a float that reaches the next
 _COMPARING = "subtract", "less", "less_equal", "maximum", "minimum"
 
 
@@ -47,22 +48,32 @@ def landmarks(at: Callable[[Variable], Variable], grid: Variable, spare: Variabl
 
     Their number is fixed, so `spare` fills the places that are left.
     """
-    below = at(grid) < 0
-    crosses = below[:-1] != below[1:]
+    signs = st.sign(values := at(grid))
+    # A difference that only rounds to zero, as it may near a limit, does not cross.
+    beyond = st.concatenate([signs[2:], signs[-1:]])
+    crosses = signs[:-1] * st.where(st.equal(signs[1:], 0), beyond, signs[1:]) < 0
     numbers = st.cumsum(crosses).reshape(crosses.shape) * crosses
-    turns = st.arange(1, st.minimum(2 * below.shape[1], _MOST) + 1)
+    turns = st.arange(1, st.minimum(2 * signs.shape[1], _MOST) + 1)
     is_own = numbers == turns[:, None, None]
     in_gap, in_column = is_own.any(2), is_own.any(1)
-    low, high = (st.where(in_gap, ends, 0).sum(1) for ends in (grid[:-1], grid[1:]))
+    ends = [st.where(in_gap, x, 0).sum(1) for x in (grid[:-1], grid[1:])]
+    heights = [st.where(is_own, y, 0).sum((1, 2)) for y in (values[:-1], values[1:])]
 
-    def secant(state: tuple[Variable, ...]) -> tuple[Variable, ...]:
-        old, before, x = state
-        now = st.where(in_column, at(x), 0).sum(1)
-        new = st.clip(x - now * ((x - old) / (now - before)), least, most)
-        return x, now, st.where(st.isinf(old), most, st.where(st.isnan(new), x, new))
+    def is_open(a: Variable, b: Variable, _: Variable, fb: Variable, __: Variable) -> Variable:
+        return (abs(b - a) > 2 * _NEXT * abs(b)) & (abs(fb) > 0)
 
-    least, most = (st.where(in_gap.any(1), f(low, high), spare) for f in (st.minimum, st.maximum))
-    first = st.full_like(low, st.inf), low, least
-    zeros = while_loop(lambda state: (state[0] != state[2]).any(), secant, first, _SECANTS)[2]
+    def narrow(old: tuple[Variable, ...]) -> tuple[Variable, ...]:
+        """Takes turns at secants and halvings. The newest point is `b`."""
+        a, b, fa, fb, halves = old
+        near, share = st.where(abs(fa) < abs(fb), [a, fa / (fa - fb)], [b, fb / (fb - fa)])
+        step = st.sign(a + b - 2 * near) * st.maximum(share * abs(b - a), _NEXT * abs(near))
+        middle = st.where(a * b > 0, st.sign(a) * st.sqrt(a * b), a / 2 + b / 2)
+        x = st.where(is_open(*old), st.where(halves | st.isnan(step), middle, near + step), b)
+        fx = st.where(in_column, at(x), 0).sum(1)
+        is_same = (fx < 0) == (fb < 0)
+        return st.where(is_same, a, b), x, st.where(is_same, fa, fb), fx, ~halves
+
+    first = *(st.where(in_gap.any(1), x, spare) for x in ends), *heights, st.constant(False)
+    zeros = while_loop(lambda state: is_open(*state).any(), narrow, first, _STEPS)[1]
     above = st.where(zeros > zeros[:, None], zeros, st.inf).min(1, initial=st.inf)
     return st.concatenate([zeros, st.where(st.isinf(above), spare, zeros / 2 + above / 2)])

@@ -33,6 +33,7 @@ _SERIES = np.linalg.inv(legendre.legvander(_NODES, 19))  # of the polynomial thr
 _AT_ENDS = legendre.legvander([-1, 1], 19) @ _SERIES
 _BARYCENTRIC = (-1) ** np.arange(20) * np.sqrt((1 - _NODES**2) * _WEIGHTS)
 _GRID = np.r_[4.0 ** np.arange(-10, -1), np.arange(1, 9) / 8]  # of `u`, to look for peaks
+_FAR = np.array([1e-50, 1e-18, 1e-12])  # and beyond, where the limit is zero or infinite
 _GAPS = (1 + np.c_[np.r_[-1, _NODES], np.r_[_NODES, 1]]) / 2  # around the nodes, as shares
 _ROUNDING = 1e-12  # the least error that can be told, as a share of the integral of abs(fun)
 _SEARCHING, _CURIOUS = 24, 32  # pieces
@@ -158,7 +159,9 @@ class Area:
         if (found := differences(results[-1], own[0])) is None:
             return None
         [one] = Closure.of([*map(Variable._of, own)], [found])(x := a.copy(), *captured)
-        u = st.as_tensor(np.r_[_GRID, -_GRID[-2::-1]])
+        far = (st.where(st.isinf(end) | st.equal(end, 0), _FAR, _GRID[0]) for end in (a, b))
+        lower, upper = (joined([u, _GRID]) for u in far)
+        u = joined([lower, -upper[-2::-1]])
         grid = _placed(abs(u), u, a, b)[0]
         return landmarks(lambda xs: vectorize(one, {x: xs}), grid, _middle(a, b))
 

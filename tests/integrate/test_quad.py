@@ -69,6 +69,18 @@ def test_narrow_peaks_on_a_background_are_found():
         assert abs(f(k % 3, place, width, limit) - (1 - np.exp(-limit) + width)) < 3e-8
 
 
+def test_a_peak_is_found_at_any_scale_and_by_a_curved_difference():
+    c, end = st.scalars("c", "end")
+    area = quad(lambda x: st.exp(-1e6 * ((x / c) ** 6 - 1) ** 2) * (x / c) ** 5 / c, 0, end)[0]
+    f = sc.function([c, end], area, target="numpy")
+    found = [f(0.05, 100), f(1e-19, 1), f(1e7, inf), f(-5e14, -inf)]
+    assert_allclose(found, pi**0.5 / 6e3, 1e-4)
+
+
+def test_a_difference_that_rounds_to_zero_far_out_marks_no_peak():
+    assert_allclose(quad(lambda x: (x / (1 + x) - 1) ** 2, 0, inf)[0].eval(), 1)
+
+
 def test_a_derivative_sees_a_peak_at_whose_top_it_is_zero():
     c = st.scalar("c")
     area = quad(lambda x: 1 + x * st.exp(-(((x - c) / 1e-3) ** 2)), 1, 0)[0]
