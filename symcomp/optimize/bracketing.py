@@ -96,7 +96,7 @@ def brentq(
         "brentq needs values of different signs at the two ends": signs > 0,
         "brentq did not converge within maxiter": last.is_open,
         "brentq found no root: the sign changes at a jump or a pole": _is_jump(
-            problem, [values, slopes], last, st.minimum(a, b), st.maximum(a, b)
+            problem, [values, slopes], last, st.minimum(a, b), st.maximum(a, b), xtol
         ),
     }
     x = problem.solution(found, values, slopes[..., None])
@@ -104,7 +104,12 @@ def brentq(
 
 
 def _is_jump(
-    problem: Problem, model: list[Variable], last: _Bracket, low: Variable, high: Variable
+    problem: Problem,
+    model: list[Variable],
+    last: _Bracket,
+    low: Variable,
+    high: Variable,
+    xtol: Any,
 ) -> Variable:
     """Whether neither the slope nor rounding errors explain the residual in the last bracket.
 
@@ -112,7 +117,7 @@ def _is_jump(
     are tried only until each element is explained, which the first nearly always does.
     """
     eps, width, least = problem.eps, abs(last.b - last.a), st.minimum(abs(last.fa), abs(last.fb))
-    size = st.maximum(abs(last.a), st.minimum(high - low, 1))
+    size = st.maximum(abs(last.a), st.clip(high - low, xtol / eps**0.5, 1))
 
     def probe(old: tuple[Variable, ...]) -> tuple[Variable, ...]:
         k, x0, f0, slope0, is_open = old

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import symcomp.tensor as st
 from symcomp.gradient import grad, jacobian, pushforward
-from symcomp.graph.node import BUNDLE
+from symcomp.graph.dtypes import is_differentiable
+from symcomp.graph.leaves import AxisSize
 from symcomp.graph.traverse import dependents, toposort
 from symcomp.optimize.problem import Problem
 from symcomp.optimize.trust_region import (
@@ -27,7 +28,8 @@ from symcomp.tensor.variable import Variable
 from symcomp.tensor.vectorizing import vectorize
 from symcomp.transforms.calls import inlined
 
-_KINKED = "max", "min", "abs", "cum", "sign", "floor", "ceil", "where"  # how their labels begin
+# How the labels begin of functions of floats that can make a cost truly level in part.
+_KINKED = "max", "min", "abs", "cum", "sign", "copysign", "floor", "ceil", "rint", "trunc"
 
 
 class OptimizeResult(NamedTuple):
@@ -157,13 +159,16 @@ def _minimum(
         value, g, H = problem.at(search.x, exact) if model else search.model
         root_eps, diagonal = problem.eps**0.5, abs(st.diag(H))
         # A negligible step, or a negligible change in the value, must explain the gradient.
-        near = st.maximum(tol, 100 * root_eps) * st.maximum(abs(search.x), unit(problem))
+        size = st.maximum(abs(search.x), unit(problem))
+        near = st.maximum(tol, 100 * root_eps) * size
         is_level = (abs(g) <= abs(H) @ near + root_eps * st.sqrt(abs(value) * diagonal)).all()
         slack = 1e-4 * diagonal + root_eps * abs(H).sum(1) + float(problem.precision.tiny)
-        factor = linalg.cholesky(H + st.diag(slack), on_error="nan")
+        is_saddle = st.isnan(linalg.cholesky(H + st.diag(slack), on_error="nan")).any()
+        if model:  # residuals that are zero to rounding can fall no further
+            is_saddle &= value > (16 * problem.eps) ** 2 * diagonal @ size**2
         return {
             "found no minimum: it ended on a slope, a kink or an edge": ~is_level,
-            "found no minimum: it ended at a saddle or a maximum": st.isnan(factor).any(),
+            "found no minimum: it ended at a saddle or a maximum": is_saddle,
             "found no minimum: it ended on a plateau; try another x0": _is_on_plateau(
                 problem, cost, search.x, Quadratic(value, g, H), abs(g) > diagonal * near
             ),
@@ -184,8 +189,9 @@ def _is_on_plateau(
     reach = st.maximum(st.maximum(abs(x), abs(x - problem.start)), 1)
     noise = 100 * problem.eps * abs(value)
     is_suspect = (abs(g) + abs(st.diag(H)) * reach) * reach <= 1000 * noise
-    moving = dependents(toposort(inlined([cost._node], every=True)), [problem.x._node])
-    if any(n.dtype in ("bool", BUNDLE) or n.op.label.startswith(_KINKED) for n in moving):
+    order = toposort(inlined([cost._node], every=True))
+    moving = dependents((n for n in order if not isinstance(n.op, AxisSize)), [problem.x._node])
+    if any(not is_differentiable(n.dtype) or n.op.label.startswith(_KINKED) for n in moving):
         is_suspect &= is_drifting
     places = st.stack([x - reach, x + reach, problem.start, 0 * x], 1).astype(x.dtype)
 

@@ -201,7 +201,8 @@ def _damped(gradient: Variable, curvature: Variable, radius: Variable) -> tuple[
 
     shift = linalg.norm(gradient) / radius
     high = shift + 2 * abs(curvature).sum(1).max(initial=0)
-    first = 0 * shift, shift, high, st.zeros_like(gradient), irregular(gradient)
+    bend = irregular(gradient) * curvature.any(1)  # an unknown that is not read stays still
+    first = 0 * shift, shift, high, st.zeros_like(gradient), bend
     return while_loop(goes_on, refine, first, _MOST_SHIFTS)[3:]
 
 

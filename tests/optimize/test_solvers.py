@@ -51,7 +51,18 @@ def test_a_start_at_a_maximum_or_a_flat_point_is_left():
 def test_a_level_minimum_is_no_plateau():
     unused = minimize(lambda x: 1 + (x[0] - 1) ** 2, [1.0, 2.0]).x
     hinge = minimize(lambda x: 1 + st.maximum(x + 0.5, 0) ** 3, -1.0).x
-    assert_allclose(np.hstack(interpreted([], [unused, hinge])()), [1, 2, -1], 1e-6)
+    larger = minimize(lambda x: st.sort(st.stack([x + 0.5, 0.0]))[1] ** 2, -1.0).x
+    assert_allclose(np.hstack(interpreted([], [unused, hinge, larger])()), [1, 2, -1, -1], 1e-6)
+
+
+def test_an_unknown_that_is_not_read_stays_at_its_start():
+    x = minimize(lambda x: (x[0] * x[1] - 2) ** 2, [0.1, 0.2, 4.0]).x.eval()
+    assert_allclose([x[0] * x[1], x[2]], [2, 4])
+
+
+def test_residuals_of_zero_are_no_saddle():
+    fit = least_squares(lambda x: x[0] * x[1], np.float32([1, 2]))
+    assert_allclose(fit.fun.eval(), 0, atol=1e-12)
 
 
 def test_a_tiny_unknown_is_found_from_zero():
@@ -234,6 +245,12 @@ def test_brentq_takes_no_steep_root_and_no_rounding_for_a_jump(fun, exact, error
     c, given = st.vector("c"), np.linspace(0.1, 0.9, 200)
     f = sc.function([c], brentq(fun, 0, 1, (c,)), target="numpy", stabilize=False)
     assert_allclose(f(given), exact(given), rtol=0, atol=error)
+
+
+def test_brentq_takes_rounding_for_no_jump_in_a_narrow_bracket():
+    gains = np.geomspace(1e-14, 1e-10, 20)
+    rates = brentq(lambda x: (1 + x) ** 12 - 1 - gains, 0, gains).eval()
+    assert_allclose(rates, gains / 12, rtol=0, atol=2e-12)
 
 
 def test_brentq_needs_no_derivative():
