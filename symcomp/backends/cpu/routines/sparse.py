@@ -8,13 +8,14 @@ from typing import Any
 from numba import int64, uint64
 
 from symcomp.backends.cpu.routines.shared import Array, element_type, shared, shares
-from symcomp.backends.cpu.routines.vectors import add_row, fill
+from symcomp.backends.cpu.routines.vectors import add_row, add_short_row, fill
 from symcomp.backends.cpu.scalars import maximum, minimum, select
 from symcomp.backends.cpu.status import OUT_OF_MEMORY
 from symcomp.backends.cpu.support import is_null, kernel, launch, offset, poll, routine, scratch
 
 _SHARE = 1 << 13  # multiplications that are worth a thread
 _MOST_COPIES = 8
+_WIDE = 8
 
 
 @shared
@@ -109,20 +110,19 @@ def _rows(
         first, end = int64(indptr[i]), int64(indptr[i + 1])
         if uint64(end) < uint64(first) or uint64(end) > stored:
             return False
-        poll(i, maximum(end - first, 1) * k)
+        if k >= _WIDE:
+            poll(i, maximum(end - first, 1) * k)
+        own = i * k
         for p in range(first, end):
             j, number = int64(indices[p]), data[p]
             if uint64(j) >= width:
                 return False
-            target = offset(y, (j if transposed else i) * k)
-            source = offset(x, (i if transposed else j) * k)
-            if k >= 8:
+            target = offset(y, j * k if transposed else own)
+            source = offset(x, own if transposed else j * k)
+            if k >= _WIDE:
                 add_row(k, target, number, source)
-                continue
-            for c in range(7):  # which is unrolled; to read back a masked store would stall
-                if c >= k:
-                    break
-                target[c] += number * source[c]
+            else:
+                add_short_row(k, target, number, source)
     return True
 
 

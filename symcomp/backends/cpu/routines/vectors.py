@@ -42,9 +42,9 @@ _LINE_BYTES = 64
 class _Registers:
     """Emits operations on vectors of what a pointer type points to."""
 
-    def __init__(self, context: Any, builder: ir.IRBuilder, pointer: Any) -> None:
+    def __init__(self, context: Any, builder: ir.IRBuilder, pointer: Any, lanes: int = 0) -> None:
         bits = pointer.dtype.bitwidth
-        self.builder, self.lanes = builder, REGISTER_BYTES * 8 // bits
+        self.builder, self.lanes = builder, lanes or REGISTER_BYTES * 8 // bits
         self.type = ir.VectorType(context.get_value_type(pointer.dtype), self.lanes)
         self.suffix, self.alignment = f"v{self.lanes}f{bits}", bits // 8
 
@@ -191,6 +191,23 @@ subtract_lanes = _on_row(
 )
 add_rows = _on_rows(lambda builder, y, x: builder.fadd(y, x))
 copy_rows = _on_rows(lambda builder, y, x: x)
+
+
+@intrinsic
+def add_short_row(typing: Any, count: Any, y: Any, number: Any, x: Any) -> Any:
+    """`add_row` for fewer than 8 elements, without masks: to read back a masked store stalls."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
+        for width in (4, 2, 1):
+            with builder.if_then(cgutils.is_true(builder, builder.and_(args[0], WORD(width)))):
+                registers = _Registers(context, builder, y, width)
+                start = builder.and_(args[0], WORD(-2 * width))
+                rows = [builder.gep(row, [start]) for row in args[1::2]]
+                old, given = (registers.load(row, None) for row in rows)
+                total = registers.multiply_add(registers.spread(args[2]), given, old)
+                registers.store(total, rows[0], None)
+
+    return types.void(types.int64, y, y.dtype, y), emit
 
 
 @intrinsic
