@@ -15,7 +15,7 @@ from symcomp.graph.leaves import AxisSize, Extent
 from symcomp.graph.node import Node, Size, outputs_of
 from symcomp.graph.sizes import LARGEST_ARGUMENT, LARGEST_ARRAY
 from symcomp.graph.traverse import toposort
-from symcomp.ops.control import Loop, producer
+from symcomp.ops.control import Choose, Loop, producer
 from symcomp.ops.elementwise import Cast
 
 
@@ -68,6 +68,8 @@ def exact_range(size: Size) -> Range:
             return Range(0 if min(lows) >= 0 else -most, most)
         if isinstance(op, sizes.Meet):
             return Range(0, max(highs))
+        if isinstance(op, Choose):
+            return Range(min(lows[1:]), max(highs[1:]))
         pick = max if isinstance(op, sizes.Larger) else min
         return Range(pick(lows), pick(highs))
     if isinstance(op, AxisSize | Extent):

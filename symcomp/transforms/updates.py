@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
+from collections import Counter
 from collections.abc import Container, Sequence, Set
 
 from symcomp.graph import sizes
@@ -25,6 +27,7 @@ from symcomp.transforms.loop_pruning import redirect
 # For each value that a block may compute: whether it did, and the value, padded to a fixed shape.
 Reads = dict[Node, tuple[Node, Node]]
 _ALWAYS = constant(True)
+_MOST_UNUSED = MOST_IN_SMALL**2
 
 
 def handed_through(node: Node) -> Sequence[Node]:
@@ -118,10 +121,17 @@ class _Recorder:
                         found[x] = Pad(axis)(y, *sizes.size_nodes([0, most]))
         return {x: (_ALWAYS, y) for x, y in found.items()}
 
+    def is_modest(self, read: Node) -> bool:
+        """Whether steps that skip it can spare its room: the axes that it adds are short."""
+        others = (Counter(read.shape) - Counter(x.shape) for x in self.arrays)
+        counts = (math.prod(range_of(n).high for n in axes.elements()) for axes in others)
+        return min(counts) <= _MOST_UNUSED
+
     def cond(self, node: Node) -> Reads:
         condition, *sides = branches(node)
         inside = [self.block(side.roots, set(needs(node))) for side in sides]
-        if not (reads := inside[0] | inside[1]):
+        reads = {x: pair for own in inside for x, pair in own.items() if self.is_modest(pair[1])}
+        if not reads:
             return {}
         for side, own in zip(sides, inside):
             side.values.extend(y for x in reads for y in own.get(x) or map(zeros_like, reads[x]))

@@ -207,6 +207,9 @@ GROWING = {
     ),
     "a window": sweeping(lambda u, k, _: u[k].set(st.cos(u[k - 1 : k + 2]).sum() / 3)),
     "an increment of a window": sweeping(lambda u, k, _: u[k : k + 2].inc(st.cos(u[k - 1]) / 3)),
+    "windows of two lengths": sweeping(
+        lambda u, k, _: u[k].set(st.cos(sc.ifelse(k % 2 > 0, u[k : k + 1], u[k - 2 : k + 1])).sum())
+    ),
     "a table": table,
     "a queue": lambda loop: loop(queue, (x, *st.as_tensor([0, 0]), x[0]))[3],
 }
@@ -259,3 +262,18 @@ def test_an_invariant_that_no_step_needs_adds_nothing_to_a_gradient(target):
     assert_allclose(f([1, 4], [2, 4], [0, 1, 1], [1, 2]), [[20, 20], [40, 40]])
     for other in ([2, np.inf], [2, 4, 6]):
         assert f([-1, 0], other, [0, 0], [1, 2]).tolist() == [[0, 0], [0, 0]]
+
+
+def test_a_gradient_makes_no_room_for_the_long_reads_of_a_branch():
+    count = st.lscalar("count")
+
+    def step(u, k):
+        def total(n):
+            return sc.loop(lambda a, _: (a + u[(a > 9).astype(int)] ** 2, None), 0.0, length=n)[0]
+
+        short = total(count) + (u[(st.arange(count) + k) % 2] ** 2).sum()
+        return u[k].set(sc.ifelse(k > 1, sc.ifelse(k > 2, total(10**15), short), u[k] ** 2))
+
+    f = sc.function([x, at, count], sc.grad(last(step, x).sum(), x), target="numpy")
+    assert f([3, 4, 5], [0, 1], 10**15).tolist() == [6, 8, 1]
+    assert f([3, 4, 5], [2], 3).tolist() == [1 + 4 * 6, 1 + 2 * 8, 0]
