@@ -19,7 +19,6 @@ from symcomp.ops.elementwise import Cast, Elementwise, add_all, full
 from symcomp.ops.formula import Term
 from symcomp.ops.indexing import Gather, Scatter
 from symcomp.ops.reduction import Cumulative
-from symcomp.ops.routine import Routine
 
 
 def coordinates(indices: Node, indptr: Node) -> tuple[Node, Node]:
@@ -66,15 +65,6 @@ class SparseProduct(_WithMatrix, Composite):
         *matrix, x, _ = node.inputs
         flipped = SparseProduct(not self.transposed)
         return [None, None, None, flipped(*matrix, cotangent, sizes.size_node(x.shape[0]))]
-
-
-class ProductByRows(Routine):
-    """A `SparseProduct` that walks the rows as stored, and whether it has found them sound."""
-
-    transposed: bool
-
-    def infer(self, *inputs: Node) -> list[Type]:
-        return [SparseProduct(self.transposed).infer(*inputs), Type("bool", ())]
 
 
 class SparseSolve(_WithMatrix):

@@ -8,13 +8,23 @@ from symcomp.graph import sizes
 from symcomp.graph.checks import Require, is_size_check
 from symcomp.graph.dtypes import is_float
 from symcomp.graph.leaves import constant
-from symcomp.graph.node import Node, outputs_of
+from symcomp.graph.node import Node, Type, outputs_of
 from symcomp.graph.traverse import operands, rebuild, toposort, with_inputs
 from symcomp.ops.control import Branch, Cond, Loop, cond
 from symcomp.ops.formula import Term, fn
-from symcomp.ops.sparse import ProductByRows, SparseProduct, is_sound
+from symcomp.ops.routine import Routine
+from symcomp.ops.sparse import SparseProduct, is_sound
 from symcomp.rewrite.lifting import Program, lift_checks
 from symcomp.tensor.variable import Variable
+
+
+class ProductByRows(Routine):
+    """A `SparseProduct` that walks the rows as stored, and whether it has found them sound."""
+
+    transposed: bool
+
+    def infer(self, *inputs: Node) -> list[Type]:
+        return [SparseProduct(self.transposed).infer(*inputs), Type("bool", ())]
 
 
 def with_checks_in_products(program: Program) -> Program:

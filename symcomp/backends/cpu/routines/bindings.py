@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from symcomp.backends.cpu.routines.rules import CholeskyInverse, TransposedSolve
+from symcomp.backends.cpu.sparse_checks import ProductByRows
 from symcomp.backends.source.routines import Binding, Bindings
 from symcomp.graph import sizes
 from symcomp.graph.dtypes import is_float
@@ -25,7 +26,6 @@ from symcomp.ops.linalg_orthogonal import SVD, Eigh
 from symcomp.ops.linalg_qr import QR
 from symcomp.ops.matmul import Matmul
 from symcomp.ops.ordering import Argsort
-from symcomp.ops.sparse import ProductByRows
 from symcomp.ops.user_functions import UserCall
 
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from symcomp.backends.cpu.sparse_checks import ProductByRows
 from symcomp.graph.dtypes import is_float
 from symcomp.graph.leaves import Constant
 from symcomp.graph.node import Node, Type, outputs_of
 from symcomp.ops import views
 from symcomp.ops.elementwise import Cast, Elementwise, literal
 from symcomp.ops.linalg import Cholesky, LibraryOp, TriangularSolve
-from symcomp.ops.sparse import ProductByRows
 from symcomp.rewrite.engine import node_rule
 from symcomp.rewrite.linalg_rules import LARGEST_INLINED
 
