@@ -253,6 +253,13 @@ def test_powers_by_arrays_of_integers(dtype):
     assert f(bases, exponents).astype(str).tolist() == expected.astype(str).tolist()
 
 
+def test_powers_by_integers_stay_finite_just_below_overflow():
+    x, n = st.fvector(), st.wvector()
+    bases, exponents = np.float32([0.01462684, 0.00061519584, 1625.4987]), np.int16([-21, -12, 12])
+    found = sc.function([x, n], x**n)(bases, exponents)
+    np.testing.assert_allclose(found, bases.astype("float64") ** exponents, 2e-7)
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_results_that_people_expect_to_be_exact(dtype):
     def check(name, expected, *operands):

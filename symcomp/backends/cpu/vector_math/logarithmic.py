@@ -179,8 +179,10 @@ def power_by_squaring(x: Value, y: Value) -> Value:
 def power_by_integers(x: Value, y: Value) -> Value:
     """`y` is whole, and most often small enough for a fixed number of squarings."""
     count = (abs(y) + format_of(y).shifter).bits
-    is_large = ~(abs(y) < 2**_ROUNDS)
-    return only_if(is_large, lambda: out_of_line(power, x, y), _squared(x, y, count, _ROUNDS))
+    squared = _squared(x, y, count, _ROUNDS)
+    # A product can overflow before its rounding error is taken off.
+    is_large = ~(abs(y) < 2**_ROUNDS) | arithmetic.isinf(squared)
+    return only_if(is_large, lambda: out_of_line(power, x, y), squared)
 
 
 def _squared(x: Value, y: Value, count: Value, rounds: int | None = None) -> Value:
