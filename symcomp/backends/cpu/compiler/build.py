@@ -115,6 +115,8 @@ def _start(compiled: Compiled, name: str) -> ir.Module:
     A long driver takes the words as they are.
     """
     context, signature = compiled.context, types.int64(*compiled.description.argtypes)
+    if not all(isinstance(kind, types.Integer) for kind in compiled.returned):
+        raise TypeError(f"a driver must return an integer status, not {compiled.returned[0]}")
     module = context.create_module(name)
     start = ir.Function(module, ir.FunctionType(WORD, [ADDRESS, WORD.as_pointer()]), name)
     builder = ir.IRBuilder(start.append_basic_block())
