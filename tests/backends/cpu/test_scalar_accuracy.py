@@ -3,6 +3,7 @@
 import functools
 import itertools
 import re
+from fractions import Fraction
 from pathlib import Path
 
 import mpmath as mp
@@ -218,7 +219,7 @@ def test_power_with_results_across_the_range(dtype):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_whole_powers(dtype):
-    exponents, x = [-128, -7, -4, 9, 10, 63, 127], st.vector(dtype=dtype)
+    exponents, x = [-127, -7, -4, 9, 10, 63, 127], st.vector(dtype=dtype)
     f = sc.function([x], [x**n for n in exponents])
     assert " power(" not in f.source
     rng, info = np.random.default_rng(3), np.finfo(dtype)
@@ -253,11 +254,17 @@ def test_powers_by_arrays_of_integers(dtype):
     assert f(bases, exponents).astype(str).tolist() == expected.astype(str).tolist()
 
 
-def test_powers_by_integers_stay_finite_just_below_overflow():
-    x, n = st.fvector(), st.wvector()
-    bases, exponents = np.float32([0.01462684, 0.00061519584, 1625.4987]), np.int16([-21, -12, 12])
-    found = sc.function([x, n], x**n)(bases, exponents)
-    np.testing.assert_allclose(found, bases.astype("float64") ** exponents, 2e-7)
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_whole_powers_stay_finite_just_below_overflow(dtype):
+    top, exponents = np.finfo(dtype).max, [-127, -21, -12, 9, 12, 16, 19, 27, 31, 127]
+    x, n = st.matrix(dtype=dtype), st.wvector()
+    edges = (float(top) ** (1 / np.array(exponents))).astype(dtype)[:, None]
+    bases = edges + np.spacing(edges) * np.arange(-300, 301, dtype=dtype)
+    constant = st.stack([x[k] ** exponent for k, exponent in enumerate(exponents)])
+    exact = [[Fraction(float(b)) ** k for b in row] for row, k in zip(bases, exponents)]
+    wanted = [[float(y) if y <= float(top) else np.inf for y in row] for row in exact]
+    for found in sc.function([x, n], [constant, x ** n[:, None]])(bases, np.int16(exponents)):
+        np.testing.assert_allclose(found, wanted, 2 * np.finfo(dtype).eps)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

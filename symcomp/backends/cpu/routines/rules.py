@@ -16,7 +16,7 @@ from symcomp.ops.linalg import Cholesky, LibraryOp, TriangularSolve
 from symcomp.rewrite.engine import node_rule
 from symcomp.rewrite.linalg_rules import LARGEST_INLINED
 
-_LARGEST_SQUARED = 128
+_LARGEST_SQUARED = 127  # so that this power of 2 is a float32
 _KEEP_WHOLE = Cast, views.Broadcast, views.Reshape, views.Slice, views.Stretch, views.Transpose
 
 

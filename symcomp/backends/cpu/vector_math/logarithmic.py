@@ -180,13 +180,16 @@ def power_by_integers(x: Value, y: Value) -> Value:
     """`y` is whole, and most often small enough for a fixed number of squarings."""
     count = (abs(y) + format_of(y).shifter).bits
     squared = _squared(x, y, count, _ROUNDS)
-    # A product can overflow before its rounding error is taken off.
-    is_large = ~(abs(y) < 2**_ROUNDS) | arithmetic.isinf(squared)
-    return only_if(is_large, lambda: out_of_line(power, x, y), squared)
+    return only_if(~(abs(y) < 2**_ROUNDS), lambda: out_of_line(power, x, y), squared)
 
 
 def _squared(x: Value, y: Value, count: Value, rounds: int | None = None) -> Value:
     inverse, one, zero = 1 / x, x.like(1), x.like(0)
     base = where(y < 0, inverse, x), where(y < 0, fma(-inverse, x, 1) * inverse, zero)
-    result, error = arithmetic.by_squaring(_extended_product, (one, zero), base, count, rounds)
-    return where(abs(error) < abs(result), result + error, result)  # zeros and infinities stay
+    # Halved, or a product could overflow before its rounding error is taken off.
+    is_halved, layout = abs(base[0]) > 2, format_of(x)
+    halved = [where(is_halved, 0.5 * part, part) for part in base]
+    result, error = arithmetic.by_squaring(_extended_product, (one, zero), halved, count, rounds)
+    result = where(abs(error) < abs(result), result + error, result)  # zeros and infinities stay
+    restoring = from_exponent((abs(y) + (layout.shifter + layout.bias)).bits)
+    return where(is_halved, result * restoring, result)
