@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Container
 
 from symcomp.graph import sizes
+from symcomp.graph.dtypes import DTYPES
 from symcomp.loops.elements import Buffer
 from symcomp.loops.statements import (
     Allocate,
@@ -22,18 +23,25 @@ from symcomp.loops.statements import (
 def place_buffers(
     main: Procedure, placed: Container[Buffer], largest_on_stack: int, stack_total: int
 ) -> None:
-    """Finds room for each array that is not already `placed`. The limits are in elements."""
+    """Finds room for each array that is not already `placed`.
+
+    An array on the stack has at most `largest_on_stack` elements. Those of a procedure, and of all
+    that are running inside it, have at most `stack_total` bytes.
+    """
     slots: dict[Buffer, int] = {}
     ends: dict[Procedure, int] = {}  # a procedure's slots come after those of all that it calls
+    stack_left: dict[Procedure, int] = {}
     for procedure in procedures(main):
         inside = list(walk(procedure.body))
         given = {b for s in inside if isinstance(s, Allocate) for b in s.buffers}
         given.update(procedure.arguments, () if procedure is main else procedure.results)
-        first = max((ends[s.procedure] for s in inside if isinstance(s, Call)), default=0)
+        callees = [s.procedure for s in inside if isinstance(s, Call)]
+        first = max((ends[x] for x in callees), default=0)
+        left = min((stack_left[x] for x in callees), default=stack_total)
         procedure.memory = MemoryPlan([], slots)
-        planner = _Planner(procedure.memory, placed, first, largest_on_stack, stack_total)
+        planner = _Planner(procedure.memory, placed, first, largest_on_stack, left)
         planner.visit(procedure.body, given, outermost=True)
-        ends[procedure] = planner.slot_count
+        ends[procedure], stack_left[procedure] = planner.slot_count, planner.stack_left
 
 
 def _is_within_one_block(buffer: Buffer, statement: Statement) -> bool:
@@ -80,12 +88,13 @@ class _Planner:
         block[:] = done
 
     def goes_on_stack(self, buffer: Buffer) -> bool:
-        count, most = sizes.static_count(buffer.shape), min(self.largest_on_stack, self.stack_left)
+        count, item = sizes.static_count(buffer.shape), DTYPES[buffer.dtype].bits // 8
+        most = min(self.largest_on_stack, self.stack_left // item)
         if buffer.result is not None or not buffer.is_static or count is None or count > most:
             return False
         if buffer not in self.plan.on_stack:
             self.plan.on_stack.append(buffer)
-            self.stack_left -= count
+            self.stack_left -= count * item
         return True
 
     def allocation(self, buffers: list[Buffer]) -> Allocate:

@@ -15,6 +15,7 @@ from symcomp.backends.cpu.runtime.artifact import Artifact
 from symcomp.backends.cpu.runtime.load import load
 from symcomp.backends.cpu.runtime.signature import Signature
 from symcomp.backends.cpu.sparse_checks import with_checks_in_products
+from symcomp.backends.cpu.status import THREAD_ROOM
 from symcomp.backends.executor import CompiledExecutor, Timer
 from symcomp.backends.specification import Specification
 from symcomp.graph import forking
@@ -121,7 +122,8 @@ class CpuExecutor(CompiledExecutor):
         """Words what the runtime has recorded. See `leave_if_null` in the translator."""
         buffer = [*module.arrays.values()][max(array, ~array)]
         if array < 0:
-            return self.memory_error(lowered, buffer, details[0] * details[1], is_workspace=True)
+            size = details[0] * details[1] or THREAD_ROOM  # whose refusal leaves no details
+            return self.memory_error(lowered, buffer, size, is_workspace=True)
         if (rank := len(buffer.shape)) > len(details):
             return self.memory_error(lowered, buffer, math.prod(details))
         return self.memory_error(lowered, buffer, details[:rank])

@@ -5,11 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 from itertools import groupby
 
-from symcomp.backends.cpu.schedule.kernels import ChunkKernel, make_kernels
+from symcomp.backends.cpu.schedule.kernels import STACK_BYTES, ChunkKernel, make_kernels
 from symcomp.backends.cpu.schedule.lanes import thread_lanes
 from symcomp.backends.cpu.schedule.polling import add_polls, unlock_interpreter
 from symcomp.backends.cpu.schedule.product_updates import update_in_gemm
-from symcomp.graph.node import Node
 from symcomp.loops.forms import Forms
 from symcomp.loops.memory import place_buffers
 from symcomp.loops.outlining import as_call, outline_procedures
@@ -25,7 +24,7 @@ from symcomp.loops.statements import (
 )
 from symcomp.ops.matmul import matmul
 
-_LARGEST_ON_STACK, _STACK_TOTAL = 256, 8192
+_LARGEST_ON_STACK = 256
 _MOST_CHECKS_IN_LINE = 3
 
 
@@ -54,12 +53,10 @@ def _product_name(statement: Statement) -> str | None:
 
 def plan_memory(main: Procedure) -> None:
     kernels = [s for s in all_statements(main) if isinstance(s, ChunkKernel)]
-    place_buffers(main, {b for k in kernels for b in k.private}, _LARGEST_ON_STACK, _STACK_TOTAL)
+    place_buffers(main, {b for k in kernels for b in k.private}, _LARGEST_ON_STACK, STACK_BYTES)
     first = main.memory.spare_slot  # one kernel runs at a time, so all share the slots after these
     for kernel in kernels:
-        large = (
-            x for x in kernel.by_chunk if isinstance(x.count, Node) or x.count > _LARGEST_ON_STACK
-        )
+        large = (x for x in kernel.by_chunk if x.count != 1)
         main.memory.slots.update({array: slot for slot, array in enumerate(large, first)})
 
 

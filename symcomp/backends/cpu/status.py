@@ -10,6 +10,7 @@ RAISED = 6  # a user's function raised an exception, which `symcomp_keep_error` 
 
 WORK_BETWEEN_POLLS = 1 << 18  # additions: a poll costs about as much as a hundred
 ROUTINE_SLOTS = 3  # of scratch memory, numbered down from -1, which a routine has while it runs
+THREAD_ROOM = 228 << 10  # bytes that each thread has for the packed operands of a product
 
 # How the symbol of a routine that all compiled functions share begins.
 SHARED_PREFIX = "symcomp_shared."

@@ -3,12 +3,9 @@
 import itertools
 import subprocess
 import sys
-import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_limits
 
 import symcomp as sc
 import symcomp.tensor as st
@@ -184,17 +181,33 @@ def test_rows_beyond_the_edges_of_blas_integers_in_float32(tmp_path):
             f(wide, right)
 
 
-def test_the_largest_packed_block_fits_the_stack_that_the_manual_asks_for():
-    a, b = st.matrices("a", "b")
-    f = sc.function([a, b], a.T @ b)
-    left, right = whole_numbers("float64", (192, 300), (192, 300))
-    usual = threading.stack_size(512 << 10)
-    try:
-        with threadpool_limits(1), ThreadPoolExecutor(1) as pool:
-            found = pool.submit(f, left, right).result()
-    finally:
-        threading.stack_size(usual)
-    np.testing.assert_array_equal(found, left.T @ right)
+SMALL_STACK = """
+import threading
+from concurrent.futures import ThreadPoolExecutor
+import numpy as np
+import symcomp as sc, symcomp.tensor as st
+
+def results(a, squares, rows, library):
+    weights = [library.exp(rows / k) for k in range(1, 19)]
+    shares = sum(x / x.sum(1, keepdims=True) for x in weights)
+    return [a.T @ a[::-1], library.linalg.solve(squares, squares[..., :1] + 1), shares]
+
+inputs = st.matrix(), st.tensor3(), st.tensor(shape=(None, 1024))
+f = sc.function(inputs, results(*inputs, st))
+shapes = (192, 300), (40, 32, 32), (9, 1024)
+cases = [[*map(np.random.default_rng(seed).random, shapes)] for seed in range(8)]
+threading.stack_size(128 << 10)  # symcomp's own threads get the same
+with ThreadPoolExecutor(4) as pool:
+    for case, found in zip(cases, [*pool.map(lambda case: f(*case), cases)]):
+        for pair in zip(found, results(*case, np)):
+            np.testing.assert_allclose(*pair, rtol=1e-7)
+"""
+
+
+def test_threads_with_small_stacks_pack_products_and_keep_many_arrays():
+    command = [sys.executable, "-c", SMALL_STACK]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
 
 
 NARROWER = """

@@ -8,6 +8,7 @@ from typing import Any
 from symcomp.backends.cpu.routines.blas import gemm
 from symcomp.backends.cpu.routines.shared import Array, blas_is_held, element_type, shared, shares
 from symcomp.backends.cpu.routines.vectors import (
+    REGISTER_BYTES,
     TILE_ROWS,
     TILE_VECTORS,
     TILES_ARE_FAST,
@@ -15,12 +16,12 @@ from symcomp.backends.cpu.routines.vectors import (
     copy_short,
     lanes,
     multiply_tile,
-    room_like,
     set_row,
+    thread_room,
     transpose_tile,
 )
 from symcomp.backends.cpu.scalars import maximum, minimum, select
-from symcomp.backends.cpu.status import OUT_OF_MEMORY
+from symcomp.backends.cpu.status import OUT_OF_MEMORY, THREAD_ROOM
 from symcomp.backends.cpu.support import copy, is_null, launch, offset, poll, routine, scratch
 
 SHARE = 1 << 18  # multiplications that are worth a thread
@@ -31,7 +32,8 @@ _BLAS_UNIT = 16  # rows or columns, which its own tiles divide
 _LONGEST_PART = 1 << 33  # multiplications between two chances for Ctrl-C
 _DEPTH = 192  # rows of a panel of `b`, which stays in the first cache
 _HEIGHT = 512  # rows of a block of `a`, which stays in the second
-_PACKED_HEIGHT = 16  # the same in registers, for a block on the stack: at most 192 kB
+_PACKED_HEIGHT = 16  # the same in registers, for a block that is packed
+assert _DEPTH * (TILE_VECTORS + _PACKED_HEIGHT) * REGISTER_BYTES <= THREAD_ROOM
 # A large `b` that meets few rows is read only once, by as many rows as the processor can follow.
 _STREAMED, _MOST_ROWS_STREAMED, _STREAMS = 1 << 18, 48, 32
 _ROWS_WORTH_PACKING = 4 * TILE_ROWS
@@ -204,8 +206,8 @@ def _by_tiles(
     # Rows that are far apart would compete for a few sets of the cache.
     packs_a = flip_a & (n > 2 * widest) & (lda > widest)
     height = select(packs_a, _PACKED_HEIGHT * lanes(c), _HEIGHT)
-    panel = room_like(c, packs_b * _DEPTH * widest)
-    block = room_like(c, packs_a * _DEPTH * minimum(m + TILE_ROWS, height))
+    panel = thread_room(c) if packs_a | packs_b else c
+    block = offset(panel, _DEPTH * widest)
     for top in range(0, m, height):
         rows = minimum(m - top, height)
         for layer in range(layers):

@@ -13,11 +13,12 @@ from symcomp.backends.cpu.routines.shared import Array, element_type, shared, sh
 from symcomp.backends.cpu.routines.triangular import solve_triangular
 from symcomp.backends.cpu.routines.vectors import divide_lanes, fill, lanes, subtract_lanes
 from symcomp.backends.cpu.scalars import absolute, minimum, select
-from symcomp.backends.cpu.support import launch, offset, routine, stack
+from symcomp.backends.cpu.status import OUT_OF_MEMORY
+from symcomp.backends.cpu.support import is_null, launch, offset, routine, scratch, stack
 
 _LARGEST = 32
 _MOST_LANES = 16
-_COLUMN, _MATRIX = _LARGEST * _MOST_LANES, _LARGEST * _LARGEST * _MOST_LANES
+_GAP = 64  # registers
 
 
 @routine
@@ -31,6 +32,12 @@ def _chunks(count: int, n: int, a: Array) -> int:
 
 
 @routine
+def _room_of_chunk(n: int, a: Array) -> int:
+    """For a matrix and a column, with a gap that keeps threads from fetching each other's lines."""
+    return (n * n + n + _GAP) * lanes(a)
+
+
+@routine
 def _into_lanes(count: int, size: int, arrays: Array, together: Array) -> None:
     if count < lanes(arrays):  # what an idle lane held might be slow to compute with
         fill(size * lanes(arrays), together, 1.0)
@@ -41,15 +48,19 @@ def _into_lanes(count: int, size: int, arrays: Array, together: Array) -> None:
 def lu_each(call: Any, a: Array, packed: Array, orders: Array, count: int, n: int) -> int:
     if not _suits(count, n, a):
         return lu(call, a, packed, orders, count, n)
-    launch(call, _factor, _chunks(count, n, a), count, (n, a, packed, orders))
+    chunks = _chunks(count, n, a)
+    room = scratch(call, -1, element_type(a), chunks * _room_of_chunk(n, a))
+    if is_null(room):
+        return OUT_OF_MEMORY
+    launch(call, _factor, chunks, count, (n, a, packed, orders, room))
     return 0
 
 
 @routine
 def _factor(
-    chunk: int, start: int, stop: int, n: int, a: Array, packed: Array, orders: Array
+    chunk: int, start: int, stop: int, n: int, a: Array, packed: Array, orders: Array, room: Array
 ) -> None:
-    w, pivots = stack(element_type(a), _MATRIX), stack(element_type(a), _MOST_LANES)
+    w, pivots = offset(room, chunk * _room_of_chunk(n, a)), stack(element_type(a), _MOST_LANES)
     rows, step = stack(int64, _MOST_LANES), lanes(a)
     for first in range(start, stop, step):
         count = minimum(stop - first, step)
@@ -89,16 +100,21 @@ def solve_each(
 ) -> int:  # fmt: skip
     if width != 1 or not _suits(count, n, a):
         return solve_triangular(call, a, b, x, count, n, width, flip, lower, unit)
-    launch(call, _substitute, _chunks(count, n, a), count, (n, flip, lower, unit, a, b, x))
+    chunks = _chunks(count, n, a)
+    room = scratch(call, -1, element_type(a), chunks * _room_of_chunk(n, a))
+    if is_null(room):
+        return OUT_OF_MEMORY
+    launch(call, _substitute, chunks, count, (n, flip, lower, unit, a, b, x, room))
     return 0
 
 
 @routine
 def _substitute(
     chunk: int, start: int, stop: int, n: int, flip: bool, lower: bool, unit: bool,
-    a: Array, b: Array, x: Array,
+    a: Array, b: Array, x: Array, room: Array,
 ) -> None:  # fmt: skip
-    w, column, step = stack(element_type(a), _MATRIX), stack(element_type(a), _COLUMN), lanes(a)
+    w, step = offset(room, chunk * _room_of_chunk(n, a)), lanes(a)
+    column = offset(w, n * n * step)
     down, across = select(flip, 1, n) * step, select(flip, n, 1) * step
     for first in range(start, stop, step):
         count = minimum(stop - first, step)

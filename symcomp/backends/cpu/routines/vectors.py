@@ -14,8 +14,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from symcomp.backends.cpu.compiler.short_calls import WORD
-from symcomp.backends.cpu.support import ADDRESS, VOID
+from symcomp.backends.cpu.compiler.short_calls import CODE, WORD
+from symcomp.backends.cpu.status import OUT_OF_MEMORY
+from symcomp.backends.cpu.support import ADDRESS, VOID, call_native
 
 _INDEX = ir.IntType(32)
 
@@ -109,15 +110,16 @@ def lanes(typing: Any, pointer: Any) -> Any:
 
 
 @intrinsic
-def room_like(typing: Any, pointer: Any, count: Any) -> Any:
-    """Give `count` elements of the stack until the routine returns, so never call it in a loop."""
+def thread_room(typing: Any, pointer: Any) -> Any:
+    """Give this thread's `THREAD_ROOM` bytes, or end the call. Use them before the next `poll`."""
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
-        memory = builder.alloca(context.get_value_type(pointer.dtype), args[1])
-        memory.align = _LINE_BYTES
-        return memory
+        memory = call_native(builder, "symcomp_thread_room", ADDRESS, [])
+        with builder.if_then(cgutils.is_null(builder, memory), likely=False):
+            builder.ret(CODE(OUT_OF_MEMORY))
+        return builder.bitcast(memory, args[0].type)
 
-    return pointer(pointer, types.int64), emit
+    return pointer(pointer), emit
 
 
 def _along_row(registers: _Registers, length: ir.Value, step: Callable[..., None]) -> None:
@@ -307,6 +309,8 @@ def _multiply(registers: _Registers, starts: list[ir.Value], mask: Any, *args: i
         sums.append(cgutils.alloca_once_value(builder, registers.type(None)))
     a_rows = [registers.row(a, down, i, m) for i in rows]
     with cgutils.for_range(builder, k) as loop:
+        # Unless LLVM is told that this loop is long, it gives its registers to the outer ones.
+        loop.index.parent.terminator.set_weights([1000, 1])
         along = builder.mul(loop.index, across)
         b_row = builder.gep(b, [builder.mul(loop.index, ldb)])
         right = [registers.load(builder.gep(b_row, [start]), mask) for start in starts]

@@ -7,7 +7,7 @@ from importlib import import_module
 import llvmlite.binding as llvm
 
 from symcomp.backends import cache
-from symcomp.backends.cpu.runtime import blas, machine, native, pool
+from symcomp.backends.cpu.runtime import blas, machine, native, pool, thread_room
 from symcomp.backends.cpu.runtime.pocketfft import POCKETFFT_PREFIX, pocketfft_loop
 from symcomp.backends.cpu.status import SHARED_PREFIX, SPECIAL_PREFIX
 from symcomp.graph.collecting import without_collector
@@ -17,6 +17,8 @@ def provide(symbols: Sequence[str]) -> None:
     """Define those of `symbols` that are not part of every process. Hold `forking.lock`."""
     if {"symcomp_apart", "symcomp_launch", "symcomp_threads"}.intersection(symbols):
         pool.install()
+    if "symcomp_thread_room" in symbols:
+        thread_room.install()
     blas.provide(symbols)
     for symbol in symbols:
         if symbol.startswith(SHARED_PREFIX):

@@ -11,7 +11,7 @@ from typing import Literal
 
 from symcomp.backends.cpu.schedule.chunks import CHUNK, Chunks, Partial, Room, joining
 from symcomp.graph import sizes
-from symcomp.graph.dtypes import sums_wider
+from symcomp.graph.dtypes import DTYPES, sums_wider
 from symcomp.graph.leaves import constant
 from symcomp.graph.node import Node, Shape, Size
 from symcomp.graph.traverse import rebuild
@@ -55,6 +55,8 @@ START, STOP = map(index, ["start", "stop"])
 # Less work than this, in additions, stays in the driver if it is known.
 INLINE_WORK = 1 << 13
 MOST_ON_STACK = 1024
+# For the arrays of a kernel, and again for those of its callers: a thread may have only 128 kB.
+STACK_BYTES = 32 << 10
 LONGEST_TILE = 128
 _MOST_IN_REGISTERS = 16
 _STRIP = 32
@@ -211,6 +213,7 @@ class _NestWriter:
         self.scatters = runs == "once" and all(map(_adds_into_table, self.stages))
         self.serial = self.inline or (self.stages[0].is_serial(0) and not self.scatters)
         self.private: list[Buffer] = []
+        self.stack_left = STACK_BYTES
         self.running: dict[_Write, Buffer] = {}
         self.chunks = Chunks(parallel=not self.serial, awake=runs == "back to back")
         self.tile = self.tile_length()
@@ -235,8 +238,11 @@ class _NestWriter:
         """Room for each chunk to have an array of this shape, which is at most `bound`."""
         count = sizes.product(bound)
         home = Buffer(like.dtype, bound if count != 1 else (), like.source, like.hint)
-        if not home.is_static or isinstance(count, Node) or count > MOST_ON_STACK:
+        item = DTYPES[like.dtype].bits // 8
+        most = max(min(MOST_ON_STACK, self.stack_left // item), 1)
+        if not home.is_static or isinstance(count, Node) or count > most:
             return self.chunks.array(like, shape, like.hint)
+        self.stack_left -= count * item
         self.private.append(home)
         return Room(home, bound)
 
