@@ -8,33 +8,36 @@ from symcomp.graph.collecting import without_collector as _without_collector
 
 _without_collector(_import_module)("symcomp.methods")  # and with it, most of what follows
 
-from symcomp import gradient, tensor
+from symcomp import tensor
 from symcomp.backends.cpu.threads import register_with_threadpoolctl as _register_with_threadpoolctl
-from symcomp.gradient import Lop, Rop, grad, hessian, jacobian, stop_gradient, value_and_grad
 from symcomp.graph.first_use import on_first_use as _on_first_use
 from symcomp.graph.settings import config
 from symcomp.printing import dprint, draw, pprint
 from symcomp.runtime.function import function
-from symcomp.runtime.jit import jit
 from symcomp.tensor.checking import check
-from symcomp.tensor.control import ifelse, loop, until, while_loop
 from symcomp.tensor.declare import shared
-from symcomp.tensor.scan import foldl, foldr, map, reduce, scan
 from symcomp.tensor.substitution import clone_replace, graph_replace
 from symcomp.tensor.theano_names import missing_attribute as _missing_attribute
 
 if TYPE_CHECKING:
-    from symcomp import nn, optim, sparse
+    from symcomp import gradient, nn, optim, sparse
+    from symcomp.gradient import Lop, Rop, grad, hessian, jacobian, stop_gradient, value_and_grad
     from symcomp.rules import rule
     from symcomp.runtime.devices import devices
+    from symcomp.runtime.jit import jit
     from symcomp.simplification import simplify
     from symcomp.storage import load
     from symcomp.sympy_bridge import from_sympy, lambdify, to_sympy
+    from symcomp.tensor.control import ifelse, loop, until, while_loop
     from symcomp.tensor.external import external
+    from symcomp.tensor.scan import foldl, foldr, map, reduce, scan
     from symcomp.tensor.subgraph import OpFromGraph
     from symcomp.tensor.vectorizing import vectorize
 
 _HOMES = {name: name for name in ("integrate", "nn", "optim", "optimize", "sparse")} | {
+    "gradient": "gradient Lop Rop grad hessian jacobian stop_gradient value_and_grad",
+    "tensor.control": "ifelse loop until while_loop", "runtime.jit": "jit",
+    "tensor.scan": "foldl foldr map reduce scan",
     "rules": "rules rule", "runtime.devices": "devices", "storage": "storage load",
     "simplification": "simplification simplify", "tensor.vectorizing": "vectorize",
     "sympy_bridge": "sympy_bridge from_sympy lambdify to_sympy",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -28,15 +29,14 @@ from symcomp.ops import views
 from symcomp.ops.elementwise import StopGradient, full, zeros_like
 from symcomp.ops.formula import fn
 from symcomp.ops.joining import positions
-from symcomp.runtime.differentiated import or_of_function
 from symcomp.runtime.function import function
 from symcomp.tensor.conversion import as_operand
-from symcomp.tensor.sparse_jacobian import sparse_jacobian
 from symcomp.tensor.substitution import conforming, variable_pairs
 from symcomp.tensor.theano_names import missing_attribute
 from symcomp.tensor.variable import TensorType, Variable, as_tensor
 from symcomp.transforms import gradient as transform
 from symcomp.transforms.batching import vectorize
+from symcomp.transforms.exposing import depends_on
 from symcomp.transforms.jvp import stabilizing
 
 __all__ = [
@@ -71,7 +71,21 @@ def _slopes(y: Variable, points: list[Any], sparse: bool) -> list[Any]:
     return (jacobian if y.ndim else grad)(y, points, disconnected_inputs="ignore")
 
 
-@or_of_function(_slopes)
+def _or_of_function(symbolic: Callable[..., Any]) -> Callable[..., Any]:
+    """Lets a derivative take a function in the place of its expression."""
+
+    @functools.wraps(symbolic)
+    def either(*args: Any, **kwargs: Any) -> Any:
+        if args and callable(args[0]):
+            from symcomp.runtime.differentiated import of_function
+
+            return of_function(_slopes, symbolic.__name__, *args, **kwargs)
+        return symbolic(*args, **kwargs)
+
+    return either
+
+
+@_or_of_function
 def grad(
     cost: Any,
     wrt: Any,
@@ -134,7 +148,7 @@ def grad(
         stabilizing.reset(token)
 
 
-@or_of_function(_slopes)
+@_or_of_function
 def value_and_grad(cost: Any, wrt: Any, **options: Any) -> Any:
     """A pair of the cost and its `grad`, or a function that gives that pair.
 
@@ -193,7 +207,7 @@ def Rop(f: Any, wrt: Any, eval_points: Any, *args: Any, **options: Any) -> Any:
     return pushforward(f, wrt, eval_points, *args, **options)
 
 
-@or_of_function(_slopes)
+@_or_of_function
 def jacobian(
     expression: Any,
     wrt: Any,
@@ -220,15 +234,15 @@ def jacobian(
             expression,
         )
     y, points = as_tensor(expression)._node, _points(wrt)
-    for x, linked in zip(points, transform.depends_on([y], points)):
+    for x, linked in zip(points, depends_on([y], points)):
         _report(linked, y, Variable(x), disconnected_inputs)
     constants = _constants(consider_constant)
     if sparse:
-        return _arranged([sparse_jacobian(y, x, constants) for x in points], wrt)
+        return _arranged([_sparse_jacobian(y, x, constants) for x in points], wrt)
     return _arranged([Variable(_jacobian(y, x, constants)) for x in points], wrt)
 
 
-@or_of_function(_slopes)
+@_or_of_function
 def hessian(
     cost: Any,
     wrt: Any,
@@ -246,7 +260,7 @@ def hessian(
     slopes = grad(cost, points, consider_constant, disconnected_inputs)
     constants, total = _constants(consider_constant), _scalar(cost)
     blocks = [
-        sparse_jacobian(g._node, x._node, constants, gradient_of=total)
+        _sparse_jacobian(g._node, x._node, constants, gradient_of=total)
         if sparse
         else jacobian(g, x, consider_constant, "ignore")
         for g, x in zip(slopes, points)
@@ -363,6 +377,12 @@ def _pull(
 
 def _arranged(results: Sequence[Any], like: Any) -> Any:
     return unflatten(flatten(like, whole=True)[1], results)
+
+
+def _sparse_jacobian(y: Node, x: Node, constants: Sequence[Node], **how: Node) -> Any:
+    from symcomp.tensor.sparse_jacobian import sparse_jacobian
+
+    return sparse_jacobian(y, x, constants, **how)
 
 
 def _jacobian(y: Node, x: Node, constants: Sequence[Node]) -> Node:

@@ -5,14 +5,14 @@ Each imports its layer when it is first called, because most programs need few o
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Callable
 from typing import Any
 
-from symcomp import gradient, printing
-from symcomp.graph.node import Identity, Node
-from symcomp.runtime.function import Function
-from symcomp.runtime.jit import Jitted
+from symcomp import printing
+from symcomp.graph.node import Identity, Node, Op
+from symcomp.runtime.function import Compiled, Function
 from symcomp.tensor import theano_names
 from symcomp.tensor.variable import Variable
 
@@ -26,11 +26,18 @@ def _method_of(*owners: type) -> Callable[[Any], None]:
 
 
 # `copyreg` would not do: `multiprocessing` copies its table before storage is imported.
-@_method_of(Function, Jitted, Variable, Node, Identity)
+@_method_of(Compiled, Variable, Node, Identity)
 def __reduce__(self: Any) -> tuple[Any, ...]:
     from symcomp.storage.functions import reduced
 
     return reduced(self)
+
+
+@_method_of(Op)
+def _takes_complex(self: Op) -> bool:
+    from symcomp.rewrite.splitting import ON_COMPLEX
+
+    return self.label in ON_COMPLEX
 
 
 @_method_of(Variable)
@@ -78,14 +85,14 @@ def dprint(self: Function | Variable, **options: Any) -> str | None:
     return printing.dprint(self, **options)
 
 
-def _numba_type(self: Function | Jitted) -> Any:
+def _numba_type(self: Any) -> Any:
     """Numba asks for this, and so has been imported already."""
     from symcomp.runtime.numba_types import type_of
 
     return type_of(self)
 
 
-Function._numba_type_ = Jitted._numba_type_ = property(_numba_type)  # type: ignore[attr-defined]
+Compiled._numba_type_ = property(_numba_type)  # type: ignore[attr-defined]
 
 
 def _generated(form: str, doc: str, cpu: str, cuda: str) -> None:
@@ -105,6 +112,13 @@ _generated("source", "The generated Numba module, with your names and lines.", "
 _generated("llvm", "The LLVM IR of the generated code.", "llvm", "llvm")
 _generated("asm", "The assembly of the generated code; PTX on CUDA.", "gas", "ptx")
 
+
+def _from_gradient(name: str) -> Any:
+    from symcomp import gradient
+
+    return getattr(gradient, name)
+
+
 # Theano had these in its tensor module too.
 for _name in ("grad", "jacobian", "hessian", "Rop", "Lop"):
-    theano_names.BORROWED[_name] = getattr(gradient, _name)
+    theano_names.BORROWED[_name] = functools.partial(_from_gradient, _name)

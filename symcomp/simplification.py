@@ -2,18 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from symcomp.graph.containers import arranged, listed
-from symcomp.graph.node import Node, checked
-from symcomp.graph.traverse import rebuild
-from symcomp.rewrite.exact_rules import fold_constants, known_selection
-from symcomp.rewrite.phases import Phase, algebra_phases, run_phase
-from symcomp.rewrite.splitting import split
 from symcomp.tensor.variable import Variable, as_tensor
-from symcomp.transforms.exposing import with_recipe
-from symcomp.transforms.taps import Tapped
+from symcomp.transforms import simplifying
 
 
 def simplify(expr: Any) -> Any:
@@ -29,15 +22,5 @@ def simplify(expr: Any) -> Any:
         Several are simplified together, which keeps the work that they share.
     """
     given = [as_tensor(x) for x in listed(expr)]
-    simpler = _simplify([x._node for x in given])
+    simpler = simplifying.simplify([x._node for x in given])
     return arranged([Variable(node, x._weak) for node, x in zip(simpler, given)], expr)
-
-
-@with_recipe
-def _simplify(given: Sequence[Node], kept: Sequence[Node]) -> list[Node]:
-    tapped = Tapped(given, {x: x for x in kept})
-    roots = split(tapped.values)
-    for phase in (*algebra_phases(), Phase("fold", [fold_constants, known_selection])):
-        roots = run_phase(phase, roots)
-    restored = rebuild(roots, visit=tapped.restore)
-    return [checked(restored[root], x) for root, x in zip(roots, given)]

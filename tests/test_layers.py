@@ -1,10 +1,13 @@
 """What `lint-imports` cannot see: modules that are named in strings, and what a start imports."""
 
 import ast
+import pickle
 import subprocess
 import sys
 import tomllib
 from pathlib import Path
+
+import symcomp as sc
 
 ROOT = Path(__file__).parents[1]
 SETTINGS = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
@@ -44,6 +47,8 @@ START = """
 import sys
 import symcomp as sc
 x = sc.tensor.vector("x")
+sc.function([x], sc.tensor.exp(x))([1.0])
+print(*sys.modules)
 sc.function([x], sc.grad(sc.tensor.exp(x).sum(), x))([1.0])
 print(*sys.modules)
 """
@@ -53,13 +58,22 @@ DEFERRED = (
     *("symcomp.rewrite.algebra", "symcomp.storage", "symcomp.sympy_bridge", "symcomp.nn"),
     *("symcomp.optim", "symcomp.sparse", "symcomp.integrate", "symcomp.optimize"),
     *(f"symcomp.tensor.{name}" for name in ("fft", "linalg", "random", "special", "subgraph")),
+    *(f"symcomp.tensor.{name}" for name in ("control", "einstein", "ordering", "sparse")),
+    *("symcomp.runtime.jit", "symcomp.ops.interpreter"),
 )
+FOR_DERIVATIVES = {
+    "symcomp.rewrite.phases",
+    "symcomp.rewrite.stabilizing",
+    "symcomp.transforms.jvp",
+}
 
 
 def test_a_warm_start_imports_only_what_it_needs():
     for _ in ("cold", "warm"):
         imported = subprocess.check_output([sys.executable, "-c", START], cwd=ROOT, text=True)
-    assert not {*DEFERRED} & {*imported.split()}
+    plain, with_gradient = ({*line.split()} for line in imported.splitlines())
+    assert not {*DEFERRED} & with_gradient
+    assert with_gradient - plain >= FOR_DERIVATIVES
 
 
 FIRST_USE = """
@@ -79,3 +93,26 @@ for module in sc, sc.tensor, sc.tensor.linalg:
 
 def test_names_that_are_imported_on_first_use_are_listed_and_reach_all_threads():
     subprocess.run([sys.executable, "-c", FIRST_USE], cwd=ROOT, check=True)
+
+
+REOPENED = """
+import pickle, sys
+x, square, results, f = pickle.load(sys.stdin.buffer)
+import symcomp as sc
+print(*[y.eval({x: [3.0]}).item() for y in sc.graph_replace(results, {square: x})], *f([3.0]))
+"""
+
+
+def test_a_new_process_knows_the_transforms_and_operations_of_a_pickle():
+    x = sc.tensor.vector("x")
+    square = x * x
+    results = [
+        sc.simplify(square + square),
+        sc.grad((x * square).sum(), square),
+        sc.gradient.pushforward(square * square, square, x),
+        sc.vectorize(lambda row: row * square[0])(x),
+    ]
+    f = sc.function([x], abs(sc.tensor.sort(x) + 4j), target="numpy")
+    stored = pickle.dumps((x, square, results, f))
+    printed = subprocess.check_output([sys.executable, "-c", REOPENED], cwd=ROOT, input=stored)
+    assert printed.split() == [b"6.0", b"3.0", b"18.0", b"9.0", b"5.0"]

@@ -27,17 +27,16 @@ from symcomp.loops.assumptions import Assumptions
 from symcomp.ops.allocation import out_of_memory
 from symcomp.ops.call import Call
 from symcomp.ops.control import producer
-from symcomp.ops.interpreter import Interpreter
 from symcomp.ops.user_functions import Handle
 from symcomp.rewrite.engine import Firing
 from symcomp.rewrite.lifting import Program
-from symcomp.rewrite.phases import Phase, run_phase, run_phases, stabilize_phase
 from symcomp.rewrite.user_composites import is_users
 from symcomp.rewrite.user_rules import rules_key
 
 if TYPE_CHECKING:
     from symcomp.loops.elements import Buffer
     from symcomp.loops.statements import Check
+    from symcomp.rewrite.phases import Phase
 
 
 class Timer(NamedTuple):
@@ -92,6 +91,8 @@ class CompiledExecutor:
         """Runs it as a function of no arguments, whose code is as free of the data as ours."""
         options, nodes = self.specification.options, constant_work(self.program)
         if nodes:  # these come first, since rules cannot see into an argument
+            from symcomp.rewrite.phases import Phase, run_phases, stabilize_phase
+
             self.early_phases = [stabilize_phase(options.rules)] if options.stabilize else []
             self.early_phases.append(Phase("factor", [factor_constant_matrix]))
             self.program = run_phases(self.program, self.early_phases, self.early_firings)
@@ -118,6 +119,7 @@ class CompiledExecutor:
         # Imported here, because a warm cache needs none of it.
         from symcomp.loops.naming import python_names
         from symcomp.loops.pipeline import lower
+        from symcomp.rewrite.phases import run_phase
 
         names = python_names(self.specification.outputs, self.specification.updates)
         for phase in self.early_phases:
@@ -183,6 +185,7 @@ class CompiledExecutor:
 
     def check_sizes(self, shapes: Sequence[tuple[int, ...]]) -> None:
         from symcomp.loops.variants import from_sizes
+        from symcomp.ops.interpreter import Interpreter
 
         # The checks within a call need compiling, and their errors come before any later ones.
         checks = list(takewhile(lambda c: not producer(c.inputs[0], Call), self.program.checks))

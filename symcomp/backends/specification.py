@@ -4,20 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from symcomp.graph.containers import Layout
 from symcomp.graph.node import Node
 from symcomp.graph.state import State, state_of
 from symcomp.rewrite.lifting import Program, lift_checks
-from symcomp.rewrite.phases import Phase, phases
 from symcomp.rewrite.user_rules import UserRule, rules_in_force
 from symcomp.tensor import substitution
 from symcomp.tensor.host_work import with_host_work
 from symcomp.transforms.calls import inlined, runnable
 
+if TYPE_CHECKING:
+    from symcomp.rewrite.phases import Phase
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Options:
     """All that decides what a function computes, besides its graph."""
 
@@ -31,6 +33,8 @@ class Options:
     from_file: bool = False  # if so, the graph's own checks are not relied on
 
     def phases(self) -> list[Phase]:
+        from symcomp.rewrite.phases import phases  # a warm cache needs no rules
+
         return phases(stabilize=self.stabilize, fastmath=self.fastmath, user_rules=self.rules)
 
 

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
+from symcomp.graph.collecting import without_collector
+
 
 def on_first_use(
     namespace: dict[str, Any], homes: dict[str, str], missing: Callable[[str], Any]
@@ -18,7 +20,7 @@ def on_first_use(
     def find(name: str) -> Any:
         if name not in home_of:
             return missing(name)
-        module = import_module(f".{home_of[name]}", namespace["__spec__"].parent)
+        module = without_collector(import_module)(f".{home_of[name]}", namespace["__spec__"].parent)
         namespace[name] = module if name == home_of[name] else getattr(module, name)
         return namespace[name]
 

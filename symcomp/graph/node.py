@@ -7,7 +7,7 @@ import itertools
 import re
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeAlias, dataclass_transform
 
 from symcomp.graph.dtypes import COMPLEX
@@ -49,8 +49,8 @@ class Op:
     # Whether lifting takes this operation off, and whether its operands are only kept, not needed.
     marks: ClassVar[bool] = False
     dormant: ClassVar[bool] = False
-    # The labels of those that take complex operands. `rewrite/splitting.py` fills it.
-    on_complex: ClassVar[set[str]] = set()
+    # The tables of `rewrite/splitting.py` decide this, so `symcomp.methods` defines it.
+    _takes_complex: ClassVar[Callable[[Op], bool]]
     classes: ClassVar[dict[str, type[Op]]] = {}
     _label: ClassVar[str]
     _key: tuple[Any, ...]
@@ -225,7 +225,7 @@ def intern(op: Op, inputs: tuple[Node, ...]) -> Node:
     if (node := _table.get(key)) is not None:
         return node
     for operand in inputs:
-        if operand.dtype in COMPLEX and op.label not in Op.on_complex:
+        if operand.dtype in COMPLEX and not op._takes_complex():
             raise complex_refusal(op.label)
     node = Node()
     node.op, node.inputs = op, inputs

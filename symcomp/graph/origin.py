@@ -6,7 +6,6 @@ import linecache
 import os
 import sys
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 from functools import cached_property
 from types import CodeType, FrameType
 from typing import NamedTuple
@@ -18,16 +17,18 @@ _INSTALLED = (os.path.dirname(os.__file__), "site-packages", "dist-packages", "<
 _DEEPEST, _MOST_SITES = 4, 4096
 
 
-@dataclass(frozen=True, order=True)
-class Site:
-    """One operation in the user's code. Those of one line and one caller are equal."""
-
+class _Place(NamedTuple):
     file: str
     line: int
     function: str = ""
     caller: tuple[str, int] = ("", 0)
-    frames: Frames = field(default=(), compare=False, repr=False)
-    callee: CodeType | None = field(default=None, compare=False, repr=False)  # in symcomp
+
+
+class Site(_Place):
+    """One operation in the user's code. Those of one line and one caller are equal."""
+
+    frames: Frames = ()
+    callee: CodeType | None = None  # in symcomp
 
     @cached_property
     def target(self) -> tuple[str | None, bool]:
@@ -84,16 +85,18 @@ def current_origin() -> Origin | None:
 
 
 def _site(frames: list[FrameType], callee: CodeType | None) -> Site:
-    positions = tuple((frame.f_code, frame.f_lasti) for frame in frames)
     places = [(frame.f_code.co_filename, frame.f_lineno or 0) for frame in frames]
+    site = Site(*places[0])
     for frame, caller in zip(frames, places[1:]):
         # What runs a script, a cell or a test is no part of the model.
         is_outside = is_installed(caller[0]) and not is_installed(places[0][0])
         if is_outside or frame.f_code.co_name == "<module>":
             break
         if caller != places[0]:  # as it is around a comprehension
-            return Site(*places[0], frame.f_code.co_name, caller, positions, callee)
-    return Site(*places[0], frames=positions, callee=callee)
+            site = Site(*places[0], frame.f_code.co_name, caller)
+            break
+    site.frames, site.callee = tuple((frame.f_code, frame.f_lasti) for frame in frames), callee
+    return site
 
 
 def is_installed(file: str) -> bool:

@@ -123,7 +123,7 @@ class LoopResults(NamedTuple):
         return [Filled()(trace, self.count) for trace in self.traces]
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class LoopParts:
     """A loop, taken apart or being put together.
 

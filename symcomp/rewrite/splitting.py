@@ -9,7 +9,6 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from symcomp.graph import sizes
@@ -172,15 +171,11 @@ _RULES: dict[str, Callable[..., Any]] = {
     "square_root": complex_matrices.square_root,
     "cholesky": complex_matrices.cholesky,
 }
-Op.on_complex.update(_HANDED_OVER, _FORMULAS, _RULES)
+ON_COMPLEX = {*_HANDED_OVER, *_FORMULAS, *_RULES}
 
 
-@dataclass(frozen=True)
-class _PartOf(Identity):
+class _PartOf(tuple[Identity, int], Identity):
     """Equal each time that a loop is split, so that it and its derivative's copy stay twins."""
-
-    whole: Identity
-    part: int
 
 
 def split(roots: Sequence[Node], *_: Any) -> list[Node]:
@@ -206,7 +201,7 @@ def split(roots: Sequence[Node], *_: Any) -> list[Node]:
                 ]
             elif isinstance(op, Carry) and op.dtype in COMPLEX and op.scope not in open_scopes:
                 ops = (
-                    Carry(op.scope, _PartOf(op.identity, k), real_type(op.dtype)) for k in (0, 1)
+                    Carry(op.scope, _PartOf((op.identity, k)), real_type(op.dtype)) for k in (0, 1)
                 )
                 found = Parts(*(carry(*operands) for carry in ops)).node
             else:

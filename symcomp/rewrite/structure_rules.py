@@ -143,7 +143,8 @@ def _expand(node: Node) -> Node | None:
 
 def expansion_rule() -> Rule:
     """Replaces each composite, of whatever classes exist by now, by its expansion."""
-    labels = [kind._label for kind in Op.classes.values() if issubclass(kind, Composite)]
+    kinds = [*Op.classes.values()]  # in one step, since another thread may be importing more
+    labels = [kind._label for kind in kinds if issubclass(kind, Composite)]
     return Rule("expand", "exact", ("output", *labels), _expand, "A composite is its expansion.")
 
 

@@ -15,9 +15,7 @@ from symcomp.ops.elementwise import Cast, Elementwise, Pointwise, full, literal
 from symcomp.ops.notation import describe
 from symcomp.rewrite.barriers import Opaque
 from symcomp.rewrite.engine import Kind, Rule, rewrite
-from symcomp.rewrite.exact_rules import SCALAR_RULES
 from symcomp.rewrite.matching import match
-from symcomp.rewrite.stabilizing import STABILIZING_RULES
 
 _registry: dict[UserRule, FunctionType] = {}  # the rules in force, and what defined each
 
@@ -82,6 +80,9 @@ def _check_steps(name: str, formula: Node, holes: Sequence[Node], allowed: type[
 
 def _spellings(pattern: Node, holes: Sequence[Node]) -> list[Node]:
     """The pattern, and what the built-in rules make of its operands before it is tried."""
+    from symcomp.rewrite.exact_rules import SCALAR_RULES
+    from symcomp.rewrite.stabilizing import STABILIZING_RULES
+
     forms = [pattern]
     for rules in (STABILIZING_RULES, SCALAR_RULES):
         forms += [with_inputs(form, rewrite(form.inputs, rules)) for form in forms]

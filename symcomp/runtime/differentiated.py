@@ -23,32 +23,19 @@ Slopes = Callable[[Variable, list[Any], bool], list[Any]]
 _SYMBOLIC = Variable, SparseVariable
 
 
-def or_of_function(slopes: Slopes) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Lets `grad`, `value_and_grad`, `jacobian` or `hessian` take a function for its expression."""
-
-    def of_function(
-        kind: str, fn: Any, argnums: Any = 0, has_aux: bool = False, **options: Any
-    ) -> Jitted:
-        numbers = tuple(argnums) if isinstance(argnums, tuple | list) else argnums
-        if not all(isinstance(k, int) for k in flatten([numbers])[0]) or numbers is None:
-            raise TypeError(f"argnums is a position or a tuple of them, not {argnums!r:.60}")
-        sparse = "grad" not in kind and bool(options.pop("sparse", False))
-        inner = fn if isinstance(fn, Jitted) and not options else jit(fn, **options)
-        if (key := (kind, numbers, bool(has_aux), sparse)) not in inner._derivatives:
-            derivative = _Derivative(inner, slopes, *key)
-            inner._derivatives[key] = Jitted(derivative, inner._static, inner._options)
-        return inner._derivatives[key]
-
-    def decorate(symbolic: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(symbolic)
-        def either(*args: Any, **kwargs: Any) -> Any:
-            if args and callable(args[0]):
-                return of_function(symbolic.__name__, *args, **kwargs)
-            return symbolic(*args, **kwargs)
-
-        return either
-
-    return decorate
+def of_function(
+    slopes: Slopes, kind: str, /, fn: Any, argnums: Any = 0, has_aux: bool = False, **options: Any
+) -> Jitted:
+    """What `grad`, `value_and_grad`, `jacobian` or `hessian` makes of a function."""
+    numbers = tuple(argnums) if isinstance(argnums, tuple | list) else argnums
+    if not all(isinstance(k, int) for k in flatten([numbers])[0]) or numbers is None:
+        raise TypeError(f"argnums is a position or a tuple of them, not {argnums!r:.60}")
+    sparse = "grad" not in kind and bool(options.pop("sparse", False))
+    inner = fn if isinstance(fn, Jitted) and not options else jit(fn, **options)
+    if (key := (kind, numbers, bool(has_aux), sparse)) not in inner._derivatives:
+        derivative = _Derivative(inner, slopes, *key)
+        inner._derivatives[key] = Jitted(derivative, inner._static, inner._options)
+    return inner._derivatives[key]
 
 
 @dataclass

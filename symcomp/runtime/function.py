@@ -48,7 +48,13 @@ def _import_executor(target: str) -> type:
     return NumpyExecutor
 
 
-class Function(functools.partial):
+class Compiled:
+    """A function or a jitted one. `symcomp.methods` lets pickle store it, and Numba call it."""
+
+    __reduce__: Callable[[], Any]
+
+
+class Function(Compiled, functools.partial):
     __doc__ = Docstring("A compiled function. Call it with arrays, by position or by input name.")
 
     # Deriving from `partial` lets a call reach the native entry without a Python frame.

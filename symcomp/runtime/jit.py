@@ -27,7 +27,7 @@ from symcomp.graph.containers import (
 from symcomp.graph.settings import config
 from symcomp.rewrite.user_rules import rules_in_force
 from symcomp.runtime import effects
-from symcomp.runtime.function import Function, check_target, function
+from symcomp.runtime.function import Compiled, Function, check_target, function
 from symcomp.runtime.guards import ABSENT, Guard, as_data, has_more_than_fields, is_data, never
 from symcomp.runtime.specifying import pinned
 from symcomp.runtime.surroundings import Surroundings, Watch
@@ -54,7 +54,7 @@ class _Trace(NamedTuple):
     watches: list[Watch]
 
 
-class Jitted:
+class Jitted(Compiled):
     """What `symcomp.jit` returns.
 
     `compiled` is the function that served the latest call, which takes the arguments that are not
@@ -63,7 +63,6 @@ class Jitted:
 
     __name__: str
     __wrapped__: Callable[..., Any]
-    __reduce__: Callable[[], Any]  # storage is built on this class, so `symcomp.methods` defines it
 
     def __init__(self, fn: Callable[..., Any], static: Iterable[str], options: dict[str, Any]):
         inspect.signature(function).bind([], [], **options)

@@ -10,7 +10,7 @@ from types import MappingProxyType
 from typing import Any
 
 from symcomp.backends.specification import Options, Specification
-from symcomp.graph.containers import Layout, flatten, is_flat_list, is_sparse, mapped
+from symcomp.graph.containers import Layout, Packed, flatten, is_flat_list, is_sparse, mapped
 from symcomp.graph.leaves import Constant
 from symcomp.graph.marks import unwrapped
 from symcomp.graph.node import Node
@@ -18,7 +18,6 @@ from symcomp.graph.state import state_of
 from symcomp.ops.notation import describe
 from symcomp.rewrite.user_composites import expand_user_composites
 from symcomp.tensor import substitution
-from symcomp.tensor.sparse import as_results, as_sparse
 from symcomp.tensor.variable import SymbolicShape, Variable, as_tensor
 
 _pinned: ContextVar[Mapping[str, Any]] = ContextVar("pinned", default=MappingProxyType({}))
@@ -69,8 +68,14 @@ def _input_nodes(inputs: Any) -> tuple[Layout, list[Node]]:
     return layout, list(nodes)
 
 
+def _sparse_output(x: Any) -> Any:
+    from symcomp.tensor.sparse import as_results, as_sparse
+
+    return as_results(x) if isinstance(x, Packed) else as_sparse(x)
+
+
 def _output_nodes(outputs: Any) -> tuple[Layout, list[Node]]:
-    outputs = mapped(lambda x: as_sparse(x) if is_sparse(x) else x, as_results(outputs))
+    outputs = mapped(lambda x: _sparse_output(x) if is_sparse(x) else x, outputs, whole=True)
     leaves, layout = flatten([] if outputs is None else outputs)
     if type(layout) is tuple and is_flat_list(list(layout)):
         layout = list(layout)  # as in PyTensor

@@ -50,10 +50,11 @@ from symcomp.rewrite import barriers
 from symcomp.storage import preconditions as needs
 from symcomp.storage.container import MOST_DIMENSIONS, is_count
 from symcomp.tensor import draws, samplers
-from symcomp.transforms import custom, implicit
+from symcomp.transforms import batching, custom, exposing, gradient, implicit, simplifying
 from symcomp.transforms.colouring import Colouring
 
-_TRANSFORMS = ("pullback", "pushforward", "shortcut", "simplify", "vectorize")
+# A recipe names a transform, which is known once its module has been imported.
+_WITH_RECIPES = batching, gradient, simplifying
 
 Test = Callable[[Any], Any]
 
@@ -174,7 +175,7 @@ OPERATIONS = {
     "extent": _row(leaves.Extent, "", needs.nothing, identity=_identity),
     "checked": _row(node.Checked, "A.+", None),
     "mark": _row(marks.Mark, "A", None, identity=_identity),
-    "recipe": _row(marks.Recipe, "A*", None, transform=_one_of(*_TRANSFORMS),
+    "recipe": _row(marks.Recipe, "A*", None, transform=_one_of(*exposing.TRANSFORMS),
                    lengths=_tuple_of(is_count)),
     "derived": _row(marks.Derived, "AB", None, index=is_count),
     "require": _row(checks.Require, "cn{0,4}", needs.nothing, error=_one_of(*checks.ERRORS),

@@ -36,13 +36,6 @@ from symcomp.tensor.declare import (
     ltensor4, ltensor4s, lvector, lvectors, matrices, matrix, scalar, scalars, tensor, tensor3,
     tensor3s, tensor4, tensor4s, vector, vectors,
 )
-from symcomp.tensor.diagonals import diag, diagflat, diagonal, eye, identity, trace, tri, tril, triu
-from symcomp.tensor.einstein import einsum
-from symcomp.tensor.histograms import histogram, histogram_bin_edges
-from symcomp.tensor.index_arrays import (
-    argwhere, diag_indices, diag_indices_from, indices, ix_, ravel_multi_index, tril_indices,
-    tril_indices_from, triu_indices, triu_indices_from, unravel_index,
-)
 from symcomp.tensor.indexing import (
     compress, delete, extract, flatnonzero, inc_subtensor, nonzero, select, set_subtensor, take,
     take_along_axis, where,
@@ -51,34 +44,49 @@ from symcomp.tensor.joining import (
     append, array_split, block, column_stack, concat, concatenate, dsplit, dstack, hsplit, hstack,
     join, split, stack, unstack, vsplit, vstack,
 )
-from symcomp.tensor.missing import (
-    nanargmax, nanargmin, nancumprod, nancumsum, nanmax, nanmean, nanmin, nanprod, nanstd, nansum,
-    nanvar,
-)
-from symcomp.tensor.ordering import argsort, bincount, digitize, interp, lexsort, searchsorted, sort
 from symcomp.tensor.products import (
     convolve, cross, dot, inner, kron, matmul, matvec, outer, tensordot, vdot, vecdot, vecmat,
 )
-from symcomp.tensor.quantiles import (
-    median, nanmedian, nanpercentile, nanquantile, percentile, quantile,
-)
-from symcomp.tensor.rearranging import diff, flip, fliplr, flipud, pad, repeat, roll, rot90, tile
 from symcomp.tensor.reductions import (
     all, allclose, amax, amin, any, argmax, argmin, array_equal, average, count_nonzero, cumprod,
     cumsum, log_softmax, logsumexp, max, mean, min, prod, ptp, softmax, std, sum, var,
 )
-from symcomp.tensor.sampled import bartlett, blackman, gradient, hamming, hanning, trapezoid, unwrap
 from symcomp.tensor.shapes import (
     atleast_1d, atleast_2d, atleast_3d, broadcast_arrays, broadcast_to, dimshuffle, expand_dims,
     flatten, matrix_transpose, moveaxis, ndim, permute_dims, ravel, reshape, shape, shape_padleft,
     shape_padright, size, specify_shape, squeeze, swapaxes, transpose,
 )
-from symcomp.tensor.statistics import corrcoef, cov
 from symcomp.tensor.theano_names import missing_name as _missing_name
 from symcomp.tensor.variable import TensorType, TensorVariable, as_tensor_variable, constant
 
 if TYPE_CHECKING:
     from symcomp.tensor import fft, linalg, random, special
+    from symcomp.tensor.diagonals import (
+        diag, diagflat, diagonal, eye, identity, trace, tri, tril, triu,
+    )
+    from symcomp.tensor.einstein import einsum
+    from symcomp.tensor.histograms import histogram, histogram_bin_edges
+    from symcomp.tensor.index_arrays import (
+        argwhere, diag_indices, diag_indices_from, indices, ix_, ravel_multi_index, tril_indices,
+        tril_indices_from, triu_indices, triu_indices_from, unravel_index,
+    )
+    from symcomp.tensor.missing import (
+        nanargmax, nanargmin, nancumprod, nancumsum, nanmax, nanmean, nanmin, nanprod, nanstd,
+        nansum, nanvar,
+    )
+    from symcomp.tensor.ordering import (
+        argsort, bincount, digitize, interp, lexsort, searchsorted, sort,
+    )
+    from symcomp.tensor.quantiles import (
+        median, nanmedian, nanpercentile, nanquantile, percentile, quantile,
+    )
+    from symcomp.tensor.rearranging import (
+        diff, flip, fliplr, flipud, pad, repeat, roll, rot90, tile,
+    )
+    from symcomp.tensor.sampled import (
+        bartlett, blackman, gradient, hamming, hanning, trapezoid, unwrap,
+    )
+    from symcomp.tensor.statistics import corrcoef, cov
     from symcomp.tensor.polynomials import (
         polyadd, polyder, polyfit, polyint, polysub, polyval, vander,
     )
@@ -90,6 +98,18 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "fft": "fft", "linalg": "linalg", "random": "random",
+    "diagonals": "diag diagflat diagonal eye identity trace tri tril triu",
+    "einstein": "einsum",
+    "histograms": "histogram histogram_bin_edges",
+    "index_arrays": "argwhere diag_indices diag_indices_from indices ix_ ravel_multi_index "
+    "tril_indices tril_indices_from triu_indices triu_indices_from unravel_index",
+    "missing": "nanargmax nanargmin nancumprod nancumsum nanmax nanmean nanmin nanprod nanstd "
+    "nansum nanvar",
+    "ordering": "argsort bincount digitize interp lexsort searchsorted sort",
+    "quantiles": "median nanmedian nanpercentile nanquantile percentile quantile",
+    "rearranging": "diff flip fliplr flipud pad repeat roll rot90 tile",
+    "sampled": "bartlett blackman gradient hamming hanning trapezoid unwrap",
+    "statistics": "corrcoef cov",
     "polynomials": "polyadd polyder polyfit polyint polysub polyval vander",
     "special": "special digamma erf erfc erfcx erfinv gamma gammaln i0 i1",
     "sets": "intersect1d isin setdiff1d union1d unique unique_all unique_counts unique_inverse "

@@ -12,7 +12,7 @@ import numpy as np
 
 from symcomp.graph.checks import require
 from symcomp.graph.dtypes import COMPLEX, DTYPES, is_float, is_inexact
-from symcomp.graph.node import Node, Op, Type, checked, complex_refusal, unchecked
+from symcomp.graph.node import Node, Type, checked, complex_refusal, unchecked
 from symcomp.ops.complex_parts import Parts
 from symcomp.ops.elementwise import Cast, Elementwise, full, literal
 from symcomp.ops.formula import Term, fn
@@ -49,7 +49,7 @@ def apply_scalar(name: str, *values: Any) -> Variable:
             return Variable(operands[0]._node, weak)
     if name in _KEEPS_INTEGERS and not weak:
         _refuse_long_integers(values, operands)
-    if name not in Op.on_complex and any(x._node.dtype in COMPLEX for x in operands):
+    if any(x._node.dtype in COMPLEX for x in operands) and not Elementwise(name)._takes_complex():
         raise complex_refusal(name)
     dtypes = _operand_types(name, operands)
     words = _WORDS.get(name, (f"apply {name} to", "and"))

@@ -16,7 +16,6 @@ from symcomp.tensor.factorizations import (
     cho_solve, cholesky, det, eig, eigh, eigvals, eigvalsh, inv, matrix_power, pinv, qr, slogdet,
     solve, solve_triangular, svd, svdvals,
 )
-from symcomp.tensor.norms import matrix_norm, norm, vector_norm
 from symcomp.tensor.products import cross, matmul, tensordot, vecdot
 from symcomp.tensor.shapes import matrix_transpose
 from symcomp.tensor.theano_names import missing_linalg_name
@@ -31,6 +30,7 @@ if TYPE_CHECKING:
         cond, diagonal, lstsq, matrix_rank, multi_dot, outer, tensorinv, tensorsolve, toeplitz,
         trace,
     )
+    from symcomp.tensor.norms import matrix_norm, norm, vector_norm
 
 _HOMES = {
     "matrix_equations": "cho_factor logm lu_factor lu_solve polar solve_banded "
@@ -38,6 +38,7 @@ _HOMES = {
     "matrix_functions": "block_diag expm",
     "matrix_tools": "cond diagonal lstsq matrix_rank multi_dot outer tensorinv tensorsolve "
     "toeplitz trace",
+    "norms": "matrix_norm norm vector_norm",
 }
 __getattr__, __dir__ = on_first_use(globals(), _HOMES, missing_linalg_name)
 

@@ -22,8 +22,7 @@ from symcomp.tensor import promotion
 from symcomp.tensor.broadcasting import named, require_equal, require_shapes
 from symcomp.tensor.variable import Variable, as_tensor
 from symcomp.transforms.bodies import substitute_apart
-from symcomp.transforms.exposing import expose
-from symcomp.transforms.gradient import depends_on
+from symcomp.transforms.exposing import depends_on, expose
 
 
 class MissingInputError(ValueError):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 from symcomp import tensor
@@ -20,7 +21,7 @@ _SYNONYMS = {
 }  # fmt: skip
 _LINALG_SYNONYMS = {"matrix_inverse": "linalg.inv", "extract_diag": "diagonal"}
 _LINALG_SYNONYMS |= {name: name for name in ("diag", "kron")}
-BORROWED: dict[str, Any] = {}  # from the layers above, which `symcomp.methods` puts here
+BORROWED: dict[str, Callable[[], Any]] = {}  # from layers above; `symcomp.methods` fills it
 _REPLACEMENTS = {
     "nnet": "symcomp.nn, or st.sigmoid, st.softplus and st.softmax(x, axis=-1)",
     "signal": "symcomp.nn for convolution and pooling",
@@ -68,7 +69,7 @@ def missing_name(name: str) -> Any:
     if name in _SYNONYMS:
         return _in_tensor(_SYNONYMS[name])
     if name in BORROWED:
-        return BORROWED[name]
+        return BORROWED[name]()
     if name in _FUNCTIONS:
         from symcomp.tensor import theano_functions
 

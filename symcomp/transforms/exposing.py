@@ -87,6 +87,13 @@ def expose(roots: Sequence[Node], variables: Sequence[Node]) -> tuple[list[Node]
     return [new[root] for root in roots], [new[x] for x in variables]
 
 
+def depends_on(outputs: Sequence[Node], wrt: Sequence[Node]) -> list[bool]:
+    """Whether each of `wrt` is part of the outputs' graph, or of one that they are derived from."""
+    roots, exposed = expose(outputs, wrt)
+    present = set(toposort(roots, edges=all_operands))
+    return [x in present for x in exposed]
+
+
 def _variables_beneath(roots: Sequence[Node], variables: set[Node]) -> dict[Node, dict[Node, None]]:
     """For each node, those of the variables that it is or comes from, in a fixed order."""
     beneath: dict[Node, dict[Node, None]] = {}

@@ -15,7 +15,6 @@ from symcomp.graph.traverse import (
     UNGUARDED,
     Either,
     Where,
-    all_operands,
     rebuild,
     toposort,
     with_inputs,
@@ -27,7 +26,7 @@ from symcomp.ops.indexing import Gather
 from symcomp.rewrite.hoisted_checks import check_sizes_before_loops
 from symcomp.rewrite.phases import run_phase, stabilize_phase
 from symcomp.rewrite.splitting import split
-from symcomp.transforms.exposing import expose, with_recipe
+from symcomp.transforms.exposing import depends_on, expose, with_recipe
 from symcomp.transforms.jvp import Jvp, stabilizing
 from symcomp.transforms.masking import with_masks
 from symcomp.transforms.pinned import Pins, released
@@ -153,10 +152,3 @@ def _rows_of_open_loops(values: Sequence[Node], wrt: Sequence[Node]) -> list[Nod
         if node.op == Gather(in_range=True) and node.inputs[0] not in wrt
         if isinstance(step := node.inputs[1].op, Step) and step.scope in scopes
     ]
-
-
-def depends_on(outputs: Nodes, wrt: Nodes) -> list[bool]:
-    """Whether each of `wrt` is part of the outputs' graph, or of one that they are derived from."""
-    roots, exposed = expose(outputs, wrt)
-    present = set(toposort(roots, edges=all_operands))
-    return [x in present for x in exposed]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
+from symcomp import tensor as st
 from symcomp.backends.specification import Specification
 from symcomp.graph import sizes
 from symcomp.graph.leaves import value_of
@@ -19,7 +20,6 @@ from symcomp.ops.indexing import Gather, Scatter
 from symcomp.ops.joining import Concatenate
 from symcomp.rewrite.lifting import Program, lift_checks
 from symcomp.tensor.broadcasting import term
-from symcomp.tensor.ordering import searchsorted, sort
 from symcomp.tensor.variable import Variable
 
 # What storing rows costs, in elements that could be copied in that time.
@@ -60,13 +60,13 @@ def _whole_or_rows(table: Node, writes: Sequence[Node]) -> list[Node]:
     if value_of(are_many) or (sizes.static_count(table.shape) or _PER_CALL) < _PER_CALL:
         return []
     is_single = places.shape == (1,)
-    places = places if is_single else sort(Variable(places))._node
+    places = places if is_single else st.sort(Variable(places))._node
 
     def slots(index: Node) -> Node:
         """Equal indices share the first slot that has their row."""
         if is_single:
             return full(0, index.type)
-        return searchsorted(Variable(places), Variable(index))._node
+        return st.searchsorted(Variable(places), Variable(index))._node
 
     rows = Gather()(views.reshape(table, (height, *row)), places)
     for write, index in zip(writes, indices):
