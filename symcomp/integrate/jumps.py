@@ -156,8 +156,8 @@ def _choices(roots: Sequence[Node], moving: set[Node]) -> list[Node]:
             own |= dict.fromkeys(_of_solution(node, op.body, moving))
             moving.add(node)
         elif isinstance(op, Carry) or not moving.isdisjoint(_read(node)):
-            if (piece := _piece(node)) is not None:
-                own[_noted(piece)._node] = None
+            if (chosen := piece(node)) is not None:
+                own[_noted(chosen)._node] = None
             if node.dtype == BUNDLE or (is_differentiable(node.dtype) and op.label not in _STILL):
                 moving.add(node)
         found[node] = own
@@ -172,12 +172,17 @@ def _of_solution(node: Node, body: Body, moving: set[Node]) -> list[Node]:
     return [_noted(st.constant(0), Variable._of(node))._node, *substitute_apart(inner, given)]
 
 
+def is_solver(node: Node) -> bool:
+    op = node.op
+    return isinstance(op, Implicit) or isinstance(getattr(op, "derivative", None), Deferred)
+
+
 def _read(node: Node) -> Sequence[Node]:
     """The operands through which a jump can reach a node."""
     op, given = node.op, operands(node)
     if isinstance(op, Checked):
         return given[:1]
-    if isinstance(op, Implicit) or isinstance(getattr(op, "derivative", None), Deferred):
+    if is_solver(node):
         # A solver's own choices do not count, but its function keeps its tests of what it captures.
         count = len(node.results) if node.dtype == BUNDLE else 1
         outer = dict.fromkeys(given[count:])
@@ -193,7 +198,7 @@ def _read(node: Node) -> Sequence[Node]:
     return given
 
 
-def _piece(node: Node) -> Variable | None:
+def piece(node: Node) -> Variable | None:
     """What a switch has chosen; None for any other node."""
     if node.dtype == BUNDLE or isinstance(node.op, Carry | AxisSize):
         return None
@@ -205,8 +210,8 @@ def _piece(node: Node) -> Variable | None:
     if node.dtype in COMPLEX and node.op.label.startswith(_CUT):
         z = Variable._of(node.inputs[0])
         return st.signbit(st.stack([z.real, z.imag]))
-    piece = _PIECES.get(node.op.label)
-    return piece and piece(*map(Variable._of, (node, *node.inputs)))
+    tell = _PIECES.get(node.op.label)
+    return tell and tell(*map(Variable._of, (node, *node.inputs)))
 
 
 def _noted(choices: Variable, solution: Variable | None = None) -> Variable:

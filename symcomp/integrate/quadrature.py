@@ -1,8 +1,4 @@
-"""`quad`: Gauss's rule on pieces, of which the worst is halved until the error is small.
-
-Each half of the range has a variable `u` that runs from 0 at its limit, where floats are densest,
-to 1 in the middle. For the upper half, `u` is negative.
-"""
+"""`quad`: Gauss's rule on pieces, of which the worst is halved until the error is small."""
 
 from __future__ import annotations
 
@@ -17,9 +13,10 @@ from numpy.polynomial import legendre
 
 import symcomp.tensor as st
 from symcomp import gradient
+from symcomp.integrate import peaks
 from symcomp.integrate.arrays import joined, largest, like, parted, real, uneven, units
+from symcomp.integrate.halves import Halves
 from symcomp.integrate.jumps import JUMPED, Watch
-from symcomp.integrate.peaks import differences, landmarks
 from symcomp.tensor.checking import check
 from symcomp.tensor.control import loop, while_loop
 from symcomp.tensor.deferred import ByPosition, Closure, Variables, apply, traced
@@ -32,8 +29,6 @@ _NODES, _WEIGHTS = legendre.leggauss(20)
 _SERIES = np.linalg.inv(legendre.legvander(_NODES, 19))  # of the polynomial through the nodes
 _AT_ENDS = legendre.legvander([-1, 1], 19) @ _SERIES
 _BARYCENTRIC = (-1) ** np.arange(20) * np.sqrt((1 - _NODES**2) * _WEIGHTS)
-_GRID = np.r_[4.0 ** np.arange(-10, -1), np.arange(1, 9) / 8]  # of `u`, to look for peaks
-_FAR = np.array([1e-50, 1e-18, 1e-12])  # and beyond, where the limit is zero or infinite
 _GAPS = (1 + np.c_[np.r_[-1, _NODES], np.r_[_NODES, 1]]) / 2  # around the nodes, as shares
 _ROUNDING = 1e-12  # the least error that can be told, as a share of the integral of abs(fun)
 _SEARCHING, _CURIOUS = 24, 32  # pieces
@@ -106,12 +101,15 @@ class Area:
     def _refined(self, inputs: Variables) -> tuple[Variable, Variable, Variable, dict[str, Any]]:
         """The pieces, their count, what `_rule` gives for each, and the ways to fail."""
         (a, b, epsabs, epsrel, limit), captured = inputs[:_CAPTURES], inputs[_CAPTURES:]
-        one, *guide = self.integrand(x := a.copy(), *captured)
-        own, probes = slice(one.size), None
-        if (marks := self._landmarks(a, b, captured)) is not None:
-            one, u = joined([one, *guide]), _unplaced(marks, a, b)
-            stretch = _placed(abs(u), u, a, b)[1] * st.sign(u)
-            probes = u, vectorize(one, {x: marks}) * stretch[:, None]
+        span = Halves(a, b)
+        own = slice((results := self.integrand(x := a.copy(), *captured))[0].size)
+        marks, depths = peaks.places(self.integrand, captured, span, limit // 2)
+        one = results[0] if marks is None else joined(results)
+
+        def at(points: Variable) -> Variable:
+            return vectorize(one, {x: points})
+
+        probes = peaks.probes(at, span, marks, depths)
 
         def allowed(table: Variable, count: Any) -> Variable:
             total, _, size = table.sum(-1)
@@ -138,7 +136,7 @@ class Area:
             worst = st.where(is_blank(table, count), outermost, errors).argmax()
             (low, high), places = pieces[worst], st.stack([worst, count])
             halves = st.as_tensor([[low, (low + high) / 2], [(low + high) / 2, high]])
-            rows = _rule(lambda xs: vectorize(one, {x: xs}), a, b, halves, probes)
+            rows = _rule(at, span, halves, probes)
             return (
                 pieces[places].set(halves),
                 table[..., places].set(st.moveaxis(rows, 0, -1)),
@@ -153,17 +151,6 @@ class Area:
             "the integral diverges, or needs more than limit pieces": is_rough(table),
         }
         return pieces, count, table[:, own], failures
-
-    def _landmarks(self, a: Variable, b: Variable, captured: Variables) -> Variable | None:
-        own, results = self.integrand
-        if (found := differences(results[-1], own[0])) is None:
-            return None
-        [one] = Closure.of([*map(Variable._of, own)], [found])(x := a.copy(), *captured)
-        far = (st.where(st.isinf(end) | st.equal(end, 0), _FAR, _GRID[0]) for end in (a, b))
-        lower, upper = (joined([u, _GRID]) for u in far)
-        u = joined([lower, -upper[-2::-1]])
-        grid = _placed(abs(u), u, a, b)[0]
-        return landmarks(lambda xs: vectorize(one, {x: xs}), grid, _middle(a, b))
 
     def _unless_failed(self, values: Variables, failures: dict[str, Any]) -> Variables:
         named = {f"{self.subject} failed: {reason}": flag for reason, flag in failures.items()}
@@ -231,7 +218,7 @@ class Area:
             u = st.maximum(abs(low + (high - low) * shares), _ROUNDING)
 
             def given(u: Variables) -> Variables:
-                return [_placed(u[0], low + high, a, b)[0], *inputs[_CAPTURES:]]
+                return [Halves(a, b).placed(u[0], low + high)[0], *inputs[_CAPTURES:]]
 
             return found | watch.sees_jump(own, given, least, [u[0]], [u[1]]), None
 
@@ -240,55 +227,29 @@ class Area:
     def _by_limits(self, inputs: Variables, varying: list[int]) -> ByPosition:
         found = {}
         for k in {0, 1}.intersection(varying):
-            x = st.where(is_far := st.isinf(inputs[k]), _middle(*inputs[:2]), inputs[k])
+            x = st.where(is_far := st.isinf(inputs[k]), Halves(*inputs[:2]).middle, inputs[k])
             found[k] = st.where(is_far, 0, self.integrand(x, *inputs[_CAPTURES:])[0]) * (2 * k - 1)
         return found
 
 
-def _middle(a: Variable, b: Variable) -> Variable:
-    """Where the halves meet. That is zero if it can be, since peaks and kinks are often there."""
-    near, far = st.where(st.isinf(a), st.stack([b, a]), st.stack([a, b]))
-    beyond = st.where(st.isinf(near), 0, near + st.sign(far) * st.maximum(abs(near), 1))
-    return st.where(a * b < 0, 0, st.where(st.isinf(far), beyond, a / 2 + b / 2))
-
-
-def _placed(u: Variable, side: Variable, a: Variable, b: Variable, du: Any = 1) -> Variables:
-    """`x` and `dx`, in the lower half if `side` is positive."""
-    end, middle = st.where(side > 0, a, b), _middle(a, b)
-    unit = st.sign(end) * st.maximum(abs(middle), 1)
-    # The square takes away a singularity as strong as 1 / sqrt(x).
-    x = st.where(st.isinf(end), middle + unit * (1 / u - 1), end + (middle - end) * u * u)
-    return [x, st.where(st.isinf(end), -unit * (du / u) / u, 2 * (middle - end) * u * du)]
-
-
-def _unplaced(x: Variable, a: Variable, b: Variable) -> Variable:
-    """The `u` of a point."""
-    middle = _middle(a, b)
-    end = st.where(is_lower := (x < middle) == (a < b), a, b)
-    far = 1 / (1 + abs(x - middle) / st.maximum(abs(middle), 1))
-    return st.where(st.isinf(end), far, st.sqrt((x - end) / (middle - end))) * st.where(
-        is_lower, 1, -1
-    )
-
-
-def _rule(fun: Callable[..., Any], a: Variable, b: Variable, pieces: Any, probes: Any) -> Variable:
-    """For each piece: the integral, its error, and the integral of the absolute value.
-
-    `probes` are further values of `u` and of the integrand by `u`, which the rule must explain.
-    """
+def _rule(
+    fun: Callable[..., Any], span: Halves, pieces: Variable, probes: list[peaks.Probes]
+) -> Variable:
+    """For each piece: the integral, its error, and the integral of the absolute value."""
     center, half = pieces.mean(1, keepdims=True), (pieces[:, 1:] - pieces[:, :1]) / 2
-    u = abs(center + half * np.append(_NODES, [-1, 1]))
-    u = st.where(is_inner := u > 0, u, abs(center))  # a limit itself is never evaluated
-    x, stretch = _placed(u, center, a, b, half)
-    stretch = (stretch * st.sign(center))[..., None]
-    terms = st.where(st.equal(stretch, 0) | st.equal(a, b), 0, fun(x) * stretch)
+    u = center + half * np.append(_NODES, [-1, 1])
+    u = st.where(is_inner := abs(u) > 0, u, center)  # a limit itself is never evaluated
+    x, stretch = span.placed(u, center, half)
+    is_empty = st.equal(stretch[..., None], 0) | st.equal(*span)
+    terms = st.where(is_empty, 0, fun(x) * stretch[..., None])
     inner, ends = terms[:, :-2], terms[:, -2:]
     # The last terms of the series tell the error, except of a jump beyond the outermost node.
     misfit = st.where(is_inner[:, -2:, None] & st.isfinite(ends), _AT_ENDS @ inner - ends, 0)
     error = 2 * abs(_SERIES[-2:] @ inner).sum(1) + abs(misfit).sum(1) / 16
-    if probes:
-        place = ((probes[0] - center) / half)[..., None]
+    for known, values, reach in (probe(center) for probe in probes):
+        place = ((known - center) / half)[..., None]
         shares = _BARYCENTRIC / (place - _NODES)
-        misfit = shares @ inner / shares.sum(-1, keepdims=True) - probes[1] * half[..., None]
-        error += st.where((abs(place) <= 1) & st.isfinite(misfit), abs(misfit), 0).sum(1) / 16
+        misfit = shares @ inner / shares.sum(-1, keepdims=True) - values * half[..., None]
+        misfit = abs(misfit) * st.minimum(reach / half, 1 / 16)[..., None]
+        error += st.where((abs(place) <= 1) & st.isfinite(misfit), misfit, 0).sum(1)
     return st.stack([_WEIGHTS @ inner, error, _WEIGHTS @ abs(inner)], 1)

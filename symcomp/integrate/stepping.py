@@ -44,10 +44,12 @@ def integrate(
     method: str,
     on_error: OnError,
     jumps: Sequence[Callable[[Blocks, Blocks], Variable]],
+    border: Callable[[Variable, Variable], Variable] | None,
 ) -> Blocks:
     """Each block at each of the times. To a derivative, the steps are constants.
 
     It fails if one of `jumps` holds for the ends of a step, each given as its time and its blocks.
+    `border` says where to end a step that would go from one time to another.
     """
     attempt, degree, interpolates = METHODS[method]
     equation = Equation(slope, st.maximum(course.rtol, 100 * EPS), course.atol + _TINY)
@@ -59,7 +61,11 @@ def integrate(
     def advance(now: _Progress, limit: Variable) -> _Progress:
         t, length = now.point.t, st.minimum(now.length, course.max_step)
         is_cut = length >= abs(limit - t)
-        new, error = attempt(equation, now.point, st.where(is_cut, limit, t + sign * length))
+        target = st.where(is_cut, limit, t + sign * length)
+        if border:
+            is_short = st.not_equal(sooner := border(t, target), target)
+            target, is_cut = st.where(is_short, sooner, target), is_cut | is_short
+        new, error = attempt(equation, now.point, target)
         factor = st.fmax(0.9 * st.exp(st.log(error) * (-0.5 / (degree + 1))), 0.2)
         length = abs(new.h) * st.minimum(factor, st.where(now.error <= 1, 10, 1))
         taken = new, st.where(is_cut, st.maximum(length, now.length), length)

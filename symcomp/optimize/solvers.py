@@ -7,9 +7,7 @@ from typing import Any, NamedTuple
 
 import symcomp.tensor as st
 from symcomp.gradient import grad, jacobian, pushforward
-from symcomp.graph.dtypes import is_differentiable
-from symcomp.graph.leaves import AxisSize
-from symcomp.graph.traverse import dependents, toposort
+from symcomp.optimize.plateaus import is_on_plateau
 from symcomp.optimize.problem import Problem
 from symcomp.optimize.trust_region import (
     Failures,
@@ -21,15 +19,11 @@ from symcomp.optimize.trust_region import (
     unit,
 )
 from symcomp.tensor import linalg
-from symcomp.tensor.control import ifelse, loop
+from symcomp.tensor.control import ifelse
 from symcomp.tensor.failures import OnError
 from symcomp.tensor.solving import unless_failed
 from symcomp.tensor.variable import Variable
 from symcomp.tensor.vectorizing import vectorize
-from symcomp.transforms.calls import inlined
-
-# How the labels begin of functions of floats that can make a cost truly level in part.
-_KINKED = "max", "min", "abs", "cum", "sign", "copysign", "floor", "ceil", "rint", "trunc"
 
 
 class OptimizeResult(NamedTuple):
@@ -169,39 +163,13 @@ def _minimum(
         return {
             "found no minimum: it ended on a slope, a kink or an edge": ~is_level,
             "found no minimum: it ended at a saddle or a maximum": is_saddle,
-            "found no minimum: it ended on a plateau; try another x0": _is_on_plateau(
-                problem, cost, search.x, Quadratic(value, g, H), abs(g) > diagonal * near
+            "found no minimum: it ended on a plateau; try another x0": is_on_plateau(
+                problem, cost, search.x, Quadratic(value, g, H), near
             ),
         }
 
     found = solve(problem, model or exact, judge, tol, max_steps)
     return _result(name, problem, *found, (gradient, hessian), on_error)
-
-
-def _is_on_plateau(
-    problem: Problem, cost: Variable, x: Variable, model: Quadratic, is_drifting: Variable
-) -> Variable:
-    """Whether an unknown that matters elsewhere is where the cost has levelled off in floats.
-
-    Beyond a kink the cost can be truly level, so there it takes a slope that goes on to show that.
-    """
-    value, g, H = model
-    reach = st.maximum(st.maximum(abs(x), abs(x - problem.start)), 1)
-    noise = 100 * problem.eps * abs(value)
-    is_suspect = (abs(g) + abs(st.diag(H)) * reach) * reach <= 1000 * noise
-    order = toposort(inlined([cost._node], every=True))
-    moving = dependents((n for n in order if not isinstance(n.op, AxisSize)), [problem.x._node])
-    if any(not is_differentiable(n.dtype) or n.op.label.startswith(_KINKED) for n in moving):
-        is_suspect &= is_drifting
-    places = st.stack([x - reach, x + reach, problem.start, 0 * x], 1).astype(x.dtype)
-
-    def change(_: None, k: Variable) -> tuple[None, Variable]:
-        moved = problem.at(x[k // 4].set(places.ravel()[k]), cost)
-        return None, ifelse(is_suspect[k // 4], abs(moved - value), 0.0)
-
-    changes = loop(change, None, st.arange(places.size))[1].reshape(places.shape)
-    matters = st.isfinite(changes) & (changes > noise / problem.eps**0.5)
-    return ((changes[:, :2] <= noise).any(1) & matters.any(1)).any()
 
 
 def _limits(problem: Problem, tol: Any, max_steps: Any) -> tuple[Any, Any]:

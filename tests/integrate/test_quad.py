@@ -1,7 +1,7 @@
 """`quad` against closed forms: hard integrands, derivatives and failures."""
 
 import pickle
-from math import gamma, inf, pi
+from math import inf, pi
 
 import numpy as np
 import pytest
@@ -69,6 +69,47 @@ def test_narrow_peaks_on_a_background_are_found():
         assert abs(f(k % 3, place, width, limit) - (1 - np.exp(-limit) + width)) < 3e-8
 
 
+def test_features_that_no_plain_difference_marks_are_found():
+    centers, knots = np.linspace(0.01, 0.99, 40), np.array([0, 0.5, 0.50001, 0.50002, 1])
+
+    def bell(exponent):
+        return 1e4 / pi**0.5 * st.exp(1e8 * exponent)
+
+    def summed(x):
+        return sc.loop(lambda s, c: (s + bell(-((x - c) ** 2)), None), 0.0, centers[::8])[0]
+
+    cases = [
+        (lambda x: 1 + bell(0.74 * x - x * x - 0.37**2), 0, 1, 2),
+        (lambda x: 1 + bell(2 * st.cos(x) - 2), 1, 9, 9),
+        (lambda x: 1 + bell(-(st.log(x) ** 2)) / x, 0.1, 9, 9.9),
+        (lambda x: st.exp(1e6 * st.log(x) - x - special.gammaln(1e6 + 1)), 0, inf, 1),
+        (lambda x: 1 + bell(-((x - centers) ** 2)).sum(), 0, 1, 41),
+        (lambda x: 1 + summed(x), 0, 1, 6),
+        (lambda x: sc.ifelse(x > 0.2, 1 + bell(-((x - 0.37) ** 2)), 1.0), 0, 1, 2),
+        (lambda x: sc.ifelse(abs(x - 0.37) < 1e-5, 5e4, 0.0), 0, 1, 1),
+        (lambda x: st.interp(x, knots, [0, 0, 1e5, 0, 0]), 0, 1, 1),
+        (lambda x: st.exp(-x) + st.where(x > 1e7, st.exp(1e5 - x / 100) / 100, 0), 0, inf, 2),
+        (lambda x: 1 / pi / (1 + (x - 1e6) ** 2), -inf, inf, 1),
+        (lambda x: st.exp(-x) + 1e-12 * st.exp(-x / 1e12), 0, inf, 2),
+        (lambda x: 1 + 1e12 * st.exp(-1e12 * x), 0, 1, 2),
+    ]
+    for fun, a, b, exact in cases:
+        area = sc.function([], quad(fun, a, b)[0], target="numpy")()
+        assert_allclose(area, exact, 3e-8)
+
+
+def test_a_look_between_the_points_is_not_misled_and_does_not_raise():
+    rates, table = np.arange(1, 11), st.constant([1.0, 2.0])
+    cases = [
+        (lambda x: 1 - (0.1 * (1 - st.exp(-rates * x))).sum(), 0, inf, 0.1 * (1 / rates).sum()),
+        (lambda x: 1 / x**2 - 1 / st.sin(x) ** 2, 0, 1, 1 / np.tan(1) - 1),
+        (lambda x: sc.ifelse(x < 2, abs(table[x.astype(int)] - 5), 0.0), 0, 4, 7),
+        (lambda x: sc.check(st.exp(-x), x < 1e6, "too far"), 0, inf, 1),
+    ]
+    for fun, a, b, exact in cases:
+        assert_allclose(sc.function([], quad(fun, a, b)[0], target="numpy")(), exact, 3e-8)
+
+
 def test_a_peak_is_found_at_any_scale_and_by_a_curved_difference():
     c, end = st.scalars("c", "end")
     area = quad(lambda x: st.exp(-1e6 * ((x / c) ** 6 - 1) ** 2) * (x / c) ** 5 / c, 0, end)[0]
@@ -125,10 +166,12 @@ def test_each_target_takes_a_stored_batch_with_failed_lanes(target):
     options = {"on_error": "nan", "limit": 16, "epsrel": 1e-5}
     area, _ = quad(lambda x, p: x**p * st.exp(-x), 0, end, p, **options)
     ps, end, areas = pickle.loads(pickle.dumps((ps, end, sc.vectorize(area, {p: ps}))))
+    powers = np.array([1.5, 2, 3, -2])
     slopes = sc.grad(st.where(ps > 0, areas, 0).sum(), [ps, end])
-    found, by_p, by_end = sc.function([ps, end], [areas, *slopes], target=target)([1.5, -2], inf)
-    assert_allclose(found, [gamma(2.5), np.nan], 1e-5)
-    assert_allclose([*by_p, by_end], [gamma(2.5) * special.digamma(2.5), 0, 0], 1e-5)
+    found, by_p, by_end = sc.function([ps, end], [areas, *slopes], target=target)(powers, inf)
+    wanted = special.gamma(powers[:-1] + 1)
+    assert_allclose(found, [*wanted, np.nan], 1e-5)
+    assert_allclose([*by_p, by_end], [*(wanted * special.digamma(powers[:-1] + 1)), 0, 0], 1e-5)
 
 
 def test_arrays_are_refused():

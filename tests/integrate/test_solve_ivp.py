@@ -175,3 +175,28 @@ def test_bad_arguments_are_named(changes, words):
     arguments = {"fun": lambda t, y: -y, "t_span": (0, 1), "y0": [1, 2]} | changes
     with pytest.raises((ValueError, TypeError), match=words):
         sc.function([], solve_ivp(**arguments).y, target="numpy")()
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_short_pulses_in_time_are_not_passed_over(method):
+    dose, knots = st.scalar("dose"), np.array([0, 60, 60.01, 60.02, 100])
+
+    def pulses(t, y):
+        def given(total, start):
+            return total + 100 * ((t > start) & (t < start + 0.01)), None
+
+        return dose * st.stack([
+            st.where(abs(t - 37) < 5e-4, 1e3, 0),
+            100 / np.pi**0.5 * st.exp(-((100 * (t - 45)) ** 2)),
+            st.where((t - 1) % 24 < 0.01, 20, 0),
+            st.interp(t, knots, [0, 0, 100, 0, 0]),
+            sc.loop(given, 0.0, np.array([11.0, 83.0]))[0] / 2,
+            (t > 0) / 100,
+        ])  # fmt: skip
+
+    span = st.vector("span")
+    y = solve_ivp(pulses, span, np.zeros(6), method, rtol=1e-8, atol=1e-10).y[:, 0]
+    f = sc.function([span, dose], [y, sc.grad(y.sum(), dose)])
+    for ends, sign in [([0, 100], 1), ([100, -1], -1)]:
+        totals, slope = f(ends, 2)
+        assert_allclose([*totals, slope], sign * np.array([2] * 6 + [6]), 1e-6)

@@ -55,6 +55,24 @@ def test_a_level_minimum_is_no_plateau():
     assert_allclose(np.hstack(interpreted([], [unused, hinge, larger])()), [1, 2, -1, -1], 1e-6)
 
 
+def test_a_plateau_across_unknowns_is_told_from_a_level_valley():
+    kind, x0 = st.lscalar("kind"), st.vector("x0", shape=(2,))
+    rows = np.array([[1, 1], [-1, -1], [1, 1], [1, 2], [1, 3], [-1, 0], [-1, 1]])
+
+    def cost(x):
+        along, across = x[0] + 0.3 * x[1], (x[0] - 7 * x[1]) ** 2
+        plateaus = [1 + st.exp(along) + across, st.exp(along) + across]
+        plateaus.append(st.softplus(-rows @ x).sum())  # a logistic fit to data that a line parts
+        valleys = [(along - 1) ** 2, 1 + (x[0] * x[1] - 2) ** 2]
+        valleys += [1 + st.maximum(along + 1, 0) ** n + across for n in (2, 5)]
+        return st.stack([*plateaus, *valleys])[kind]
+
+    f = sc.function([kind, x0], minimize(cost, x0, on_error="nan").fun)
+    for start in np.random.default_rng(0).normal(size=(10, 2)):
+        found = [f(k, start) for k in range(7)]
+        assert_allclose(found, [np.nan, np.nan, np.nan, 0, 1, 1, 1], atol=1e-12)
+
+
 def test_an_unknown_that_is_not_read_stays_at_its_start():
     x = minimize(lambda x: (x[0] * x[1] - 2) ** 2, [0.1, 0.2, 4.0]).x.eval()
     assert_allclose([x[0] * x[1], x[2]], [2, 4])
