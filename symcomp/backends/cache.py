@@ -8,7 +8,7 @@ import json
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from hashlib import sha256
@@ -102,9 +102,16 @@ def environment_key() -> str:
     # The key follows what the source says, which is read again only when a file has been touched.
     files = {x.path: x.stat() for x in _sources(PACKAGE)}
     stamps = [(path, x.st_size, x.st_mtime_ns, x.st_ctime_ns) for path, x in files.items()]
-    texts = (Path(path).read_bytes() for path in files)
-    source = fetch(str(stamps), lambda: sha256(b"".join(texts)).digest(), from_source=False)
+    source = fetch(str(stamps), lambda: _digest_of(files), from_source=False)
     return sha256(repr(facts).encode() + source).hexdigest()[:32]
+
+
+def _digest_of(paths: Iterable[str]) -> bytes:
+    digest = sha256()
+    for path in paths:
+        with open(path, "rb", buffering=0) as file:
+            digest.update(file.read())
+    return digest.digest()
 
 
 def _sources(folder: str) -> Iterator[os.DirEntry[str]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 from collections.abc import Sequence
 from typing import Any
@@ -47,9 +48,16 @@ class Constant(Op):
 
 def constant(value: Any, dtype: str | None = None) -> Node:
     """A node that holds a copy of `value`."""
+    return (_whole_number if type(value) in (int, bool) else _holding)(value, dtype)()
+
+
+def _holding(value: Any, dtype: str | None) -> Constant:
     array = np.asarray(value)
     with np.errstate(all="ignore"):
-        return Constant(Data(array.astype(dtype or as_dtype(array.dtype), order="C")))()
+        return Constant(Data(array.astype(dtype or as_dtype(array.dtype), order="C")))
+
+
+_whole_number = functools.lru_cache(256, typed=True)(_holding)  # sizes and masks use a few, often
 
 
 def value_of(node: Node) -> np.ndarray | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import itertools
 import re
 import threading
@@ -57,7 +56,7 @@ class Op:
     _hash: int
 
     def __init_subclass__(cls) -> None:
-        own = inspect.get_annotations(cls)
+        own = cls.__annotations__
         cls.fields += tuple(name for name, kind in own.items() if "ClassVar" not in str(kind))
         Op.classes[cls.__name__] = cls
         cls._label = re.sub("(?<=[^A-Z_])(?=[A-Z])", "_", cls.__name__).lower()

@@ -129,8 +129,7 @@ class _TypingContext(typing.Context):
         return super().resolve_value_type(value)
 
     def load_additional_registries(self) -> None:
-        for name in ("mathdecl", "npydecl"):
-            self.install_registry(import_module(f"numba.core.typing.{name}").registry)
+        self.install_registry(import_module("numba.core.typing.mathdecl").registry)
 
 
 class _Context(cpu.CPUContext):
