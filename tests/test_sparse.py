@@ -119,6 +119,22 @@ def test_large_products_in_single_precision_and_of_any_size():
             assert_allclose(got, want, rtol=1e-5)
 
 
+def test_products_of_each_width_on_either_side_and_any_number_of_threads(monkeypatch):
+    A, x = sparse.csr_matrix("A"), st.matrix("x")
+    f = sc.function([A, x], [x @ A, A @ x.T])
+    assert f.source.count("transposed_copy(") == 2
+    S = sp.random_array((700, 700), density=0.03, format="lil", random_state=0)
+    S[::7] = 0
+    for k in [*range(11), 16, 17, 29, 43, 701]:
+        values, found = rng.random((k, 700)), []
+        for threads in 1, 3:
+            monkeypatch.setattr(sc.config, "threads", threads)
+            found.append(f(S := S.tocsr(), values))
+        for alone, shared, want in zip(*found, [values @ S, S @ values.T]):
+            assert_allclose(alone, want, rtol=1e-13)
+            assert_array_equal(alone, shared)
+
+
 DAMAGE = [("indices", 1, 5), ("indices", 1, -1), ("indices", 0, 2**31 - 1), ("indptr", 0, 1)]
 DAMAGE += [("indptr", 2, 1), ("indptr", 4, 7), ("indptr", 1, -9), ("indptr", 4, 5)]
 
@@ -148,9 +164,9 @@ def test_a_product_on_threads_finds_damage_in_any_part():
     places = tuple(rng.integers(0, size, (2, 20 * size), "int32"))
     S = sp.csr_array((rng.random(20 * size), places), (size, size))
     faults = [("indices", k, bad) for k in (0, 1, S.nnz // 2, -1) for bad in (-1, size, 2**31 - 1)]
-    faults += [("indptr", k, bad) for k in (0, 7, size // 2, -1) for bad in (-9, 1, 2**31 - 1)]
+    faults += [("indptr", k, bad) for k in (0, 7, 128, size // 2, -1) for bad in (-9, 1, 2**31 - 1)]
     for f, matrix in zip(functions, [S, S.T]):
-        for values in rng.random((size, 1)), rng.random((size, 3)):
+        for values in (rng.random((size, k)) for k in (1, 19, 3)):
             assert_allclose(f(S, values), matrix @ values)
             for name, place, value in faults:
                 getattr(copy := S.copy(), name)[place] = value

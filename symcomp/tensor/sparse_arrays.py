@@ -53,8 +53,10 @@ def require_sound(data: Any, indices: Any, indptr: Any, width: Any) -> None:
 
 
 def _as_indices(array: np.ndarray, dtype: str) -> np.ndarray:
-    if array.dtype == np.int64 and array.view("uint64").max(initial=0) > np.iinfo(dtype).max:
-        raise ValueError(f"the sparse matrix {DAMAGED}; a huge one needs index_dtype='int64'")
+    if array.dtype == np.int64 and dtype == "int32" and array.size:
+        unsigned = array.view(np.uint64)
+        if unsigned.item(unsigned.argmax()) >= 2**31:  # `max` takes longer than a small product
+            raise ValueError(f"the sparse matrix {DAMAGED}; a huge one needs index_dtype='int64'")
     return array.astype(dtype, casting="same_kind")
 
 

@@ -9,6 +9,7 @@ from symcomp.backends.cpu.schedule.kernels import STACK_BYTES, ChunkKernel, make
 from symcomp.backends.cpu.schedule.lanes import thread_lanes
 from symcomp.backends.cpu.schedule.polling import add_polls, unlock_interpreter
 from symcomp.backends.cpu.schedule.product_updates import update_in_gemm
+from symcomp.backends.cpu.schedule.transposes import transpose_by_tiles
 from symcomp.loops.forms import Forms
 from symcomp.loops.memory import place_buffers
 from symcomp.loops.outlining import as_call, outline_procedures
@@ -63,6 +64,7 @@ def plan_memory(main: Procedure) -> None:
 PASSES: list[Pass] = [
     unlock_interpreter,
     update_in_gemm,
+    transpose_by_tiles,
     thread_lanes,
     make_kernels,
     add_polls,

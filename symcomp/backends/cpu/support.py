@@ -51,6 +51,11 @@ def routine(function: Callable) -> Any:
     return jit(function, noalias=False)
 
 
+def inlined(function: Callable) -> Any:
+    """Mark a helper of a kernel that is copied into each call, where constants simplify it."""
+    return jit(function, noalias=True, inline=True)
+
+
 def call_native(builder: ir.IRBuilder, name: str, returns: ir.Type, args: Sequence) -> ir.Value:
     """Emit a call to a function that is found when the code is loaded."""
     kinds = [_ANY_POINTER if isinstance(arg.type, ir.PointerType) else arg.type for arg in args]
@@ -172,6 +177,19 @@ def is_null(typing: Any, pointer: Any) -> Any:
         return cgutils.is_null(builder, args[0])
 
     return types.boolean(pointer), emit
+
+
+@intrinsic
+def rarely(typing: Any, condition: Any) -> Any:
+    """Mark a condition as unlikely. LLVM takes a loop with several ways out to be short."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        flag = args[0].type
+        prototype = ir.FunctionType(flag, [flag, flag])
+        expect = cgutils.get_or_insert_function(builder.module, prototype, "llvm.expect.i1")
+        return builder.call(expect, [args[0], flag(0)])
+
+    return types.boolean(types.boolean), emit
 
 
 @intrinsic

@@ -26,8 +26,8 @@ from symcomp.backends.cpu.compiler.translation import Translator, Typed
 class Routine(Specialized):
     """With `noalias`, memory that it writes through one pointer is not reached through another."""
 
-    def __init__(self, function: Callable, noalias: bool) -> None:
-        self.function, self.noalias = function, noalias
+    def __init__(self, function: Callable, noalias: bool, inline: bool) -> None:
+        self.function, self.noalias, self.inline = function, noalias, inline
 
     def translate(self, kinds: tuple[types.Type, ...]) -> Compiled:
         code, namespace = self.function.__code__, self.function.__globals__
@@ -35,6 +35,8 @@ class Routine(Specialized):
         definition = _definitions(source)[code.co_name]
         name = f"routine.{self.function.__module__}.{code.co_name}.{len(self.compiled)}"
         with new_function(name, kinds, self.noalias) as (compiled, builder, values):
+            if self.inline:
+                builder.function.attributes.add("alwaysinline")
             scope: Any = ChainMap(namespace, vars(builtins))
             translator = _RoutineTranslator(compiled.context, scope, builder, in_memory=False)
             given = zip(definition.args.args, map(Typed, values, kinds), strict=True)
@@ -60,8 +62,8 @@ class Routine(Specialized):
         return returned(*kinds), emit
 
 
-def jit(function: Callable, *, noalias: bool) -> Any:
-    return Routine(function, noalias)
+def jit(function: Callable, *, noalias: bool, inline: bool = False) -> Any:
+    return Routine(function, noalias, inline)
 
 
 @functools.lru_cache(16)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from symcomp.backends.cpu.routines.rules import CholeskyInverse, TransposedSolve
+from symcomp.backends.cpu.schedule.transposes import Transposed
 from symcomp.backends.cpu.sparse_checks import ProductByRows
 from symcomp.backends.source.routines import Binding, Bindings
 from symcomp.graph import sizes
@@ -143,6 +144,10 @@ def _sparse_product(call: Any) -> tuple:
     return data, *pattern, x, y, is_sound, *lengths, call.op.transposed
 
 
+def _matrix_copy(call: Any) -> tuple:
+    return *call.operands, *call.targets, *call.operands[0].shape
+
+
 def _outer_axes(call: Any) -> Shape:
     """The leading axes to loop over, until each operand has all the cases left or only one."""
     function = call.op.function
@@ -211,6 +216,7 @@ BINDINGS: Bindings = {
     SquareRoot: Binding(_EQUATIONS, "square_root", _root),
     Fourier: Binding(f"{__package__}.fourier", "fourier", _fourier),
     ProductByRows: Binding(f"{__package__}.sparse", "sparse_product", _sparse_product),
+    Transposed: Binding(_PRODUCTS, "transposed_copy", _matrix_copy),
     Group: Binding(_SORTING, "group_by_row", _groups),
     Argsort: Binding(_SORTING, "argsort", _rows),
     UserCall: Binding(f"{__package__}.shared", "call_external", _user_call, _outer_axes),

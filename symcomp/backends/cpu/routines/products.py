@@ -39,6 +39,7 @@ _STREAMED, _MOST_ROWS_STREAMED, _STREAMS = 1 << 18, 48, 32
 _ROWS_WORTH_PACKING = 4 * TILE_ROWS
 _SET_UP = 16  # the cost of a tile, beyond its steps along `k`
 _PRODUCTS_PER_THREAD = 4
+_COPIED, _BAND = 1 << 15, 32  # elements that are worth a thread, and rows or columns at a time
 
 
 @shared
@@ -267,3 +268,19 @@ def transpose(m: int, n: int, a: Array, lda: int, b: Array, ldb: int) -> int:
             rows, columns = minimum(m - i, side), minimum(n - j, side)
             transpose_tile(rows, columns, offset(a, i * lda + j), lda, offset(b, j * ldb + i), ldb)
     return 0
+
+
+@shared
+def transposed_copy(call: Any, a: Array, b: Array, m: int, n: int) -> int:
+    bands = (maximum(m, n) + _BAND - 1) // _BAND
+    launch(call, _transpose_bands, shares(minimum(m * n // _COPIED, bands), 1), bands, (m, n, a, b))
+    return 0
+
+
+@routine
+def _transpose_bands(chunk: int, start: int, stop: int, m: int, n: int, a: Array, b: Array) -> None:
+    """Bands cross the longer axis, so that each array is passed through once."""
+    for first in range(start * _BAND, stop * _BAND, _BAND):
+        i, j = first * (m >= n), first * (m < n)
+        rows, columns = (minimum(m - i, _BAND), n) if m >= n else (m, minimum(n - j, _BAND))
+        transpose(rows, columns, offset(a, i * n + j), n, offset(b, j * m + i), m)

@@ -1,6 +1,6 @@
 """The product of a matrix that is stored by rows, or of its transpose, with a dense one.
 
-It tests each index as it reads it. One that lies outside ends the work, and clears a flag.
+It tests each index as it reads it. One that lies outside is not followed, and clears a flag.
 """
 
 from typing import Any
@@ -8,14 +8,32 @@ from typing import Any
 from numba import int64, uint64
 
 from symcomp.backends.cpu.routines.shared import Array, element_type, shared, shares
-from symcomp.backends.cpu.routines.vectors import add_row, add_short_row, fill
+from symcomp.backends.cpu.routines.vectors import (
+    add_row,
+    add_short_row,
+    clear_short_row,
+    copy_short_row,
+    fill,
+)
 from symcomp.backends.cpu.scalars import maximum, minimum, select
 from symcomp.backends.cpu.status import OUT_OF_MEMORY
-from symcomp.backends.cpu.support import is_null, kernel, launch, offset, poll, routine, scratch
+from symcomp.backends.cpu.support import (
+    inlined,
+    is_null,
+    kernel,
+    launch,
+    offset,
+    poll,
+    rarely,
+    routine,
+    scratch,
+    stack,
+)
 
 _SHARE = 1 << 13  # multiplications that are worth a thread
 _MOST_COPIES = 8
-_WIDE = 8
+_BLOCK = 128  # rows, which stay in cache from one strip to the next
+_WIDEST = 16
 
 
 @shared
@@ -24,106 +42,159 @@ def sparse_product(
     stored: int, rows: int, width: int, k: int, transposed: bool,
 ) -> int:  # fmt: skip
     """`x` and `y` have `k` columns. The matrix has `rows` rows of this `width`."""
-    matrix, work = (data, indices, indptr, is_sound, stored, width), (stored + rows) * k
+    work, size = (stored + rows) * k, select(transposed, width, rows) * k
     is_sound[0] = rows > 0 and indptr[0] == 0 and indptr[rows] == stored
-    if not transposed:
-        chunks = shares(minimum(work // _SHARE, rows), 8)
-        launch(call, _multiply_rows, chunks, rows, (*matrix, k, x, y))
-        return 0
-    # Each chunk sums into a copy of its own, so their number must follow from sizes alone.
-    pairs = minimum((stored + 14 * width) // (16 * width + 1), work // (8 * _SHARE))
-    chunks, size = maximum(minimum(minimum(2 * pairs, _MOST_COPIES), rows), 1), width * k
-    copies = scratch(call, -1, element_type(y), (chunks - 1) * size + 1)
-    if is_null(copies):
-        return OUT_OF_MEMORY
-    launch(call, _add_rows, chunks, rows, (*matrix, k, x, y, copies))
-    if chunks > 1:
+    chunks, copies = shares(minimum(work // _SHARE, rows), 8), y
+    if transposed:
+        # Each chunk sums into a copy of its own, so their number must follow from sizes alone. To
+        # clear and add a row of a copy costs as much as a few entries: more, if the row is wide.
+        spare = stored - minimum(maximum(k, 2), 8) * width
+        pairs = minimum(spare // (16 * width + 1) + 1, work // (8 * _SHARE))
+        chunks = maximum(minimum(minimum(2 * pairs, _MOST_COPIES), rows), 1)
+        copies = scratch(call, -1, element_type(y), (chunks - 1) * size + 1)
+        if is_null(copies):
+            return OUT_OF_MEMORY
+    operands = data, indices, indptr, is_sound, stored, width, transposed, x, y, copies
+    if k == 1 and stored:
+        launch(call, _times_vector, chunks, rows, operands)
+    else:
+        launch(call, _times_matrix, chunks, rows, (*operands, k))
+    if not is_sound[0]:
+        fill(size, y, 0.0)
+    elif transposed and chunks > 1:
         launch(call, _add_copies, shares(size // _SHARE, 1), size, (chunks - 1, size, copies, y))
     return 0
 
 
 @kernel
-def _multiply_rows(
-    chunk: int, start: int, stop: int, data: Array, indices: Array, indptr: Array,
-    is_sound: Array, stored: int, width: int, k: int, x: Array, y: Array,
+def _times_vector(
+    chunk: int, start: int, stop: int, data: Array, indices: Array, indptr: Array, is_sound: Array,
+    stored: int, width: int, transposed: bool, x: Array, y: Array, copies: Array,
 ) -> None:  # fmt: skip
-    walk = data, indices, offset(indptr, start), uint64(stored), uint64(width), stop - start
-    y, is_vector = offset(y, start * k), k == 1 and stored > 0
-    fill(0 if is_vector else (stop - start) * k, y, 0.0)
-    if not (_pairs(*walk, x, y, False) if is_vector else _rows(*walk, k, x, y, False)):
-        is_sound[0] = False
-        fill((stop - start) * k, y, 0.0)
+    walk = data, indices, is_sound, uint64(stored), uint64(width), offset(indptr, start)
+    if transposed:
+        _pairs(*walk, stop - start, offset(x, start), _cleared(chunk, width, y, copies), True)
+    else:
+        _pairs(*walk, stop - start, x, offset(y, start), False)
 
 
 @kernel
-def _add_rows(
-    chunk: int, start: int, stop: int, data: Array, indices: Array, indptr: Array,
-    is_sound: Array, stored: int, width: int, k: int, x: Array, result: Array, copies: Array,
+def _times_matrix(
+    chunk: int, start: int, stop: int, data: Array, indices: Array, indptr: Array, is_sound: Array,
+    stored: int, width: int, transposed: bool, x: Array, y: Array, copies: Array, k: int,
 ) -> None:  # fmt: skip
-    walk = data, indices, offset(indptr, start), uint64(stored), uint64(width), stop - start
-    x, y = offset(x, start * k), offset(copies, (chunk - 1) * width * k) if chunk else result
-    fill(width * k, y, 0.0)
-    if not (_pairs(*walk, x, y, True) if k == 1 and stored else _rows(*walk, k, x, y, True)):
-        is_sound[0] = False
+    own = _cleared(chunk, width * k, y, copies) if transposed else y
+    for top in range(start, stop, _BLOCK):
+        walk = data, indices, is_sound, uint64(stored), uint64(width), offset(indptr, top)
+        rows, left = minimum(stop - top, _BLOCK), 0
+        while left < k:
+            span = _WIDEST if k - left >= _WIDEST else minimum(k - left, 8)
+            poll(top * k + left * rows, stored // (stop - start) + 1, span * rows)
+            if transposed:
+                _by_span(*walk, rows, offset(x, top * k + left), offset(own, left), True, k, span)
+            else:
+                _by_span(*walk, rows, offset(x, left), offset(own, top * k + left), False, k, span)
+            left += span
 
 
 @routine
+def _cleared(chunk: int, size: int, y: Array, copies: Array) -> Array:
+    own = offset(copies, (chunk - 1) * size) if chunk else y
+    fill(size, own, 0.0)
+    return own
+
+
+@inlined
+def _by_span(
+    data: Array, indices: Array, is_sound: Array, stored: int, width: int, indptr: Array,
+    rows: int, x: Array, y: Array, transposed: bool, k: int, span: int,
+) -> None:  # fmt: skip
+    """Each constant gets a loop of its own."""
+    walk = data, indices, is_sound, stored, width, indptr, rows, x, y, transposed, k
+    if span == _WIDEST:
+        _strip(*walk, _WIDEST)
+    elif span == 8:
+        _strip(*walk, 8)
+    elif span == 7:
+        _strip(*walk, 7)
+    elif span == 6:
+        _strip(*walk, 6)
+    elif span == 5:
+        _strip(*walk, 5)
+    elif span == 4:
+        _strip(*walk, 4)
+    elif span == 3:
+        _strip(*walk, 3)
+    elif span == 2:
+        _strip(*walk, 2)
+    else:
+        _strip(*walk, 1)
+
+
+@inlined
 def _pairs(
-    data: Array, indices: Array, indptr: Array, stored: int, width: int, rows: int,
-    x: Array, y: Array, transposed: bool,
-) -> bool:  # fmt: skip
+    data: Array, indices: Array, is_sound: Array, stored: int, width: int, indptr: Array,
+    rows: int, x: Array, y: Array, transposed: bool,
+) -> None:  # fmt: skip
     """For a vector. An odd entry takes no branch, since the lengths of rows are hard to predict."""
     p = int64(indptr[0])
     for i in range(rows):
-        end, total, factor = int64(indptr[i + 1]), 0.0, x[i if transposed else 0]
-        if uint64(end) < uint64(p) or uint64(end) > stored:
-            return False
-        while p + 2 <= end:
+        end, factor = int64(indptr[i + 1]), x[i if transposed else 0]
+        if rarely((uint64(end) < uint64(p)) | (uint64(end) > stored)):
+            is_sound[0] = False
+            return
+        q, odd = minimum(p, int64(stored) - 1), (end - p) & 1
+        a = uint64(indices[q])
+        if rarely(a >= width):
+            is_sound[0] = False
+            return
+        total = select(odd != 0, data[q] * (factor if transposed else x[a]), element_type(y)(0))
+        if transposed:
+            y[a] += total
+        p += odd
+        while p < end:
             a, b = uint64(indices[p]), uint64(indices[p + 1])
-            if a >= width or b >= width:
-                return False
+            if rarely((a >= width) | (b >= width)):
+                is_sound[0] = False
+                return
             if transposed:
                 y[a] += data[p] * factor
                 y[b] += data[p + 1] * factor
             else:
                 total += data[p] * x[a] + data[p + 1] * x[b]
             p += 2
-        q = minimum(p, int64(stored) - 1)
-        a = uint64(indices[q])
-        if a >= width:
-            return False
-        term = select(p < end, data[q] * (factor if transposed else x[a]), element_type(y)(0))
-        if transposed:
-            y[a] += term
-        else:
-            y[i] = total + term
-        p = end
-    return True
+        if not transposed:
+            y[i] = total
 
 
-@kernel
-def _rows(
-    data: Array, indices: Array, indptr: Array, stored: int, width: int, rows: int,
-    k: int, x: Array, y: Array, transposed: bool,
-) -> bool:  # fmt: skip
+@inlined
+def _strip(
+    data: Array, indices: Array, is_sound: Array, stored: int, width: int, indptr: Array,
+    rows: int, x: Array, y: Array, transposed: bool, k: int, span: int,
+) -> None:  # fmt: skip
+    """For `span` of the `k` dense columns. The row that all entries meet is `held` in registers."""
+    p, held = int64(indptr[0]), stack(element_type(y), _WIDEST)
     for i in range(rows):
-        first, end = int64(indptr[i]), int64(indptr[i + 1])
-        if uint64(end) < uint64(first) or uint64(end) > stored:
-            return False
-        if k >= _WIDE:
-            poll(i, maximum(end - first, 1) * k)
-        own = i * k
-        for p in range(first, end):
-            j, number = int64(indices[p]), data[p]
-            if uint64(j) >= width:
-                return False
-            target = offset(y, j * k if transposed else own)
-            source = offset(x, own if transposed else j * k)
-            if k >= _WIDE:
-                add_row(k, target, number, source)
+        end = int64(indptr[i + 1])
+        if rarely((uint64(end) < uint64(p)) | (uint64(end) > stored)):
+            is_sound[0] = False
+            return
+        if transposed:
+            copy_short_row(span, held, offset(x, i * k))
+        else:
+            clear_short_row(span, held)
+        while p < end:
+            j = int64(indices[p])
+            if rarely(uint64(j) >= width):
+                is_sound[0] = False
+                return
+            if transposed:
+                add_short_row(span, offset(y, j * k), data[p], held)
             else:
-                add_short_row(k, target, number, source)
-    return True
+                add_short_row(span, held, data[p], offset(x, j * k))
+            p += 1
+        if not transposed:
+            copy_short_row(span, offset(y, i * k), held)
 
 
 @kernel

@@ -195,21 +195,44 @@ add_rows = _on_rows(lambda builder, y, x: builder.fadd(y, x))
 copy_rows = _on_rows(lambda builder, y, x: x)
 
 
+def _pieces(context: Any, builder: ir.IRBuilder, kind: Any, count: ir.Value, *rows: Any) -> Any:
+    """Cover short rows, of under 32 elements, without masks: to read back a masked store stalls."""
+    for width in (16, 8, 4, 2, 1):
+        with builder.if_then(cgutils.is_true(builder, builder.and_(count, WORD(width)))):
+            start = builder.and_(count, WORD(-2 * width))
+            yield (
+                _Registers(context, builder, kind, width),
+                *(builder.gep(x, [start]) for x in rows),
+            )
+
+
 @intrinsic
 def add_short_row(typing: Any, count: Any, y: Any, number: Any, x: Any) -> Any:
-    """`add_row` for fewer than 8 elements, without masks: to read back a masked store stalls."""
-
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
-        for width in (4, 2, 1):
-            with builder.if_then(cgutils.is_true(builder, builder.and_(args[0], WORD(width)))):
-                registers = _Registers(context, builder, y, width)
-                start = builder.and_(args[0], WORD(-2 * width))
-                rows = [builder.gep(row, [start]) for row in args[1::2]]
-                old, given = (registers.load(row, None) for row in rows)
-                total = registers.multiply_add(registers.spread(args[2]), given, old)
-                registers.store(total, rows[0], None)
+        for registers, *rows in _pieces(context, builder, y, args[0], *args[1::2]):
+            old, given = (registers.load(row, None) for row in rows)
+            total = registers.multiply_add(registers.spread(args[2]), given, old)
+            registers.store(total, rows[0], None)
 
     return types.void(types.int64, y, y.dtype, y), emit
+
+
+@intrinsic
+def copy_short_row(typing: Any, count: Any, y: Any, x: Any) -> Any:
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
+        for registers, target, source in _pieces(context, builder, y, *args):
+            registers.store(registers.load(source, None), target, None)
+
+    return types.void(types.int64, y, y), emit
+
+
+@intrinsic
+def clear_short_row(typing: Any, count: Any, y: Any) -> Any:
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
+        for registers, row in _pieces(context, builder, y, *args):
+            registers.store(registers.type(None), row, None)
+
+    return types.void(types.int64, y), emit
 
 
 @intrinsic

@@ -22,8 +22,8 @@ _IGNORED = ("symcomp_poll", "symcomp_hold_blas", "symcomp_release_blas")
 free = types.ExternalFunction("free", types.void(types.voidptr))
 
 
-def jit(function: Callable, noalias: bool = False) -> Any:
-    return njit(function, error_model="numpy", nogil=True)
+def jit(function: Callable, noalias: bool = False, inline: bool = False) -> Any:
+    return njit(function, error_model="numpy", nogil=True, forceinline=inline)
 
 
 shared = jit
