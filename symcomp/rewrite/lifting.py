@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
@@ -14,6 +15,9 @@ from symcomp.graph.origin import derived_from
 from symcomp.graph.traverse import Where, operands, toposort, with_inputs
 from symcomp.ops.control import Branch, Cond, Loop, LoopParts, branches, cond
 from symcomp.ops.size_limits import size_checks
+
+# Branches can share what they list, so without it the cost doubles with each level.
+_raising: weakref.WeakKeyDictionary[Node, bool] = weakref.WeakKeyDictionary()
 
 
 class Program(NamedTuple):
@@ -36,11 +40,18 @@ class Program(NamedTuple):
 
 
 def can_raise(node: Node) -> bool:
-    if isinstance(node.op, Loop):
-        return any(map(can_raise, LoopParts.of(node).checks))
+    if not isinstance(node.op, Loop | Cond):
+        return isinstance(node.op, Require)
+    for inner in toposort([node], _raising, _inner_checks):
+        is_check = isinstance(inner.op, Require)
+        _raising[inner] = is_check or any(_raising[x] for x in _inner_checks(inner))
+    return _raising[node]
+
+
+def _inner_checks(node: Node) -> Sequence[Node]:
     if isinstance(node.op, Cond):
-        return any(can_raise(check) for side in branches(node)[1:] for check in side.checks)
-    return isinstance(node.op, Require)
+        return [check for side in branches(node)[1:] for check in side.checks]
+    return LoopParts.of(node).checks if isinstance(node.op, Loop) else ()
 
 
 def lift_checks(values: Sequence[Node], limit_sizes: bool = False) -> Program:

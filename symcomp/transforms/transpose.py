@@ -7,8 +7,8 @@ from typing import Any
 
 from symcomp.graph import sizes
 from symcomp.graph.dtypes import accumulator, sums_wider
-from symcomp.graph.leaves import constant, placeholder
-from symcomp.graph.node import Node, Op, Output, Type, outputs_of
+from symcomp.graph.leaves import placeholder
+from symcomp.graph.node import BUNDLE, Node, Op, Output, Type, outputs_of
 from symcomp.graph.origin import derived_from
 from symcomp.graph.traverse import Either, Where, dependents, toposort
 from symcomp.ops import views
@@ -21,10 +21,10 @@ from symcomp.ops.joining import Pad
 from symcomp.ops.reduction import Reduce, Shrink
 from symcomp.ops.schedule import is_large, lazy_invariants, needs, schedule
 from symcomp.transforms import bodies
+from symcomp.transforms.lazy_reads import add_flags, is_read, with_shared
 
 Pairs = Iterable[tuple[Node | None, Node | None]]  # (linear node, its cotangent)
 Totals = dict[Node, Any]  # of the cotangents of each node. A bundle has a list
-_NO = constant(False)
 
 
 def transpose(
@@ -52,7 +52,8 @@ class _Transposer:
     def pull(self, pairs: Pairs, boundary: Container[Node]) -> Totals:
         """Transposes one block, and gives the cotangents that reach its boundary."""
         given = [(node, cotangent) for node, cotangent in pairs if node and cotangent]
-        order = schedule([node for node, _ in given], Either(boundary, self.nonlinear))
+        done = Either(boundary, self.nonlinear)
+        order, were_read = with_shared(schedule([node for node, _ in given], done), done)
         waiting = set(order)
         before = Either(boundary, waiting)
         totals: Totals = {}
@@ -61,7 +62,13 @@ class _Transposer:
             waiting.remove(node)
             if (cotangent := totals.pop(node, None)) is not None:
                 with derived_from(node.origin, in_gradient=True):
-                    self.gather(totals, self.step(node, cotangent, before, totals), waiting)
+                    if node in were_read:
+                        each = zip(outputs_of(node), cotangent) if node.dtype == BUNDLE else None
+                        sums = {x: y for x, y in each or [(node, cotangent)] if y}
+                        found = self.if_read(were_read[node], sums, before, totals)
+                    else:
+                        found = self.step(node, cotangent, before, totals)
+                    self.gather(totals, found, waiting)
         return totals
 
     def gather(self, totals: Totals, pairs: Pairs, waiting: Container[Node]) -> None:
@@ -177,9 +184,9 @@ class _Transposer:
                 back.inits.append(Cast(total.dtype)(first) if first else zeros_like(total))
                 back.nexts.append(cotangent if node in running else _plus(total, cotangent))
         roots, done = [y for y, _ in pairs], Either(boundary, self.nonlinear)
-        reads = {x: _is_read(x, roots, done) for x in summed if x in lazy}
+        reads = {x: is_read(x, roots, done) for x in summed if x in lazy}
         flags = list(dict.fromkeys(reads.values()))
-        were_read = _add_flags(back, flags)
+        were_read = add_flags(back, flags)
         results = back.build()
         padded = [
             Pad(0)(trace, *sizes.size_nodes([0, sequence.shape[0]]))
@@ -193,35 +200,14 @@ class _Transposer:
         for flag, was_read in zip(flags, were_read):
             # What only branches read is transposed once for all steps, if any took such a branch.
             sums = {x: y for x, y in ordered if reads.get(x) is flag}
-            once = cond(was_read, Branch([*sums], []), Branch([*map(zeros_like, sums)], []))
-            yield from self.cond(once, [*sums.values()], before, totals)
+            yield from self.if_read(was_read, sums, before, totals)
 
-
-def _is_read(x: Node, roots: Sequence[Node], done: Container[Node]) -> Node:
-    """A flag that says whether a block, or a branch or a step that runs within it, reads `x`."""
-    order = schedule(roots, done)
-    if x in roots or any(x in needs(node) for node in order):
-        return constant(True)
-    found, done = [], Either(done, set(order))
-    for node in order:
-        if isinstance(node.op, Cond):
-            flags = [_is_read(x, side.values, done) for side in branches(node)[1:]]
-            if flags != [_NO, _NO]:
-                found += outputs_of(cond(node.inputs[0], *(Branch([y], []) for y in flags)))
-        elif isinstance(node.op, Loop):
-            parts = LoopParts.of(node)
-            if (flag := _is_read(x, parts.body, done)) is not _NO:
-                found += _add_flags(LoopParts(parts.scope, parts.length), [flag])
-    return add_all(found) or _NO
-
-
-def _add_flags(parts: LoopParts, flags: Sequence[Node]) -> list[Node]:
-    """Adds a carry to a loop for each flag, and gives whether it has held at any step."""
-    for flag in flags:
-        parts.carries.append(new_carry(parts.scope, flag.type, "was_read"))
-        parts.inits.append(_NO)
-        parts.nexts.append((Term(parts.carries[-1]) | flag).node)
-    return parts.build().finals[-len(flags) :]
+    def if_read(
+        self, flag: Node, sums: dict[Node, Node], before: Container[Node], totals: Totals
+    ) -> Pairs:
+        """Transposes values that were computed only if the flag holds, from their totals."""
+        once = cond(flag, Branch([*sums], []), Branch([*map(zeros_like, sums)], []))
+        return self.cond(once, [*sums.values()], before, totals)
 
 
 def _taken(totals: Totals, node: Node) -> Node | None:

@@ -13,6 +13,7 @@ import symcomp.tensor as st
 from symcomp.backends.cpu.executor import CpuExecutor
 from symcomp.backends.cuda.executor import CudaExecutor
 from symcomp.backends.executor import CompiledExecutor
+from symcomp.graph.traverse import toposort
 from symcomp.loops import outlining
 from symcomp.ops import schedule
 
@@ -54,6 +55,27 @@ def test_shared_work_is_done_where_it_is_needed(target):
         for k in range(10):
             y = (c[0] > k) * np.sin(y) + (np.cos(y) if c[1] > k else start)
         assert_allclose(f(start, c), y)
+
+
+def test_the_gradient_of_shared_work_is_written_once():
+    def size(depth):
+        (y, _), last = forks(depth, st.scalar("y"))
+        return len(toposort([sc.grad(last, y)._node]))
+
+    assert size(40) < 2.5 * size(20)
+
+
+def test_shared_work_has_a_derivative_only_where_it_is_needed(target):
+    x, c = st.scalar("x"), st.vector("c")
+    y = st.sqrt(x)
+    for k in range(5):
+        y = sc.ifelse(c[0] > k % 2, st.sin(y), x) + sc.ifelse(c[1] > 0, y * x, x)
+    slope = sc.grad(y, x)
+    f = sc.function([x, c], [y, slope, sc.grad(slope, x)], target=target)
+    assert_allclose(f(-1.0, [0.5, 0]), [np.sin(-2) - 1, 2 * np.cos(-2) + 1, -4 * np.sin(-2)])
+    for taken in ([2, 1], [2, 0], [0, 1]):
+        below, here, above = (np.array(f(0.7 + h, taken)) for h in (-1e-6, 0, 1e-6))
+        assert_allclose(here[1:], (above - below)[:2] / 2e-6, 1e-6)
 
 
 def test_the_interpreter_does_shared_work_once():
