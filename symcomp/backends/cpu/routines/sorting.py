@@ -13,6 +13,7 @@ from numba.extending import intrinsic
 
 from symcomp.backends.cpu.compiler.short_calls import WORD
 from symcomp.backends.cpu.routines.shared import Array, shared
+from symcomp.backends.cpu.routines.vectors import prefetch
 from symcomp.backends.cpu.scalars import maximum, minimum
 from symcomp.backends.cpu.status import OUT_OF_MEMORY
 from symcomp.backends.cpu.support import copy, is_null, launch, offset, routine, scratch
@@ -110,6 +111,7 @@ def group_by_row(call: Any, rows: Array, order: Array, starts: Array, n: int, bo
         starts[row] += starts[row - 1]
     for i in range(n - 1, -1, -1):
         place = starts[rows[i]] - 1
+        prefetch(order, place)
         order[place], starts[rows[i]] = i, place
     return 0
 

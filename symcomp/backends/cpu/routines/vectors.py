@@ -122,6 +122,16 @@ def thread_room(typing: Any, pointer: Any) -> Any:
     return pointer(pointer), emit
 
 
+@intrinsic
+def prefetch(typing: Any, pointer: Any, index: Any) -> Any:
+    """Start to fetch an element. Scattered stores would otherwise wait for their lines in turn."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
+        _Registers(context, builder, pointer).prefetch(args[0], args[1], 1)
+
+    return types.void(pointer, types.int64), emit
+
+
 def _along_row(registers: _Registers, length: ir.Value, step: Callable[..., None]) -> None:
     """Emit ``step(start, mask)`` for each register's worth of a row.
 
