@@ -84,6 +84,8 @@ def _deal(n: int, keys: Array, order: Array, spare: Array, ends: Array) -> int:
     for i in range(n):
         bucket = int64((uint64(keys[i]) - base) >> shift)
         place = ends[bucket]
+        prefetch(spare, place)
+        prefetch(spare, n + place)
         spare[place], spare[n + place], ends[bucket] = keys[i], order[i], place + 1
     copy(keys, spare, n)
     copy(order, offset(spare, n), n)
