@@ -36,7 +36,7 @@ REGISTER_BYTES = _register_bytes()
 TILES_ARE_FAST = REGISTER_BYTES >= 32
 # The sums of a tile fill three quarters of the registers, of which AVX-512 has 32 and AVX2 16.
 TILE_ROWS, TILE_VECTORS = 8 if REGISTER_BYTES == 64 else 4, 3
-_STEPS_AHEAD = 8
+_AHEAD = 16  # steps
 _LINE_BYTES = 64
 
 
@@ -341,22 +341,32 @@ def _multiply(registers: _Registers, starts: list[ir.Value], mask: Any, *args: i
         registers.prefetch(address, WORD(0), 2)
         sums.append(cgutils.alloca_once_value(builder, registers.type(None)))
     a_rows = [registers.row(a, down, i, m) for i in rows]
-    with cgutils.for_range(builder, k) as loop:
-        # Unless LLVM is told that this loop is long, it gives its registers to the outer ones.
-        loop.index.parent.terminator.set_weights([1000, 1])
-        along = builder.mul(loop.index, across)
-        b_row = builder.gep(b, [builder.mul(loop.index, ldb)])
-        right = [registers.load(builder.gep(b_row, [start]), mask) for start in starts]
-        if len(starts) == TILE_VECTORS:  # a narrower tile has no loads to spare
-            # The processor does not foresee steps from row to row of a wide matrix.
-            registers.prefetch(a, builder.add(along, builder.mul(across, WORD(_STEPS_AHEAD))), 1)
-            for j in range(0, TILE_VECTORS, _LINE_BYTES // REGISTER_BYTES):
+
+    def add_products(fetches_a: bool, fetches_b: bool) -> None:
+        """The processor does not foresee steps from row to row of a wide matrix."""
+        with cgutils.for_range(builder, k) as loop:
+            # Unless LLVM is told that this loop is long, it gives its registers to the outer ones.
+            loop.index.parent.terminator.set_weights([1000, 1])
+            along = builder.mul(loop.index, across)
+            b_row = builder.gep(b, [builder.mul(loop.index, ldb)])
+            right = [registers.load(builder.gep(b_row, [start]), mask) for start in starts]
+            if fetches_a:
+                registers.prefetch(a, builder.add(along, builder.mul(across, WORD(_AHEAD))), 1)
+            for j in range(0, TILE_VECTORS * fetches_b, _LINE_BYTES // REGISTER_BYTES):
                 registers.prefetch(b_row, WORD((TILE_VECTORS + j) * registers.lanes), 2)
-        totals = iter(sums)
-        for row in a_rows:
-            left = registers.spread(builder.load(builder.gep(row, [along])))
-            for vector, total in zip(right, totals):
-                builder.store(registers.multiply_add(left, vector, builder.load(total)), total)
+            totals = iter(sums)
+            for row in a_rows:
+                left = registers.spread(builder.load(builder.gep(row, [along])))
+                for vector, total in zip(right, totals):
+                    builder.store(registers.multiply_add(left, vector, builder.load(total)), total)
+
+    if len(starts) == TILE_VECTORS:
+        add_products(True, True)
+    else:  # a narrower tile has no loads to spare
+        with builder.if_else(builder.icmp_signed(">", across, WORD(TILE_ROWS))) as sides:
+            for side, is_far in zip(sides, (True, False)):
+                with side:
+                    add_products(is_far, False)
     alphas, betas = registers.spread(alpha), registers.spread(beta)
     for total in sums:
         builder.store(builder.fmul(alphas, builder.load(total)), total)
