@@ -9,7 +9,9 @@ import pytest
 
 import symcomp as sc
 import symcomp.tensor as st
-from symcomp.backends.cpu.routines.vectors import TILES_ARE_FAST
+from symcomp.backends.cpu.routines.products import _DEPTH, _PACKED_HEIGHT
+from symcomp.backends.cpu.routines.vectors import TILE_VECTORS, TILES_ARE_FAST
+from symcomp.backends.cpu.status import THREAD_ROOM
 from symcomp.graph.sizes import size_nodes
 from symcomp.ops.convolution import Convolve, ConvolveToInput, ConvolveToKernels
 from symcomp.tensor.variable import Variable
@@ -179,6 +181,10 @@ def test_rows_beyond_the_edges_of_blas_integers_in_float32(tmp_path):
     else:
         with pytest.raises(OverflowError, match="too large for BLAS"):
             f(wide, right)
+
+
+def test_a_panel_and_a_packed_block_fit_the_room_of_a_thread():
+    assert THREAD_ROOM >= 64 * _DEPTH * (TILE_VECTORS + _PACKED_HEIGHT)
 
 
 SMALL_STACK = """

@@ -216,7 +216,7 @@ BINDINGS: Bindings = {
     SquareRoot: Binding(_EQUATIONS, "square_root", _root),
     Fourier: Binding(f"{__package__}.fourier", "fourier", _fourier),
     ProductByRows: Binding(f"{__package__}.sparse", "sparse_product", _sparse_product),
-    Transposed: Binding(_PRODUCTS, "transposed_copy", _matrix_copy),
+    Transposed: Binding(f"{__package__}.sparse", "transposed_copy", _matrix_copy),
     Group: Binding(_SORTING, "group_by_row", _groups),
     Argsort: Binding(_SORTING, "argsort", _rows),
     UserCall: Binding(f"{__package__}.shared", "call_external", _user_call, _outer_axes),

@@ -8,7 +8,6 @@ from typing import Any
 from symcomp.backends.cpu.routines.blas import gemm
 from symcomp.backends.cpu.routines.shared import Array, blas_is_held, element_type, shared, shares
 from symcomp.backends.cpu.routines.vectors import (
-    REGISTER_BYTES,
     TILE_ROWS,
     TILE_VECTORS,
     TILES_ARE_FAST,
@@ -21,7 +20,7 @@ from symcomp.backends.cpu.routines.vectors import (
     transpose_tile,
 )
 from symcomp.backends.cpu.scalars import maximum, minimum, select
-from symcomp.backends.cpu.status import OUT_OF_MEMORY, THREAD_ROOM
+from symcomp.backends.cpu.status import OUT_OF_MEMORY
 from symcomp.backends.cpu.support import copy, is_null, launch, offset, poll, routine, scratch
 
 SHARE = 1 << 18  # multiplications that are worth a thread
@@ -32,14 +31,12 @@ _BLAS_UNIT = 16  # rows or columns, which its own tiles divide
 _LONGEST_PART = 1 << 33  # multiplications between two chances for Ctrl-C
 _DEPTH = 192  # rows of a panel of `b`, which stays in the first cache
 _HEIGHT = 512  # rows of a block of `a`, which stays in the second
-_PACKED_HEIGHT = 16  # the same in registers, for a block that is packed
-assert _DEPTH * (TILE_VECTORS + _PACKED_HEIGHT) * REGISTER_BYTES <= THREAD_ROOM
+_PACKED_HEIGHT = 16  # the same in registers, for a block that shares `THREAD_ROOM` with a panel
 # A large `b` that meets few rows is read only once, by as many rows as the processor can follow.
 _STREAMED, _MOST_ROWS_STREAMED, _STREAMS = 1 << 18, 48, 32
 _ROWS_WORTH_PACKING = 4 * TILE_ROWS
 _SET_UP = 16  # the cost of a tile, beyond its steps along `k`
 _PRODUCTS_PER_THREAD = 4
-_COPIED, _BAND = 1 << 15, 32  # elements that are worth a thread, and rows or columns at a time
 
 
 @shared
@@ -268,19 +265,3 @@ def transpose(m: int, n: int, a: Array, lda: int, b: Array, ldb: int) -> int:
             rows, columns = minimum(m - i, side), minimum(n - j, side)
             transpose_tile(rows, columns, offset(a, i * lda + j), lda, offset(b, j * ldb + i), ldb)
     return 0
-
-
-@shared
-def transposed_copy(call: Any, a: Array, b: Array, m: int, n: int) -> int:
-    bands = (maximum(m, n) + _BAND - 1) // _BAND
-    launch(call, _transpose_bands, shares(minimum(m * n // _COPIED, bands), 1), bands, (m, n, a, b))
-    return 0
-
-
-@routine
-def _transpose_bands(chunk: int, start: int, stop: int, m: int, n: int, a: Array, b: Array) -> None:
-    """Bands cross the longer axis, so that each array is passed through once."""
-    for first in range(start * _BAND, stop * _BAND, _BAND):
-        i, j = first * (m >= n), first * (m < n)
-        rows, columns = (minimum(m - i, _BAND), n) if m >= n else (m, minimum(n - j, _BAND))
-        transpose(rows, columns, offset(a, i * n + j), n, offset(b, j * m + i), m)

@@ -7,6 +7,7 @@ from typing import Any
 
 from numba import int64, uint64
 
+from symcomp.backends.cpu.routines.products import transpose
 from symcomp.backends.cpu.routines.shared import Array, element_type, shared, shares
 from symcomp.backends.cpu.routines.vectors import (
     add_row,
@@ -34,6 +35,7 @@ _SHARE = 1 << 13  # multiplications that are worth a thread
 _MOST_COPIES = 8
 _BLOCK = 128  # rows, which stay in cache from one strip to the next
 _WIDEST = 16
+_COPIED, _BAND = 1 << 15, 32  # elements that are worth a thread, and rows or columns at a time
 
 
 @shared
@@ -203,3 +205,20 @@ def _add_copies(
 ) -> None:
     for j in range(count):
         add_row(stop - start, offset(y, start), 1.0, offset(copies, j * size + start))
+
+
+@shared
+def transposed_copy(call: Any, a: Array, b: Array, m: int, n: int) -> int:
+    """For the m-by-n operand or result of a product whose dense array is on the left."""
+    bands = (maximum(m, n) + _BAND - 1) // _BAND
+    launch(call, _transpose_bands, shares(minimum(m * n // _COPIED, bands), 1), bands, (m, n, a, b))
+    return 0
+
+
+@routine
+def _transpose_bands(chunk: int, start: int, stop: int, m: int, n: int, a: Array, b: Array) -> None:
+    """Bands cross the longer axis, so that each array is passed through once."""
+    for first in range(start * _BAND, stop * _BAND, _BAND):
+        i, j = first * (m >= n), first * (m < n)
+        rows, columns = (minimum(m - i, _BAND), n) if m >= n else (m, minimum(n - j, _BAND))
+        transpose(rows, columns, offset(a, i * n + j), n, offset(b, j * m + i), m)
