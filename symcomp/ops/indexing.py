@@ -15,6 +15,10 @@ from symcomp.graph import sizes
 from symcomp.graph.dtypes import accumulator
 from symcomp.graph.node import Node, Op, Size, Tangents, Type
 from symcomp.ops import elementwise, formula, joining, views
+from symcomp.ops.reduction import Reduce
+from symcomp.ops.size_ranges import range_of
+
+_MOST_COMPARED = 16  # indices, of which each pair is tested
 
 
 class Gather(Op):
@@ -83,7 +87,7 @@ class Scatter(Op):
         picked = Gather(self.in_range)(cotangent, *indices)
         if self.mode == "add":
             return [cotangent, picked]
-        if linear[1] and indices[0].shape:
+        if linear[1] and not _are_distinct(indices):
             last = self.last_writes(base, indices)
             last = views.restore_axes(last, range(last.ndim, picked.ndim), picked.shape)
             picked = formula.fn.where(last, picked, 0).node
@@ -92,6 +96,15 @@ class Scatter(Op):
     def last_writes(self, base: Node, indices: Sequence[Node]) -> Node:
         """For each index, whether no later one names the same place."""
         shape = indices[0].shape
+        if len(shape) == 1 and range_of(shape[0]).high <= _MOST_COMPARED:
+            # The board would be a pass over the array.
+            def pairs(x: Node) -> list[Node]:
+                return [views.insert_axes(x, {axis: shape[0]}) for axis in (1, 0)]
+
+            later = formula.fn.less(*pairs(joining.Iota()(sizes.size_node(shape[0]))))
+            for index in indices:
+                later &= formula.fn.equal(*pairs(index))
+            return (~formula.Term(Reduce("max", (1,))(later.node))).node
         turn = views.reshape(joining.Iota()(sizes.size_node(sizes.product(shape))), shape)
         board = elementwise.full(0, Type("int64", base.shape[: len(indices)]))
         winners = Gather(self.in_range)(self(board, turn, *indices), *indices)
@@ -100,6 +113,23 @@ class Scatter(Op):
     def batch(self, inputs: Sequence[Node], batched: Sequence[bool], size: Size) -> Node:
         base, values, *indices = views.all_batched(inputs, batched, size)
         return self(base, values, joining.positions(indices[0].shape, 0), *indices)
+
+
+def _are_distinct(indices: Sequence[Node]) -> bool:
+    """Whether along each of their axes one of them only counts, as those of a slice do."""
+    counted: set[int] = set()
+    for index in indices:
+        axes: Sequence[int] = range(index.ndim)
+        if isinstance(index.op, views.Broadcast):
+            axes, index = views.removed(axes, index.op.axes), index.inputs[0]
+        while index.op.label in ("add", "multiply") and len(axes) == 1:
+            fixed = [x for x in index.inputs if isinstance(x.op, views.Broadcast)]
+            if len(fixed) != 1 or (index.op.label != "add" and not elementwise.literal(fixed[0])):
+                break
+            [index] = set(index.inputs) - {*fixed}
+        if isinstance(index.op, joining.Iota):
+            counted.update(axes)
+    return len(counted) == indices[0].ndim
 
 
 def _clamped(indices: Sequence[Any], shape: Sequence[int]) -> tuple[Any, ...]:

@@ -17,6 +17,9 @@ from symcomp.ops.formula import fn
 from symcomp.ops.indexing import Gather, Scatter
 from symcomp.ops.joining import Pad
 from symcomp.ops.notation import describe
+from symcomp.ops.schedule import MOST_IN_SMALL, is_large
+from symcomp.ops.size_ranges import range_of
+from symcomp.rewrite.lifting import lift_checks
 from symcomp.tensor.axes import Witnesses, drop_axes
 from symcomp.tensor.broadcasting import broadcast_shape, expand, sized, term
 from symcomp.tensor.positions import as_positions, require_within, true_positions
@@ -136,7 +139,10 @@ class Selection:
     def read(self) -> Node:
         x = self.source
         # In a loop, `a[i, 0]` is one lookup, whose gradient has no need of a whole column.
-        points = {} if x.free and any(i.free for i in self.picks.values()) else self.points
+        is_moving = any(i.free for i in self.picks.values())
+        if x.free and is_large(x) and (is_moving or (len(self.points) > 1 and not self.spans)):
+            return checked(self._looked_up(), *self.checks)
+        points = {} if x.free and is_moving else self.points
         for axis, span in sorted((self.spans | points).items()):
             x = _read_span(x, axis, span)
         x = drop_axes(x, list(points))
@@ -148,10 +154,30 @@ class Selection:
             x = views.permute(x, views.inserted(range(len(places), x.ndim), places, range(x.ndim)))
         return checked(x, *self.checks)
 
+    def _looked_up(self) -> Node:
+        """One lookup in the array itself. The gradient through a view would be a pass over all."""
+        leading = list(self.picks) == list(range(len(self.picks)))
+        if not leading or self.block or self._is_narrow():
+            return Gather()(self.source, *self._indices())
+        x = Gather()(self.source, *self.picks.values())
+        for axis, span in enumerate(self.spans.values()):
+            x = _read_span(x, axis, span)
+        return x
+
+    def _is_narrow(self) -> bool:
+        """Whether a slice takes a few places of an axis that may be long."""
+        lengths = lift_checks(sizes.size_nodes(span.length for span in self.spans.values())).values
+        whole = self.source.shape
+        return any(
+            range_of(sizes.as_size(n)).high <= MOST_IN_SMALL < range_of(whole[axis]).high
+            for axis, n in zip(self.spans, lengths)
+        )
+
     def write(self, values: Node, mode: str) -> Node:
         """The array with `values`, of the selection's shape and dtype, "set" or "add"-ed."""
         regular = not self.picks and all(isinstance(s.step, int) for s in self.spans.values())
         moves = any(sizes.size_node(s.start).free for s in self.spans.values())  # in a loop
+        moves = moves or (bool(self.source.free) and self._is_narrow())
         written = (self._blend if regular and not moves else self._scatter)(values, mode)
         return checked(drop_axes(written, self._new_axes), *self.checks)
 
@@ -165,12 +191,15 @@ class Selection:
         return fn.where(inside, fn.add(x, values) if mode == "add" else values, x).node
 
     def _scatter(self, values: Node, mode: str) -> Node:
-        x, indexed = self.source, self.source.ndim
+        return Scatter(mode)(self.source, values, *self._indices())
+
+    def _indices(self) -> list[Node]:
+        x, indexed, rank = self.source, self.source.ndim, len(self.shape)
         while self.spans.get(indexed - 1) == Span(0, x.shape[indexed - 1]):
             indexed -= 1  # whole trailing axes are written as rows
-        outer = self.shape[: values.ndim - (x.ndim - indexed)]
+        outer = self.shape[: rank - (x.ndim - indexed)]
         block = range(self.block_at, self.block_at + len(self.block))
-        place_of = dict(zip(self.spans, views.removed(range(values.ndim), block)))
+        place_of = dict(zip(self.spans, views.removed(range(rank), block)))
         indices = []
         for axis in range(indexed):
             if axis in self.picks:
@@ -178,7 +207,7 @@ class Selection:
             else:
                 index, own = self.spans[axis].positions(), [place_of[axis]]
             indices.append(views.restore_axes(index, views.removed(range(len(outer)), own), outer))
-        return Scatter(mode)(x, values, *indices)
+        return indices
 
 
 def _as_vector(flag: Node) -> Node:

@@ -11,6 +11,7 @@ from symcomp.graph.leaves import Extent
 from symcomp.graph.traverse import toposort
 from symcomp.loops import pipeline
 from symcomp.loops.statements import If, Loop, Stage
+from symcomp.ops.size_ranges import range_of
 
 x, single, at = st.vector("x"), st.fvector("single"), st.lvector("at")
 roots = st.sqrt(x * x)
@@ -42,7 +43,31 @@ def guarded_sweep(u, k):
     return sc.ifelse(has_next, u[k].set(st.sin(u[k + 1]) * u[k]), u)
 
 
+def updated(a, index, values):
+    if isinstance(a, np.ndarray):
+        a = a.copy()
+        a[index] = values
+        return a
+    return a[index].set(values)
+
+
+# Steps on a table of three rows, for `np` or `st`.
+PARTS = {
+    "column": lambda m, a, k: updated(a, np.s_[:, k], m.sin(a[:, k - 1]) * a[:, k]),
+    "part of a column": lambda m, a, k: updated(a, np.s_[1:, k], m.sin(a[:-1, k - 1])),
+    "every other": lambda m, a, k: updated(a, np.s_[::-2, k], a[::2, k - 1] * a[1, k]),
+    "window": lambda m, a, k: updated(a, np.s_[0, k : k + 2], m.sin(a[k % 3, k : k + 2])),
+    "fixed slice": lambda m, a, k: updated(a, np.s_[:, :2], m.sin(a[1, k] + a[2, 0])),
+    "repeated places": lambda m, a, k: updated(a, (0, m.stack([k, 1, k])), m.sin(a[:, k])),
+}
+
+
+def swept_table(name):
+    return last(lambda a, k: PARTS[name](st, a, k), st.stack([x, x * x, -x]))
+
+
 LINEAR = {
+    **{name: lambda name=name: slope(swept_table(name)) for name in PARTS},
     "update": lambda: last(lambda c, k: sc.ifelse(c[k] > 0, c[k].set(c[k - 1]), c), x),
     "nested updates": lambda: last(
         lambda c, k: sc.ifelse(k > 1, sc.ifelse(c[k] > 0, c, c[0].inc(c[k])), c[k].set(2.0)), x
@@ -78,7 +103,9 @@ def whole_passes(block, in_loop=False):
     """The stages in loops whose length is that of an argument, but for those that run once."""
     for s in block:
         if isinstance(s, Stage) and in_loop:
-            lengths = toposort(n for n in s.extents if not isinstance(n, int))
+            lengths = toposort(
+                n for n in s.extents if not isinstance(n, int) and range_of(n).high > 64
+            )
             yield from [s] * any(isinstance(n.op, Extent) for n in lengths)
         elif not (isinstance(s, If) and any(b.hint == "kept" for b in s.writes)) or s.otherwise:
             for inner in s.blocks():
@@ -104,6 +131,21 @@ def test_no_step_passes_over_a_whole_array(name, monkeypatch):
     [value] = PlainExecutor(reference._specification)(*arguments())
     assert_allclose(value, reference(*arguments()), 1e-6 if "32" in name else 1e-12)
     assert not found
+
+
+def test_sweeps_over_parts_of_a_table_have_the_slope_of_plain_numpy():
+    data, _, places = arguments()
+
+    def cost(name, v):
+        table = np.stack([v, v * v, -v])
+        for k in places:
+            table = PARTS[name](np, table, k)
+        return np.sin(table).sum()
+
+    found = sc.function([x, at], [LINEAR[name]() for name in PARTS], target="numpy")(data, places)
+    for name, slopes in zip(PARTS, found):
+        exact = [cost(name, data + 1e-30j * unit).imag * 1e30 for unit in np.eye(7)]
+        assert_allclose(slopes, exact, 1e-12, err_msg=name)
 
 
 def test_what_is_read_again_is_not_overwritten(target):

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 import symcomp as sc
 import symcomp.tensor as st
 from symcomp.backends import cache
-from symcomp.graph.node import Type, outputs_of
+from symcomp.graph.node import Op, Type, outputs_of
 from symcomp.ops.composite import Composite
 from symcomp.ops.formula import Term, fn
 from symcomp.rewrite.user_rules import rules_in_force
@@ -110,7 +110,9 @@ def test_an_edited_composite_gets_new_code_and_leaves_earlier_functions_alone(
     assert all(g([1], [0]) == 2 for g in copies(first, tmp_path))
 
 
-def test_an_expansion_is_kept_as_written_whatever_it_holds():
+def test_an_expansion_is_kept_as_written_whatever_it_holds(monkeypatch):
+    monkeypatch.setattr(Op, "classes", dict(Op.classes))
+
     class Softmax(Composite):  # named like one of symcomp's
         def infer(self, v):
             return [v.type, v.type, Type(v.dtype, ())]
