@@ -6,12 +6,14 @@ switch, or where the argument of a function such as `exp` turns.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 
-from symcomp.graph.checks import Require
 from symcomp.graph.dtypes import is_float
 from symcomp.graph.leaves import AxisSize
+from symcomp.graph.marks import Mark, without_marks
 from symcomp.graph.node import BUNDLE, Checked, Node, Output, unchecked
+from symcomp.graph.sizes import SizeOp
 from symcomp.graph.traverse import dependents, operands, toposort
 from symcomp.integrate.arrays import joined
 from symcomp.integrate.jumps import is_solver, piece
@@ -19,20 +21,24 @@ from symcomp.ops.composite import OverAxes
 from symcomp.ops.control import Carry, Cond, Loop, LoopParts, producer
 from symcomp.ops.elementwise import Elementwise, Pointwise, literal
 from symcomp.ops.indexing import Gather
-from symcomp.ops.joining import Concatenate
-from symcomp.ops.sparse import ON_HOST
-from symcomp.ops.user_functions import UserCall
+from symcomp.ops.joining import Concatenate, Iota
+from symcomp.ops.matmul import Matmul
+from symcomp.ops.reduction import Cumulative, Reduce
 from symcomp.ops.views import Linear, View
 from symcomp.tensor.variable import Variable
 from symcomp.transforms.calls import inlined
 
 _COMPARING = "less", "less_equal"
 _SUMMING = "sum", "matmul"
-_MILD = "add", "subtract", "multiply", "negative", "square", "where", "sin", "cos"
+_MILD = "add", "subtract", "multiply", "negative", "square", "where", "sin", "cos", "isnan"
 # Of one moving operand, these turn nowhere but at its zero.
 _STEADY = (
     *("add", "subtract", "multiply", "divide", "negative", "square", "power", "absolute", "sqrt"),
     *("exp", "expm1", "log", "log1p", "sinh", "cosh", "tanh", "sigmoid", "softplus", "erf"),
+)
+_HARMLESS = (
+    *(Pointwise, Linear, Concatenate, Gather, Matmul, Reduce, Cumulative, OverAxes, Iota),
+    *(Mark, Checked, Cond, Carry, Output, AxisSize, SizeOp),
 )
 
 
@@ -43,32 +49,39 @@ class Features:
         self.x, self.state, self.roots = x, state, inlined([value], every=True)
         self.order = toposort(self.roots, edges=_read)
         self.certain = set(toposort(self.roots, edges=_evaluated))
-        self.moving = self._moved(self.order)
+        self.moving = self.moved(self.roots)
         self.sharpened: set[Node] = set()
         for node in reversed(self.order):
             if node.op.label not in _SUMMING:
                 self.sharpened.update(_read(node) if node in self.sharpened else _sharpens(node))
 
     def differences(self) -> Variable | None:
-        """What marks a peak or a kink by its zeros."""
+        """What marks a peak by its zeros."""
 
         def of(node: Node) -> Iterator[Variable]:
-            label = node.op.label
-            if label == "log" and node in self.sharpened:
+            if node.op.label == "log" and node in self.sharpened:
                 yield Variable._of(node)
-            elif label in ("maximum", "minimum") or (
-                label in ("add", "subtract") and node in self.sharpened
-            ):
+            elif node.op.label in ("add", "subtract") and node in self.sharpened:
                 yield from self._difference(node)
 
         return self._gathered(of)
 
     def comparisons(self) -> Variable | None:
-        """What marks a jump by its zeros."""
+        """What marks a jump or a kink by its zeros."""
 
         def of(node: Node) -> Iterator[Variable]:
-            if node.op.label in _COMPARING:
+            if node.op.label in (*_COMPARING, "maximum", "minimum"):
                 yield from self._difference(node)
+
+        return self._gathered(of)
+
+    def cycles(self) -> Variable | None:
+        """What marks a recurring peak by its changes: the quotients of remainders."""
+
+        def of(node: Node) -> Iterator[Variable]:
+            is_cyclic = node.op.label in ("remainder", "fmod") and node in self.sharpened
+            if is_cyclic and (k := piece(node)) is not None:
+                yield k
 
         return self._gathered(of)
 
@@ -96,12 +109,16 @@ class Features:
 
         return self._gathered(of)
 
-    def searches(self) -> Variable | None:
-        """The integers that loops have found, such as places in a table."""
+    def stages(self) -> Variable | None:
+        """Counts that change at kinks and turns: places in a table, and quarters of a wave."""
 
         def of(node: Node) -> Iterator[Variable]:
             if producer(node, Loop) and node.dtype == "int64":
                 yield Variable._of(node)
+            elif (
+                node.op.label in ("sin", "cos") and node in self.sharpened and is_float(node.dtype)
+            ):
+                yield Variable._of(node.inputs[0]) // (math.pi / 2)
 
         return self._gathered(of)
 
@@ -123,17 +140,18 @@ class Features:
 
     def may_fail(self, roots: Sequence[Node]) -> bool:
         """Whether some `x` could make these raise, or take very long."""
-        moving = self._moved(toposort(roots))
-        for node in moving:
+        moving = self.moved(roots)
+        for node in moving - {self.x}:
             if isinstance(node.op, Loop):
-                parts = LoopParts.of(node)
-                if parts.until or parts.length in moving:
+                if LoopParts.of(node).until or node.inputs[0] in moving:
                     return True
-            elif isinstance(node.op, Require | UserCall | ON_HOST) or moving & {*node.shape}:
+            elif not isinstance(node.op, _HARMLESS) or moving & {*node.shape}:
                 return True
         return False
 
-    def _moved(self, order: Sequence[Node]) -> set[Node]:
+    def moved(self, roots: Sequence[Node]) -> set[Node]:
+        """What in their graph may change with `x`."""
+        order = toposort(roots)
         sources = [self.x, *(node for node in order if isinstance(node.op, Carry))]
         return dependents((node for node in order if not isinstance(node.op, AxisSize)), sources)
 
@@ -146,13 +164,15 @@ class Features:
         """Those in a loop's body are taken at each of its steps."""
         found: dict[Node, None] = {}
         for node in filter(self.moving.__contains__, self.order):
-            found |= dict.fromkeys(x._node for x in of(node) if self._is_safe(x._node))
+            found |= dict.fromkeys(
+                filter(self._is_safe, without_marks([x._node for x in of(node)]))
+            )
             if not isinstance(node.op, Loop) or (parts := LoopParts.of(node)).until:
                 continue
             if inside := dict.fromkeys(x for x in found if parts.scope in x.free):
                 found = {x: None for x in found if x not in inside}
                 parts.traced = [*parts.traced, joined(map(Variable._of, inside))._node]
-                if node in self.certain:
+                if node in self.certain and node.inputs[0] not in self.moving:
                     found[parts.build().traces[-1]] = None
         kept = [x for x in found if not x.free and self._reads_only_x(x)]
         return joined(map(Variable._of, kept)) if kept else None
@@ -168,7 +188,7 @@ class Features:
         if any(isinstance(n, Node) and (n.free or n in self.moving) for n in node.shape):
             return False
         extra = toposort([node], self.certain)
-        return not any(isinstance(x.op, Require | UserCall | Loop | ON_HOST) for x in extra)
+        return all(isinstance(x.op, _HARMLESS) or not x.inputs for x in extra)
 
 
 def _read(node: Node) -> Sequence[Node]:

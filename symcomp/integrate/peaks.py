@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import symcomp.tensor as st
+from symcomp.graph.dtypes import is_float
+from symcomp.graph.node import Node
+from symcomp.graph.traverse import rebuild
 from symcomp.integrate.arrays import joined
 from symcomp.integrate.features import Features
 from symcomp.integrate.halves import Halves
 from symcomp.integrate.methods import EPS
+from symcomp.ops.formula import Term, fn
 from symcomp.tensor.control import loop, while_loop
 from symcomp.tensor.deferred import Closure, Variables
 from symcomp.tensor.variable import Variable
@@ -19,78 +25,99 @@ from symcomp.tensor.vectorizing import vectorize
 from symcomp.transforms.calls import inlined
 
 Columns = Callable[[Variable], Variable]  # gives a vector along a new last axis
-# For pieces' centers: values of `u`, of the integrand by `u`, and how much of `u` each speaks for.
-Probes = Callable[[Variable], tuple[Variable, Variable, Any]]
 
 _GRID = np.r_[4.0 ** np.arange(-4, -1), np.arange(1, 9) / 8]  # of `u`
 _DEPTHS = 10 ** -np.geomspace(50, 2.5, 20)  # beyond it: of `u` towards infinity, else of `u**2`
-_STEPS = 128
+# From a mark, at which the integrand itself may be zero: as shares of the way to a limit.
+_BESIDE = np.outer([-1, 1], 10 ** -np.array([1.5, 3, 4.5, 6, 8, 10, 13, 18, 26, 36])).ravel()
+_MOST_FLANKED, _STEPS = 16, 128
 
 
-def places(
+class Probes(NamedTuple):
+    """Values that a rule must explain, with a column for each `u`."""
+
+    u: Variable
+    values: Variable  # of the integrand by `u`
+    rounding: Variable  # a bound on their errors
+    reach: Variable  # the widest range of `u` that each speaks for
+    marks: Variable | None  # the `u` at which a piece is best cut
+
+
+def probed(
     integrand: Closure, captured: Variables, span: Halves, most: Variable
-) -> tuple[Variable | None, Variable | None]:
-    """The points to look at that the graph marks, and a row of points that leave each limit."""
+) -> tuple[Columns, Probes]:
+    """The function to integrate, and what is seen of it. It has further results as guides."""
     x, own = span.a.copy(), list(map(Variable._of, integrand.parameters))
     features = Features(integrand.results[-1], own[0]._node)
-    kinds: list[tuple[Variable | None, Callable[[Columns], Columns]]] = [
-        (features.differences(), lambda at: at),
-        (features.knots(), lambda at: at),
-        (features.comparisons(), _on_both_sides),
-        (features.curves(), lambda at: _slopes(at, grid.min(), grid.max())),
-    ]
-    present = [(found, use) for found, use in kinds if found is not None]
+    results = inlined(integrand.results, every=True)
+
+    def columns(*found: Node) -> Columns:
+        one = joined(Closure.of(own, [*map(Variable._of, found)])(x, *captured))
+        return lambda points: vectorize(one, {x: points}) + st.zeros((*points.shape, 1))
+
+    zeros = _marks(features, columns, span, most)
+    marks = span.middle[None] if zeros is None else joined([span.middle, zeros])
+    u, flanked = span.unplaced(marks), slice(_MOST_FLANKED)
+    room, mark = abs(span.placed(u, u)[1] * u)[flanked, None] / 2, marks[flanked, None]
+    offsets = st.sign(_BESIDE) * st.clip(room * abs(_BESIDE), 8 * EPS * abs(mark), room / 2)
+    close, distances = (mark + offsets).ravel(), abs(offsets).ravel()
+    # A look so near to a limit must not make the call fail.
+    if is_free := not features.may_fail(results):
+        deep, stretch = span.placed(depths := _depths(span).ravel(), depths)
+        close, distances = joined([close, deep]), joined([distances, abs(stretch * depths)])
+    above = st.where(marks > marks[:, None], marks, st.inf).min(1)
+    points = joined([close, marks, st.where(st.isinf(above), span.middle, marks / 2 + above / 2)])
+    at, places = columns(*integrand.results[: 1 if zeros is None else 2]), span.unplaced(points)
+    values, stretch, count = at(points).T, span.placed(places, places)[1], close.size
+    rounding = st.zeros_like(values)
+    if is_free:
+        rough = columns(*_roughened(results[: 1 if zeros is None else 2], features))
+        rounding = rounding[:, :count].set(abs(rough(close).T - values[:, :count]))
+    reach = st.full_like(places, st.inf)[:count].set(distances / abs(stretch[:count]))
+    cuts = None if zeros is None else u
+    return at, Probes(places, values * stretch, rounding * abs(stretch), reach, cuts)
+
+
+def _depths(span: Halves) -> Variable:
+    """For each limit, a row of `u` that leads away from it, from as near as floats allow."""
     ends = st.stack(span)[:, None]
     near = st.sqrt(st.fmax(_DEPTHS, 1e-13 * abs(ends / (span.middle - ends))))
-    u = st.where(st.isinf(ends), _DEPTHS, st.minimum(near, _GRID[0])) * [[1], [-1]]
-    # A look so far out must not make the call fail.
-    is_risky = features.may_fail(inlined(integrand.results, every=True))
-    depths = None if is_risky else span.placed(u, u)[0]
-    if not present:
-        return None, depths
-    if features.may_fail([found._node for found, _ in present]):
-        u = u[:, -1:]
+    return st.where(st.isinf(ends), _DEPTHS, st.minimum(near, _GRID[0])) * [[1], [-1]]
+
+
+def _roughened(roots: list[Node], features: Features) -> list[Node]:
+    """With each sum off by much more than its rounding, which shows where the terms cancel."""
+    moving, count = features.moved(roots), itertools.count(1)
+
+    def visit(old: Node, node: Node) -> Node:
+        if (
+            old not in moving
+            or node.op.label not in ("add", "subtract")
+            or not is_float(node.dtype)
+        ):
+            return node
+        share = float(np.finfo(node.dtype).eps) * (48 + 32 * math.sin(next(count) ** 2))
+        return (
+            Term(node) + share * (fn.absolute(node.inputs[0]) + fn.absolute(node.inputs[1]))
+        ).node
+
+    new = rebuild(roots, visit=visit)
+    return [new[root] for root in roots]
+
+
+def _marks(
+    features: Features, columns: Callable[[Node], Columns], span: Halves, most: Variable
+) -> Variable | None:
+    crossing = features.differences(), features.comparisons(), features.knots()
+    found, curves = [x._node for x in crossing if x is not None], features.curves()
+    if not found and curves is None:
+        return None
+    u = _depths(span)[:, -1 if features.may_fail(found) else 0 :]
     u = joined([u[0], st.constant(np.r_[_GRID, -_GRID[-2::-1]]), u[1, ::-1]])
-    grid = span.placed(u, u)[0]
-
-    def columns(found: Variable) -> Columns:
-        [one] = Closure.of(own, [found])(x, *captured)
-        return lambda points: vectorize(one, {x: points})
-
-    def at(points: Variable) -> Variable:
-        return st.concatenate([use(columns(found))(points) for found, use in present], -1)
-
-    return _landmarks(at, grid, span.middle, most), depths
-
-
-def probes(
-    integrand: Columns, span: Halves, marks: Variable | None, depths: Variable | None
-) -> list[Probes]:
-    """What a rule must explain, at the points that `places` gives."""
-
-    def seen(points: Variable) -> tuple[Variable, Variable]:
-        u = span.unplaced(points)
-        return u, integrand(points) * span.placed(u, u)[1][..., None]
-
-    def near_limit(center: Variable) -> tuple[Variable, Variable, Variable]:
-        u, values = seen(st.as_tensor(depths))
-        # What does not fall off again towards the limit is rounding, or is seen anyway.
-        mass = abs(values * u[..., None])
-        values = st.where(mass <= 2 * st.fmax(mass[:, :1], 0), np.nan, values)
-        u, values = st.where(center > 0, *u), st.where(center[..., None] > 0, *values)
-        return u, values, abs(u)
-
-    found: list[Probes] = [] if marks is None else [lambda _: (*seen(marks), np.inf)]
-    return found if depths is None else [*found, near_limit]
-
-
-def _on_both_sides(at: Columns) -> Columns:
-    """Columns whose zeros lie just before and just after those of `at`."""
-
-    def shifted(x: Variable) -> Variable:
-        return at(x[..., None] * [1 - 8 * EPS, 1 + 8 * EPS]).reshape(*x.shape, -1)
-
-    return shifted
+    grid, parts = span.placed(u, u)[0], [*map(columns, found)]
+    if curves is not None:
+        parts.append(_slopes(columns(curves._node), grid.min(), grid.max()))
+    return _zeros(lambda x: st.concatenate([at(x) for at in parts], -1), grid, span.middle, most)
 
 
 def _slopes(at: Columns, low: Variable, high: Variable) -> Columns:
@@ -105,8 +132,8 @@ def _slopes(at: Columns, low: Variable, high: Variable) -> Columns:
     return rise
 
 
-def _landmarks(at: Columns, grid: Variable, spare: Variable, most: Any) -> Variable:
-    """The zeros of the columns within a grid, and the points halfway between.
+def _zeros(at: Columns, grid: Variable, spare: Variable, most: Any) -> Variable:
+    """The zeros of the columns within a grid.
 
     Their number is fixed: `spare` fills the places that are left, and too many are sampled.
     """
@@ -115,7 +142,7 @@ def _landmarks(at: Columns, grid: Variable, spare: Variable, most: Any) -> Varia
     beyond = st.concatenate([signs[2:], signs[-1:]])
     crosses = signs[:-1] * st.where(st.equal(signs[1:], 0), beyond, signs[1:]) < 0
     numbers, total, width = st.cumsum(crosses), crosses.sum(), signs.shape[1]
-    count = st.minimum(2 * width + 4, most)
+    count = st.minimum(st.minimum(3 * width, 2 * width + 2), most)
 
     def zero(_: None, k: Variable) -> tuple[None, Variable]:
         rank = k * st.maximum(total, count) // count
@@ -124,9 +151,7 @@ def _landmarks(at: Columns, grid: Variable, spare: Variable, most: Any) -> Varia
         heights = (values[gap + side, column] for side in (0, 1))
         return None, _zero(lambda x: at(x)[column], *ends, *heights)
 
-    zeros = loop(zero, None, st.arange(count))[1]
-    above = st.where(zeros > zeros[:, None], zeros, st.inf).min(1, initial=st.inf)
-    return st.concatenate([zeros, st.where(st.isinf(above), spare, zeros / 2 + above / 2)])
+    return loop(zero, None, st.arange(count))[1]
 
 
 def _zero(function: Callable[[Variable], Variable], *bracket: Variable) -> Variable:

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.polynomial import legendre
+from numpy.polynomial import chebyshev, legendre
 
 import symcomp.tensor as st
 from symcomp import gradient
+from symcomp.graph.sizes import size_node
 from symcomp.integrate import peaks
 from symcomp.integrate.arrays import joined, largest, like, parted, real, uneven, units
 from symcomp.integrate.halves import Halves
@@ -23,14 +24,14 @@ from symcomp.tensor.deferred import ByPosition, Closure, Variables, apply, trace
 from symcomp.tensor.failures import OnError
 from symcomp.tensor.solving import unless_failed
 from symcomp.tensor.variable import Variable
-from symcomp.tensor.vectorizing import vectorize
 
 _NODES, _WEIGHTS = legendre.leggauss(20)
 _SERIES = np.linalg.inv(legendre.legvander(_NODES, 19))  # of the polynomial through the nodes
 _AT_ENDS = legendre.legvander([-1, 1], 19) @ _SERIES
-_BARYCENTRIC = (-1) ** np.arange(20) * np.sqrt((1 - _NODES**2) * _WEIGHTS)
+_CHEBYSHEV = np.linalg.inv(chebyshev.chebvander(_NODES, 19))
 _GAPS = (1 + np.c_[np.r_[-1, _NODES], np.r_[_NODES, 1]]) / 2  # around the nodes, as shares
 _ROUNDING = 1e-12  # the least error that can be told, as a share of the integral of abs(fun)
+_SHORTEST = 2.0**-48  # of a piece that has distinct points, as a share of its `u`
 _SEARCHING, _CURIOUS = 24, 32  # pieces
 _CAPTURES = 5  # their position among the inputs
 
@@ -102,14 +103,9 @@ class Area:
         """The pieces, their count, what `_rule` gives for each, and the ways to fail."""
         (a, b, epsabs, epsrel, limit), captured = inputs[:_CAPTURES], inputs[_CAPTURES:]
         span = Halves(a, b)
-        own = slice((results := self.integrand(x := a.copy(), *captured))[0].size)
-        marks, depths = peaks.places(self.integrand, captured, span, limit // 2)
-        one = results[0] if marks is None else joined(results)
-
-        def at(points: Variable) -> Variable:
-            return vectorize(one, {x: points})
-
-        probes = peaks.probes(at, span, marks, depths)
+        # Only its size, without the checks, which might fail at a limit.
+        own = slice(Variable._of(size_node(self.integrand(a, *captured)[0]._node.shape[0])))
+        at, probes = peaks.probed(self.integrand, captured, span, limit // 2)
 
         def allowed(table: Variable, count: Any) -> Variable:
             total, _, size = table.sum(-1)
@@ -135,7 +131,8 @@ class Area:
             errors = (table[1] * (1 / allowed(table, count))[:, None]).sum(0)
             worst = st.where(is_blank(table, count), outermost, errors).argmax()
             (low, high), places = pieces[worst], st.stack([worst, count])
-            halves = st.as_tensor([[low, (low + high) / 2], [(low + high) / 2, high]])
+            cut = _cut(low, high, probes.marks)
+            halves = st.as_tensor([[low, cut], [cut, high]])
             rows = _rule(at, span, halves, probes)
             return (
                 pieces[places].set(halves),
@@ -144,7 +141,7 @@ class Area:
             )
 
         pieces = st.zeros((limit, 2))[0].set(np.array([-1.0, 1.0]))
-        first = pieces, st.zeros((3, one.size, limit))[1, :, 0].set(math.inf), 1
+        first = pieces, st.zeros((3, probes.values.shape[0], limit))[1, :, 0].set(math.inf), 1
         pieces, table, count = while_loop(goes_on, halve, first, limit - 1)
         failures = {
             "it met NaN or infinity, as it does at a pole": ~st.isfinite(table.sum(-1)[0]).all(),
@@ -232,13 +229,24 @@ class Area:
         return found
 
 
-def _rule(
-    fun: Callable[..., Any], span: Halves, pieces: Variable, probes: list[peaks.Probes]
-) -> Variable:
+def _cut(low: Variable, high: Variable, marks: Variable | None) -> Variable:
+    """Where to halve a piece: at the mark nearest to its center, since that may be a kink."""
+    center = (low + high) / 2
+    if marks is None:
+        return center
+    nearest = marks[st.nan_to_num(abs(marks - center), nan=st.inf).argmin()]
+    is_inside = st.minimum(nearest - low, high - nearest) > _SHORTEST * abs(center)
+    return st.where(is_inside & (low * high >= 0), nearest, center)
+
+
+def _rule(fun: peaks.Columns, span: Halves, pieces: Variable, probes: peaks.Probes) -> Variable:
     """For each piece: the integral, its error, and the integral of the absolute value."""
     center, half = pieces.mean(1, keepdims=True), (pieces[:, 1:] - pieces[:, :1]) / 2
+    # The ends are looked at from within, so that a jump exactly there is no error.
+    blur = st.minimum(_SHORTEST * abs(center), half / 1000)
     u = center + half * np.append(_NODES, [-1, 1])
-    u = st.where(is_inner := abs(u) > 0, u, center)  # a limit itself is never evaluated
+    is_inner = abs(u) > 0  # a limit itself is never evaluated
+    u = st.where(is_inner, u + blur * np.append(0 * _NODES, [1, -1]), center)
     x, stretch = span.placed(u, center, half)
     is_empty = st.equal(stretch[..., None], 0) | st.equal(*span)
     terms = st.where(is_empty, 0, fun(x) * stretch[..., None])
@@ -246,10 +254,23 @@ def _rule(
     # The last terms of the series tell the error, except of a jump beyond the outermost node.
     misfit = st.where(is_inner[:, -2:, None] & st.isfinite(ends), _AT_ENDS @ inner - ends, 0)
     error = 2 * abs(_SERIES[-2:] @ inner).sum(1) + abs(misfit).sum(1) / 16
-    for known, values, reach in (probe(center) for probe in probes):
-        place = ((known - center) / half)[..., None]
-        shares = _BARYCENTRIC / (place - _NODES)
-        misfit = shares @ inner / shares.sum(-1, keepdims=True) - values * half[..., None]
-        misfit = abs(misfit) * st.minimum(reach / half, 1 / 16)[..., None]
-        error += st.where((abs(place) <= 1) & st.isfinite(misfit), misfit, 0).sum(1)
-    return st.stack([_WEIGHTS @ inner, error, _WEIGHTS @ abs(inner)], 1)
+    place = ((probes.u - center) / half)[:, None]
+    misfit = _series(_CHEBYSHEV @ inner, st.clip(place, -1, 1)) / half[..., None] - probes.values
+    is_at_end = abs(place) >= 1 - (blur / half)[..., None]
+    reach = st.minimum(probes.reach, st.where(is_at_end, blur[..., None], half[..., None] / 16))
+    misfit = (abs(misfit) - probes.rounding) * reach
+    counts = (abs(place) <= 1) & (misfit > 0) & (misfit < st.inf) & st.not_equal(*span)
+    error += st.where(counts, misfit, 0).sum(-1)
+    size = _WEIGHTS @ abs(inner)
+    # Points that round to the same few floats agree whatever lies between them.
+    error += st.where(half < _SHORTEST * abs(center), size, 0)
+    return st.stack([_WEIGHTS @ inner, error, size], 1)
+
+
+def _series(terms: Variable, x: Variable) -> Variable:
+    """Chebyshev's, whose terms lie along the second axis, by Clenshaw's recurrence."""
+    this: Any = 0
+    last: Any = 0
+    for k in range(len(_NODES) - 1, 0, -1):
+        this, last = terms[:, k, :, None] + 2 * x * this - last, this
+    return terms[:, 0, :, None] + x * this - last

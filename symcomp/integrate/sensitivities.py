@@ -17,7 +17,7 @@ import symcomp.tensor as st
 from symcomp import gradient
 from symcomp.integrate.arrays import joined, largest, like, parted, uneven, units
 from symcomp.integrate.jumps import Watch
-from symcomp.integrate.pulses import borders
+from symcomp.integrate.pulses import Borders
 from symcomp.integrate.stepping import Course, integrate
 from symcomp.tensor.deferred import ByPosition, Closure, Variables, apply
 from symcomp.tensor.failures import OnError
@@ -46,8 +46,8 @@ class Flow:
         course, own = Course(*inputs[:_STATE]), list(map(Variable._of, self.slope.parameters))
         least = course.atol / abs(course.end - course.start)
         jumps = [partial(w.sees_jump, own, lambda x: [*x, *captured], least) for w in self.watches]
-        border = borders(self.slope, first, captured)
-        return integrate(slope, first, course, self.method, self.on_error, jumps, border)
+        borders = Borders.of(self.slope, first, captured, course.start, course.end)
+        return integrate(slope, first, course, self.method, self.on_error, jumps, borders)
 
     def pushforward(self, inputs: Variables, outputs: Variables, seeds: ByPosition) -> Variables:
         given = {k: seeds.get(k, st.zeros_like(inputs[k])) for k in self._moved(list(seeds))}

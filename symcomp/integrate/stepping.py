@@ -9,12 +9,14 @@ import symcomp.tensor as st
 from symcomp.gradient import stop_gradient
 from symcomp.integrate.jumps import JUMPED
 from symcomp.integrate.methods import EPS, METHODS, Blocks, Equation, Point, mean_square
+from symcomp.integrate.pulses import Borders
 from symcomp.tensor.control import ifelse, loop, while_loop
 from symcomp.tensor.failures import OnError
 from symcomp.tensor.solving import unless_failed
 from symcomp.tensor.variable import Variable
 
 _TINY = 1e-290
+_COST_OF_CUT = 0.01  # in steps, so that a long table of inputs does not use up `max_steps`
 
 
 class Course(NamedTuple):
@@ -44,12 +46,11 @@ def integrate(
     method: str,
     on_error: OnError,
     jumps: Sequence[Callable[[Blocks, Blocks], Variable]],
-    border: Callable[[Variable, Variable], Variable] | None,
+    borders: Borders | None,
 ) -> Blocks:
     """Each block at each of the times. To a derivative, the steps are constants.
 
     It fails if one of `jumps` holds for the ends of a step, each given as its time and its blocks.
-    `border` says where to end a step that would go from one time to another.
     """
     attempt, degree, interpolates = METHODS[method]
     equation = Equation(slope, st.maximum(course.rtol, 100 * EPS), course.atol + _TINY)
@@ -62,18 +63,22 @@ def integrate(
         t, length = now.point.t, st.minimum(now.length, course.max_step)
         is_cut = length >= abs(limit - t)
         target = st.where(is_cut, limit, t + sign * length)
-        if border:
-            is_short = st.not_equal(sooner := border(t, target), target)
+        cost: Any = 1
+        if borders:
+            sooner, next_length = borders.end_of_step(t, target)
+            is_short = st.not_equal(sooner, target)
             target, is_cut = st.where(is_short, sooner, target), is_cut | is_short
+            cost = st.where(is_short, _COST_OF_CUT, 1)
         new, error = attempt(equation, now.point, target)
         factor = st.fmax(0.9 * st.exp(st.log(error) * (-0.5 / (degree + 1))), 0.2)
         length = abs(new.h) * st.minimum(factor, st.where(now.error <= 1, 10, 1))
-        taken = new, st.where(is_cut, st.maximum(length, now.length), length)
+        onwards = st.where(is_cut, st.maximum(length, now.length), length)
+        taken = new, st.minimum(onwards, next_length) if borders else onwards
         point, length = ifelse(error <= 1, taken, (now.point, length))
         has_jumped = now.has_jumped
         for is_between in jumps:
             has_jumped |= is_between([t, *now.point.y], [point.t, *point.y])
-        return _Progress(point, length, error, now.attempts + 1, has_jumped)
+        return _Progress(point, length, error, now.attempts + cost, has_jumped)
 
     def reach(carry: Any, time: Variable) -> Any:
         def goes_on(now: _Progress) -> Variable:
@@ -95,7 +100,7 @@ def integrate(
     curve = [[st.zeros_like(x) for x in first]] * degree
     point = Point(course.start, first, slopes, st.ones(()), curve)
     length = st.maximum(guess, 100 * resolution(point.t))
-    begun = _Progress(point, length, st.zeros(()), st.zeros((), "int64"), st.zeros((), "bool"))
+    begun = _Progress(point, length, st.zeros(()), st.zeros(()), st.zeros((), "bool"))
     (last, has_arrived), path = loop(reach, (begun, st.as_tensor(True)), course.times)
     is_finite = st.stack([st.isfinite(stop_gradient(x)).all() for x in path]).all()
     is_lost = ~has_arrived

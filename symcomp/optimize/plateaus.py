@@ -41,17 +41,19 @@ def is_on_plateau(
     if _has_kinks(cost, problem.x):
         blur = eps**0.5 * abs(g) @ abs(flattest)
         is_suspect &= slope > curvature * along(near, reach[-1] / 1000) + along(0 * g, blur)
-    moves = st.stack([-reach, reach, -along(travel), -along(x)], 1)
+    moves = st.stack([-reach, reach, -along(travel), -along(x), -0.999 * along(x)], 1)
 
     def change(_: None, k: Variable) -> tuple[None, Variable]:
-        line = st.where(k // 4 < x.size, st.equal(st.arange(x.size), k // 4), flattest)
+        line = st.where(k // 5 < x.size, st.equal(st.arange(x.size), k // 5), flattest)
         moved = problem.at((x + moves.ravel()[k] * line).astype(x.dtype), cost)
-        return None, ifelse(is_suspect[k // 4], moved - value, 0.0)
+        return None, ifelse(is_suspect[k // 5], moved - value, 0.0)
 
     rises = loop(change, None, st.arange(moves.size))[1].reshape(moves.shape).T
     is_level = (-noise <= rises[:2]) & (rises[:2] <= 100 * eps * abs(value) + eps**1.25 * cancelled)
     matters = st.isfinite(rises) & (abs(rises) > noise / eps**0.5)
-    return (is_level.any(0) & matters.any(0)).any()
+    # A cost that depends only on ratios is truly level, right up to a pole at zero.
+    is_ratio = (abs(rises[4]) <= noise / eps**0.5) & (matters[3] | ~st.isfinite(rises[3]))
+    return (is_level.any(0) & matters.any(0) & ~is_ratio).any()
 
 
 def _flattest(curvature: Variable, guess: Variable, eps: float) -> Variable:

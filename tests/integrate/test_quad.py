@@ -92,6 +92,14 @@ def test_features_that_no_plain_difference_marks_are_found():
         (lambda x: 1 / pi / (1 + (x - 1e6) ** 2), -inf, inf, 1),
         (lambda x: st.exp(-x) + 1e-12 * st.exp(-x / 1e12), 0, inf, 2),
         (lambda x: 1 + 1e12 * st.exp(-1e12 * x), 0, 1, 2),
+        (lambda x: 2 * (x - 6563) ** 2 * st.exp(-((x - 6563) ** 2)), 0, inf, pi**0.5),
+        (lambda x: st.where(x > 0, 1e6 * st.exp(-1e6 * x), 0), -inf, inf, 1),
+        (
+            lambda x: st.interp(x, centers, centers**2),
+            0.01,
+            0.99,
+            np.trapezoid(centers**2, centers),
+        ),
     ]
     for fun, a, b, exact in cases:
         area = sc.function([], quad(fun, a, b)[0], target="numpy")()
@@ -105,6 +113,10 @@ def test_a_look_between_the_points_is_not_misled_and_does_not_raise():
         (lambda x: 1 / x**2 - 1 / st.sin(x) ** 2, 0, 1, 1 / np.tan(1) - 1),
         (lambda x: sc.ifelse(x < 2, abs(table[x.astype(int)] - 5), 0.0), 0, 4, 7),
         (lambda x: sc.check(st.exp(-x), x < 1e6, "too far"), 0, inf, 1),
+        (lambda x: 1 - x * st.arctan(1 / x), 0, inf, pi / 4),
+        (lambda x: st.exp(-x) + st.exp(-((x - np.zeros(0)) ** 2)).sum(), 0, inf, 1),
+        (lambda x: st.linalg.solve(1 + x * np.eye(2), np.ones(2))[0], 0, 1, np.log(1.5)),
+        (lambda x: st.linalg.expm(-x * np.ones((1, 1)))[0, 0], 0, 3, 1 - np.exp(-3)),
     ]
     for fun, a, b, exact in cases:
         assert_allclose(sc.function([], quad(fun, a, b)[0], target="numpy")(), exact, 3e-8)
@@ -142,6 +154,11 @@ def test_an_integral_that_has_no_value_raises(integral):
     ]:
         with pytest.raises(RuntimeError, match=r"(?s)quad failed.*test_quad"):
             integral(*arguments)
+
+
+def test_a_peak_that_floats_cannot_resolve_raises(integral):
+    with pytest.raises(RuntimeError, match="quad failed"):
+        integral("peak", 1e-24, -inf, inf)
 
 
 def test_derivatives_meet_the_tolerance_where_the_value_is_easy():

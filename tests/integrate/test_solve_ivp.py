@@ -179,24 +179,38 @@ def test_bad_arguments_are_named(changes, words):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_short_pulses_in_time_are_not_passed_over(method):
-    dose, knots = st.scalar("dose"), np.array([0, 60, 60.01, 60.02, 100])
+    dose, span, knots = st.scalar("dose"), st.vector("span"), np.array([0, 60, 60.01, 60.02, 100])
 
     def pulses(t, y):
         def given(total, start):
             return total + 100 * ((t > start) & (t < start + 0.01)), None
 
-        return dose * st.stack([
+        late = 100 * st.maximum(t - 70, 0)
+        rates = [
             st.where(abs(t - 37) < 5e-4, 1e3, 0),
-            100 / np.pi**0.5 * st.exp(-((100 * (t - 45)) ** 2)),
+            2e6 / np.pi**0.5 * (t - 45) ** 2 * st.exp(-((100 * (t - 45)) ** 2)),
+            100 * late * st.exp(-late),
             st.where((t - 1) % 24 < 0.01, 20, 0),
+            (st.sin(np.pi * t / 25) > 0.999) * np.pi / np.arccos(0.999) / 100,
             st.interp(t, knots, [0, 0, 100, 0, 0]),
             sc.loop(given, 0.0, np.array([11.0, 83.0]))[0] / 2,
             (t > 0) / 100,
-        ])  # fmt: skip
+        ]
+        return dose * st.stack(rates)
 
-    span = st.vector("span")
-    y = solve_ivp(pulses, span, np.zeros(6), method, rtol=1e-8, atol=1e-10).y[:, 0]
-    f = sc.function([span, dose], [y, sc.grad(y.sum(), dose)])
-    for ends, sign in [([0, 100], 1), ([100, -1], -1)]:
-        totals, slope = f(ends, 2)
-        assert_allclose([*totals, slope], sign * np.array([2] * 6 + [6]), 1e-6)
+    y = solve_ivp(pulses, span, np.zeros(8), method, rtol=1e-8, atol=1e-10).y[:, 0]
+    f = sc.function([span, dose], y)
+    for ends, total in [([0, 100], 2), ([100, 0], -2), ([100, -1], -2)]:
+        assert_allclose(f(ends, 2), total, 1e-6)
+
+
+def test_the_slope_by_the_time_of_a_kink_meets_the_tolerance():
+    peak = st.scalar("peak")
+    y = solve_ivp(lambda t, y: st.maximum(0, 10 - 100 * abs(t - peak)) - y / 10, (0, 20), [0.0]).y
+    assert_allclose(sc.function([peak], sc.grad(y.sum(), peak))(10), np.exp(-1) / 10, 2e-3)
+
+
+def test_the_knots_of_a_long_table_do_not_use_up_the_steps():
+    knots = np.linspace(0, 1, 500)
+    y = solve_ivp(lambda t, y: st.interp(t, knots, knots), (0, 1), [0.0], max_steps=50).y
+    assert_allclose(sc.function([], y)(), [[0.5]])

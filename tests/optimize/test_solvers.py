@@ -64,13 +64,14 @@ def test_a_plateau_across_unknowns_is_told_from_a_level_valley():
         plateaus = [1 + st.exp(along) + across, st.exp(along) + across]
         plateaus.append(st.softplus(-rows @ x).sum())  # a logistic fit to data that a line parts
         valleys = [(along - 1) ** 2, 1 + (x[0] * x[1] - 2) ** 2]
+        valleys.append(1 + (x[0] / st.hypot(*x) - 0.6) ** 2)  # it depends only on a ratio
         valleys += [1 + st.maximum(along + 1, 0) ** n + across for n in (2, 5)]
         return st.stack([*plateaus, *valleys])[kind]
 
     f = sc.function([kind, x0], minimize(cost, x0, on_error="nan").fun)
     for start in np.random.default_rng(0).normal(size=(10, 2)):
-        found = [f(k, start) for k in range(7)]
-        assert_allclose(found, [np.nan, np.nan, np.nan, 0, 1, 1, 1], atol=1e-12)
+        found = [f(k, start) for k in range(8)]
+        assert_allclose(found, [np.nan, np.nan, np.nan, 0, 1, 1, 1, 1], atol=1e-12)
 
 
 def test_an_unknown_that_is_not_read_stays_at_its_start():
