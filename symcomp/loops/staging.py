@@ -44,8 +44,9 @@ from symcomp.ops.control import Cond, LoopParts, branches
 from symcomp.ops.elementwise import Pointwise
 from symcomp.ops.formula import Term, fn
 from symcomp.ops.indexing import Gather, Scatter
+from symcomp.ops.joining import Iota
 from symcomp.ops.schedule import is_large, lazy_invariants, needs, schedule, shared_by_branches
-from symcomp.ops.views import Slice, Transpose
+from symcomp.ops.views import Slice, Transpose, View
 from symcomp.rewrite.lifting import Program, can_raise
 from symcomp.transforms.updates import swept, updated
 
@@ -172,7 +173,7 @@ def _reads_before(values: Values, update: Node, block: set[Node]) -> list[Node]:
     users = (x for x in read if isinstance(x.op, Gather | Slice))
     # The element that is about to be written is safe to read, even if only a branch needs it.
     own = None if place[0].shape else (array, *place)
-    plain = Pointwise | Gather | Slice | Transpose | sizes.SizeOp | Constant
+    plain = Pointwise | Gather | View | Iota | sizes.SizeOp | Constant
     work = ((x, toposort([x], values.known)) for x in users if x in block or x.inputs == own)
     return [x for x, nodes in work if all(isinstance(n.op, plain) for n in nodes)]
 

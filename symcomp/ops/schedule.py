@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import weakref
+from collections import defaultdict
 from collections.abc import Container, Hashable, Sequence, Set
 
 from symcomp.graph import sizes
@@ -20,7 +21,8 @@ from symcomp.ops.views import View
 # Copies of work with fewer branches inside one another stay few, and can fuse with their users.
 _FEWEST_LEVELS = 3
 MOST_IN_SMALL = 64
-_SEVERAL = object()
+# Nor do those of a short formula, or those for a few users.
+_FEWEST_STEPS, _FEWEST_USERS = 16, 12
 # The values are ancestors of their keys, never the keys, so entries do expire.
 _needs: weakref.WeakKeyDictionary[Node, Sequence[Node]] = weakref.WeakKeyDictionary()
 
@@ -135,29 +137,35 @@ def shared_by_branches(
     for node in control:
         lazy |= dict.fromkeys(toposort(node.inputs, Either(lazy, ready), operands_and_sizes), node)
     levels: dict[Node, int] = {}
+    steps: dict[Node, int] = {}
     for node in lazy:
         below = max((levels.get(x, _FEWEST_LEVELS * (x in opaque)) for x in node.inputs), default=0)
         levels[node] = below + isinstance(node.op, Cond)
-    users: dict[Node, Hashable] = {}  # the branch, loop or shared value that needs each
+        below = max((steps.get(x, _FEWEST_STEPS * (x in opaque)) for x in node.inputs), default=0)
+        steps[node] = below + 1
+    # The branches, loops and shared values that need each, until there are enough.
+    users: dict[Node, set[Hashable]] = defaultdict(set)
 
-    def note(nodes: Sequence[Node], user: Hashable) -> None:
+    def note(nodes: Sequence[Node], more: Set[Hashable]) -> None:
         for x in nodes:
-            users[x] = user if users.get(x, user) == user else _SEVERAL
+            if len(users[x]) < _FEWEST_USERS:
+                users[x] |= more
 
     for node in control:
         sides = (
             [x.roots for x in branches(node)[1:]] if isinstance(node.op, Cond) else [node.inputs]
         )
         for k, roots in enumerate(sides):
-            note(roots, (node, k))
+            note(roots, {(node, k)})
     shared: dict[Node, list[Node]] = {}
     for node in reversed(lazy):
-        is_deep = users.get(node) is _SEVERAL and levels[node] >= _FEWEST_LEVELS
+        is_deep = len(users[node]) > 1 and levels[node] >= _FEWEST_LEVELS
+        is_long = len(users[node]) >= _FEWEST_USERS and steps[node] >= _FEWEST_STEPS
         is_free = node.free <= scopes and not isinstance(node.op, Step | Carry)
-        if is_deep and is_free and _has_plain_sizes(node, ready):
+        if (is_deep or is_long) and is_free and _has_plain_sizes(node, ready):
             shared.setdefault(lazy[node], []).insert(0, node)
-            users[node] = node
-        note(operands_and_sizes(node), users.get(node))
+            users[node] = {node}
+        note(operands_and_sizes(node), users[node])
     return shared
 
 

@@ -19,11 +19,12 @@ from symcomp.rewrite.loop_rules import (
 )
 from symcomp.rewrite.splitting import split
 from symcomp.rewrite.stabilizing import STABILIZING_RULES, rewrite_stably
-from symcomp.rewrite.structure_rules import STRUCTURE_RULES, VIEW_RULES, expansion_rule
+from symcomp.rewrite.structure_rules import STRUCTURE_RULES, VIEW_RULES, expansion_rule, one_lookup
 from symcomp.rewrite.user_rules import UserRule, of_kinds
 
 _SIMPLIFYING = [*SCALAR_RULES, *STRUCTURE_RULES, last_row_is_a_carry, drop_stop_gradient]
 _SIMPLIFYING += [counted_row_is_a_carry, flag_that_stays_set, factor_before_spoiling]
+_BEFORE_A_GRADIENT = [last_row_is_a_carry, one_lookup]
 
 UserRules = Sequence[UserRule] | None  # None stands for those that are in force
 
@@ -57,7 +58,7 @@ def stabilize_phase(user_rules: UserRules = None) -> Phase:
     own = of_kinds(user_rules, "exact", "stabilizing")
     return Phase(
         "stabilize",
-        [*own, *VIEW_RULES, *SIGN_RULES, *LINALG_RULES, *STABILIZING_RULES, last_row_is_a_carry],
+        [*own, *VIEW_RULES, *SIGN_RULES, *LINALG_RULES, *STABILIZING_RULES, *_BEFORE_A_GRADIENT],
         lambda roots, *rest: rewrite_stably(split(roots), *rest),  # its rules are for real numbers
     )
 

@@ -9,11 +9,12 @@ from symcomp.graph.leaves import value_of
 from symcomp.graph.node import Node, Op, Output
 from symcomp.ops import views
 from symcomp.ops.composite import Composite
-from symcomp.ops.control import Cond, branches, producer
+from symcomp.ops.control import Carry, Cond, branches, producer
 from symcomp.ops.elementwise import literal, zeros_like
 from symcomp.ops.indexing import Gather, Scatter
-from symcomp.ops.joining import Concatenate
+from symcomp.ops.joining import Concatenate, positions
 from symcomp.ops.reduction import Reduce
+from symcomp.ops.schedule import is_large
 from symcomp.rewrite.engine import Rule, node_rule
 from symcomp.rewrite.exact_rules import POINTWISE
 
@@ -117,6 +118,30 @@ def known_row(node: Node) -> Node | None:
         return None
     picked = views.reshape(views.cut(x, 0, int(index), 1), x.shape[1:])
     return node.op(picked, *indices[1:]) if len(indices) > 1 else picked
+
+
+@node_rule("exact", "gather")
+def one_lookup(node: Node) -> Node | None:
+    """A loop looks into its carry itself, since a gradient would pass over a whole view of it."""
+    view, *indices = node.inputs
+    op, x = view.op, view.inputs[0] if view.inputs else view
+    is_line = isinstance(op, views.Reshape) and isinstance(x.op, views.Slice)
+    whole = x.inputs[0] if is_line else x
+    if not (isinstance(whole.op, Carry | Scatter) and is_large(view)):
+        return None
+    if not (whole.free and any(k.free for k in indices)):
+        return None
+    if isinstance(op, Gather) and not view.inputs[1].shape:
+        return Gather()(x, *(views.spread(k, indices[0].shape) for k in view.inputs[1:]), *indices)
+    trailing = range(indices[0].ndim, node.ndim)
+    each = [views.restore_axes(k, trailing, node.shape) for k in indices]
+    each += [positions(node.shape, axis) for axis in trailing]
+    if isinstance(op, views.Transpose):
+        return Gather()(x, *(each[op.order.index(axis)] for axis in range(x.ndim)))
+    if is_line and x.shape[axis := x.op.parameters[0]] == 1:
+        each.insert(axis, views.spread(x.inputs[1], node.shape))
+        return Gather()(whole, *each) if view.shape == views.removed(x.shape, [axis]) else None
+    return None
 
 
 @node_rule("exact", "output")

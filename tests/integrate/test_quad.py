@@ -102,7 +102,7 @@ def test_features_that_no_plain_difference_marks_are_found():
         ),
     ]
     for fun, a, b, exact in cases:
-        area = sc.function([], quad(fun, a, b)[0], target="numpy")()
+        area = sc.function([], quad(fun, a, b, limit=800)[0], target="numpy")()
         assert_allclose(area, exact, 3e-8)
 
 

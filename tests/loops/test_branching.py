@@ -65,6 +65,20 @@ def test_the_gradient_of_shared_work_is_written_once():
     assert size(40) < 2.5 * size(20)
 
 
+def test_a_long_formula_is_not_copied_into_each_branch_that_reads_it():
+    x, a = st.vector("x"), st.scalar("a")
+    w, totals = a, {sc.ifelse: 0, st.where: 0}
+    for k in range(40):
+        w = st.sin(w + x[k])
+        totals = {pick: total + pick(x[k] > 0, w * w, 0.0) for pick, total in totals.items()}
+    lazy, eager = (sc.function([x, a], sc.grad(y, a), target="numpy") for y in totals.values())
+    data = np.random.default_rng(0).normal(size=40)
+    assert_allclose(lazy(data, 0.7), eager(data, 0.7))
+    specification = sc.function([x, a], totals[sc.ifelse], target="numpy")._specification
+    source = CpuExecutor.generate(CompiledExecutor(specification), CpuExecutor.USUAL)[1].source
+    assert source.count("sin(") < 40 * 40 / 4
+
+
 def test_shared_work_has_a_derivative_only_where_it_is_needed(target):
     x, c = st.scalar("x"), st.vector("c")
     y = st.sqrt(x)

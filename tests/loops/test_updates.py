@@ -58,6 +58,7 @@ PARTS = {
     "every other": lambda m, a, k: updated(a, np.s_[::-2, k], a[::2, k - 1] * a[1, k]),
     "window": lambda m, a, k: updated(a, np.s_[0, k : k + 2], m.sin(a[k % 3, k : k + 2])),
     "fixed slice": lambda m, a, k: updated(a, np.s_[:, :2], m.sin(a[1, k] + a[2, 0])),
+    "chained reads": lambda m, a, k: updated(a, np.s_[:, k], a[0][k - 1] * a[k % 3][k] + a.T[k]),
     "repeated places": lambda m, a, k: updated(a, (0, m.stack([k, 1, k])), m.sin(a[:, k])),
 }
 
@@ -68,6 +69,7 @@ def swept_table(name):
 
 LINEAR = {
     **{name: lambda name=name: slope(swept_table(name)) for name in PARTS},
+    "columns to second order": lambda: slope(slope(swept_table("column"))),
     "update": lambda: last(lambda c, k: sc.ifelse(c[k] > 0, c[k].set(c[k - 1]), c), x),
     "nested updates": lambda: last(
         lambda c, k: sc.ifelse(k > 1, sc.ifelse(c[k] > 0, c, c[0].inc(c[k])), c[k].set(2.0)), x
