@@ -111,7 +111,7 @@ def _instance(steps: Sequence[Node], bound: Mapping[Node, Node], like: Node) -> 
 
 def register(rule: UserRule, formulas: FunctionType) -> None:
     """Puts a rule in force, in the place of those that it defines anew."""
-    for other, earlier in list(_registry.items()):
+    for other, earlier in _registry.copy().items():
         if (earlier.__module__, earlier.__qualname__) != (
             formulas.__module__,
             formulas.__qualname__,

@@ -46,7 +46,7 @@ def read_origins(entries: Sequence[Sequence[Any]]) -> list[Origin]:
 
 def _sources_named(name: str) -> list[str]:
     endings = name.removesuffix(".py"), "_main__"
-    modules = (module for key, module in list(sys.modules.items()) if key.endswith(endings))
+    modules = (module for key, module in sys.modules.copy().items() if key.endswith(endings))
     paths = [*linecache.cache, *(str(getattr(module, "__file__", "")) for module in modules)]
     return [path for path in paths if path.endswith(name) and ntpath.basename(path) == name]
 
