@@ -233,8 +233,11 @@ def _levels_off(x: Node) -> Node | None:
         one, z = last.inputs
         is_slope = z.op.label == "tanh" and x.inputs[0].inputs == last.inputs and literal(one)
         return z.inputs[0] if is_slope else None
-    is_reciprocal = label == "divide" and literal(x.inputs[0]) and last.op.label == "add"
-    return last if is_reciprocal and any(map(literal, last.inputs)) else None
+    if label != "divide" or not literal(x.inputs[0]):
+        return None
+    is_shifted = last.op.label == "add" and any(literal(y) is not None for y in last.inputs)
+    base = last.inputs[0] if last.op.label == "power" else last
+    return last if is_shifted or base.op.label in GROWING else None
 
 
 def _rearranges(x: Node) -> bool:

@@ -74,17 +74,18 @@ def test_slope_by_an_initial_probability_of_zero_is_right_or_nan(name):
     assert np.isfinite(found[0]) and (np.isclose(found, expected) | np.isnan(found)).all()
 
 
-def test_double_exponentials_have_no_slope_after_overflow():
+def test_curves_that_level_off_have_no_slope_after_overflow():
     z, times = st.vector("z"), np.array([[1.0], [2.0]])
     curves = [
         *(exp(-exp(z)), 1 - exp(-exp(z)), log(1 - exp(-exp(z))), exp(z - exp(z))),
         *(exp(-0.3 * (exp(2 * z) - 1)), exp(-exp(z) * times), exp(-(3**z)), st.tanh(exp(z))),
         *(exp(-((times / exp(-z)) ** 2.5)), log(0.2 + 0.8 * exp(-exp(z)))),
+        *(z**3 / (exp(z) - 1), z / st.sinh(z), 1 / st.cosh(z) ** 2),
     ]
     slopes = [sc.grad(y.sum(), z) for y in curves]
     slopes += [pushforward(y, z, 2 + st.zeros_like(z)).sum() for y in curves]
     slopes.append(sc.grad(slopes[0].sum(), z))
-    assert np.hstack(sc.function([z], slopes, target="numpy")([800.0])).tolist() == [0] * 21
+    assert np.hstack(sc.function([z], slopes, target="numpy")([800.0])).tolist() == [0] * 27
 
 
 def test_overflow_does_not_hide_a_pole():
