@@ -28,6 +28,7 @@ Columns = Callable[[Variable], Variable]  # gives a vector along a new last axis
 
 _GRID = np.r_[4.0 ** np.arange(-4, -1), np.arange(1, 9) / 8]  # of `u`
 _DEPTHS = 10 ** -np.geomspace(50, 2.5, 20)  # beyond it: of `u` towards infinity, else of `u**2`
+_DISTANCES = np.logspace(-26, 50, 20)  # the most for those, in a huge range
 # From a mark, at which the integrand itself may be zero: as shares of the way to a limit.
 _BESIDE = np.outer([-1, 1], 10 ** -np.array([1.5, 3, 4.5, 6, 8, 10, 13, 18, 26, 36])).ravel()
 _MOST_FLANKED, _STEPS = 16, 128
@@ -40,7 +41,7 @@ class Probes(NamedTuple):
     values: Variable  # of the integrand by `u`
     rounding: Variable  # a bound on their errors
     reach: Variable  # the widest range of `u` that each speaks for
-    marks: Variable | None  # the `u` at which a piece is best cut
+    kinks: Variable | None  # the `u` at which a piece is best cut
 
 
 def probed(
@@ -55,11 +56,11 @@ def probed(
         one = joined(Closure.of(own, [*map(Variable._of, found)])(x, *captured))
         return lambda points: vectorize(one, {x: points}) + st.zeros((*points.shape, 1))
 
-    zeros = _marks(features, columns, span, most)
+    zeros, kinks = _marks(features, columns, span, most) or (None, None)
     marks = span.middle[None] if zeros is None else joined([span.middle, zeros])
     u, flanked = span.unplaced(marks), slice(_MOST_FLANKED)
     room, mark = abs(span.placed(u, u)[1] * u)[flanked, None] / 2, marks[flanked, None]
-    offsets = st.sign(_BESIDE) * st.clip(room * abs(_BESIDE), 8 * EPS * abs(mark), room / 2)
+    offsets = st.sign(_BESIDE) * st.clip(room * abs(_BESIDE), 2e-13 * abs(mark), room / 2)
     close, distances = (mark + offsets).ravel(), abs(offsets).ravel()
     # A look so near to a limit must not make the call fail.
     if is_free := not features.may_fail(results):
@@ -72,17 +73,19 @@ def probed(
     rounding = st.zeros_like(values)
     if is_free:
         rough = columns(*_roughened(results[: 1 if zeros is None else 2], features))
-        rounding = rounding[:, :count].set(abs(rough(close).T - values[:, :count]))
+        rounding = rounding[:, :count].set(abs(rough(close * (1 + 4 * EPS)).T - values[:, :count]))
     reach = st.full_like(places, st.inf)[:count].set(distances / abs(stretch[:count]))
-    cuts = None if zeros is None else u
+    cuts = None if kinks is None else span.unplaced(kinks)
     return at, Probes(places, values * stretch, rounding * abs(stretch), reach, cuts)
 
 
 def _depths(span: Halves) -> Variable:
     """For each limit, a row of `u` that leads away from it, from as near as floats allow."""
     ends = st.stack(span)[:, None]
-    near = st.sqrt(st.fmax(_DEPTHS, 1e-13 * abs(ends / (span.middle - ends))))
-    return st.where(st.isinf(ends), _DEPTHS, st.minimum(near, _GRID[0])) * [[1], [-1]]
+    half = abs(span.middle - ends)
+    distances = st.fmax(st.minimum(half * _DEPTHS, _DISTANCES), 1e-13 * abs(ends))
+    near = st.sqrt(distances) / st.sqrt(half)
+    return st.where(st.isinf(ends), _DEPTHS, st.fmin(near, _GRID[0])) * [[1], [-1]]
 
 
 def _roughened(roots: list[Node], features: Features) -> list[Node]:
@@ -90,16 +93,12 @@ def _roughened(roots: list[Node], features: Features) -> list[Node]:
     moving, count = features.moved(roots), itertools.count(1)
 
     def visit(old: Node, node: Node) -> Node:
-        if (
-            old not in moving
-            or node.op.label not in ("add", "subtract")
-            or not is_float(node.dtype)
-        ):
+        is_sum = node.op.label in ("add", "subtract") and is_float(node.dtype)
+        if not (is_sum and old in moving):
             return node
         share = float(np.finfo(node.dtype).eps) * (48 + 32 * math.sin(next(count) ** 2))
-        return (
-            Term(node) + share * (fn.absolute(node.inputs[0]) + fn.absolute(node.inputs[1]))
-        ).node
+        left, right = map(fn.absolute, node.inputs)
+        return (Term(node) + share * (left + right)).node
 
     new = rebuild(roots, visit=visit)
     return [new[root] for root in roots]
@@ -107,9 +106,11 @@ def _roughened(roots: list[Node], features: Features) -> list[Node]:
 
 def _marks(
     features: Features, columns: Callable[[Node], Columns], span: Halves, most: Variable
-) -> Variable | None:
-    crossing = features.differences(), features.comparisons(), features.knots()
-    found, curves = [x._node for x in crossing if x is not None], features.curves()
+) -> tuple[Variable, Variable | None] | None:
+    """The points that the graph marks, and the same with NaN for all but the jumps and kinks."""
+    sharp = [x._node for x in (features.comparisons(), features.knots()) if x is not None]
+    smooth, curves = features.differences(), features.curves()
+    found = sharp if smooth is None else [*sharp, smooth._node]
     if not found and curves is None:
         return None
     u = _depths(span)[:, -1 if features.may_fail(found) else 0 :]
@@ -117,7 +118,13 @@ def _marks(
     grid, parts = span.placed(u, u)[0], [*map(columns, found)]
     if curves is not None:
         parts.append(_slopes(columns(curves._node), grid.min(), grid.max()))
-    return _zeros(lambda x: st.concatenate([at(x) for at in parts], -1), grid, span.middle, most)
+
+    def at(x: Variable) -> Variable:
+        return st.concatenate([part(x) for part in parts], -1)
+
+    zeros, column = _zeros(at, grid, span.middle, most)
+    width = sum(part(span.middle).size for part in parts[: len(sharp)])
+    return zeros, st.where(column < width, zeros, st.nan) if sharp else None
 
 
 def _slopes(at: Columns, low: Variable, high: Variable) -> Columns:
@@ -132,8 +139,8 @@ def _slopes(at: Columns, low: Variable, high: Variable) -> Columns:
     return rise
 
 
-def _zeros(at: Columns, grid: Variable, spare: Variable, most: Any) -> Variable:
-    """The zeros of the columns within a grid.
+def _zeros(at: Columns, grid: Variable, spare: Variable, most: Any) -> Variables:
+    """The zeros of the columns within a grid, and the column of each.
 
     Their number is fixed: `spare` fills the places that are left, and too many are sampled.
     """
@@ -144,12 +151,12 @@ def _zeros(at: Columns, grid: Variable, spare: Variable, most: Any) -> Variable:
     numbers, total, width = st.cumsum(crosses), crosses.sum(), signs.shape[1]
     count = st.minimum(st.minimum(3 * width, 2 * width + 2), most)
 
-    def zero(_: None, k: Variable) -> tuple[None, Variable]:
+    def zero(_: None, k: Variable) -> tuple[None, Variables]:
         rank = k * st.maximum(total, count) // count
         gap, column = divmod(st.searchsorted(numbers, rank, "right") % numbers.size, width)
         ends = (st.where(rank < total, grid[gap + side], spare) for side in (0, 1))
         heights = (values[gap + side, column] for side in (0, 1))
-        return None, _zero(lambda x: at(x)[column], *ends, *heights)
+        return None, [_zero(lambda x: at(x)[column], *ends, *heights), column]
 
     return loop(zero, None, st.arange(count))[1]
 

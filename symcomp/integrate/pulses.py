@@ -54,15 +54,19 @@ class Borders(NamedTuple):
     def end_of_step(self, t: Variable, target: Variable) -> tuple[Variable, Variable]:
         """Where to end a step towards `target`, and how long the next may be.
 
-        A step ends just before a switch, and a tiny one crosses it. It can end a little past a
-        knot. A pulse may be zero at its border, so steps shrink towards that and grow from it.
+        A step ends just before a switch, and a tiny one crosses it with no point exactly there,
+        where the slope may be undefined. It can end a little past a knot. A pulse may be zero at
+        its border, so steps shrink towards that and grow from it.
         """
         t, target = stop_gradient(t), stop_gradient(target)
         own, span, sign = self.phase(t), abs(self.end - self.start), st.sign(target - t)
         ahead = t + sign * st.minimum(1.125 * abs(target - t), abs(self.end - t))
         ahead = st.clip(ahead, st.minimum(t, self.end), st.maximum(t, self.end))
-        least = EPS * (abs(t) + _NEAREST * span)
-        nearest = st.maximum(_NEAREST * span, 1000 * least)
+        margin = 64 * EPS * (abs(t) + _NEAREST * span)
+        nearest = st.maximum(_NEAREST * span, 16 * margin)
+
+        def is_beside(late: Variable) -> Variable:
+            return abs(late - t) <= 1.6 * margin
 
         def is_knot(early: Variable, late: Variable, change: Variable) -> Variable:
             return st.equal(change, _KNOT) & (abs(late - early) <= _PAST_A_KNOT * abs(late - t))
@@ -74,22 +78,23 @@ class Borders(NamedTuple):
         def is_open(bracket: Any) -> Variable:
             early, late, change, probe = bracket
             is_inside = st.not_equal(probe, early) & st.not_equal(probe, late)
-            is_known = is_knot(*bracket[:3]) | is_far_pulse(*bracket[:3])
-            return (change < 0) | (is_inside & (abs(late - early) > least) & ~is_known)
+            is_known = is_beside(late) | is_knot(*bracket[:3]) | is_far_pulse(*bracket[:3])
+            return (change < 0) | (is_inside & (abs(late - early) > margin / 8) & ~is_known)
 
         def halve(bracket: Any) -> Any:
             early, late, change, probe = bracket
             now = st.nansum(abs(self.phase(probe) - own))
             early, late = st.where(now > 0, early, probe), st.where(now > 0, probe, late)
             # The last step may have ended just before this border.
-            is_second = (change < 0) & (now > 0) & (abs(late - t) > 4 * least)
-            probe = st.where(is_second, t + sign * 2 * least, early + (late - early) / 2)
+            is_second = (change < 0) & (now > 0)
+            probe = st.where(is_second, t + sign * 1.5 * margin, early + (late - early) / 2)
             return early, late, st.where((change < 0) | (now > 0), now, change), probe
 
         unknown = t, ahead, st.constant(-1.0), ahead
         early, late, change, _ = while_loop(is_open, halve, unknown, _HALVINGS)
-        crosses = (abs(late - t) <= 4 * least) | is_knot(early, late, change)
-        short = st.where(is_far_pulse(early, late, change), t + 0.9 * (early - t), early)
-        end = st.where(crosses, late, short)
+        is_far, crosses = is_far_pulse(early, late, change), is_beside(late)
+        end = st.where(is_far, t + 0.9 * (early - t), early - sign * margin)
+        end = st.where(is_knot(early, late, change), late, end)
+        end = st.where(crosses, t + sign * 2 * margin, end)
         end = st.where((change > 0) & (sign * (target - end) > 0), end, target)
         return end, st.where(crosses & (change >= _PULSE), nearest, st.inf)

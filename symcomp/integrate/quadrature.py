@@ -131,7 +131,7 @@ class Area:
             errors = (table[1] * (1 / allowed(table, count))[:, None]).sum(0)
             worst = st.where(is_blank(table, count), outermost, errors).argmax()
             (low, high), places = pieces[worst], st.stack([worst, count])
-            cut = _cut(low, high, probes.marks)
+            cut = _cut(low, high, probes.kinks)
             halves = st.as_tensor([[low, cut], [cut, high]])
             rows = _rule(at, span, halves, probes)
             return (
@@ -229,12 +229,13 @@ class Area:
         return found
 
 
-def _cut(low: Variable, high: Variable, marks: Variable | None) -> Variable:
-    """Where to halve a piece: at the mark nearest to its center, since that may be a kink."""
+def _cut(low: Variable, high: Variable, kinks: Variable | None) -> Variable:
+    """Where to part a piece: at the kink or jump that is nearest to its center, or else there."""
     center = (low + high) / 2
-    if marks is None:
+    if kinks is None:
         return center
-    nearest = marks[st.nan_to_num(abs(marks - center), nan=st.inf).argmin()]
+    gaps = st.append(st.nan_to_num(abs(kinks - center), nan=st.inf), 4)
+    nearest = st.append(kinks, center)[gaps.argmin()]
     is_inside = st.minimum(nearest - low, high - nearest) > _SHORTEST * abs(center)
     return st.where(is_inside & (low * high >= 0), nearest, center)
 
@@ -242,11 +243,12 @@ def _cut(low: Variable, high: Variable, marks: Variable | None) -> Variable:
 def _rule(fun: peaks.Columns, span: Halves, pieces: Variable, probes: peaks.Probes) -> Variable:
     """For each piece: the integral, its error, and the integral of the absolute value."""
     center, half = pieces.mean(1, keepdims=True), (pieces[:, 1:] - pieces[:, :1]) / 2
-    # The ends are looked at from within, so that a jump exactly there is no error.
-    blur = st.minimum(_SHORTEST * abs(center), half / 1000)
     u = center + half * np.append(_NODES, [-1, 1])
-    is_inner = abs(u) > 0  # a limit itself is never evaluated
-    u = st.where(is_inner, u + blur * np.append(0 * _NODES, [1, -1]), center)
+    u = st.where(is_inner := abs(u) > 0, u, center)  # a limit itself is never evaluated
+    blur = st.minimum(_SHORTEST * abs(center), half / 1000)
+    if probes.kinks is not None:  # an end at a jump is looked at from within
+        is_at_kink = (abs(abs(u[..., None]) - abs(probes.kinks)) <= blur[..., None]).any(-1)
+        u += blur * is_at_kink * np.append(0 * _NODES, [1, -1])
     x, stretch = span.placed(u, center, half)
     is_empty = st.equal(stretch[..., None], 0) | st.equal(*span)
     terms = st.where(is_empty, 0, fun(x) * stretch[..., None])

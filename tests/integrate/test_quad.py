@@ -91,6 +91,7 @@ def test_features_that_no_plain_difference_marks_are_found():
         (lambda x: st.exp(-x) + st.where(x > 1e7, st.exp(1e5 - x / 100) / 100, 0), 0, inf, 2),
         (lambda x: 1 / pi / (1 + (x - 1e6) ** 2), -inf, inf, 1),
         (lambda x: st.exp(-x) + 1e-12 * st.exp(-x / 1e12), 0, inf, 2),
+        (lambda x: st.exp(-x), 0, 1e60, 1),
         (lambda x: 1 + 1e12 * st.exp(-1e12 * x), 0, 1, 2),
         (lambda x: 2 * (x - 6563) ** 2 * st.exp(-((x - 6563) ** 2)), 0, inf, pi**0.5),
         (lambda x: st.where(x > 0, 1e6 * st.exp(-1e6 * x), 0), -inf, inf, 1),
@@ -102,7 +103,7 @@ def test_features_that_no_plain_difference_marks_are_found():
         ),
     ]
     for fun, a, b, exact in cases:
-        area = sc.function([], quad(fun, a, b, limit=800)[0], target="numpy")()
+        area = sc.function([], quad(fun, a, b)[0], target="numpy")()
         assert_allclose(area, exact, 3e-8)
 
 
@@ -113,6 +114,8 @@ def test_a_look_between_the_points_is_not_misled_and_does_not_raise():
         (lambda x: 1 / x**2 - 1 / st.sin(x) ** 2, 0, 1, 1 / np.tan(1) - 1),
         (lambda x: sc.ifelse(x < 2, abs(table[x.astype(int)] - 5), 0.0), 0, 4, 7),
         (lambda x: sc.check(st.exp(-x), x < 1e6, "too far"), 0, inf, 1),
+        (lambda x: (st.exp(x) - np.e * x) / (x - 1) ** 2, 0, 3, 5.2138375),
+        (lambda x: (st.exp(x) - 1 - x) / x**2, -1, 1, 1.028340481121),
         (lambda x: 1 - x * st.arctan(1 / x), 0, inf, pi / 4),
         (lambda x: st.exp(-x) + st.exp(-((x - np.zeros(0)) ** 2)).sum(), 0, inf, 1),
         (lambda x: st.linalg.solve(1 + x * np.eye(2), np.ones(2))[0], 0, 1, np.log(1.5)),

@@ -190,6 +190,7 @@ def test_short_pulses_in_time_are_not_passed_over(method):
             st.where(abs(t - 37) < 5e-4, 1e3, 0),
             2e6 / np.pi**0.5 * (t - 45) ** 2 * st.exp(-((100 * (t - 45)) ** 2)),
             100 * late * st.exp(-late),
+            st.where(t >= 20, st.exp(-(st.log(50 * (t - 20)) ** 2)) / (t - 20), 0) / np.pi**0.5,
             st.where((t - 1) % 24 < 0.01, 20, 0),
             (st.sin(np.pi * t / 25) > 0.999) * np.pi / np.arccos(0.999) / 100,
             st.interp(t, knots, [0, 0, 100, 0, 0]),
@@ -198,7 +199,7 @@ def test_short_pulses_in_time_are_not_passed_over(method):
         ]
         return dose * st.stack(rates)
 
-    y = solve_ivp(pulses, span, np.zeros(8), method, rtol=1e-8, atol=1e-10).y[:, 0]
+    y = solve_ivp(pulses, span, np.zeros(9), method, rtol=1e-8, atol=1e-10).y[:, 0]
     f = sc.function([span, dose], y)
     for ends, total in [([0, 100], 2), ([100, 0], -2), ([100, -1], -2)]:
         assert_allclose(f(ends, 2), total, 1e-6)
