@@ -16,7 +16,7 @@ from symcomp.graph.node import BUNDLE, Checked, Node, Output, unchecked
 from symcomp.graph.sizes import SizeOp
 from symcomp.graph.traverse import dependents, operands, toposort
 from symcomp.integrate.arrays import joined
-from symcomp.integrate.jumps import is_solver, piece
+from symcomp.integrate.jumps import piece, solver_results
 from symcomp.ops.composite import OverAxes
 from symcomp.ops.control import Carry, Cond, Loop, LoopParts, producer
 from symcomp.ops.elementwise import Elementwise, Pointwise, literal
@@ -193,9 +193,9 @@ class Features:
 
 def _read(node: Node) -> Sequence[Node]:
     """The operands, without checks and the insides of solvers."""
-    if is_solver(node):
-        return operands(node)[len(node.results) if node.dtype == BUNDLE else 1 :]
-    return node.inputs[:1] if isinstance(node.op, Checked) else operands(node)
+    return (
+        node.inputs[:1] if isinstance(node.op, Checked) else operands(node)[solver_results(node) :]
+    )
 
 
 def _evaluated(node: Node) -> Sequence[Node]:

@@ -172,9 +172,12 @@ def _of_solution(node: Node, body: Body, moving: set[Node]) -> list[Node]:
     return [_noted(st.constant(0), Variable._of(node))._node, *substitute_apart(inner, given)]
 
 
-def is_solver(node: Node) -> bool:
+def solver_results(node: Node) -> int:
+    """How many leading operands are a solver's own work; 0 for any other node."""
     op = node.op
-    return isinstance(op, Implicit) or isinstance(getattr(op, "derivative", None), Deferred)
+    if not (isinstance(op, Implicit) or isinstance(getattr(op, "derivative", None), Deferred)):
+        return 0
+    return len(node.results) if node.dtype == BUNDLE else 1
 
 
 def _read(node: Node) -> Sequence[Node]:
@@ -182,9 +185,8 @@ def _read(node: Node) -> Sequence[Node]:
     op, given = node.op, operands(node)
     if isinstance(op, Checked):
         return given[:1]
-    if is_solver(node):
+    if count := solver_results(node):
         # A solver's own choices do not count, but its function keeps its tests of what it captures.
-        count = len(node.results) if node.dtype == BUNDLE else 1
         outer = dict.fromkeys(given[count:])
         tests = (x for x in toposort(given[:count], outer) if x.op.label in _TESTS)
         known = Either(outer, Where(lambda x: value_of(x) is not None))

@@ -60,7 +60,7 @@ class Borders(NamedTuple):
         """
         t, target = stop_gradient(t), stop_gradient(target)
         own, span, sign = self.phase(t), abs(self.end - self.start), st.sign(target - t)
-        ahead = t + sign * st.minimum(1.125 * abs(target - t), abs(self.end - t))
+        ahead = t + 1.125 * (target - t)
         ahead = st.clip(ahead, st.minimum(t, self.end), st.maximum(t, self.end))
         margin = 64 * EPS * (abs(t) + _NEAREST * span)
         nearest = st.maximum(_NEAREST * span, 16 * margin)

@@ -162,7 +162,7 @@ def shared_by_branches(
         is_deep = len(users[node]) > 1 and levels[node] >= _FEWEST_LEVELS
         is_long = len(users[node]) >= _FEWEST_USERS and steps[node] >= _FEWEST_STEPS
         is_free = node.free <= scopes and not isinstance(node.op, Step | Carry)
-        if (is_deep or is_long) and is_free and _has_plain_sizes(node, ready):
+        if (is_deep or is_long) and is_free and has_plain_room(node, ready):
             shared.setdefault(lazy[node], []).insert(0, node)
             users[node] = {node}
         note(operands_and_sizes(node), users[node])
@@ -173,7 +173,7 @@ def lazy_invariants(parts: LoopParts, ready: Container[Node], scopes: Set[Identi
     """The costly values that only branches of a loop need, and that depend only on `scopes`."""
 
     def is_kept(node: Node) -> bool:
-        return node.free <= scopes and _is_costly(node) and _has_plain_sizes(node, ready)
+        return node.free <= scopes and _is_costly(node) and has_plain_room(node, ready)
 
     reached = toposort(parts.body, ready, lambda n: () if is_kept(n) else operands_and_sizes(n))
     return list(filter(is_kept, reached))
@@ -192,7 +192,7 @@ def is_large(node: Node) -> bool:
     return count is None or count > MOST_IN_SMALL
 
 
-def _has_plain_sizes(node: Node, ready: Container[Node]) -> bool:
+def has_plain_room(node: Node, ready: Container[Node]) -> bool:
     """Whether room for it can be made without running any branch."""
     kinds = getattr(node, "results", [node.type])
     return all(is_plain(n, ready) for kind in kinds for n in kind.shape)

@@ -10,7 +10,7 @@ from symcomp.graph.traverse import Either, toposort
 from symcomp.ops.control import Branch, Cond, Loop, LoopParts, branches, cond, new_carry
 from symcomp.ops.elementwise import add_all
 from symcomp.ops.formula import Term
-from symcomp.ops.schedule import is_plain, needs, schedule, shared_by_branches
+from symcomp.ops.schedule import has_plain_room, needs, schedule, shared_by_branches
 
 _NO, _YES = constant(False), constant(True)
 
@@ -23,10 +23,7 @@ def with_shared(order: list[Node], done: Container[Node]) -> tuple[list[Node], d
     scopes = frozenset().union(*(node.free for node in order))
     groups = shared_by_branches(order, done, (), scopes)
     reads: dict[Node, list[Node]] = {
-        x: []
-        for group in groups.values()
-        for x in group
-        if all(is_plain(n, ()) for kind in getattr(x, "results", [x.type]) for n in kind.shape)
+        x: [] for group in groups.values() for x in group if has_plain_room(x, ())
     }
     if not reads:
         return order, {}
