@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 
+import symcomp.tensor as st
 from symcomp.graph.dtypes import is_float
 from symcomp.graph.leaves import AxisSize
 from symcomp.graph.marks import Mark, without_marks
@@ -29,6 +30,7 @@ from symcomp.tensor.variable import Variable
 from symcomp.transforms.calls import inlined
 
 _COMPARING = "less", "less_equal"
+_RECURRING = "sin", "cos", "tan", "remainder", "fmod"
 _SUMMING = "sum", "matmul"
 _MILD = "add", "subtract", "multiply", "negative", "square", "where", "sin", "cos", "isnan"
 # Of one moving operand, these turn nowhere but at its zero.
@@ -85,6 +87,16 @@ class Features:
 
         return self._gathered(of)
 
+    def wraps(self) -> Variable | None:
+        """What has a zero just before and just after each place where a remainder starts again."""
+
+        def of(node: Node) -> Iterator[Variable]:
+            if node.op.label in ("remainder", "fmod") and is_float(node.dtype):
+                x, period = map(Variable._of, node.inputs)
+                yield st.sin(math.pi * ((x / period)[..., None] + [-1e-10, 1e-10]))
+
+        return self._gathered(of)
+
     def knots(self) -> Variable | None:
         """The differences from all entries of the tables that are searched."""
 
@@ -137,6 +149,10 @@ class Features:
                     yield Variable._of(x)
 
         return self._gathered(of)
+
+    def recurs(self) -> bool:
+        """Whether a wave or a remainder may make the same peak many times."""
+        return any(x.op.label in _RECURRING for x in self.sharpened & self.moving)
 
     def may_fail(self, roots: Sequence[Node]) -> bool:
         """Whether some `x` could make these raise, or take very long."""

@@ -27,6 +27,7 @@ from symcomp.transforms.calls import inlined
 Columns = Callable[[Variable], Variable]  # gives a vector along a new last axis
 
 _GRID = np.r_[4.0 ** np.arange(-4, -1), np.arange(1, 9) / 8]  # of `u`
+_FINE_GRID = np.arange(1, 257) / 256  # for peaks that recur
 _DEPTHS = 10 ** -np.geomspace(50, 2.5, 20)  # beyond it: of `u` towards infinity, else of `u**2`
 _DISTANCES = np.logspace(-26, 50, 20)  # the most for those, in a huge range
 # From a mark, at which the integrand itself may be zero: as shares of the way to a limit.
@@ -42,6 +43,7 @@ class Probes(NamedTuple):
     rounding: Variable  # a bound on their errors
     reach: Variable  # the widest range of `u` that each speaks for
     kinks: Variable | None  # the `u` at which a piece is best cut
+    misses_knots: Any  # whether a table has more than can be looked at
 
 
 def probed(
@@ -56,7 +58,7 @@ def probed(
         one = joined(Closure.of(own, [*map(Variable._of, found)])(x, *captured))
         return lambda points: vectorize(one, {x: points}) + st.zeros((*points.shape, 1))
 
-    zeros, kinks = _marks(features, columns, span, most) or (None, None)
+    zeros, kinks, misses_knots = _marks(features, columns, span, most) or (None, None, False)
     marks = span.middle[None] if zeros is None else joined([span.middle, zeros])
     u, flanked = span.unplaced(marks), slice(_MOST_FLANKED)
     room, mark = abs(span.placed(u, u)[1] * u)[flanked, None] / 2, marks[flanked, None]
@@ -76,7 +78,7 @@ def probed(
         rounding = rounding[:, :count].set(abs(rough(close * (1 + 4 * EPS)).T - values[:, :count]))
     reach = st.full_like(places, st.inf)[:count].set(distances / abs(stretch[:count]))
     cuts = None if kinks is None else span.unplaced(kinks)
-    return at, Probes(places, values * stretch, rounding * abs(stretch), reach, cuts)
+    return at, Probes(places, values * stretch, rounding * abs(stretch), reach, cuts, misses_knots)
 
 
 def _depths(span: Halves) -> Variable:
@@ -106,15 +108,20 @@ def _roughened(roots: list[Node], features: Features) -> list[Node]:
 
 def _marks(
     features: Features, columns: Callable[[Node], Columns], span: Halves, most: Variable
-) -> tuple[Variable, Variable | None] | None:
-    """The points that the graph marks, and the same with NaN for all but the jumps and kinks."""
-    sharp = [x._node for x in (features.comparisons(), features.knots()) if x is not None]
-    smooth, curves = features.differences(), features.curves()
-    found = sharp if smooth is None else [*sharp, smooth._node]
+) -> tuple[Variable, Variable | None, Any] | None:
+    """The marked points, the same with NaN for all but the kinks, and `Probes.misses_knots`."""
+    knots, recurs = features.knots(), features.recurs()
+    sharp = [x._node for x in (knots, features.comparisons()) if x is not None]
+    found = [
+        *sharp,
+        *(x._node for x in (features.differences(), features.wraps()) if x is not None),
+    ]
+    curves = features.curves()
     if not found and curves is None:
         return None
     u = _depths(span)[:, -1 if features.may_fail(found) else 0 :]
-    u = joined([u[0], st.constant(np.r_[_GRID, -_GRID[-2::-1]]), u[1, ::-1]])
+    inner = _FINE_GRID if recurs else _GRID
+    u = joined([u[0], st.constant(np.r_[inner, -inner[-2::-1]]), u[1, ::-1]])
     grid, parts = span.placed(u, u)[0], [*map(columns, found)]
     if curves is not None:
         parts.append(_slopes(columns(curves._node), grid.min(), grid.max()))
@@ -122,9 +129,10 @@ def _marks(
     def at(x: Variable) -> Variable:
         return st.concatenate([part(x) for part in parts], -1)
 
-    zeros, column = _zeros(at, grid, span.middle, most)
+    zeros, column = _zeros(at, grid, span.middle, most, recurs)
     width = sum(part(span.middle).size for part in parts[: len(sharp)])
-    return zeros, st.where(column < width, zeros, st.nan) if sharp else None
+    is_crowded = knots is not None and (st.sign(parts[0](grid[[0, -1]])).prod(0) < 0).sum() > most
+    return zeros, st.where(column < width, zeros, st.nan) if sharp else None, is_crowded
 
 
 def _slopes(at: Columns, low: Variable, high: Variable) -> Columns:
@@ -139,7 +147,7 @@ def _slopes(at: Columns, low: Variable, high: Variable) -> Columns:
     return rise
 
 
-def _zeros(at: Columns, grid: Variable, spare: Variable, most: Any) -> Variables:
+def _zeros(at: Columns, grid: Variable, spare: Variable, most: Any, recurs: bool) -> Variables:
     """The zeros of the columns within a grid, and the column of each.
 
     Their number is fixed: `spare` fills the places that are left, and too many are sampled.
@@ -149,7 +157,7 @@ def _zeros(at: Columns, grid: Variable, spare: Variable, most: Any) -> Variables
     beyond = st.concatenate([signs[2:], signs[-1:]])
     crosses = signs[:-1] * st.where(st.equal(signs[1:], 0), beyond, signs[1:]) < 0
     numbers, total, width = st.cumsum(crosses), crosses.sum(), signs.shape[1]
-    count = st.minimum(st.minimum(3 * width, 2 * width + 2), most)
+    count = st.minimum(most * width if recurs else st.minimum(3 * width, 2 * width + 2), most)
 
     def zero(_: None, k: Variable) -> tuple[None, Variables]:
         rank = k * st.maximum(total, count) // count

@@ -146,6 +146,7 @@ class Area:
         failures = {
             "it met NaN or infinity, as it does at a pole": ~st.isfinite(table.sum(-1)[0]).all(),
             "the integral diverges, or needs more than limit pieces": is_rough(table),
+            "a table has over limit / 2 knots in the range": st.as_tensor(probes.misses_knots),
         }
         return pieces, count, table[:, own], failures
 

@@ -159,6 +159,27 @@ def test_an_integral_that_has_no_value_raises(integral):
             integral(*arguments)
 
 
+def test_a_peak_that_recurs_is_found_each_time():
+    n = st.scalar("n")
+    area = quad(lambda x: 1 + 1e3 * st.exp(1e6 * (st.cos(x) - 1)), 1, 1 + 2 * pi * n)[0]
+    f = sc.function([n], area)
+    for periods in (1, 7, 16, 32):
+        assert_allclose(f(periods), 2 * pi * periods * (1 + 1e3 * special.i0e(1e6)), 3e-8)
+    with pytest.raises(RuntimeError, match="limit pieces"):
+        f(300)
+    comb = quad(lambda x: st.where(x % 1 < 1e-4, 1e4, 0), 0.3, 5.3)[0]
+    assert_allclose(sc.function([], comb)(), 5, 3e-8)
+
+
+def test_a_spike_in_a_long_table_is_found_or_refused():
+    knots, limit = np.linspace(0, 1, 1001), st.lscalar("limit")
+    area = quad(lambda x: st.interp(x, knots, 1 + 1e3 * (knots == knots[377])), 0, 1, limit=limit)
+    f = sc.function([limit], area[0], target="numpy")
+    with pytest.raises(RuntimeError, match="over limit / 2 knots"):
+        f(20)
+    assert_allclose(sc.function([limit], area[0])(2002), 2)
+
+
 def test_a_peak_that_floats_cannot_resolve_raises(integral):
     with pytest.raises(RuntimeError, match="quad failed"):
         integral("peak", 1e-24, -inf, inf)
